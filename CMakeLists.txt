@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(fulgurite VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A tracing compiler for tensor programs")
+
+option(FULGURITE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FULGURITE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(FULGURITE_WERROR "Treat warnings as errors" OFF)
+set(FULGURITE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Flags.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+# Each layer sees itself and the layers above it in this list, and no others.
+fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON PkgConfig::OPENBLAS m)
+fulgurite_layer(trace)
+fulgurite_layer(passes LINKS PkgConfig::XXHASH)
+fulgurite_layer(codegen LINKS fulgurite_llvm)
+fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
+
+add_library(fulgurite SHARED)
+add_library(fulgurite::fulgurite ALIAS fulgurite)
+target_link_libraries(fulgurite PRIVATE ${FULGURITE_LAYER_TARGETS})
+target_include_directories(fulgurite PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_options(fulgurite PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+set_target_properties(fulgurite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(FULGURITE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

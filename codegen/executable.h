@@ -1,0 +1,21 @@
+/* A functional trace, ready to run: compiled by LLVM, or held for the interpreter. */
+#pragma once
+
+#include "trace/trace.h"
+
+typedef enum executor { EXECUTOR_JIT, EXECUTOR_INTERPRETER } executor;
+
+typedef struct executable executable;
+
+/* `functional` has no writes, draws or gradients left to take; it may hold composites and grafts. The
+ * executable keeps nothing of it. Unwinds on failure. */
+executable *executable_new(const trace *functional, executor kind);
+void executable_free(executable *code);
+
+/* The bytes of workspace that a call on at most `threads` threads needs. */
+size_t executable_workspace_bytes(const executable *code, int threads);
+
+/* `arguments` holds the address of each parameter's first element, then of each result's. The workspace
+ * is aligned to MEMORY_ALIGNMENT. Compiled code allocates nothing, and calls with separate workspaces may
+ * run at once. If a check fails, its message is reported and no parameter has changed. */
+fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads);

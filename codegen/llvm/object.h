@@ -1,0 +1,35 @@
+/* From LLVM IR to object code, and from object code to functions in this process. */
+#pragma once
+
+#include "codegen/llvm/emitter.h"
+
+/* This machine. FULGURITE_CPU may name a lesser CPU, such as x86-64-v3, to compile for instead. Unwinds. */
+const target *host_target(void);
+
+/* Position-independent code that needs only libc and libm. */
+typedef struct object_code {
+    const char *bytes;
+    size_t size;
+} object_code;
+
+typedef struct objects {
+    object_code *at;
+    int count;
+} objects;
+
+/* Emits item number `item` into the emitter's module. It runs on a worker, protected, with its own arena. */
+typedef void item_emitter(const emitter *e, int item, const void *context);
+
+/* Emits, verifies and compiles `count` independent items, shared among a few modules that compile in
+ * parallel. The objects are in the current arena, and do not depend on timing. Unwinds. */
+objects compile_items(const target *machine, item_emitter *emit, int count, const void *context);
+
+/* All the items in one module, as LLVM IR or as assembly. Unwinds. */
+const char *print_items(const target *machine, item_emitter *emit, int count, const void *context,
+                        bool assembly);
+
+typedef struct loaded_code loaded_code;
+
+/* Links objects into this process, and finds the address of each of `names`. Unwinds. */
+loaded_code *code_load(objects code, const char *const *names, int count, void **addresses);
+void code_unload(loaded_code *code);

@@ -1,0 +1,32 @@
+/* Errors, as in Lua: `fail` unwinds to the innermost `protect`, which returns its status.
+ *
+ * Code under `protect` allocates from an arena, so it has nothing to clean up and checks nothing. Every
+ * public function that may fail protects itself, so no unwinding ever crosses a user's frame. Code that
+ * owns other resources returns a status from `report` instead. */
+#pragma once
+
+#include "fulgurite/base.h"
+
+typedef struct arena arena;
+
+/* What the work in progress stands for in the user's program. New nodes record it; failures name it. */
+typedef struct origin {
+    fg_location location; /* `file` is NULL if no line is at fault */
+    const char *op;       /* the op that the user called there, or NULL */
+} origin;
+
+extern _Thread_local origin current_origin;
+
+/* Sets the message that fg_last_error gives, and returns `status`. */
+__attribute__((format(printf, 2, 3))) fg_status report(fg_status status, const char *pattern, ...);
+
+/* Unwinds with the message "FILE:LINE: OP: ...", from the current origin. */
+__attribute__((format(printf, 2, 3))) _Noreturn void fail(fg_status status, const char *pattern, ...);
+
+/* Unwinds if `status` is a failure, keeping the message that is already set. */
+void propagate(fg_status status);
+
+#define REQUIRE(condition, status, ...) ((condition) ? (void)0 : fail(status, __VA_ARGS__))
+
+/* Runs `body` with `memory` as the current arena and no origin; restores both afterwards. */
+fg_status protect(arena *memory, void (*body)(void *context), void *context);

@@ -1,0 +1,36 @@
+/* Collects the registered tests into one suite a file, and runs them. */
+#include "support/test.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { TIMEOUT_SECONDS = 120 };
+
+static SRunner *runner;
+
+static TCase *new_suite(const char *file) {
+    const char *base = strrchr(file, '/') + 1;
+    char *name = strndup(base, strlen(base) - strlen("_test.c"));
+    Suite *suite = suite_create(name);
+    TCase *tests = tcase_create(name);
+    tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    suite_add_tcase(suite, tests);
+    if (!runner)
+        runner = srunner_create(NULL);
+    srunner_add_suite(runner, suite);
+    return tests;
+}
+
+void register_test(const char *file, const TTest *test, int rounds) {
+    static const char *current_file;
+    static TCase *current;
+    if (!current_file || strcmp(file, current_file) != 0)
+        current = new_suite(file);
+    current_file = file;
+    tcase_add_loop_test(current, test, 0, rounds);
+}
+
+int main(void) {
+    srunner_run_all(runner, CK_ENV);
+    return srunner_ntests_failed(runner) == 0 && srunner_ntests_run(runner) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,151 @@
+/* The op table. An op is one row: a schema, then a decomposition or a shape rule, then derivative rules.
+ *
+ * A composite has no shape rule of its own: its results have the types that its decomposition gives, and
+ * its arguments are checked by it, so the two cannot disagree. Rows that share a name are overloads, and
+ * the first whose schema fits is taken. */
+#pragma once
+
+#include "trace/primitive.h"
+
+typedef enum op_flags {
+    /* These four make operands uniform before the op's own code runs. An op given operands that are not
+     * decomposes into casts, broadcasts and itself. They apply to parameters of type Tensor and Operand. */
+    OP_POINTWISE = 1 << 0, /* broadcast to one shape and promote to one dtype; numbers become constants */
+    OP_PROMOTE = 1 << 1,   /* promote only */
+    OP_FLOAT = 1 << 2,     /* integers and bools become f32 */
+    OP_WIDEN = 1 << 3,     /* f16 and bf16 become f32, and floating-point results are cast back */
+
+    /* The op may return an operand or a view of one, write in place, or draw random numbers; passes look at
+     * its decomposition to learn which. The results of any other op are fresh tensors. */
+    OP_SEE_THROUGH = 1 << 4,
+    OP_MANY_VIEWS = 1 << 5, /* like `split`: its results cannot be written while they require grad */
+    OP_LINEAR = 1 << 6,     /* its jvp is the op itself, applied to the tangents */
+    OP_INTERNAL = 1 << 7,   /* later stages print it, but it is not in the reference or the C header */
+} op_flags;
+
+typedef enum autocast_class { AUTOCAST_KEEP, AUTOCAST_LOWER, AUTOCAST_F32, AUTOCAST_WIDEST } autocast_class;
+
+/* Precompiled code that a primitive calls. `data` holds the operands, then the results. Sizes come as a
+ * literal operand and scratch memory as an extra result, so a routine needs nothing but libc and LAPACK. */
+typedef struct routine {
+    const char *symbol;
+    void (*run)(void *const *data);
+} routine;
+
+struct op {
+    const char *name;
+
+    /* Parameters as in Python: "input: Tensor, dim: Ints? = None, *, dtype: Dtype? = None". A `?` admits
+     * None. Tensor   a tensor that derivatives flow through     Int, Float, Bool, Str, Dtype Data     a
+     * tensor that they do not                  Number   bool, int or float, as it was given Operand  a Tensor
+     * or a Number                       Ints     a list of ints, or one int as a list Tensors  a list of
+     * Tensor                           Any      as it was given Trace    a nested function If a Bool named
+     * `inplace` is true, the result is written to the first argument. */
+    const char *schema;
+    unsigned flags;
+    autocast_class autocast;
+
+    /* Exactly one of these. `infer` checks the args and makes the results with value_new; it is for
+     * primitives, and for ops such as `grad` that a pass replaces. */
+    value *(*decompose)(const arg *args);
+    values (*decompose_tuple)(const arg *args);
+    const char
+        *in_place_of; /* the op whose result it writes to its first argument, and whose schemas it has */
+    values (*infer)(const arg *args);
+
+    primitive primitive;
+    const routine *routine;
+
+    /* A cheaper form for when only the results marked in `used` are: those results, with NULL for the
+     * others; or none if there is no such form. Dead-code elimination asks. */
+    values (*prune)(const arg *args, const bool *used);
+
+    /* Derivative rules. A composite needs none, and gives them for stability or speed. Rules build ordinary
+     * ops, so they can be differentiated in turn. NULL stands for zero, in and out; a rule is called only
+     * if something it is given is not NULL. Work that calls repeat is merged later.
+     *
+     * `slope` serves both modes, where the Jacobian of the one result by each operand is symmetric, as for
+     * pointwise ops: it multiplies `d` by that Jacobian. `vjp` and `jvp` take precedence. A composite that
+     * has only a `vjp` gets its tangents from its decomposition. */
+    value *(*slope)(const node *n, int operand, value *d);
+    value *(*vjp)(const node *n, int operand, value *const *cotangents);
+    value *(*jvp)(const node *n, int result, value *const *tangents);
+
+    /* The op over a batch: `args` are those of `n`, but every tensor has a new first dim, as the results
+     * must. Pointwise ops need no rule, and a composite without one is decomposed. */
+    values (*batch)(const node *n, const arg *args);
+};
+
+/* A group of the table: one for each file of trace/ops. */
+typedef struct op_group {
+    const char *name;
+    const op *rows;
+    int count;
+} op_group;
+
+static inline primitive node_primitive(const node *n) {
+    return n ? n->op->primitive : PRIM_NONE;
+}
+
+/* Whether derivatives flow through operand number `operand`: it is a float, and its parameter is no Data. */
+bool operand_is_differentiable(const node *n, int operand);
+
+/* Applies an op to `args`, one for each parameter, in the current trace. */
+values apply(const op *row, const arg *args);
+
+/* Binds positional and keyword args to the op called `name`, and applies it. */
+values apply_named(const char *name, const arg *args, int count);
+
+/* Records the decomposition of `row`, even if the current trace would keep it whole. */
+values apply_decomposed(const op *row, const arg *args);
+
+/* Args from C values. Lists and strings are copied. */
+arg arg_none(void);
+arg arg_bool(bool truth);
+arg arg_int(int64_t integer);
+arg arg_float(double real);
+arg arg_dtype(fg_dtype dtype);
+arg arg_string(const char *string);
+arg arg_tensor(value *tensor); /* None for NULL */
+arg arg_tensors(values tensors);
+arg arg_ints(shape ints);
+arg arg_list(const arg *items, int count); /* ARG_INTS or ARG_TENSORS if the items allow */
+arg arg_trace(const trace *body);
+arg arg_keyword(const char *keyword, arg given);
+static inline arg arg_itself(arg given) {
+    return given;
+}
+
+shape arg_shape(arg ints);
+
+/* C's `true` and enum constants are ints: Bool and Dtype parameters take those too. */
+#define ARG(x)                                                                                               \
+    _Generic((x),                                                                                            \
+        arg: arg_itself,                                                                                     \
+        value *: arg_tensor,                                                                                 \
+        values: arg_tensors,                                                                                 \
+        shape: arg_ints,                                                                                     \
+        bool: arg_bool,                                                                                      \
+        double: arg_float,                                                                                   \
+        fg_dtype: arg_dtype,                                                                                 \
+        char *: arg_string,                                                                                  \
+        const char *: arg_string,                                                                            \
+        default: arg_int)(x)
+#define KEYWORD(name, x) arg_keyword(#name, ARG(x))
+
+#define ARGS_1(a) ARG(a)
+#define ARGS_2(a, ...) ARG(a), ARGS_1(__VA_ARGS__)
+#define ARGS_3(a, ...) ARG(a), ARGS_2(__VA_ARGS__)
+#define ARGS_4(a, ...) ARG(a), ARGS_3(__VA_ARGS__)
+#define ARGS_5(a, ...) ARG(a), ARGS_4(__VA_ARGS__)
+#define ARGS_6(a, ...) ARG(a), ARGS_5(__VA_ARGS__)
+#define ARGS_7(a, ...) ARG(a), ARGS_6(__VA_ARGS__)
+#define ARGS_8(a, ...) ARG(a), ARGS_7(__VA_ARGS__)
+#define NINTH(a, b, c, d, e, f, g, h, ninth, ...) ninth
+#define ARGS(...)                                                                                            \
+    NINTH(__VA_ARGS__, ARGS_8, ARGS_7, ARGS_6, ARGS_5, ARGS_4, ARGS_3, ARGS_2, ARGS_1, 0)(__VA_ARGS__)
+
+/* Any op by name: CALL("softmax", x, -1), CALL("sum", x, KEYWORD(keepdim, true)). */
+#define CALL_TUPLE(name, ...)                                                                                \
+    apply_named(name, (arg[]){ARGS(__VA_ARGS__)}, NINTH(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0))
+#define CALL(name, ...) (CALL_TUPLE(name, __VA_ARGS__).at[0])

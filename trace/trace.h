@@ -1,0 +1,161 @@
+/* The IR. A trace is a list of nodes in SSA form; every stage of the pipeline is one.
+ *
+ * A value has a dtype and a shape and nothing else. Whether it requires grad, what it aliases and how it
+ * is laid out are derived by passes into side tables, indexed by `id`. A pass never edits a trace: it
+ * reads one and builds the next. Everything lives in the current arena. */
+#pragma once
+
+#include "runtime/dtype.h"
+#include "runtime/shape.h"
+
+typedef struct node node;
+typedef struct op op;
+typedef struct trace trace;
+
+typedef struct value {
+    fg_dtype dtype;
+    int id; /* dense within its trace */
+    shape shape;
+    node *node;       /* what made it; NULL for a parameter */
+    const char *name; /* the user's, or NULL */
+} value;
+
+typedef struct values {
+    value **at;
+    int count;
+    bool bare; /* as an op's results: one tensor, rather than a tuple of one */
+} values;
+
+typedef enum arg_kind {
+    ARG_NONE,
+    ARG_BOOL,
+    ARG_INT,
+    ARG_FLOAT,
+    ARG_DTYPE,
+    ARG_STRING,
+    ARG_TENSOR,
+    ARG_TENSORS, /* an entry may be NULL, for None */
+    ARG_INTS,
+    ARG_LIST,  /* any other list: floats, nested lists, lists with None */
+    ARG_TRACE, /* a nested function, closed over nothing */
+} arg_kind;
+
+/* One argument of an op. Members that its kind does not use are zero, so `tensor` is NULL for None. */
+typedef struct arg {
+    arg_kind kind;
+    int count;           /* of a list */
+    const char *keyword; /* in a call, before it is bound to a schema */
+    value *tensor;
+    int64_t integer; /* bool, int and dtype */
+    double real;     /* every number, bool and int too */
+    union {
+        const char *string;
+        value **tensors;
+        const int64_t *ints;
+        const struct arg *items;
+        const trace *body;
+    };
+} arg;
+
+struct node {
+    const op *op;
+    const arg *args; /* one for each parameter of the op's schema, with defaults filled in */
+    values operands; /* the tensors among the args, in order */
+    values results;
+    origin origin;
+    int index;     /* its place in the trace */
+    bool no_grad;  /* reverse mode does not pass through it */
+    bool backward; /* it was made by reverse mode */
+};
+
+/* An input: what a runtime proxy holds, and so what a compiled function guards. */
+typedef struct parameter {
+    value *value;
+    shape strides; /* in elements, none negative */
+    bool requires_grad, is_leaf;
+    int same_as; /* the earlier parameter that is this very tensor, or -1 */
+
+    /* Distinct tensors whose memory overlaps share a `storage` above 0; `offset` is where each starts. */
+    int storage;
+    int64_t offset;
+
+    value
+        *final; /* after functionalizing: what the call leaves in the tensor, or NULL if it is not written */
+} parameter;
+
+typedef struct result {
+    value *value;
+    shape strides; /* how an executor stores it: dense, in some order of dims */
+} result;
+
+/* Which ops a trace records whole. Applying any other op records its decomposition instead. */
+typedef enum granularity {
+    KEEP_ALL,        /* as the user wrote them */
+    KEEP_PURE,       /* all but OP_SEE_THROUGH ops and `inplace=True`, which show their views and writes */
+    KEEP_RULES,      /* primitives, and composites that have a derivative rule; with uniform operands */
+    KEEP_PRIMITIVES, /* primitives with uniform operands */
+} granularity;
+
+struct trace {
+    const char *name;
+    granularity keeps;
+    VECTOR(parameter) parameters;
+    VECTOR(node *) nodes;
+    VECTOR(result) results;
+    int value_count;
+    bool no_grad, backward; /* what new nodes are marked with */
+};
+
+/* The trace that ops are applied to. Whoever builds a trace sets it. */
+extern _Thread_local trace *current_trace;
+
+/* Makes an empty trace, and makes it current. */
+trace *trace_begin(const char *name, granularity keeps);
+
+/* Adds to the current trace a row-major leaf parameter. The pointer holds until the next is added. */
+parameter *trace_parameter(const char *name, fg_dtype dtype, shape sizes);
+
+/* Adds a row-major result to the current trace. */
+void trace_return(value *returned);
+
+/* A new value of the current trace, for a shape rule to return. Refuses sizes that are negative or overflow.
+ */
+value *value_new(fg_dtype dtype, shape sizes);
+
+const char *value_type_text(const value *x); /* "f32[2, 3]" */
+values one(value *x);                        /* bare */
+values tuple(value *const *items, int count);
+#define TUPLE(...) tuple((value *[]){__VA_ARGS__}, LENGTH(((value *[]){__VA_ARGS__})))
+
+/* Building one trace from another. A rewrite maps the values of `source` to those of the current trace. */
+typedef struct rewrite {
+    const trace *source;
+    value **map; /* by id */
+} rewrite;
+
+/* Begins a trace with the parameters of `source`. */
+rewrite rewrite_begin(const trace *source, granularity keeps);
+
+/* Takes on the origin and marks of `old`, for the nodes that follow. */
+void rewrite_enter(const node *old);
+
+/* The args of `old`, with their tensors mapped. */
+arg *rewrite_args(const rewrite *r, const node *old);
+
+/* Maps the results of `old` to `results`, and hands on their names. */
+void rewrite_bind(rewrite *r, const node *old, values results);
+
+/* Enters `old`, applies its op to its mapped args, and binds the results. */
+values rewrite_node(rewrite *r, const node *old);
+
+/* Maps the results and the parameters' final values, and returns the current trace. */
+trace *rewrite_end(rewrite *r);
+
+/* All of the above: `source` again, in the current arena and sharing nothing with it. */
+trace *trace_copy(const trace *source, granularity keeps);
+
+/* Applies the nodes of `body` to `arguments` in the current trace, and returns its results. */
+values trace_inline(const trace *body, values arguments);
+
+/* Fails with FG_ERROR_INTERNAL unless values are defined before use and have the types their ops give. */
+void trace_verify(const trace *checked);
