@@ -1,0 +1,11 @@
+/* Fulgurite's whole public API. docs/c-api.md is the guide to it. */
+#ifndef FULGURITE_H
+#define FULGURITE_H
+
+#include "fulgurite/base.h"
+#include "fulgurite/function.h"
+#include "fulgurite/safetensors.h"
+#include "fulgurite/tensor.h"
+#include "fulgurite/trace.h"
+
+#endif

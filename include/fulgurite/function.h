@@ -1,0 +1,103 @@
+/* Compiled functions: making them, calling them, and back-propagating through their calls. */
+#ifndef FULGURITE_FUNCTION_H
+#define FULGURITE_FUNCTION_H
+
+#include "fulgurite/trace.h"
+
+typedef struct fg_function fg_function;
+
+/* The user's code. It runs on proxies, once for each new signature, with one of `args` for each input. */
+typedef void fg_body(fg_trace *trace, const fg_runtime_tensor_proxy *args, void *context);
+
+/* Option structs may grow. Set `size` to the struct's size; whatever is left zero has its default. */
+
+typedef enum fg_executor {
+    FG_EXECUTOR_DEFAULT, /* the JIT, unless FULGURITE_EXECUTOR=interpreter is in the environment */
+    FG_EXECUTOR_JIT,
+    FG_EXECUTOR_INTERPRETER,
+} fg_executor;
+
+typedef struct fg_jit_options {
+    size_t size;
+    const char *name; /* for messages and printed traces; it is copied */
+    fg_executor executor;
+    int cache_limit; /* the signatures to keep, 64 by default; the least recently used goes first */
+} fg_jit_options;
+
+/* A function that traces and compiles `body` when it is called. `context` must outlive it. The caller frees
+ * it; NULL is a failure, with fg_last_error set. */
+FG_API fg_function *fg_jit(fg_body *body, void *context);
+FG_API fg_function *fg_jit_with(fg_body *body, void *context, const fg_jit_options *options);
+
+/* Results of its calls stay valid, and can still be differentiated. Accepts NULL. */
+FG_API void fg_function_free(fg_function *function);
+
+/* Calls `function`, and fills `results` with references for the caller to release. On failure they are all
+ * NULL and no input has changed. Several threads may call one function at once. */
+FG_API fg_status fg_call(fg_function *function, fg_tensor *const *inputs, int input_count,
+                         fg_tensor **results, int result_count);
+
+typedef struct fg_call_options {
+    size_t size;
+
+    /* Numbers that the body reads with fg_static. Each distinct list is traced once. */
+    const int64_t *statics;
+    int static_count;
+
+    /* For each result, NULL or a tensor of its dtype and shape whose memory the result is to use. */
+    fg_tensor *const *buffers;
+
+    /* Forward mode. For each input, NULL or its tangent. The call then fills `result_tangents` like
+     * `results`, with NULL for a result that no tangent reaches. */
+    fg_tensor *const *tangents;
+    fg_tensor **result_tangents;
+} fg_call_options;
+
+FG_API fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int input_count,
+                              fg_tensor **results, int result_count, const fg_call_options *options);
+
+/* Traces and compiles what that call would, and runs nothing. `options` and `result_count` may be NULL. */
+FG_API fg_status fg_compile(fg_function *function, fg_tensor *const *inputs, int input_count,
+                            const fg_call_options *options, int *result_count);
+
+/* Adds the gradient of the scalar `loss` to the `grad` of each leaf that it depends on, and frees what the
+ * calls on the way had saved. */
+FG_API fg_status fg_backward(fg_tensor *loss);
+
+typedef struct fg_backward_options {
+    size_t size;
+
+    /* For each root, its cotangent. NULL, for an entry or for all, stands for the 1 of a scalar. */
+    fg_tensor *const *cotangents;
+
+    bool retain_graph; /* keep what the calls saved, for another backward */
+    bool create_graph; /* give gradients that can be differentiated in turn; implies retain_graph */
+
+    /* As in torch.autograd.grad: fill `gradients` with a reference to the gradient of each of `inputs`, or
+     * with NULL where there is none, and leave every `grad` alone. */
+    fg_tensor *const *inputs;
+    fg_tensor **gradients;
+    int input_count;
+} fg_backward_options;
+
+FG_API fg_status fg_backward_with(fg_tensor *const *roots, int root_count,
+                                  const fg_backward_options *options);
+
+/* This thread's grad mode; setting it returns the mode that was. With it off, calls record no history.
+ * Inside a traced function it applies to the ops that follow, until the function returns. */
+FG_API bool fg_grad_enabled(void);
+FG_API bool fg_set_grad_enabled(bool enabled);
+
+/* Settings of the whole process. */
+
+/* Restarts the generator that random ops draw from. Until then its seed is 0. */
+FG_API void fg_seed(uint64_t seed);
+
+/* The most threads that a call may use. 0 restores the default, one for each core that the process has. */
+FG_API void fg_set_threads(int count);
+FG_API int fg_threads(void);
+
+/* `log` is told why, whenever a function is traced again. Any thread may call it. NULL turns it off. */
+FG_API void fg_set_log(void (*log)(const char *message, void *context), void *context);
+
+#endif

@@ -1,0 +1,193 @@
+/* All that threads race for is one word, the ticket: the range of tasks still unclaimed, and how many threads
+ * may claim them. A thread reads the rest of the job only once it holds a task, and the caller waits for
+ * every task, so a worker that wakes late can neither see half a job nor hold one up.
+ *
+ * Even workers claim from the front of the range and odd ones from the back. Successive jobs over the same
+ * data then tend to find it in the same core's cache. */
+#include "runtime/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MAX_THREADS = 512,
+    INDEX_BITS = 27,
+    MAX_TASKS = (1 << INDEX_BITS) - 1, /* of one ticket */
+    SPINS_PER_YIELD = 64,
+    SPIN_NANOSECONDS = 100000,
+    CACHE_LINE = 64,
+};
+
+typedef union ticket {
+    struct {
+        uint64_t front : INDEX_BITS, back : INDEX_BITS, threads : 64 - 2 * INDEX_BITS;
+    };
+    uint64_t word;
+} ticket;
+
+static struct {
+    _Alignas(CACHE_LINE) _Atomic uint64_t ticket;
+    task_function *run;
+    void *context;
+    int64_t first_task;
+    atomic_bool stopping;
+
+    _Alignas(CACHE_LINE) atomic_int unfinished;
+
+    _Alignas(CACHE_LINE) atomic_bool held; /* by a caller, who alone touches the members after `asleep` */
+    atomic_int asleep;                     /* the futex: 1 if some worker may be waiting on it */
+    bool watching_forks;
+    int worker_count;
+    pthread_t workers[MAX_THREADS];
+} pool;
+
+static bool has_task_for(ticket seen, int worker) {
+    return seen.front < seen.back && worker < (int)seen.threads;
+}
+
+static bool is_needed(int worker) {
+    return has_task_for((ticket){.word = pool.ticket}, worker) || pool.stopping;
+}
+
+/* The index of a task that is now this worker's, or -1. */
+static int claim(int worker) {
+    ticket seen = {.word = atomic_load_explicit(&pool.ticket, memory_order_relaxed)};
+    while (has_task_for(seen, worker)) {
+        ticket rest = seen;
+        int task = (int)(worker % 2 ? --rest.back : rest.front++);
+        if (atomic_compare_exchange_weak(&pool.ticket, &seen.word, rest.word))
+            return task;
+    }
+    return -1;
+}
+
+static void run_tasks(int worker) {
+    int finished = 0;
+    for (int task = claim(worker); task >= 0; task = claim(worker), finished++)
+        pool.run(pool.context, pool.first_task + task, worker);
+    if (finished)
+        atomic_fetch_sub_explicit(&pool.unfinished, finished, memory_order_release);
+}
+
+/* One turn of a waiting loop. Yielding now and then keeps threads that share a core from starving each other.
+ */
+static bool spin_and_maybe_yield(unsigned turn) {
+    if (turn % SPINS_PER_YIELD == 0) {
+        sched_yield();
+        return true;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    return false;
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static void wait_until_needed(int worker) {
+    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned turn = 1; !is_needed(worker); turn++) {
+        if (!spin_and_maybe_yield(turn) || nanoseconds() < deadline)
+            continue;
+        pool.asleep = 1;
+        if (!is_needed(worker))
+            syscall(SYS_futex, &pool.asleep, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+        deadline = nanoseconds() + SPIN_NANOSECONDS; // even if it woke too late for this job, more are coming
+    }
+}
+
+static void wake_workers(void) {
+    if (pool.asleep && atomic_exchange(&pool.asleep, 0))
+        syscall(SYS_futex, &pool.asleep, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static void *work(void *own_handle) {
+    int worker = (int)((pthread_t *)own_handle - pool.workers) + 1;
+    while (!pool.stopping) {
+        run_tasks(worker);
+        wait_until_needed(worker);
+    }
+    return NULL;
+}
+
+static void forget_workers(void) {
+    pool.ticket = 0;
+    pool.asleep = 0;
+    pool.worker_count = 0;
+    pool.held = false;
+}
+
+/* A worker that cannot be started is no error: the others claim its share. */
+static void start_workers(int count) {
+    if (!pool.watching_forks)
+        pool.watching_forks = pthread_atfork(NULL, NULL, forget_workers) == 0;
+    sigset_t all, previous; // the host's signals are for the host's threads
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (pthread_t *next = &pool.workers[pool.worker_count]; pool.worker_count < count; next++) {
+        if (pthread_create(next, NULL, work, next) != 0)
+            break;
+        pool.worker_count++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+/* A library may be unloaded, and its workers must not outlive its code. */
+__attribute__((destructor)) static void stop_workers(void) {
+    if (atomic_exchange(&pool.held, true))
+        return;
+    pool.stopping = true;
+    wake_workers();
+    for (int i = 0; i < pool.worker_count; i++)
+        pthread_join(pool.workers[i], NULL);
+}
+
+static void share_tasks(int count, int threads) {
+    atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
+    pool.ticket = (ticket){.back = count & MAX_TASKS, .threads = threads & (2 * MAX_THREADS - 1)}.word;
+    wake_workers();
+    run_tasks(0);
+    for (unsigned turn = 1; atomic_load_explicit(&pool.unfinished, memory_order_acquire); turn++)
+        spin_and_maybe_yield(turn);
+}
+
+void parallel_for(task_function *run, void *context, int64_t count, int threads) {
+    threads = threads < count ? threads : (int)count;
+    threads = threads < MAX_THREADS ? threads : MAX_THREADS;
+    if (threads <= 1 || atomic_exchange_explicit(&pool.held, true, memory_order_acquire)) {
+        for (int64_t task = 0; task < count; task++)
+            run(context, task, 0);
+        return;
+    }
+    if (pool.worker_count < threads - 1)
+        start_workers(threads - 1);
+    pool.run = run;
+    pool.context = context;
+    for (int64_t first = 0; first < count; first += MAX_TASKS) {
+        pool.first_task = first;
+        share_tasks((int)(count - first < MAX_TASKS ? count - first : MAX_TASKS), threads);
+    }
+    atomic_store_explicit(&pool.held, false, memory_order_release);
+}
+
+int available_cores(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (int)online : 1;
+}
