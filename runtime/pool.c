@@ -115,8 +115,8 @@ static void wake_workers(void) {
         syscall(SYS_futex, &pool.asleep, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static void *work(void *own_handle) {
-    int worker = (int)((pthread_t *)own_handle - pool.workers) + 1;
+static void *work(void *number) {
+    int worker = (int)(intptr_t)number;
     while (!pool.stopping) {
         run_tasks(worker);
         wait_until_needed(worker);
@@ -138,8 +138,9 @@ static void start_workers(int count) {
     sigset_t all, previous; // the host's signals are for the host's threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (pthread_t *next = &pool.workers[pool.worker_count]; pool.worker_count < count; next++) {
-        if (pthread_create(next, NULL, work, next) != 0)
+    while (pool.worker_count < count) {
+        intptr_t number = pool.worker_count + 1; // the caller is worker 0
+        if (pthread_create(&pool.workers[pool.worker_count], NULL, work, (void *)number) != 0)
             break;
         pool.worker_count++;
     }
@@ -156,8 +157,8 @@ __attribute__((destructor)) static void stop_workers(void) {
         pthread_join(pool.workers[i], NULL);
 }
 
-static void share_tasks(int count, int threads) {
-    atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
+static void share_tasks(uint64_t count, uint64_t threads) {
+    atomic_store_explicit(&pool.unfinished, (int)count, memory_order_relaxed);
     pool.ticket = (ticket){.back = count & MAX_TASKS, .threads = threads & (2 * MAX_THREADS - 1)}.word;
     wake_workers();
     run_tasks(0);
@@ -179,7 +180,7 @@ void parallel_for(task_function *run, void *context, int64_t count, int threads)
     pool.context = context;
     for (int64_t first = 0; first < count; first += MAX_TASKS) {
         pool.first_task = first;
-        share_tasks((int)(count - first < MAX_TASKS ? count - first : MAX_TASKS), threads);
+        share_tasks(count - first < MAX_TASKS ? count - first : MAX_TASKS, threads);
     }
     atomic_store_explicit(&pool.held, false, memory_order_release);
 }
