@@ -8,7 +8,8 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 add_compile_definitions(_GNU_SOURCE FULGURITE_VERSION="${PROJECT_VERSION}")
 # No contraction to FMA: the interpreter must round as its source reads.
-add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -ffp-contract=off
+add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-unused-parameter
+                    -Wno-missing-field-initializers -ffp-contract=off
                     -ffunction-sections -fdata-sections "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 

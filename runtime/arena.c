@@ -36,6 +36,10 @@ arena *arena_switch(arena *memory) {
     return previous;
 }
 
+arena *arena_current(void) {
+    return current;
+}
+
 arena arena_mark(void) {
     return *current;
 }

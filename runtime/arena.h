@@ -14,6 +14,7 @@ void arena_free(arena *memory);
 
 /* Makes `memory` current, and returns the arena that was. */
 arena *arena_switch(arena *memory);
+arena *arena_current(void);
 
 /* Rewinding to a mark frees all that the current arena has given out since. */
 arena arena_mark(void);
@@ -43,8 +44,8 @@ void *vector_reserve(void *items, int count, int *capacity, size_t size);
 
 /* Loops over pointers to the items of anything with `at` and `count`, which must not grow meanwhile. */
 #define EACH(item, vector)                                                                                   \
-    for (__typeof__((vector).at) item = (vector).at; (vector).count && item < (vector).at + (vector).count;  \
-         item++)
+    for (__typeof__(*(vector).at) *item = (vector).at;                                                       \
+         (vector).count && item < (vector).at + (vector).count; item++)
 
 /* A growing string; a zeroed one is empty, with `at` NULL. */
 typedef struct text {

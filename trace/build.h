@@ -11,7 +11,7 @@
 int wrap_dim(int64_t dim, int rank);
 shape wrap_dims(arg dims, int rank); /* ascending, none repeated; all dims for None or [] */
 
-/* PyTorch's rules. */
+/* PyTorch's rules. There is no i16, so u8 and i8 promote to i32. */
 shape broadcast_shapes(shape a, shape b);
 fg_dtype promote_dtypes(fg_dtype a, fg_dtype b);
 fg_dtype result_dtype(const arg *operands, int count); /* of tensors and numbers; None is skipped */
@@ -71,6 +71,7 @@ value *ir_windows(value *x, shape dims, shape sizes, shape steps, shape dilation
 /* Moving data. */
 value *ir_concat(values parts, int dim);
 value *ir_place(value *base, value *x, shape starts, shape steps);
+value *ir_fold(value *x, shape sizes, shape dims, shape steps, shape dilations);
 value *ir_pad(value *x, shape before, shape after, arg fill); /* a negative amount crops */
 value *ir_take(value *x, int dim, value *index);
 value *ir_put(primitive p, value *base, int dim, value *index, value *x);
@@ -85,6 +86,10 @@ value *ir_contract(value *a, value *b, const char *terms);
 
 /* Fails the call at run time unless every element of `condition` is true. */
 void ir_ensure(value *condition, fg_status status, const char *message);
+
+/* Writes `x` to `target`, and returns `target`. It must have the same shape, and a dtype that an in-place
+ * op may cast from. */
+value *ir_write(value *target, value *x);
 
 value *ir_graft(value *x, value *history, value *tangent);
 value *ir_detach(value *x); /* stops both modes; for use inside a decomposition */

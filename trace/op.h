@@ -9,11 +9,12 @@
 
 typedef enum op_flags {
     /* These four make operands uniform before the op's own code runs. An op given operands that are not
-     * decomposes into casts, broadcasts and itself. They apply to parameters of type Tensor and Operand. */
+     * decomposes into casts, broadcasts and itself. They apply to parameters of type Tensor, Tensors and
+     * Operand; OP_POINTWISE also broadcasts Data. */
     OP_POINTWISE = 1 << 0, /* broadcast to one shape and promote to one dtype; numbers become constants */
     OP_PROMOTE = 1 << 1,   /* promote only */
     OP_FLOAT = 1 << 2,     /* integers and bools become f32 */
-    OP_WIDEN = 1 << 3,     /* f16 and bf16 become f32, and floating-point results are cast back */
+    OP_WIDEN = 1 << 3,     /* f16 and bf16 become f32, and float results get the first operand's dtype */
 
     /* The op may return an operand or a view of one, write in place, or draw random numbers; passes look at
      * its decomposition to learn which. The results of any other op are fresh tensors. */
@@ -21,6 +22,9 @@ typedef enum op_flags {
     OP_MANY_VIEWS = 1 << 5, /* like `split`: its results cannot be written while they require grad */
     OP_LINEAR = 1 << 6,     /* its jvp is the op itself, applied to the tangents */
     OP_INTERNAL = 1 << 7,   /* later stages print it, but it is not in the reference or the C header */
+
+    OP_ROUND_NUMBERS =
+        1 << 8, /* with OP_WIDEN: a number is rounded to f16 or bf16 too, before it is widened */
 } op_flags;
 
 typedef enum autocast_class { AUTOCAST_KEEP, AUTOCAST_LOWER, AUTOCAST_F32, AUTOCAST_WIDEST } autocast_class;
@@ -35,22 +39,21 @@ typedef struct routine {
 struct op {
     const char *name;
 
-    /* Parameters as in Python: "input: Tensor, dim: Ints? = None, *, dtype: Dtype? = None". A `?` admits
-     * None. Tensor   a tensor that derivatives flow through     Int, Float, Bool, Str, Dtype Data     a
-     * tensor that they do not                  Number   bool, int or float, as it was given Operand  a Tensor
-     * or a Number                       Ints     a list of ints, or one int as a list Tensors  a list of
-     * Tensor                           Any      as it was given Trace    a nested function If a Bool named
-     * `inplace` is true, the result is written to the first argument. */
+    /* Parameters as in Python: "input: Tensor, dim: Ints? = None, *, dtype: Dtype? = None". The types are
+     * listed in trace/schema.h, and a `?` admits None. If a Bool named `inplace` is true, the result is
+     * written to the first argument. */
     const char *schema;
     unsigned flags;
     autocast_class autocast;
+
+    /* Optional: refuses args as they were given, before the flags make them uniform. */
+    void (*check)(const arg *args);
 
     /* Exactly one of these. `infer` checks the args and makes the results with value_new; it is for
      * primitives, and for ops such as `grad` that a pass replaces. */
     value *(*decompose)(const arg *args);
     values (*decompose_tuple)(const arg *args);
-    const char
-        *in_place_of; /* the op whose result it writes to its first argument, and whose schemas it has */
+    const char *in_place_of; /* it has that op's schemas, and writes the result to its first argument */
     values (*infer)(const arg *args);
 
     primitive primitive;
@@ -116,7 +119,19 @@ static inline arg arg_itself(arg given) {
     return given;
 }
 
+arg arg_number(element number, fg_dtype dtype); /* a bool, an int or a float */
+
+static inline bool arg_is_number(arg given) {
+    return given.kind == ARG_BOOL || given.kind == ARG_INT || given.kind == ARG_FLOAT;
+}
+static inline bool arg_is_list(arg given) {
+    return given.kind == ARG_TENSORS || given.kind == ARG_INTS || given.kind == ARG_LIST;
+}
+
 shape arg_shape(arg ints);
+arg arg_item(arg list, int position);            /* of any kind of list */
+element arg_element(arg number, fg_dtype dtype); /* cast, as by element_convert */
+bool arg_equal(arg a, arg b);                    /* of one kind, and bit for bit; keywords aside */
 
 /* C's `true` and enum constants are ints: Bool and Dtype parameters take those too. */
 #define ARG(x)                                                                                               \
@@ -126,6 +141,7 @@ shape arg_shape(arg ints);
         values: arg_tensors,                                                                                 \
         shape: arg_ints,                                                                                     \
         bool: arg_bool,                                                                                      \
+        float: arg_float,                                                                                    \
         double: arg_float,                                                                                   \
         fg_dtype: arg_dtype,                                                                                 \
         char *: arg_string,                                                                                  \

@@ -79,8 +79,7 @@ typedef struct parameter {
     int storage;
     int64_t offset;
 
-    value
-        *final; /* after functionalizing: what the call leaves in the tensor, or NULL if it is not written */
+    value *final; /* after functionalizing: what the call leaves in the tensor; NULL if it is not written */
 } parameter;
 
 typedef struct result {
@@ -118,8 +117,7 @@ parameter *trace_parameter(const char *name, fg_dtype dtype, shape sizes);
 /* Adds a row-major result to the current trace. */
 void trace_return(value *returned);
 
-/* A new value of the current trace, for a shape rule to return. Refuses sizes that are negative or overflow.
- */
+/* A new value of the current trace, for a shape rule to return. Refuses negative or huge sizes. */
 value *value_new(fg_dtype dtype, shape sizes);
 
 const char *value_type_text(const value *x); /* "f32[2, 3]" */

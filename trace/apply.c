@@ -1,0 +1,167 @@
+/* Applying an op: the current trace either records it whole or records what it expands to.
+ *
+ * An op expands in up to three steps, each of which applies ops in turn: an in-place op to the pure op and
+ * a write; a pure op to casts and broadcasts around itself; and an op on uniform operands to its
+ * decomposition. One that is recorded whole gets its result types by expanding in a scratch trace. */
+#include "trace/build.h"
+#include "trace/uniform.h"
+
+typedef struct call {
+    const op *row;
+    schema schema;
+    const arg *args;
+    bool in_place, uniform;
+} call;
+
+static call call_of(const op *row, const arg *args) {
+    call c = {.row = row, .schema = op_schema(row), .args = args};
+    int flag = schema_find(c.schema, "inplace");
+    c.in_place = row->in_place_of || (flag >= 0 && args[flag].integer);
+    if (row->check)
+        row->check(args);
+    c.uniform = operands_are_uniform(row, c.schema, args);
+    return c;
+}
+
+static bool is_atomic(const call *c) {
+    return c->row->infer && c->uniform && !c->in_place;
+}
+
+static bool is_kept(const call *c, granularity keeps) {
+    const op *row = c->row;
+    bool pure = !c->in_place && !(row->flags & OP_SEE_THROUGH);
+    switch (keeps) {
+    case KEEP_ALL: return true;
+    case KEEP_PURE: return pure;
+    case KEEP_RULES:
+        return pure && c->uniform && (row->slope || row->vjp || row->jvp || row->flags & OP_LINEAR);
+    case KEEP_PRIMITIVES: break;
+    }
+    return false;
+}
+
+static values operands_of(const call *c) {
+    VECTOR(value *) operands = {0};
+    for (const arg *given = c->args; given < c->args + c->schema.count; given++) {
+        if (given->tensor)
+            PUSH(operands, given->tensor);
+        for (int i = 0; given->kind == ARG_TENSORS && i < given->count; i++)
+            if (given->tensors[i])
+                PUSH(operands, given->tensors[i]);
+    }
+    return (values){.at = operands.at, .count = operands.count};
+}
+
+static values record(const call *c, values results) {
+    node *n = NEW(node, 1);
+    *n = (node){.op = c->row,
+                .args = COPY(arg, c->args, c->schema.count),
+                .operands = operands_of(c),
+                .results = results,
+                .origin = current_origin,
+                .index = current_trace->nodes.count,
+                .no_grad = current_trace->no_grad,
+                .backward = current_trace->backward};
+    EACH (made, results)
+        (*made)->node = n;
+    PUSH(current_trace->nodes, n);
+    return results;
+}
+
+static values expand_in_place(const call *c) {
+    value *target = c->args[0].tensor;
+    REQUIRE(target, FG_ERROR_ARGUMENT, "the first argument is written to, so it must be a tensor");
+    arg *args = COPY(arg, c->args, c->schema.count);
+    int flag = schema_find(c->schema, "inplace");
+    if (flag >= 0)
+        args[flag] = arg_bool(false);
+    return one(ir_write(target, apply(c->row->in_place_of ? op_out_of_place(c->row) : c->row, args).at[0]));
+}
+
+static values expand(const call *c) {
+    if (is_atomic(c))
+        return record(c, c->row->infer(c->args));
+    if (c->in_place)
+        return expand_in_place(c);
+    if (!c->uniform)
+        return apply_made_uniform(c->row, c->schema, c->args);
+    return c->row->decompose ? one(c->row->decompose(c->args)) : c->row->decompose_tuple(c->args);
+}
+
+typedef struct rehearsal {
+    const call *call;
+    origin origin;
+    values results;
+} rehearsal;
+
+static void rehearse(void *context) {
+    rehearsal *r = context;
+    current_origin = r->origin;
+    r->results = expand(r->call);
+}
+
+/* What the call expands to in a scratch trace. The current trace is back in place even if it fails. */
+static values expand_in_scratch(const call *c) {
+    trace *outer = current_trace;
+    trace_begin("scratch", KEEP_PRIMITIVES)->no_grad = outer->no_grad;
+    rehearsal r = {.call = c, .origin = current_origin};
+    fg_status status = protect(arena_current(), rehearse, &r);
+    current_trace = outer;
+    propagate(status);
+    return r.results;
+}
+
+static values infer_by_expanding(const call *c) {
+    arena mark = arena_mark();
+    values scratch = expand_in_scratch(c);
+
+    // The types move to the stack so that the scratch trace can be freed; a very long tuple keeps it.
+    value few[8], *pointers[LENGTH(few)];
+    if (scratch.count <= LENGTH(few)) {
+        for (int i = 0; i < scratch.count; i++) {
+            few[i] = *scratch.at[i];
+            pointers[i] = &few[i];
+        }
+        scratch.at = pointers;
+        arena_rewind(mark);
+    }
+    values results = {.at = NEW(value *, scratch.count), .count = scratch.count, .bare = scratch.bare};
+    for (int i = 0; i < results.count; i++)
+        results.at[i] = value_new(scratch.at[i]->dtype, scratch.at[i]->shape);
+    return results;
+}
+
+values apply(const op *row, const arg *args) {
+    call c = call_of(row, args);
+    if (!is_atomic(&c) && is_kept(&c, current_trace->keeps))
+        return record(&c, infer_by_expanding(&c));
+    return expand(&c);
+}
+
+values apply_decomposed(const op *row, const arg *args) {
+    call c = call_of(row, args);
+    return expand(&c);
+}
+
+values apply_named(const char *name, const arg *args, int count) {
+    arg *bound = NULL;
+    const op *row = op_bind(name, args, count, &bound);
+    return apply(row, bound);
+}
+
+bool operand_is_differentiable(const node *n, int operand) {
+    if (!dtype_is_float(n->operands.at[operand]->dtype))
+        return false;
+    schema parameters = op_schema(n->op);
+    int last_data = parameters.count - 1;
+    while (last_data >= 0 && parameters.at[last_data].type != TYPE_DATA)
+        last_data--;
+    for (int i = 0, position = 0; i <= last_data && position <= operand; i++) {
+        const arg *given = &n->args[i];
+        if (given->tensor && position++ == operand)
+            return parameters.at[i].type != TYPE_DATA;
+        for (int j = 0; given->kind == ARG_TENSORS && j < given->count; j++)
+            position += given->tensors[j] != NULL;
+    }
+    return true;
+}

@@ -1,0 +1,50 @@
+/* The primitives that are more than functions of their operands. Passes give them their meaning. */
+#include "trace/ops/rules.h"
+
+static void require_same_type(const value *x, const value *other) {
+    if (!other)
+        return;
+    require_same_dtype(x, other);
+    REQUIRE(shape_equal(x->shape, other->shape), FG_ERROR_SHAPE, "%s and %s must have the same shape",
+            value_type_text(x), value_type_text(other));
+}
+
+static values infer_ensure(const arg *args) {
+    const value *condition = args[0].tensor;
+    REQUIRE(condition->dtype == FG_BOOL && condition->shape.rank == 0, FG_ERROR_DTYPE,
+            "the condition must be bool[], not %s", value_type_text(condition));
+    REQUIRE(args[2].integer > FG_OK && args[2].integer <= FG_ERROR_INTERNAL, FG_ERROR_ARGUMENT,
+            "the status must be the number of an error");
+    return (values){0};
+}
+
+static values ensure_batch(const node *n, const arg *args) {
+    ir_ensure(args[0].tensor, (fg_status)args[2].integer, args[1].string);
+    return (values){0};
+}
+
+static values infer_write(const arg *args) {
+    require_same_type(args[0].tensor, args[1].tensor);
+    return (values){0};
+}
+
+static values infer_draw(const arg *args) {
+    return one(value_new(FG_I64, (shape){0}));
+}
+
+static values infer_graft(const arg *args) {
+    require_same_type(args[0].tensor, args[1].tensor);
+    require_same_type(args[0].tensor, args[2].tensor);
+    return infer_like_first(args);
+}
+
+static const op rows[] = {
+    {"ensure", "condition: Data, message: Str, status: Int", OP_INTERNAL, .primitive = PRIM_ENSURE,
+     .infer = infer_ensure, .batch = ensure_batch},
+    {"write", "target: Tensor, x: Tensor", OP_INTERNAL, .primitive = PRIM_WRITE, .infer = infer_write},
+    {"draw", "", OP_INTERNAL, .primitive = PRIM_DRAW, .infer = infer_draw},
+    {"graft", "x: Data, history: Tensor?, tangent: Tensor?", OP_INTERNAL, .primitive = PRIM_GRAFT,
+     .infer = infer_graft, .batch = batch_unchanged},
+};
+
+const op_group effect_primitive_ops = {"primitives", rows, LENGTH(rows)};

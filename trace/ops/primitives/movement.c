@@ -1,0 +1,138 @@
+/* The primitives that copy elements to new places. Each is linear, and its vjp copies them back. */
+#include "trace/ops/rules.h"
+
+static bool equal_but_for(shape a, shape b, int dim) {
+    return a.rank == b.rank && shape_equal(shape_with(a, dim, 0), shape_with(b, dim, 0));
+}
+
+static values infer_concat(const arg *args) {
+    REQUIRE(args[0].count > 0, FG_ERROR_ARGUMENT, "needs at least one tensor");
+    const value *first = args[0].tensors[0];
+    int dim = checked_dim(args[1], first);
+    shape sizes = shape_with(first->shape, dim, 0);
+    for (int i = 0; i < args[0].count; i++) {
+        const value *part = args[0].tensors[i];
+        require_same_dtype(first, part);
+        REQUIRE(equal_but_for(first->shape, part->shape, dim), FG_ERROR_SHAPE,
+                "the shapes %s and %s must match in all but dim %d", shape_text(first->shape),
+                shape_text(part->shape), dim);
+        REQUIRE(!__builtin_add_overflow(sizes.at[dim], part->shape.at[dim], &sizes.at[dim]), FG_ERROR_LIMIT,
+                "the result is too large");
+    }
+    return one(value_new(first->dtype, sizes));
+}
+
+static value *concat_vjp(const node *n, int operand, value *const *cotangents) {
+    int dim = (int)n->args[1].integer;
+    int64_t start = 0;
+    for (int i = 0; i < operand; i++)
+        start += operand_of(n, i)->shape.at[dim];
+    return ir_narrow(cotangents[0], dim, start, operand_of(n, operand)->shape.at[dim]);
+}
+
+static values infer_place(const arg *args) {
+    require_same_dtype(args[0].tensor, args[1].tensor);
+    require_slice_within(args[0].tensor->shape, arg_shape(args[2]), args[1].tensor->shape,
+                         arg_shape(args[3]));
+    return infer_like_first(args);
+}
+
+static value *place_vjp(const node *n, int operand, value *const *cotangents) {
+    value *x = operand_of(n, 1);
+    shape starts = arg_shape(n->args[2]), steps = arg_shape(n->args[3]);
+    if (operand == 0)
+        return ir_place(cotangents[0], ir_like(x, 0), starts, steps);
+    return ir_slice(cotangents[0], starts, x->shape, steps);
+}
+
+static values place_batch(const node *n, const arg *args) {
+    return one(ir_place(args[0].tensor, args[1].tensor, after_batch(0, args[2]), after_batch(1, args[3])));
+}
+
+static shape window_sizes(const arg *args) {
+    shape sizes = args[0].tensor->shape;
+    return shape_part(sizes, args[1].count, sizes.rank);
+}
+
+static values infer_fold(const arg *args) {
+    const value *x = args[0].tensor;
+    value *folded = value_new(x->dtype, arg_shape(args[1]));
+    shape expected = windows_shape(folded->shape, arg_shape(args[2]), window_sizes(args), arg_shape(args[3]),
+                                   arg_shape(args[4]));
+    REQUIRE(shape_equal(x->shape, expected), FG_ERROR_SHAPE, "the windows of %s have the shape %s, not %s",
+            shape_text(folded->shape), shape_text(expected), shape_text(x->shape));
+    return one(folded);
+}
+
+static value *fold_vjp(const node *n, int operand, value *const *cotangents) {
+    const arg *args = n->args;
+    return ir_windows(cotangents[0], arg_shape(args[2]), window_sizes(args), arg_shape(args[3]),
+                      arg_shape(args[4]));
+}
+
+static values fold_batch(const node *n, const arg *args) {
+    value *x = args[0].tensor;
+    return one(ir_fold(x, after_batch(x->shape.at[0], args[1]), dims_after_batch(args[2]), arg_shape(args[3]),
+                       arg_shape(args[4])));
+}
+
+static void check_index(const arg *args) {
+    const value *x = args[0].tensor, *index = args[2].tensor;
+    int dim = checked_dim(args[1], x);
+    REQUIRE(index->dtype == FG_I64, FG_ERROR_DTYPE, "the index must be i64, not %s",
+            dtype_name(index->dtype));
+    REQUIRE(equal_but_for(x->shape, index->shape, dim), FG_ERROR_SHAPE,
+            "the index's shape %s must match %s in all but dim %d", shape_text(index->shape),
+            shape_text(x->shape), dim);
+    REQUIRE(x->shape.at[dim] > 0 || shape_count(index->shape) == 0, FG_ERROR_INDEX,
+            "every index is out of range, as dim %d of %s is empty", dim, shape_text(x->shape));
+}
+
+static values infer_take(const arg *args) {
+    check_index(args);
+    return one(value_new(args[0].tensor->dtype, args[2].tensor->shape));
+}
+
+static value *take_vjp(const node *n, int operand, value *const *cotangents) {
+    return ir_put(PRIM_PUT_ADD, ir_like(operand_of(n, 0), 0), (int)n->args[1].integer, operand_of(n, 1),
+                  cotangents[0]);
+}
+
+static values infer_put(const arg *args) {
+    const value *index = args[2].tensor, *x = args[3].tensor;
+    check_index(args);
+    require_same_dtype(args[0].tensor, x);
+    REQUIRE(shape_equal(x->shape, index->shape), FG_ERROR_SHAPE, "the shape %s must be the index's, %s",
+            shape_text(x->shape), shape_text(index->shape));
+    return infer_like_first(args);
+}
+
+/* As in PyTorch, writes to one place all get its cotangent, whichever won. */
+static value *put_vjp(const node *n, int operand, value *const *cotangents) {
+    int dim = (int)n->args[1].integer;
+    value *index = operand_of(n, 1);
+    if (operand == 2)
+        return ir_take(cotangents[0], dim, index);
+    if (node_primitive(n) == PRIM_PUT_ADD)
+        return cotangents[0];
+    return ir_put(PRIM_PUT, cotangents[0], dim, index, ir_like(operand_of(n, 2), 0));
+}
+
+enum { MOVES = OP_LINEAR | OP_INTERNAL, SUMS = MOVES | OP_WIDEN };
+
+static const op rows[] = {
+    {"concat", "tensors: Tensors, dim: Int", MOVES, .primitive = PRIM_CONCAT, .infer = infer_concat,
+     .vjp = concat_vjp, .batch = batch_shifting_dims},
+    {"place", "base: Tensor, x: Tensor, starts: Ints, steps: Ints", MOVES, .primitive = PRIM_PLACE,
+     .infer = infer_place, .vjp = place_vjp, .batch = place_batch},
+    {"fold_windows", "x: Tensor, shape: Ints, dims: Ints, steps: Ints, dilations: Ints", SUMS,
+     .primitive = PRIM_FOLD, .infer = infer_fold, .vjp = fold_vjp, .batch = fold_batch},
+    {"take_along", "x: Tensor, dim: Int, index: Data", MOVES, .primitive = PRIM_TAKE, .infer = infer_take,
+     .vjp = take_vjp, .batch = batch_shifting_dims},
+    {"put_along", "base: Tensor, dim: Int, index: Data, x: Tensor", MOVES, .primitive = PRIM_PUT,
+     .infer = infer_put, .vjp = put_vjp, .batch = batch_shifting_dims},
+    {"add_along", "base: Tensor, dim: Int, index: Data, x: Tensor", SUMS, .primitive = PRIM_PUT_ADD,
+     .infer = infer_put, .vjp = put_vjp, .batch = batch_shifting_dims},
+};
+
+const op_group movement_primitive_ops = {"primitives", rows, LENGTH(rows)};

@@ -1,0 +1,56 @@
+/* The pointwise primitives that are not PyTorch ops. The others are rows of their own groups. */
+#include "trace/ops/rules.h"
+
+static value *fma_slope(const node *n, int operand, value *d) {
+    return operand == 2 ? d : ir_mul(d, operand_of(n, 1 - operand));
+}
+
+static value *fmod_slope(const node *n, int operand, value *d) {
+    if (operand == 0)
+        return d;
+    return ir_mul(ir_neg(d), CALL("trunc", ir_div(operand_of(n, 0), operand_of(n, 1))));
+}
+
+static values infer_fmod(const arg *args) {
+    refuse_bool(args);
+    return infer_like_first(args);
+}
+
+static values infer_convert(const arg *args) {
+    return one(value_new((fg_dtype)args[1].integer, args[0].tensor->shape));
+}
+
+static value *convert_vjp(const node *n, int operand, value *const *cotangents) {
+    return ir_convert(cotangents[0], operand_of(n, 0)->dtype);
+}
+
+static values infer_quotient(const arg *args) {
+    REQUIRE(!dtype_is_float(args[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
+            value_type_text(args[0].tensor));
+    return infer_fmod(args);
+}
+
+static values infer_random_bits(const arg *args) {
+    REQUIRE(args[0].tensor->dtype == FG_I64, FG_ERROR_DTYPE, "needs i64, not %s",
+            value_type_text(args[0].tensor));
+    return infer_like_first(args);
+}
+
+static const op rows[] = {
+    {"round_down", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_FLOOR,
+     .infer = infer_like_first, .slope = slope_zero},
+    {"round_to_even", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_ROUND,
+     .infer = infer_like_first, .slope = slope_zero},
+    {"fma", "a: Operand, b: Operand, c: Operand", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_FMA,
+     .infer = infer_like_first, .slope = fma_slope},
+    {"fmod", "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_INTERNAL,
+     .primitive = PRIM_FMOD, .infer = infer_fmod, .slope = fmod_slope},
+    {"convert", "x: Tensor, dtype: Dtype", OP_POINTWISE | OP_LINEAR | OP_INTERNAL, .primitive = PRIM_CONVERT,
+     .infer = infer_convert, .vjp = convert_vjp},
+    {"quotient", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_QUOTIENT,
+     .infer = infer_quotient},
+    {"random_bits", "key: Operand, counter: Operand", OP_POINTWISE | OP_INTERNAL,
+     .primitive = PRIM_RANDOM_BITS, .infer = infer_random_bits},
+};
+
+const op_group pointwise_primitive_ops = {"primitives", rows, LENGTH(rows)};

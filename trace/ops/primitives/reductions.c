@@ -1,0 +1,192 @@
+/* The primitives that combine many elements: reductions, scans and the contraction.
+ *
+ * The rules of products never divide by a factor, so they hold at zeros, to any order. */
+#include "trace/ops/rules.h"
+
+#include <string.h>
+
+static values infer_reduction(const arg *args) {
+    const value *x = args[0].tensor;
+    shape dims = arg_shape(args[1]), sizes = x->shape;
+    for (int i = dims.rank - 1; i >= 0; i--) {
+        REQUIRE(i == 0 || dims.at[i - 1] < dims.at[i], FG_ERROR_SHAPE, "the dims %s must ascend",
+                shape_text(dims));
+        sizes = shape_without(sizes, checked_dim(arg_int(dims.at[i]), x));
+    }
+    return one(value_new(x->dtype, sizes));
+}
+
+static value *spread(const node *reduction, value *reduced) {
+    return ir_unreduce(reduced, arg_shape(reduction->args[1]), operand_of(reduction, 0)->shape);
+}
+
+static value *summed(const node *reduction, value *x) {
+    return ir_reduce(PRIM_REDUCE_SUM, x, arg_shape(reduction->args[1]));
+}
+
+static value *sum_vjp(const node *n, int operand, value *const *cotangents) {
+    return spread(n, cotangents[0]);
+}
+
+/* 1 where an element equals the extreme, and 0 elsewhere. Ties share the derivative evenly. */
+static value *winners(const node *n) {
+    value *x = operand_of(n, 0);
+    return ir_convert(ir_eq(x, spread(n, result_of(n))), x->dtype);
+}
+
+static value *extreme_vjp(const node *n, int operand, value *const *cotangents) {
+    value *mask = winners(n);
+    return ir_mul(spread(n, ir_div(cotangents[0], summed(n, mask))), mask);
+}
+
+static value *extreme_jvp(const node *n, int result, value *const *tangents) {
+    value *mask = winners(n);
+    return ir_div(summed(n, ir_mul(tangents[0], mask)), summed(n, mask));
+}
+
+/* Moves elements `distance` places on along `dim`, or back if it is negative, and fills the gap. */
+static value *shifted(value *x, int dim, int64_t distance, int fill) {
+    shape none = shape_filled(x->shape.rank, 0);
+    return ir_pad(x, shape_with(none, dim, distance), shape_with(none, dim, -distance), arg_int(fill));
+}
+
+static value *product_before(value *x, int dim) {
+    return shifted(ir_scan(PRIM_SCAN_PROD, x, dim), dim, 1, 1);
+}
+
+/* For each element, the product of the others that are reduced with it. */
+static value *product_of_others(const node *n) {
+    value *x = operand_of(n, 0);
+    shape dims = arg_shape(n->args[1]), order = shape_range(x->shape.rank);
+    int64_t length = shape_count(shape_permuted(x->shape, dims));
+    for (int i = dims.rank - 1; i >= 0; i--)
+        order = shape_without(order, (int)dims.at[i]);
+    int last = order.rank;
+    order = shape_joined(order, dims);
+
+    value *gathered = ir_permute(x, order);
+    value *rows = ir_reshape(gathered, shape_inserted(result_of(n)->shape, last, length));
+    value *others =
+        ir_mul(product_before(rows, last), ir_flip(product_before(ir_flip(rows, last), last), last));
+    return ir_permute(ir_reshape(others, gathered->shape), shape_inverse(order));
+}
+
+static value *prod_vjp(const node *n, int operand, value *const *cotangents) {
+    return ir_mul(spread(n, cotangents[0]), product_of_others(n));
+}
+
+static value *prod_jvp(const node *n, int result, value *const *tangents) {
+    return summed(n, ir_mul(tangents[0], product_of_others(n)));
+}
+
+static values infer_scan(const arg *args) {
+    checked_dim(args[1], args[0].tensor);
+    return infer_like_first(args);
+}
+
+static value *scan_sum_vjp(const node *n, int operand, value *const *cotangents) {
+    int dim = (int)n->args[1].integer;
+    return ir_flip(ir_scan(PRIM_SCAN_SUM, ir_flip(cotangents[0], dim), dim), dim);
+}
+
+/* Solves s[i] = terms[i] + factors[i] * s[i - direction] along `dim`, doubling the reach each round. */
+static value *linear_recurrence(value *terms, value *factors, int dim, int direction) {
+    int64_t length = terms->shape.at[dim];
+    for (int64_t reach = 1; reach < length; reach *= 2) {
+        int64_t first = direction > 0 ? reach : 0, count = length - reach;
+        value *near = ir_narrow(factors, dim, first, count);
+        shape starts = shape_with(shape_filled(terms->shape.rank, 0), dim, first);
+        shape steps = shape_filled(terms->shape.rank, 1);
+        value *carried = ir_mul(near, ir_narrow(terms, dim, reach - first, count));
+        terms = ir_place(terms, ir_add(ir_narrow(terms, dim, first, count), carried), starts, steps);
+        factors =
+            ir_place(factors, ir_mul(near, ir_narrow(factors, dim, reach - first, count)), starts, steps);
+    }
+    return terms;
+}
+
+static value *scan_prod_vjp(const node *n, int operand, value *const *cotangents) {
+    int dim = (int)n->args[1].integer;
+    value *next_factors = shifted(operand_of(n, 0), dim, -1, 1);
+    return ir_mul(shifted(result_of(n), dim, 1, 1), linear_recurrence(cotangents[0], next_factors, dim, -1));
+}
+
+static value *scan_prod_jvp(const node *n, int result, value *const *tangents) {
+    int dim = (int)n->args[1].integer;
+    return linear_recurrence(ir_mul(shifted(result_of(n), dim, 1, 1), tangents[0]), operand_of(n, 0), dim, 1);
+}
+
+static void check_letters(const equation *e, const char *whole) {
+    for (int i = 0; i < 3; i++)
+        for (const char *letter = e->term[i]; *letter; letter++)
+            REQUIRE(!strchr(letter + 1, *letter) &&
+                        (strchr(e->term[(i + 1) % 3], *letter) || strchr(e->term[(i + 2) % 3], *letter)),
+                    FG_ERROR_ARGUMENT, "in \"%s\", '%c' must be in two terms or three, once in each", whole,
+                    *letter);
+}
+
+static values infer_contract(const arg *args) {
+    const value *a = args[0].tensor, *b = args[1].tensor;
+    equation e = equation_of(&(node){.args = args});
+    check_letters(&e, args[2].string);
+
+    int64_t size_of['z' + 1] = {0};
+    bool fits = (int)strlen(e.term[0]) == a->shape.rank && (int)strlen(e.term[1]) == b->shape.rank;
+    for (int i = 0; fits && i < a->shape.rank; i++)
+        size_of[(int)e.term[0][i]] = a->shape.at[i];
+    for (int i = 0; fits && i < b->shape.rank; i++) {
+        int64_t *size = &size_of[(int)e.term[1][i]];
+        fits = !strchr(e.term[0], e.term[1][i]) || *size == b->shape.at[i];
+        *size = b->shape.at[i];
+    }
+    REQUIRE(fits, FG_ERROR_SHAPE, "the shapes %s and %s do not fit \"%s\"", shape_text(a->shape),
+            shape_text(b->shape), args[2].string);
+
+    shape sizes = {0};
+    for (const char *letter = e.term[2]; *letter; letter++)
+        shape_push(&sizes, size_of[(int)*letter]);
+    return one(value_new(a->dtype, sizes));
+}
+
+static value *contract_vjp(const node *n, int operand, value *const *cotangents) {
+    equation e = equation_of(n);
+    return ir_contract(cotangents[0], operand_of(n, 1 - operand),
+                       format("%s,%s->%s", e.term[2], e.term[1 - operand], e.term[operand]));
+}
+
+static value *contract_jvp(const node *n, int result, value *const *tangents) {
+    const char *terms = n->args[2].string;
+    value *by_a = tangents[0] ? ir_contract(tangents[0], operand_of(n, 1), terms) : NULL;
+    value *by_b = tangents[1] ? ir_contract(operand_of(n, 0), tangents[1], terms) : NULL;
+    return ir_accumulate(by_a, by_b);
+}
+
+static values contract_batch(const node *n, const arg *args) {
+    equation e = equation_of(n);
+    char letter = 'Z'; // at most 1.5 * MAX_RANK letters are taken
+    while (strchr(args[2].string, letter))
+        letter--;
+    const char *terms = format("%c%s,%c%s->%c%s", letter, e.term[0], letter, e.term[1], letter, e.term[2]);
+    return one(ir_contract(args[0].tensor, args[1].tensor, terms));
+}
+
+enum { COMBINES = OP_WIDEN | OP_INTERNAL };
+
+static const op rows[] = {
+    {"reduce_sum", "x: Tensor, dims: Ints", COMBINES | OP_LINEAR, .primitive = PRIM_REDUCE_SUM,
+     .infer = infer_reduction, .vjp = sum_vjp, .batch = batch_shifting_dims},
+    {"reduce_prod", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_PROD,
+     .infer = infer_reduction, .vjp = prod_vjp, .jvp = prod_jvp, .batch = batch_shifting_dims},
+    {"reduce_max", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_MAX, .infer = infer_reduction,
+     .vjp = extreme_vjp, .jvp = extreme_jvp, .batch = batch_shifting_dims},
+    {"reduce_min", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_MIN, .infer = infer_reduction,
+     .vjp = extreme_vjp, .jvp = extreme_jvp, .batch = batch_shifting_dims},
+    {"scan_sum", "x: Tensor, dim: Int", COMBINES | OP_LINEAR, .primitive = PRIM_SCAN_SUM, .infer = infer_scan,
+     .vjp = scan_sum_vjp, .batch = batch_shifting_dims},
+    {"scan_prod", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_PROD, .infer = infer_scan,
+     .vjp = scan_prod_vjp, .jvp = scan_prod_jvp, .batch = batch_shifting_dims},
+    {"contract", "a: Tensor, b: Tensor, equation: Str", COMBINES | OP_PROMOTE, .primitive = PRIM_CONTRACT,
+     .infer = infer_contract, .vjp = contract_vjp, .jvp = contract_jvp, .batch = contract_batch},
+};
+
+const op_group reduction_primitive_ops = {"primitives", rows, LENGTH(rows)};

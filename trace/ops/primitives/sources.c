@@ -1,0 +1,39 @@
+/* The primitives that make a tensor from no other. */
+#include "trace/ops/rules.h"
+
+/* Executors read `integer` for an integer dtype, which a float does not set. */
+static void require_number_of(arg number, fg_dtype dtype) {
+    REQUIRE(arg_is_number(number) && (number.kind != ARG_FLOAT || dtype_is_float(dtype)), FG_ERROR_DTYPE,
+            "needs %s for the dtype %s", dtype_is_float(dtype) ? "numbers" : "whole numbers",
+            dtype_name(dtype));
+}
+
+static values infer_constant(const arg *args) {
+    fg_dtype dtype = (fg_dtype)args[1].integer;
+    require_number_of(args[0], dtype);
+    return one(value_new(dtype, (shape){0}));
+}
+
+static values infer_iota(const arg *args) {
+    fg_dtype dtype = (fg_dtype)args[1].integer;
+    REQUIRE(dtype == FG_I32 || dtype == FG_I64, FG_ERROR_DTYPE, "counts in i32 or i64, not %s",
+            dtype_name(dtype));
+    return one(value_new(dtype, SHAPE(args[0].integer)));
+}
+
+static values infer_literal(const arg *args) {
+    fg_dtype dtype = (fg_dtype)args[1].integer;
+    REQUIRE(arg_is_list(args[0]), FG_ERROR_ARGUMENT, "needs a list of numbers");
+    for (int i = 0; i < args[0].count; i++)
+        require_number_of(arg_item(args[0], i), dtype);
+    return one(value_new(dtype, SHAPE(args[0].count)));
+}
+
+static const op rows[] = {
+    {"constant", "number: Number, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_CONSTANT,
+     .infer = infer_constant},
+    {"iota", "count: Int, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_IOTA, .infer = infer_iota},
+    {"literal", "numbers: Any, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_LITERAL, .infer = infer_literal},
+};
+
+const op_group source_primitive_ops = {"primitives", rows, LENGTH(rows)};

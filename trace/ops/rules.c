@@ -1,0 +1,94 @@
+#include "trace/ops/rules.h"
+
+#include "trace/schema.h"
+
+#include <inttypes.h>
+
+void require_float(const arg *args) {
+    const value *x = args[0].tensor;
+    REQUIRE(!x || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
+            "needs a floating-point tensor, not %s; cast it with `to`", value_type_text(x));
+}
+
+void refuse_bool(const arg *args) {
+    const value *x = args[0].tensor;
+    REQUIRE(!x || x->dtype != FG_BOOL, FG_ERROR_DTYPE, "does not take a bool tensor; cast it with `to`");
+}
+
+values infer_like_first(const arg *args) {
+    return one(value_new(args[0].tensor->dtype, args[0].tensor->shape));
+}
+
+value *slope_one(const node *n, int operand, value *d) {
+    return d;
+}
+
+value *slope_zero(const node *n, int operand, value *d) {
+    return ir_like(d, 0);
+}
+
+values batch_unchanged(const node *n, const arg *args) {
+    return apply(n->op, args);
+}
+
+values batch_shifting_dims(const node *n, const arg *args) {
+    arg *shifted = COPY(arg, args, op_schema(n->op).count);
+    shifted[1] = args[1].kind == ARG_INT ? arg_int(args[1].integer + 1) : arg_ints(dims_after_batch(args[1]));
+    return apply(n->op, shifted);
+}
+
+shape dims_after_batch(arg dims) {
+    shape shifted = arg_shape(dims);
+    for (int i = 0; i < shifted.rank; i++)
+        shifted.at[i]++;
+    return shifted;
+}
+
+shape after_batch(int64_t first, arg rest) {
+    return shape_inserted(arg_shape(rest), 0, first);
+}
+
+int checked_dim(arg dim, const value *x) {
+    REQUIRE(dim.integer >= 0 && dim.integer < x->shape.rank, FG_ERROR_SHAPE, "%s has no dim %" PRId64,
+            value_type_text(x), dim.integer);
+    return (int)dim.integer;
+}
+
+void require_same_dtype(const value *a, const value *b) {
+    REQUIRE(a->dtype == b->dtype, FG_ERROR_DTYPE, "%s and %s must have the same dtype", value_type_text(a),
+            value_type_text(b));
+}
+
+static bool slice_fits(int64_t bound, int64_t start, int64_t size, int64_t step) {
+    int64_t last = 0;
+    if (size <= 0 || step == 0)
+        return size == 0 && step != 0;
+    return !__builtin_mul_overflow(size - 1, step, &last) && !__builtin_add_overflow(last, start, &last) &&
+           min_i64(start, last) >= 0 && max_i64(start, last) < bound;
+}
+
+void require_slice_within(shape bounds, shape starts, shape sizes, shape steps) {
+    bool fits = starts.rank == bounds.rank && sizes.rank == bounds.rank && steps.rank == bounds.rank;
+    for (int i = 0; fits && i < bounds.rank; i++)
+        fits = slice_fits(bounds.at[i], starts.at[i], sizes.at[i], steps.at[i]);
+    REQUIRE(fits, FG_ERROR_SHAPE, "a slice of sizes %s from %s by steps of %s does not fit in the shape %s",
+            shape_text(sizes), shape_text(starts), shape_text(steps), shape_text(bounds));
+}
+
+shape windows_shape(shape of, shape dims, shape sizes, shape steps, shape dilations) {
+    bool fits = sizes.rank == dims.rank && steps.rank == dims.rank && dilations.rank == dims.rank;
+    bool listed[MAX_RANK] = {0};
+    shape counts = of;
+    for (int i = 0; fits && i < dims.rank; i++) {
+        int64_t dim = dims.at[i];
+        fits = dim >= 0 && dim < of.rank && !listed[dim] && sizes.at[i] > 0 && steps.at[i] > 0 &&
+               dilations.at[i] > 0 && slice_fits(of.at[dim], 0, sizes.at[i], dilations.at[i]);
+        if (fits) {
+            listed[dim] = true;
+            counts.at[dim] = (of.at[dim] - 1 - (sizes.at[i] - 1) * dilations.at[i]) / steps.at[i] + 1;
+        }
+    }
+    REQUIRE(fits, FG_ERROR_SHAPE, "windows of sizes %s, steps %s and dilations %s do not fit dims %s of %s",
+            shape_text(sizes), shape_text(steps), shape_text(dilations), shape_text(dims), shape_text(of));
+    return shape_joined(counts, sizes);
+}

@@ -1,0 +1,22 @@
+/* The list of groups, in the order of the reference. Each file of this folder defines one. */
+#include "trace/ops/table.h"
+
+// clang-format off
+#define GROUPS(X) \
+    X(unary) \
+    X(binary) \
+    X(comparison) \
+    X(activations) \
+    X(pointwise_primitive) \
+    X(source_primitive) \
+    X(view_primitive) \
+    X(movement_primitive) \
+    X(reduction_primitive) \
+    X(effect_primitive)
+// clang-format on
+
+#define DECLARE(name) extern const op_group name##_ops;
+#define ADDRESS(name) &name##_ops,
+
+GROUPS(DECLARE)
+const op_group *const op_groups[] = {GROUPS(ADDRESS) NULL};

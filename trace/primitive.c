@@ -1,0 +1,88 @@
+#include "trace/op.h"
+
+#include <math.h>
+#include <string.h>
+
+static void map_slice(index_map *map, arg starts, arg steps) {
+    for (int i = 0; i < starts.count; i++) {
+        map->start[i] = starts.ints[i];
+        map->step[i][i] = steps.ints[i];
+    }
+}
+
+static void map_windows(index_map *map, int rank, arg dims, arg steps, arg dilations) {
+    for (int i = 0; i < rank; i++)
+        map->step[i][i] = 1;
+    for (int i = 0; i < dims.count; i++) {
+        int64_t dim = dims.ints[i];
+        map->step[dim][dim] = steps.ints[i];
+        map->step[rank + i][dim] = dilations.ints[i];
+    }
+}
+
+index_map index_map_of(const node *view) {
+    index_map map = {0};
+    const arg *args = view->args;
+    shape sizes = args[0].tensor->shape;
+    switch (node_primitive(view)) {
+    case PRIM_PERMUTE:
+        for (int i = 0; i < sizes.rank; i++)
+            map.step[i][args[1].ints[i]] = 1;
+        break;
+    case PRIM_BROADCAST:
+        for (int i = 0; i < sizes.rank; i++)
+            map.step[i][i] = sizes.at[i] == args[1].ints[i];
+        break;
+    case PRIM_DIAGONAL:
+        for (int i = 0; i < sizes.rank; i++)
+            map.step[min_i64(i, sizes.rank - 2)][i] = 1;
+        break;
+    case PRIM_SLICE: map_slice(&map, args[1], args[3]); break;
+    case PRIM_PLACE: map_slice(&map, args[2], args[3]); break;
+    case PRIM_WINDOWS: map_windows(&map, sizes.rank, args[1], args[3], args[4]); break;
+    case PRIM_FOLD: map_windows(&map, args[1].count, args[2], args[3], args[4]); break;
+    default: fail(FG_ERROR_INTERNAL, "%s has no index map", view->op->name);
+    }
+    return map;
+}
+
+equation equation_of(const node *contraction) {
+    static const char *const separators[] = {",", "->", ""};
+    const char *whole = contraction->args[2].string, *at = whole;
+    equation parsed = {0};
+    for (int i = 0; i < LENGTH(separators); i++) {
+        size_t length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+        size_t gap = strlen(separators[i]);
+        REQUIRE(length <= MAX_RANK && strncmp(at + length, separators[i], gap ? gap : 1) == 0,
+                FG_ERROR_ARGUMENT, "the equation \"%s\" is not of the form \"mk,nk->mn\"", whole);
+        memcpy(parsed.term[i], at, length);
+        at += length + gap;
+    }
+    return parsed;
+}
+
+static element extreme(fg_dtype dtype, bool highest) {
+    static const int64_t limits[][2] = {[FG_BOOL] = {0, 1},
+                                        [FG_U8] = {0, UINT8_MAX},
+                                        [FG_I8] = {INT8_MIN, INT8_MAX},
+                                        [FG_I32] = {INT32_MIN, INT32_MAX},
+                                        [FG_I64] = {INT64_MIN, INT64_MAX}};
+    if (dtype_is_float(dtype))
+        return (element){.real = highest ? INFINITY : -INFINITY};
+    return (element){.integer = limits[dtype][highest]};
+}
+
+element reduction_identity(primitive p, fg_dtype dtype) {
+    if (p == PRIM_REDUCE_MAX || p == PRIM_REDUCE_MIN)
+        return extreme(dtype, p == PRIM_REDUCE_MIN);
+    return arg_element(arg_int(p == PRIM_REDUCE_PROD || p == PRIM_SCAN_PROD), dtype);
+}
+
+bool constant_of(const value *x, element *number) {
+    while (primitive_is_view(node_primitive(x->node)))
+        x = x->node->args[0].tensor;
+    if (node_primitive(x->node) != PRIM_CONSTANT)
+        return false;
+    *number = arg_element(x->node->args[0], x->dtype);
+    return true;
+}

@@ -1,0 +1,147 @@
+/* Building one trace from another, by applying its ops again to mapped values. */
+#include "trace/schema.h"
+
+#include <string.h>
+
+static value *mapped(const rewrite *r, const value *old) {
+    if (!old)
+        return NULL;
+    REQUIRE(r->map[old->id], FG_ERROR_INTERNAL, "a pass dropped the %s value number %d, which is still used",
+            value_type_text(old), old->id);
+    return r->map[old->id];
+}
+
+rewrite rewrite_begin(const trace *source, granularity keeps) {
+    rewrite r = {.source = source, .map = NEW(value *, source->value_count)};
+    trace_begin(source->name, keeps);
+    EACH (old, source->parameters) {
+        parameter *added = trace_parameter(old->value->name, old->value->dtype, old->value->shape);
+        value *input = r.map[old->value->id] = added->value;
+        *added = *old;
+        added->value = input;
+        added->final = NULL;
+    }
+    return r;
+}
+
+void rewrite_enter(const node *old) {
+    current_origin = old->origin;
+    current_trace->no_grad = old->no_grad;
+    current_trace->backward = old->backward;
+}
+
+arg *rewrite_args(const rewrite *r, const node *old) {
+    int count = op_schema(old->op).count;
+    arg *args = COPY(arg, old->args, count);
+    for (arg *given = args; given < args + count; given++) {
+        given->tensor = mapped(r, given->tensor);
+        if (given->kind != ARG_TENSORS)
+            continue;
+        given->tensors = COPY(value *, given->tensors, given->count);
+        for (int i = 0; i < given->count; i++)
+            given->tensors[i] = mapped(r, given->tensors[i]);
+    }
+    return args;
+}
+
+void rewrite_bind(rewrite *r, const node *old, values results) {
+    for (int i = 0; i < old->results.count; i++) {
+        value *made = r->map[old->results.at[i]->id] = results.at[i];
+        if (made && !made->name)
+            made->name = old->results.at[i]->name;
+    }
+}
+
+values rewrite_node(rewrite *r, const node *old) {
+    rewrite_enter(old);
+    values results = apply(old->op, rewrite_args(r, old));
+    rewrite_bind(r, old, results);
+    return results;
+}
+
+trace *rewrite_end(rewrite *r) {
+    EACH (old, r->source->results)
+        PUSH(current_trace->results, (result){.value = mapped(r, old->value), .strides = old->strides});
+    for (int i = 0; i < r->source->parameters.count; i++)
+        if (r->source->parameters.at[i].final)
+            current_trace->parameters.at[i].final = mapped(r, r->source->parameters.at[i].final);
+    rewrite_enter(&(node){0});
+    return current_trace;
+}
+
+static const char *own_string(const char *string) {
+    return string ? COPY(char, string, strlen(string) + 1) : NULL;
+}
+
+static const arg *own_args(const arg *shared, int count) {
+    arg *args = COPY(arg, shared, count);
+    for (arg *given = args; given < args + count; given++) {
+        if (given->kind == ARG_STRING)
+            given->string = own_string(given->string);
+        else if (given->kind == ARG_INTS)
+            given->ints = COPY(int64_t, given->ints, given->count);
+        else if (given->kind == ARG_LIST)
+            given->items = own_args(given->items, given->count);
+        else if (given->kind == ARG_TRACE)
+            given->body = trace_copy(given->body, given->body->keeps);
+    }
+    return args;
+}
+
+/* Replaces the names, lists and nested traces that a rewrite leaves shared with copies. */
+static void own_contents(trace *copy) {
+    copy->name = own_string(copy->name);
+    EACH (input, copy->parameters)
+        input->value->name = own_string(input->value->name);
+    const char *shared_file = NULL, *file = NULL;
+    EACH (entry, copy->nodes) {
+        node *n = *entry;
+        if (n->origin.location.file != shared_file)
+            file = own_string(shared_file = n->origin.location.file);
+        n->origin.location.file = file;
+        n->origin.op = own_string(n->origin.op);
+        n->args = own_args(n->args, op_schema(n->op).count);
+        EACH (made, n->results)
+            (*made)->name = own_string((*made)->name);
+    }
+}
+
+trace *trace_copy(const trace *source, granularity keeps) {
+    origin outer = current_origin;
+    rewrite r = rewrite_begin(source, keeps);
+    EACH (old, source->nodes)
+        rewrite_node(&r, *old);
+    trace *copy = rewrite_end(&r);
+    own_contents(copy);
+    current_origin = outer;
+    return current_trace = copy;
+}
+
+static rewrite bind_parameters(const trace *body, values arguments) {
+    REQUIRE(arguments.count == body->parameters.count, FG_ERROR_ARGUMENT,
+            "the nested function takes %d tensors, but was given %d", body->parameters.count,
+            arguments.count);
+    rewrite r = {.source = body, .map = NEW(value *, body->value_count)};
+    for (int i = 0; i < arguments.count; i++)
+        r.map[body->parameters.at[i].value->id] = arguments.at[i];
+    return r;
+}
+
+values trace_inline(const trace *body, values arguments) {
+    rewrite r = bind_parameters(body, arguments);
+    node caller = {
+        .origin = current_origin, .no_grad = current_trace->no_grad, .backward = current_trace->backward};
+    EACH (entry, body->nodes) {
+        node inlined = **entry;
+        inlined.origin = inlined.origin.location.file ? inlined.origin : caller.origin;
+        inlined.no_grad |= caller.no_grad;
+        inlined.backward |= caller.backward;
+        rewrite_node(&r, &inlined);
+    }
+    rewrite_enter(&caller);
+
+    values results = {.at = NEW(value *, body->results.count), .count = body->results.count};
+    for (int i = 0; i < results.count; i++)
+        results.at[i] = mapped(&r, body->results.at[i].value);
+    return results;
+}

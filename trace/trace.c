@@ -1,0 +1,49 @@
+#include "trace/trace.h"
+
+/* Bytes and strides of a tensor this large still fit in an i64, with room for sums of them. */
+#define MAX_ELEMENTS (INT64_C(1) << 56)
+
+_Thread_local trace *current_trace;
+
+trace *trace_begin(const char *name, granularity keeps) {
+    trace *begun = NEW(trace, 1);
+    begun->name = name;
+    begun->keeps = keeps;
+    return current_trace = begun;
+}
+
+parameter *trace_parameter(const char *name, fg_dtype dtype, shape sizes) {
+    value *input = value_new(dtype, sizes);
+    input->name = name;
+    PUSH(current_trace->parameters,
+         (parameter){.value = input, .strides = dense_strides(sizes), .is_leaf = true, .same_as = -1});
+    return &current_trace->parameters.at[current_trace->parameters.count - 1];
+}
+
+void trace_return(value *returned) {
+    PUSH(current_trace->results, (result){.value = returned, .strides = dense_strides(returned->shape)});
+}
+
+value *value_new(fg_dtype dtype, shape sizes) {
+    int64_t count = 1;
+    for (int i = 0; i < sizes.rank; i++) {
+        REQUIRE(sizes.at[i] >= 0, FG_ERROR_SHAPE, "the shape %s has a negative size", shape_text(sizes));
+        REQUIRE(!__builtin_mul_overflow(count, max_i64(sizes.at[i], 1), &count) && count <= MAX_ELEMENTS,
+                FG_ERROR_LIMIT, "the shape %s is too large", shape_text(sizes));
+    }
+    value *made = NEW(value, 1);
+    *made = (value){.dtype = dtype, .id = current_trace->value_count++, .shape = sizes};
+    return made;
+}
+
+const char *value_type_text(const value *x) {
+    return format("%s%s", dtype_name(x->dtype), shape_text(x->shape));
+}
+
+values one(value *x) {
+    return (values){.at = COPY(value *, &x, 1), .count = 1, .bare = true};
+}
+
+values tuple(value *const *items, int count) {
+    return (values){.at = COPY(value *, items, count), .count = count};
+}
