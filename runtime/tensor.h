@@ -18,24 +18,76 @@ typedef struct history {
 } history;
 
 struct fg_tensor {
-    char *data; /* the first element; NULL for a meta tensor */
+    char *data;     /* the first element; NULL for a meta tensor */
+    int64_t span;   /* the bytes from there to the end of the last element */
+    int64_t offset; /* of the first element in the storage, in bytes */
+    storage *storage;
     fg_dtype dtype;
     bool requires_grad;
     history history;
-    shape shape, strides;
-    int64_t span; /* the bytes from the first element to the end of the last */
-    storage *storage;
+
+    /* A view that a call returned shares the history of its `base`, which is no view. Each new history that
+     * a tensor gets starts an `era`; a view from an earlier era than its base has an outdated history. */
+    fg_tensor *base;
+    uint64_t era;
+
     fg_tensor *grad;
     atomic_int references;
+    shape shape, strides;
 };
 
-/* A tensor with memory of its own, which is not initialized. */
-fg_tensor *tensor_empty(fg_dtype dtype, const shape *sizes, const shape *strides);
+typedef enum backing {
+    BACKING_OWNED,    /* freed with the last tensor that uses it */
+    BACKING_RECYCLED, /* kept for the next call: see recycle.h */
+    BACKING_NONE,     /* a meta tensor */
+} backing;
+
+/* Refuses an unknown dtype, negative sizes or strides, and a tensor too large to address. */
+fg_status tensor_check_layout(fg_dtype dtype, const shape *sizes, const shape *strides);
+
+/* A tensor on new memory, which is not initialized. The layout must be valid. */
+fg_tensor *tensor_empty(fg_dtype dtype, const shape *sizes, const shape *strides, backing kind);
+
+/* A leaf on the memory of `base`, from `offset` elements past its first. */
+fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset);
+
+/* The tensor itself, retained, if it is row-major; else a row-major copy with no history. */
+fg_tensor *tensor_row_major(fg_tensor *tensor);
+
+/* Copies the elements of a tensor of the same dtype and shape, in other memory. */
+void tensor_assign(fg_tensor *target, const fg_tensor *source);
 
 /* Copy the elements to or from row-major memory. */
 void tensor_gather(const fg_tensor *tensor, void *elements);
 void tensor_scatter(fg_tensor *tensor, const void *elements);
 
+void tensor_mark_written(fg_tensor *tensor);
+
+/* Retains the node, and starts a new era. */
+void tensor_set_history(fg_tensor *tensor, history made_by);
+
 bool tensor_is_row_major(const fg_tensor *tensor);
+bool tensor_has_type(const fg_tensor *tensor, fg_dtype dtype, const shape *sizes);
+
+/* Whether one reference is all that reaches the tensor or its memory. */
+bool tensor_is_unshared(const fg_tensor *tensor);
+
+static inline bool tensor_is_meta(const fg_tensor *tensor) {
+    return !tensor->data;
+}
+static inline bool tensor_is_outdated(const fg_tensor *tensor) {
+    return tensor->base && tensor->era != tensor->base->era;
+}
+
+/* "f32[2, 3]", for messages where there is no arena. */
+typedef struct type_text {
+    char at[16 + 22 * MAX_RANK];
+} type_text;
+
+type_text describe_type(fg_dtype dtype, const shape *sizes);
+#define TYPE_OF(tensor) (describe_type((tensor)->dtype, &(tensor)->shape).at)
 
 fg_shape shape_to_public(shape sizes);
+
+/* Reports that `function` was given NULL for `parameter`. */
+fg_status report_null(const char *function, const char *parameter);

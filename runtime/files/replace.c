@@ -1,0 +1,83 @@
+#include "runtime/files/replace.h"
+
+#include "runtime/arena.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct output {
+    const char *path;
+    void (*produce)(output *out, void *context);
+    void *context;
+    int descriptor;
+    const char *temporary; /* while it exists */
+};
+
+void output_write(output *out, const void *bytes, size_t count) {
+    for (size_t done = 0; done < count;) {
+        ssize_t written = write(out->descriptor, (const char *)bytes + done, count - done);
+        REQUIRE(written >= 0 || errno == EINTR, FG_ERROR_FILE, "cannot write: %m");
+        done += written > 0 ? (size_t)written : 0;
+    }
+}
+
+static void create_temporary(output *out, const char *folder) {
+    for (int attempt = 0; !out->temporary; attempt++) {
+        const char *name = format("%s/.fulgurite-%d-%d.tmp", folder, getpid(), attempt);
+        out->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        REQUIRE(out->descriptor >= 0 || errno == EEXIST, FG_ERROR_FILE, "cannot write: %m");
+        out->temporary = out->descriptor >= 0 ? name : NULL;
+    }
+}
+
+/* Makes the rename durable. The new file is in place by now, so a file system that cannot is no failure. */
+static void flush_folder(const char *folder) {
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor >= 0) {
+        (void)fsync(descriptor);
+        close(descriptor);
+    }
+}
+
+static void replace(void *context) {
+    output *out = context;
+    current_origin.op = out->path;
+    struct stat previous;
+    bool exists = stat(out->path, &previous) == 0;
+    if (exists && !S_ISREG(previous.st_mode)) {
+        out->descriptor = open(out->path, O_WRONLY | O_CLOEXEC);
+        REQUIRE(out->descriptor >= 0, FG_ERROR_FILE, "cannot write: %m");
+        out->produce(out, out->context);
+        return;
+    }
+
+    char resolved[PATH_MAX];
+    const char *target = exists && realpath(out->path, resolved) ? resolved : out->path;
+    const char *folder = dirname(format("%s", target));
+    create_temporary(out, folder);
+    if (exists)
+        (void)fchmod(out->descriptor, previous.st_mode & ACCESSPERMS);
+    out->produce(out, out->context);
+    REQUIRE(fsync(out->descriptor) == 0 && rename(out->temporary, target) == 0, FG_ERROR_FILE,
+            "cannot write: %m");
+    out->temporary = NULL;
+    flush_folder(folder);
+}
+
+fg_status replace_file(const char *path, void (*produce)(output *out, void *context), void *context) {
+    output out = {.path = path, .produce = produce, .context = context, .descriptor = -1};
+    arena scratch = {0};
+    fg_status status = protect(&scratch, replace, &out);
+    if (out.descriptor >= 0)
+        close(out.descriptor);
+    if (out.temporary)
+        unlink(out.temporary);
+    arena_free(&scratch);
+    return status;
+}
