@@ -5,7 +5,7 @@
 # including a higher layer's header does not compile.
 function(fulgurite_layer name)
     cmake_parse_arguments(LAYER "" EXCLUDE LINKS ${ARGN})
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.c)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.[ch])
     if(LAYER_EXCLUDE)
         list(FILTER sources EXCLUDE REGEX ${LAYER_EXCLUDE})
     endif()
@@ -18,6 +18,7 @@ function(fulgurite_layer name)
     file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
 
     add_library(fulgurite_${name} OBJECT ${sources})
+    set_target_properties(fulgurite_${name} PROPERTIES LINKER_LANGUAGE C)
     target_include_directories(fulgurite_${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
     target_link_libraries(fulgurite_${name} PUBLIC ${FULGURITE_LAYER_TARGETS} ${LAYER_LINKS})
     set(FULGURITE_LAYER_TARGETS fulgurite_${name} ${FULGURITE_LAYER_TARGETS} PARENT_SCOPE)
