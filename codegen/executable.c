@@ -40,11 +40,9 @@ void executable_free(executable *code) {
 }
 
 size_t executable_workspace_bytes(const executable *code, int threads) {
-    (void)code, (void)threads;
     return 0;
 }
 
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
-    (void)workspace, (void)threads;
     return interpret(code->primitives, arguments);
 }

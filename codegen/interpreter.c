@@ -198,7 +198,7 @@ static void run_concat(const interpreter *in, const node *n, const value *out) {
 }
 
 /* A running sum, product or extreme. Floats are kept wider than any dtype, so that order hardly matters. */
-typedef union total {
+typedef struct total {
     long double real;
     int64_t integer;
 } total;

@@ -11,6 +11,9 @@ int64_t dtype_size(fg_dtype dtype);
 static inline bool dtype_is_float(fg_dtype dtype) {
     return dtype >= FG_F16;
 }
+static inline bool dtype_is_signed(fg_dtype dtype) {
+    return dtype >= FG_I8;
+}
 static inline bool dtype_is_half(fg_dtype dtype) {
     return dtype == FG_F16 || dtype == FG_BF16;
 }

@@ -4,6 +4,8 @@
 
 #include <check.h>
 
+#undef fail /* Check has a deprecated macro of that name, which would hide ours */
+
 void register_test(const char *file, const TTest *test, int rounds);
 
 /* A test that runs `rounds` times, with Check's `_i` counting from 0. */

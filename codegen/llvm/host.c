@@ -1,0 +1,97 @@
+/* Describes this machine, or a lesser CPU whose code it can run. */
+#include "codegen/llvm/object.h"
+
+#include <llvm-c/TargetMachine.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10 };
+
+#define X86_V1 "+sse2"
+#define X86_V2 X86_V1 ",+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16"
+#define X86_V3 X86_V2 ",+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
+#define X86_V4 X86_V3 ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+
+/* Within an architecture, each has the features of those before it. */
+static const struct level {
+    const char *architecture, *cpu, *features;
+    int vector_bytes, vector_registers;
+    bool has_fma;
+} levels[] = {
+    {"x86_64", "x86-64", X86_V1, 16, 16, false},   {"x86_64", "x86-64-v2", X86_V2, 16, 16, false},
+    {"x86_64", "x86-64-v3", X86_V3, 32, 16, true}, {"x86_64", "x86-64-v4", X86_V4, 64, 32, true},
+    {"aarch64", "generic", "", 16, 32, true},
+};
+
+static target host, lesser[LENGTH(levels)]; /* `vector_bytes` is 0 in those that this machine cannot run */
+
+/* Whether the comma-separated `list` has every entry of `wanted`. */
+static bool has_features(const char *list, const char *wanted) {
+    while (*wanted) {
+        size_t length = strcspn(wanted, ",");
+        const char *found = list;
+        while ((found = memmem(found, strlen(found), wanted, length)) && found[length] &&
+               found[length] != ',')
+            found += length;
+        if (!found)
+            return false;
+        wanted += length + (wanted[length] == ',');
+    }
+    return true;
+}
+
+static void take_message(char *field, size_t size, char *message) {
+    (void)snprintf(field, size, "%s", message);
+    LLVMDisposeMessage(message);
+}
+
+static int64_t system_value(int name, int64_t otherwise) {
+    long answer = sysconf(name);
+    return answer > 0 ? answer : otherwise;
+}
+
+static void describe_host(void) {
+    take_message(host.triple, sizeof host.triple, LLVMGetDefaultTargetTriple());
+    take_message(host.cpu, sizeof host.cpu, LLVMGetHostCPUName());
+    take_message(host.features, sizeof host.features, LLVMGetHostCPUFeatures());
+    host.l1_bytes = system_value(_SC_LEVEL1_DCACHE_SIZE, USUAL_L1_BYTES);
+    host.l2_bytes = system_value(_SC_LEVEL2_CACHE_SIZE, USUAL_L2_BYTES);
+    host.cores = (int)system_value(_SC_NPROCESSORS_ONLN, 1);
+
+    for (int i = 0; i < LENGTH(levels); i++) {
+        const struct level *level = &levels[i];
+        if (strncmp(host.triple, level->architecture, strlen(level->architecture)) != 0 ||
+            !has_features(host.features, level->features))
+            continue;
+        host.vector_bytes = level->vector_bytes;
+        host.vector_registers = level->vector_registers;
+        host.has_fma = level->has_fma;
+        lesser[i] = host;
+        (void)snprintf(lesser[i].cpu, sizeof lesser[i].cpu, "%s", level->cpu);
+        (void)snprintf(lesser[i].features, sizeof lesser[i].features, "%s", level->features);
+    }
+}
+
+const target *host_target(void) {
+    static pthread_once_t described = PTHREAD_ONCE_INIT;
+    pthread_once(&described, describe_host);
+    REQUIRE(host.vector_bytes, FG_ERROR_UNSUPPORTED, "cannot compile for %s; use the interpreter",
+            host.triple);
+
+    const char *wanted = getenv("FULGURITE_CPU");
+    if (!wanted || !*wanted || strcmp(wanted, "native") == 0)
+        return &host;
+    text choices = {0};
+    for (int i = 0; i < LENGTH(levels); i++) {
+        if (!lesser[i].vector_bytes)
+            continue;
+        if (strcmp(wanted, lesser[i].cpu) == 0)
+            return &lesser[i];
+        append(&choices, ", %s", lesser[i].cpu);
+    }
+    fail(FG_ERROR_UNSUPPORTED, "FULGURITE_CPU is '%s', but this machine runs code for: native%s", wanted,
+         choices.at);
+}

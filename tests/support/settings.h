@@ -1,0 +1,13 @@
+/* What tests vary through the environment: the CPU that code is compiled for, and how much they try. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { CPU_HOST, CPU_AVX2, CPU_SSE2, CPU_COUNT };
+
+/* Compiles for that CPU from now on. False if this machine cannot run its code. */
+bool select_cpu(int cpu);
+
+/* A factor on the number of random cases: FULGURITE_TEST_EFFORT, or 1. */
+int64_t effort(void);
