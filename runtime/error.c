@@ -12,10 +12,14 @@ enum { MESSAGE_BYTES = 2048 };
 _Thread_local origin current_origin;
 static _Thread_local char message[MESSAGE_BYTES];
 static _Thread_local jmp_buf *handler;
-static _Thread_local fg_status thrown;
+static _Thread_local fg_status reported, thrown;
 
 const char *fg_last_error(void) {
     return message;
+}
+
+fg_status last_status(void) {
+    return reported;
 }
 
 fg_status report(fg_status status, const char *pattern, ...) {
@@ -25,7 +29,7 @@ fg_status report(fg_status status, const char *pattern, ...) {
     (void)vsnprintf(text, sizeof text, pattern, arguments);
     va_end(arguments);
     memcpy(message, text, strlen(text) + 1);
-    return status;
+    return reported = status;
 }
 
 static _Noreturn void unwind(fg_status status) {

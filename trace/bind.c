@@ -1,8 +1,7 @@
 /* Binding a call's positional and keyword args to a schema, as Python does. If no overload fits, the
  * message is about the one that came closest. */
+#include "runtime/suggestion.h"
 #include "trace/schema.h"
-
-#include <string.h>
 
 static const char *const expectations[] = {
     [TYPE_TENSOR] = "a tensor",
@@ -28,40 +27,6 @@ static const char *const kinds[] = {
     [ARG_INTS] = "a list of ints", [ARG_LIST] = "a list of other things",
     [ARG_TRACE] = "a function",
 };
-
-/* The nearest of the names it is offered, if any is near enough to be a slip of the hand. */
-typedef struct suggestion {
-    const char *typed, *nearest;
-    int64_t distance;
-} suggestion;
-
-enum { MAX_NAME = 48 };
-
-/* Insertions, deletions, replacements and swaps of neighbours each count one. */
-static int64_t edit_distance(const char *a, const char *b) {
-    int rows = (int)strnlen(a, MAX_NAME), columns = (int)strnlen(b, MAX_NAME);
-    int64_t cost[MAX_NAME + 1][MAX_NAME + 1];
-    for (int i = 0; i <= rows; i++)
-        for (int j = 0; j <= columns; j++) {
-            cost[i][j] = i + j;
-            if (i > 0 && j > 0)
-                cost[i][j] = min_i64(min_i64(cost[i - 1][j], cost[i][j - 1]) + 1,
-                                     cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                cost[i][j] = min_i64(cost[i][j], cost[i - 2][j - 2] + 1);
-        }
-    return cost[rows][columns];
-}
-
-static void offer(suggestion *s, const char *name) {
-    int64_t distance = edit_distance(s->typed, name);
-    if (distance <= 1 + (int64_t)strlen(name) / 5 && (!s->nearest || distance < s->distance))
-        *s = (suggestion){s->typed, name, distance};
-}
-
-static const char *suggestion_text(suggestion s) {
-    return s.nearest ? format(" (did you mean '%s'?)", s.nearest) : "";
-}
 
 static bool coerce_tensors(arg *given, bool admits_none) {
     if (given->kind == ARG_TENSOR)
@@ -164,7 +129,7 @@ static void fill_keyword(binding *b, arg given) {
     } else if (given.keyword) {
         suggestion s = {.typed = given.keyword};
         EACH (p, b->schema)
-            offer(&s, p->name);
+            suggestion_offer(&s, p->name);
         b->problem = format("has no parameter named '%s'%s", given.keyword, suggestion_text(s));
         b->progress += s.nearest != NULL;
     } else {
@@ -196,7 +161,7 @@ static _Noreturn void refuse_name(const char *name) {
     suggestion s = {.typed = name};
     for (int i = 0; i < op_count(); i++)
         if (!(op_at(i)->flags & OP_INTERNAL))
-            offer(&s, op_at(i)->name);
+            suggestion_offer(&s, op_at(i)->name);
     current_origin.op = NULL;
     fail(FG_ERROR_ARGUMENT, "there is no op named '%s'%s", name, suggestion_text(s));
 }
