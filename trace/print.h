@@ -1,0 +1,40 @@
+/* Prints a trace of any stage as a program of the trace language, which parses back to the same trace.
+ * What a trace does not itself hold, such as flags and kernels, comes through hooks and prints as comments.
+ */
+#pragma once
+
+#include "trace/trace.h"
+
+typedef struct listing listing;
+
+/* Any hook may be NULL, or return NULL. None is asked about a nested trace. */
+typedef struct print_hooks {
+    /* Words to follow the type of `x` in its line's comment. */
+    const char *(*describe)(void *context, const value *x);
+
+    /* Lines of comment, without their `#`, to go before `n`; or before the return, if `n` is NULL. */
+    const char *(*introduce)(void *context, const node *n, const listing *printed);
+
+    void *context;
+} print_hooks;
+
+typedef struct listing_line {
+    int indent;                 /* in levels */
+    const char *code, *comment; /* either may be empty */
+    const node *node;           /* the node that the line applies, or NULL */
+    const value *parameter;     /* the parameter that it declares, or NULL */
+} listing_line;
+
+struct listing {
+    VECTOR(listing_line) lines;
+    const char **names; /* by id: the user's, made unique, or else made up */
+};
+
+listing list_trace(const trace *source, const print_hooks *hooks); /* `hooks` may be NULL */
+
+const char *listing_line_text(const listing_line *line); /* without a newline */
+const char *listing_text(const listing *printed);
+
+const char *print_trace(const trace *source, const print_hooks *hooks);
+
+const char *location_text(fg_location where); /* "model.c:12", without the folders */
