@@ -1,0 +1,7 @@
+/* A parameter's annotation: "f32[8, 4] requires_grad non_leaf strides=[1, 8] alias=x". */
+#pragma once
+
+#include "trace/trace.h"
+
+/* Adds the parameter to the current trace. */
+value *declare_parameter(const char *name, const char *annotation);

@@ -1,0 +1,236 @@
+#include "frontend/language/runner.h"
+
+#include "frontend/function.h"
+#include "runtime/tensor.h"
+
+#include <string.h>
+#include <time.h>
+
+/* Every tensor here is a reference that the run owns, or NULL. */
+typedef struct run {
+    run_request request;
+    run_report report;
+    fg_function *function;
+
+    int input_count;
+    fg_tensor **stored;    /* as read, then as laid out: these receive the gradients */
+    fg_tensor **arguments; /* the same, but for aliases and for what is no leaf */
+    fg_tensor **tangents;
+    uint64_t *versions; /* of the arguments, before the first call */
+
+    int result_count;
+    fg_tensor **results, **result_tangents, **cotangents;
+
+    fg_tensor **roots, **root_cotangents; /* borrowed from the above */
+} run;
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static fg_tensor *made(fg_tensor *tensor) {
+    propagate(tensor ? FG_OK : last_status());
+    return tensor;
+}
+
+static void release_all(fg_tensor **tensors, int count) {
+    for (int i = 0; tensors && i < count; i++) {
+        fg_tensor_release(tensors[i]);
+        tensors[i] = NULL;
+    }
+}
+
+/* Reading the inputs. */
+
+static fg_tensor *read_input(const run *r, const char *name, const value *like) {
+    fg_tensor *found = fg_safetensors_get(r->request.inputs, name);
+    REQUIRE(found, FG_ERROR_FILE, "the program needs %s as %s: %s", name, value_type_text(like),
+            fg_last_error());
+    REQUIRE(found->dtype == like->dtype && shape_equal(found->shape, like->shape),
+            found->dtype == like->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
+            "%s: %s is %s%s, but the program needs %s", r->request.inputs_name, name,
+            dtype_name(found->dtype), shape_text(found->shape), value_type_text(like));
+    return fg_tensor_retain(found);
+}
+
+static bool has_input(const run *r, const char *name) {
+    for (int i = 0; i < fg_safetensors_count(r->request.inputs); i++)
+        if (strcmp(fg_safetensors_name(r->request.inputs, i), name) == 0)
+            return true;
+    return false;
+}
+
+static void read_tangent(run *r, const char *name) {
+    const parameter *first = r->request.captured->parameters.at, *end = first + r->input_count, *p = first;
+    while (p < end && strcmp(p->value->name, name) != 0)
+        p++;
+    REQUIRE(p < end, FG_ERROR_ARGUMENT, "--jvp names \"%s\", which is not a parameter of %s", name,
+            r->request.captured->name);
+    REQUIRE(dtype_is_float(p->value->dtype), FG_ERROR_DTYPE,
+            "--jvp names %s, which is %s; only a floating-point tensor has a tangent", name,
+            value_type_text(p->value));
+    int index = p->same_as >= 0 ? p->same_as : (int)(p - first);
+    if (!r->tangents[index])
+        r->tangents[index] = read_input(r, format("%s.tangent", name), p->value);
+}
+
+static void read_inputs(run *r) {
+    const trace *captured = r->request.captured;
+    for (int i = 0; i < r->input_count; i++) {
+        const parameter *p = &captured->parameters.at[i];
+        if (p->same_as < 0)
+            r->stored[i] = read_input(r, p->value->name, p->value);
+    }
+    for (char *names = r->request.jvp ? format("%s", r->request.jvp) : NULL; names;)
+        read_tangent(r, strsep(&names, ","));
+    for (int i = 0; r->request.backward && i < r->result_count; i++) {
+        const char *name = format("out%d.cotangent", i);
+        if (has_input(r, name))
+            r->cotangents[i] = read_input(r, name, captured->results.at[i].value);
+    }
+    fg_safetensors_free(r->request.inputs); // so that a tensor that is laid out anew is not held twice
+    r->request.inputs = NULL;
+}
+
+static fg_tensor *new_like(const parameter *p) {
+    return made(fg_tensor_new_strided(p->value->dtype, shape_to_public(p->value->shape), p->strides.at));
+}
+
+static void make_argument(run *r, int index) {
+    const parameter *p = &r->request.captured->parameters.at[index];
+    fg_tensor **stored = &r->stored[index], **argument = &r->arguments[index];
+    if (p->same_as >= 0) {
+        *argument = fg_tensor_retain(r->arguments[p->same_as]);
+        r->tangents[index] = fg_tensor_retain(r->tangents[p->same_as]);
+        return;
+    }
+    if (p->is_leaf && !shape_equal(p->strides, (*stored)->strides)) {
+        fg_tensor *laid_out = new_like(p);
+        tensor_scatter(laid_out, (*stored)->data);
+        fg_tensor_release(*stored);
+        *stored = laid_out;
+    }
+    propagate(fg_tensor_set_requires_grad(*stored, p->requires_grad));
+    *argument = p->is_leaf ? fg_tensor_retain(*stored) : new_like(p);
+    if (!p->is_leaf)
+        propagate(fg_tensor_copy(*argument, *stored));
+}
+
+/* Calling. */
+
+static void back_propagate(run *r, bool last_call) {
+    int count = 0;
+    for (int i = 0; i < r->result_count; i++) {
+        if (!fg_tensor_requires_grad(r->results[i]))
+            continue;
+        REQUIRE(r->cotangents[i] || fg_tensor_count(r->results[i]) == 1, FG_ERROR_FILE,
+                "%s has no out%d.cotangent, which --backward needs because out%d is %s and not a scalar",
+                r->request.inputs_name, i, i, value_type_text(r->request.captured->results.at[i].value));
+        r->roots[count] = r->results[i];
+        r->root_cotangents[count++] = r->cotangents[i];
+    }
+    // An input's history can be part of the next call's too.
+    fg_backward_options options = {sizeof options, r->root_cotangents, .retain_graph = !last_call};
+    if (count)
+        propagate(fg_backward_with(r->roots, count, &options));
+}
+
+static void call_once(run *r, const fg_call_options *options, bool last_call) {
+    release_all(r->results, r->result_count);
+    release_all(r->result_tangents, r->result_count);
+    for (int i = 0; r->request.backward && i < r->input_count; i++)
+        if (fg_tensor_grad(r->stored[i]))
+            propagate(fg_tensor_set_grad(r->stored[i], NULL));
+    propagate(fg_call_with(r->function, r->arguments, r->input_count, r->results, r->result_count, options));
+    if (r->request.backward)
+        back_propagate(r, last_call);
+}
+
+/* Naming the outputs. */
+
+static void output(run *r, const char *name, fg_tensor *tensor) {
+    if (tensor)
+        propagate(fg_safetensors_set(r->report.outputs, name, tensor));
+}
+
+static void output_flag(run *r, const char *key, bool truth) {
+    propagate(fg_safetensors_set_metadata(r->report.outputs, key, truth ? "true" : "false"));
+}
+
+static void collect_outputs(run *r) {
+    r->report.outputs = fg_safetensors_new();
+    propagate(r->report.outputs ? FG_OK : FG_ERROR_MEMORY);
+    for (int i = 0; i < r->input_count; i++) {
+        const char *name = r->request.captured->parameters.at[i].value->name;
+        if (r->stored[i] && fg_tensor_version(r->arguments[i]) != r->versions[i])
+            output(r, name, r->arguments[i]);
+        output(r, format("%s.grad", name), fg_tensor_grad(r->stored[i]));
+    }
+    for (int i = 0; i < r->result_count; i++) {
+        output(r, format("out%d", i), r->results[i]);
+        output(r, format("out%d.tangent", i), r->result_tangents[i]);
+        output_flag(r, format("out%d.requires_grad", i), fg_tensor_requires_grad(r->results[i]));
+        output_flag(r, format("out%d.is_leaf", i), fg_tensor_is_leaf(r->results[i]));
+    }
+}
+
+static void allocate_lists(run *r) {
+    fg_tensor ***by_input[] = {&r->stored, &r->arguments, &r->tangents};
+    fg_tensor ***by_result[] = {&r->results, &r->result_tangents, &r->cotangents, &r->roots,
+                                &r->root_cotangents};
+    for (int i = 0; i < LENGTH(by_input); i++)
+        *by_input[i] = NEW(fg_tensor *, r->input_count);
+    for (int i = 0; i < LENGTH(by_result); i++)
+        *by_result[i] = NEW(fg_tensor *, r->result_count);
+    r->versions = NEW(uint64_t, r->input_count);
+    r->report.call_seconds = NEW(double, r->request.calls);
+}
+
+static void perform(void *context) {
+    run *r = context;
+    allocate_lists(r);
+    read_inputs(r);
+    for (int i = 0; i < r->input_count; i++) {
+        make_argument(r, i);
+        r->versions[i] = fg_tensor_version(r->arguments[i]);
+    }
+
+    fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor};
+    r->function = function_of_trace(r->request.captured, &jit);
+    propagate(r->function ? FG_OK : last_status());
+    fg_call_options call = {.size = sizeof call};
+    if (r->request.jvp) {
+        call.tangents = r->tangents;
+        call.result_tangents = r->result_tangents;
+    }
+    propagate(fg_compile(r->function, r->arguments, r->input_count, &call, NULL));
+    r->report.ready_at = seconds_now();
+
+    for (int i = 0; i < r->request.calls; i++) {
+        double start = seconds_now();
+        call_once(r, &call, i + 1 == r->request.calls);
+        r->report.call_seconds[i] = seconds_now() - start;
+    }
+    collect_outputs(r);
+}
+
+run_report run_program(run_request request) {
+    run r = {request, .input_count = request.captured->parameters.count,
+             .result_count = request.captured->results.count};
+    fg_status status = protect(arena_current(), perform, &r);
+
+    release_all(r.stored, r.input_count);
+    release_all(r.arguments, r.input_count);
+    release_all(r.tangents, r.input_count);
+    release_all(r.results, r.result_count);
+    release_all(r.result_tangents, r.result_count);
+    release_all(r.cotangents, r.result_count);
+    fg_function_free(r.function);
+    fg_safetensors_free(r.request.inputs);
+    if (status != FG_OK)
+        fg_safetensors_free(r.report.outputs);
+    propagate(status);
+    return r.report;
+}

@@ -1,0 +1,29 @@
+/* Runs a program on named tensors, and names what comes out: `fulgurite run`, less the files. Calls go
+ * through fg_call_with and fg_backward_with, like anyone's. */
+#pragma once
+
+#include "fulgurite/function.h"
+#include "fulgurite/safetensors.h"
+#include "trace/trace.h"
+
+typedef struct run_request {
+    const trace *captured;
+    fg_executor executor;
+    bool backward;
+    const char *jvp; /* the parameters that have tangents, as in "x,w"; or NULL */
+    int calls;       /* at least 1 */
+
+    /* The run frees these as soon as it can, even if it fails, and changes the tensors that it writes. */
+    fg_safetensors *inputs;
+    const char *inputs_name; /* for messages */
+} run_request;
+
+typedef struct run_report {
+    fg_safetensors *outputs; /* the caller's to free */
+    double ready_at;         /* when the function could be called, by seconds_now */
+    double *call_seconds;    /* each with its backward, if there is one; in the current arena */
+} run_report;
+
+run_report run_program(run_request request);
+
+double seconds_now(void);
