@@ -1,5 +1,5 @@
 /* Collects the registered tests into one suite a file, and runs them. */
-#include "support/test.h"
+#include "support/program.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,7 @@ static TCase *new_suite(const char *file) {
     Suite *suite = suite_create(name);
     TCase *tests = tcase_create(name);
     tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    tcase_add_checked_fixture(tests, NULL, release_test_memory);
     suite_add_tcase(suite, tests);
     if (!runner)
         runner = srunner_create(NULL);
@@ -31,6 +32,7 @@ void register_test(const char *file, const TTest *test, int rounds) {
 }
 
 int main(void) {
+    setenv("FULGURITE_VERIFY", "1", false);
     srunner_run_all(runner, CK_ENV);
     return srunner_ntests_failed(runner) == 0 && srunner_ntests_run(runner) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -60,6 +60,12 @@ const char *stage_text(const char *program_text, const char *stage);
 /* Runs `body` under `protect`, in an arena that lasts until the test ends. */
 void with_test_arena(void (*body)(void *context), void *context);
 
+/* The main calls this after each test. */
+void release_test_memory(void);
+
+/* The elements of `like` as one line lists them, in the current arena. */
+const element *read_elements(const char *listed, const char *name, const fg_tensor *like);
+
 int count_occurrences(const char *haystack, const char *needle);
 
 /* `haystack` has each of the `|`-separated `fragments`. */
