@@ -7,6 +7,7 @@
     X(binary) \
     X(comparison) \
     X(activations) \
+    X(autograd) \
     X(pointwise_primitive) \
     X(source_primitive) \
     X(view_primitive) \

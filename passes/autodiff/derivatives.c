@@ -1,0 +1,194 @@
+/* The derivatives of a whole program. Each extends the differentiated trace with a sweep; a backward then
+ * cuts away the forward nodes that it does not need. */
+#include "passes/autodiff/passes.h"
+#include "passes/autodiff/sweeps.h"
+#include "trace/autograd.h"
+#include "trace/build.h"
+
+static const char *slot_name(const program *p, int slot) {
+    if (slot >= p->input_count)
+        return format("out%d", slot - p->input_count);
+    const char *name = p->forward->parameters.at[slot].value->name;
+    return name ? name : format("in%d", slot);
+}
+
+static value *add_seed(const program *p, int slot, const char *kind) {
+    const effect *e = &p->effects[slot];
+    return trace_parameter(format("%s_%s", slot_name(p, slot), kind), e->dtype, e->sizes)->value;
+}
+
+/* Gives zeros to the `ends` that the sweep gave nothing, though `reached` holds them. */
+static void fill_zeros(values derivatives, values ends, const value_table *reached) {
+    for (int i = 0; i < ends.count; i++)
+        if (!derivatives.at[i] && table_get(reached, ends.at[i]) && dtype_is_float(ends.at[i]->dtype))
+            derivatives.at[i] = ir_like(ends.at[i], 0);
+}
+
+joint joint_trace(const program *p, const bool *present) {
+    current_origin = (origin){0};
+    joint j = {.trace = trace_extend(p->stages[STAGE_DIFFERENTIATED])};
+    values outputs = no_values(p->slot_count), cotangents = no_values(p->slot_count);
+    for (int slot = 0; slot < p->slot_count; slot++)
+        if (present[slot]) {
+            REQUIRE(p->effects[slot].new_history, FG_ERROR_INTERNAL,
+                    "a cotangent for a tensor with no history");
+            REQUIRE(!p->effects[slot].released, FG_ERROR_AUTOGRAD,
+                    "cannot go backward through %s: a `grad` inside it has freed the graph; pass "
+                    "retain_graph=True to that `grad`",
+                    j.trace->name ? j.trace->name : "a call");
+            outputs.at[slot] = p->ports->outputs.at[slot];
+            cotangents.at[slot] = add_seed(p, slot, "cotangent");
+        }
+    j.trace->backward = true;
+    j.gradients = pull_back(outputs, cotangents, p->ports->leaves, NULL);
+    subgraph graph = subgraph_between(p->ports->leaves, outputs, reaches_by_gradient);
+    fill_zeros(j.gradients, p->ports->leaves, &graph.upstream);
+    return j;
+}
+
+static bool is_backward_check(const program *p, const node *n) {
+    return node_primitive(n) == PRIM_ENSURE && n->index >= p->forward->nodes.count;
+}
+
+bool *joint_roots(const program *p, const joint *j) {
+    bool *roots = NEW(bool, j->trace->value_count);
+    EACH (gradient, j->gradients)
+        if (*gradient)
+            roots[(*gradient)->id] = true;
+    EACH (n, j->trace->nodes)
+        if (is_backward_check(p, *n))
+            roots[(*n)->operands.at[0]->id] = true;
+    return roots;
+}
+
+static rewrite begin_backward(const joint *j) {
+    trace_begin(format("%s_backward", j->trace->name ? j->trace->name : "call"), KEEP_RULES);
+    return (rewrite){j->trace, NEW(value *, j->trace->value_count)};
+}
+
+static value *add_parameter_like(const value *x, shape strides) {
+    parameter *added = trace_parameter(x->name, x->dtype, x->shape);
+    added->strides = strides;
+    return added->value;
+}
+
+static void add_cotangents(const program *p, rewrite *r) {
+    for (int i = p->input_count; i < r->source->parameters.count; i++) {
+        const parameter *cotangent = &r->source->parameters.at[i];
+        r->map[cotangent->value->id] = add_parameter_like(cotangent->value, cotangent->strides);
+    }
+}
+
+static derivative return_reached(values derivatives) {
+    bool *reached = NEW(bool, derivatives.count);
+    for (int slot = 0; slot < derivatives.count; slot++)
+        if ((reached[slot] = derivatives.at[slot] != NULL))
+            trace_return(derivatives.at[slot]);
+    return (derivative){current_trace, reached};
+}
+
+/* A saved tensor, as the forward trace knows it. */
+static result saved_value(const program *p, saved_tensor saved) {
+    if (saved.buffer >= 0)
+        return p->forward->results.at[saved.buffer];
+    if (saved.slot >= p->input_count)
+        return (result){p->ports->leaves.at[saved.slot], p->effects[saved.slot].strides};
+    const parameter *input = &p->forward->parameters.at[saved.slot];
+    return (result){input->value, input->strides};
+}
+
+/* Keeps the results that are given: a node may be run again for only some of its own. */
+static void copy_node(rewrite *r, const node *n, const bool *given) {
+    rewrite_enter(n);
+    current_trace->no_grad = false;
+    values results =
+        node_is_identity(n) ? one(r->map[n->operands.at[0]->id]) : apply(n->op, rewrite_args(r, n));
+    for (int i = 0; i < results.count; i++)
+        if (!given[n->results.at[i]->id])
+            r->map[n->results.at[i]->id] = results.at[i];
+}
+
+derivative program_backward(const program *p, const bool *present) {
+    joint j = joint_trace(p, present);
+    rewrite r = begin_backward(&j);
+    bool *given = NEW(bool, j.trace->value_count), *read = joint_roots(p, &j);
+    EACH (saved, p->saved) {
+        result kept = saved_value(p, *saved);
+        r.map[kept.value->id] = add_parameter_like(kept.value, kept.strides);
+        given[kept.value->id] = true;
+    }
+    add_cotangents(p, &r);
+
+    const bool *live = mark_ancestors(j.trace, read, given, carries_elements);
+    EACH (input, j.trace->parameters)
+        REQUIRE(r.map[input->value->id] || !read[input->value->id], FG_ERROR_INTERNAL,
+                "a rule reads more for some cotangents than it does for all");
+    EACH (n, j.trace->nodes)
+        if (live[(*n)->index] || is_backward_check(p, *n))
+            copy_node(&r, *n, given);
+    EACH (gradient, j.gradients)
+        *gradient = *gradient ? r.map[(*gradient)->id] : NULL;
+    return return_reached(j.gradients);
+}
+
+/* An input that was no leaf yet when the call began passes no gradient until it becomes one. Those that are
+ * not among the sources only ever appear as history. */
+static void map_inputs(const program *p, rewrite *r, const value_table *source_of, const bool *involved) {
+    for (int slot = 0; slot < p->input_count; slot++) {
+        const value *input = p->forward->parameters.at[slot].value;
+        value *source = r->map[input->id];
+        if (involved[input->id] && !table_get(source_of, input))
+            r->map[input->id] = source ? ir_graft(source, NULL, source) : ir_like(input, 0);
+    }
+}
+
+derivative program_recomputing_backward(const program *p, const bool *present) {
+    joint j = joint_trace(p, present);
+    rewrite r = begin_backward(&j);
+    value_table source_of = {0}; /* by leaf */
+    EACH (source, p->sources) {
+        result kept = saved_value(p, *source);
+        value *added = r.map[kept.value->id] = add_parameter_like(kept.value, kept.strides);
+        if (p->ports->leaves.at[source->slot])
+            table_set(&source_of, p->ports->leaves.at[source->slot], added);
+    }
+    add_cotangents(p, &r);
+
+    bool *involved = joint_roots(p, &j);
+    const bool *live = mark_ancestors(j.trace, involved, NULL, carries_anything);
+    map_inputs(p, &r, &source_of, involved);
+    EACH (each, j.trace->nodes) {
+        const node *n = *each;
+        if (live[n->index] && autograd_op_of(n) == AUTOGRAD_NEW_LEAF) {
+            value *x = r.map[n->operands.at[0]->id];
+            current_trace->no_grad = false;
+            r.map[n->results.at[0]->id] = ir_graft(x, table_get(&source_of, n->results.at[0]), x);
+        } else if (live[n->index] || is_backward_check(p, n)) {
+            rewrite_node(&r, n);
+        }
+    }
+    current_trace->no_grad = false;
+    EACH (gradient, j.gradients)
+        *gradient = *gradient ? distinct_copy(r.map[(*gradient)->id]) : NULL;
+    return return_reached(j.gradients);
+}
+
+derivative program_jvp(const program *p, const bool *present) {
+    current_origin = (origin){0};
+    trace *extended = trace_extend(p->forward);
+    EACH (buffer, p->forward->results)
+        PUSH(extended->results, *buffer);
+    values inputs = no_values(p->input_count), tangents = no_values(p->input_count);
+    for (int slot = 0; slot < p->input_count; slot++)
+        if (present[slot]) {
+            REQUIRE(dtype_is_float(p->effects[slot].dtype), FG_ERROR_AUTOGRAD,
+                    "`%s` is %s, and only floating-point tensors have tangents", slot_name(p, slot),
+                    dtype_name(p->effects[slot].dtype));
+            inputs.at[slot] = extended->parameters.at[slot].value;
+            tangents.at[slot] = add_seed(p, slot, "tangent");
+        }
+    values pushed = push_forward(p->ports->outputs, inputs, tangents);
+    subgraph graph = subgraph_between(inputs, p->ports->outputs, reaches_by_tangent);
+    fill_zeros(pushed, p->ports->outputs, &graph.downstream);
+    return return_reached(pushed);
+}

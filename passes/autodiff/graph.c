@@ -1,0 +1,217 @@
+#include "passes/autodiff/graph.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "trace/autograd.h"
+#include "trace/build.h"
+#include "trace/schema.h"
+
+typedef struct table_entry {
+    const value *key;
+    void *item;
+} table_entry;
+
+static table_entry *find_entry(const value_table *table, const value *key) {
+    size_t mask = (size_t)table->capacity - 1,
+           position = ((size_t)key->id * 0x9e3779b97f4a7c15u >> 32) & mask;
+    while (table->entries[position].key && table->entries[position].key != key)
+        position = (position + 1) & mask;
+    return &table->entries[position];
+}
+
+void *table_get(const value_table *table, const value *key) {
+    return table->count && key ? find_entry(table, key)->item : NULL;
+}
+
+static void grow_table(value_table *table) {
+    value_table old = *table;
+    table->capacity = old.capacity ? 2 * old.capacity : 16;
+    table->entries = NEW(table_entry, table->capacity);
+    for (int i = 0; i < old.capacity; i++)
+        if (old.entries[i].key)
+            *find_entry(table, old.entries[i].key) = old.entries[i];
+}
+
+void table_set(value_table *table, const value *key, void *item) {
+    if (2 * table->count >= table->capacity)
+        grow_table(table);
+    table_entry *entry = find_entry(table, key);
+    table->count += !entry->key;
+    *entry = (table_entry){key, item};
+}
+
+static bool has_float_result(const node *n) {
+    EACH (x, n->results)
+        if (dtype_is_float((*x)->dtype))
+            return true;
+    return false;
+}
+
+/* A sweep's results depend on its outputs and seeds. Its inputs only say where it stops. */
+static bool is_sweep_input(const node *n, int operand) {
+    if (!node_is_sweep(n))
+        return false;
+    int first = arg_values(&n->args[SWEEP_OUTPUTS]).count;
+    return operand >= first && operand < first + arg_values(&n->args[SWEEP_INPUTS]).count;
+}
+
+static bool is_differentiable(const node *n, int operand, int graft_arg) {
+    if (!has_float_result(n) || is_sweep_input(n, operand))
+        return false;
+    if (node_primitive(n) == PRIM_GRAFT)
+        return operand == graft_operand(n, graft_arg);
+    return operand_is_differentiable(n, operand);
+}
+
+bool passes_history(const node *n, int operand) {
+    return autograd_op_of(n) != AUTOGRAD_NEW_LEAF && is_differentiable(n, operand, GRAFT_HISTORY);
+}
+
+bool records_history(const node *n) {
+    switch (autograd_op_of(n)) {
+    case AUTOGRAD_GRAD: return n->args[GRAD_CREATE_GRAPH].integer;
+    case AUTOGRAD_JACOBIAN: return false;
+    default: return !n->no_grad;
+    }
+}
+
+bool carries_gradient(const node *n, int operand) {
+    return records_history(n) && passes_history(n, operand);
+}
+
+bool carries_tangent(const node *n, int operand) {
+    return is_differentiable(n, operand, GRAFT_TANGENT);
+}
+
+bool node_is_identity(const node *n) {
+    autograd_op which = autograd_op_of(n);
+    return node_primitive(n) == PRIM_GRAFT || which == AUTOGRAD_TIE || which == AUTOGRAD_NEW_LEAF;
+}
+
+bool carries_elements(const node *n, int operand) {
+    return operand == 0 || !node_is_identity(n);
+}
+
+bool carries_anything(const node *n, int operand) {
+    return true;
+}
+
+bool reaches_by_gradient(const node *n, int operand) {
+    return n->backward && !node_is_identity(n) ? !n->no_grad : carries_gradient(n, operand);
+}
+
+bool reaches_by_tangent(const node *n, int operand) {
+    return (n->backward && !node_is_identity(n)) || carries_tangent(n, operand);
+}
+
+static int compare_nodes(const void *a, const void *b) {
+    return (*(node *const *)a)->index - (*(node *const *)b)->index;
+}
+
+/* Fills `upstream`, and lists the nodes after index `first` that it takes, once for each result. */
+static void walk_upstream(subgraph *graph, values outputs, int first, edge_test *follows) {
+    VECTOR(value *) pending = {0};
+    EACH (y, outputs)
+        PUSH(pending, *y);
+    while (pending.count) {
+        value *x = pending.at[--pending.count];
+        if (!x || table_get(&graph->upstream, x))
+            continue;
+        table_set(&graph->upstream, x, x);
+        if (!x->node || x->node->index <= first)
+            continue;
+        PUSH(graph->nodes, x->node);
+        for (int i = 0; i < x->node->operands.count; i++)
+            if (follows(x->node, i))
+                PUSH(pending, x->node->operands.at[i]);
+    }
+    if (graph->nodes.count)
+        qsort(graph->nodes.at, (size_t)graph->nodes.count, sizeof(node *), compare_nodes);
+}
+
+static bool is_downstream(const subgraph *graph, const node *n, edge_test *follows) {
+    for (int i = 0; i < n->operands.count; i++)
+        if (table_get(&graph->downstream, n->operands.at[i]) && follows(n, i))
+            return true;
+    return false;
+}
+
+subgraph subgraph_between(values inputs, values outputs, edge_test *follows) {
+    subgraph graph = {0};
+    int first = INT_MAX;
+    EACH (x, inputs)
+        if (*x) {
+            table_set(&graph.downstream, *x, *x);
+            first = (int)min_i64(first, (*x)->node ? (*x)->node->index : -1);
+        }
+    walk_upstream(&graph, outputs, first, follows);
+
+    int kept = 0;
+    EACH (n, graph.nodes)
+        if ((kept == 0 || graph.nodes.at[kept - 1] != *n) && is_downstream(&graph, *n, follows)) {
+            graph.nodes.at[kept++] = *n;
+            EACH (y, (*n)->results)
+                table_set(&graph.downstream, *y, *y);
+        }
+    graph.nodes.count = kept;
+    return graph;
+}
+
+bool *mark_ancestors(const trace *t, bool *marked, const bool *given, edge_test *follows) {
+    bool *taken = NEW(bool, t->nodes.count);
+    for (int index = t->nodes.count - 1; index >= 0; index--) {
+        const node *n = t->nodes.at[index];
+        EACH (y, n->results)
+            taken[index] |= marked[(*y)->id] && !(given && given[(*y)->id]);
+        for (int i = 0; taken[index] && i < n->operands.count; i++)
+            marked[n->operands.at[i]->id] |= follows(n, i);
+    }
+    return taken;
+}
+
+trace *trace_extend(const trace *source) {
+    trace *extended = trace_begin(source->name, source->keeps);
+    EACH (p, source->parameters)
+        PUSH(extended->parameters, *p);
+    EACH (n, source->nodes)
+        PUSH(extended->nodes, *n);
+    extended->value_count = source->value_count;
+    return extended;
+}
+
+values no_values(int count) {
+    return (values){.at = NEW(value *, count), .count = count};
+}
+
+arg *args_with_operands(const node *n, value *const *operands) {
+    int count = op_schema(n->op).count;
+    arg *args = COPY(arg, n->args, count);
+    for (arg *given = args; given < args + count; given++) {
+        if (given->tensor)
+            given->tensor = *operands++;
+        if (given->kind != ARG_TENSORS)
+            continue;
+        given->tensors = COPY(value *, given->tensors, given->count);
+        for (int i = 0; i < given->count; i++)
+            if (given->tensors[i])
+                given->tensors[i] = *operands++;
+    }
+    return args;
+}
+
+value *distinct_copy(value *x) {
+    return ir_graft(x, x, x);
+}
+
+unfolded unfold(const node *n) {
+    values operands = tuple(n->operands.at, n->operands.count);
+    bool no_grad = current_trace->no_grad, backward = current_trace->backward;
+    rewrite_enter(n);
+    EACH (x, operands)
+        *x = distinct_copy(*x);
+    values results = apply_decomposed(n->op, args_with_operands(n, operands.at));
+    current_trace->no_grad = no_grad;
+    current_trace->backward = backward;
+    return (unfolded){operands, results};
+}

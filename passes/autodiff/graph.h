@@ -1,0 +1,64 @@
+/* A functional trace as a graph: which edges derivatives follow, and the part that lies between two sets of
+ * values. Work is in proportion to that part, so a long trace may hold many small sweeps. */
+#pragma once
+
+#include "trace/op.h"
+
+/* A hash table from values to anything. A zeroed one is empty. */
+typedef struct value_table {
+    struct table_entry *entries;
+    int count, capacity;
+} value_table;
+
+void *table_get(const value_table *table, const value *key); /* NULL if it is absent */
+void table_set(value_table *table, const value *key, void *item);
+
+/* Whether something flows between a node's results and its operand number `operand`. */
+typedef bool edge_test(const node *n, int operand);
+
+bool records_history(const node *n); /* grad mode was on, or for a `grad`, create_graph */
+
+edge_test passes_history; /* were it recorded */
+edge_test carries_gradient;
+edge_test carries_tangent;
+edge_test carries_elements;
+edge_test carries_anything;
+
+/* Whether a derivative exists, if only as zeros. Like PyTorch's, a gradient counts as a function of all that
+ * its rule read, masks included. */
+edge_test reaches_by_gradient;
+edge_test reaches_by_tangent;
+
+/* A graft or a tie: its result has the elements of its first operand. */
+bool node_is_identity(const node *n);
+
+typedef struct subgraph {
+    VECTOR(node *) nodes;   /* those on a path from an input to an output, in order */
+    value_table upstream;   /* the outputs and what leads to them, as far back as the inputs */
+    value_table downstream; /* the inputs, and the results of `nodes` */
+} subgraph;
+
+/* Entries that are NULL are skipped. */
+subgraph subgraph_between(values inputs, values outputs, edge_test *follows);
+
+/* Marks, by id, what the values already marked are made from, without going behind those in `given`, which
+ * may be NULL. Returns which nodes that takes, by index. */
+bool *mark_ancestors(const trace *t, bool *marked, const bool *given, edge_test *follows);
+
+/* Makes current a trace that begins with the parameters and nodes of `source`, which it shares. */
+trace *trace_extend(const trace *source);
+
+values no_values(int count); /* all NULL */
+
+/* The args of `n`, with other tensors for its operands. */
+arg *args_with_operands(const node *n, value *const *operands);
+
+/* The same in every way, but a value of its own, at which a sweep can start or stop. */
+value *distinct_copy(value *x);
+
+/* Records the decomposition of a composite beside it, for a sweep that has no rule for the whole. */
+typedef struct unfolded {
+    values operands, results;
+} unfolded;
+
+unfolded unfold(const node *n);

@@ -1,0 +1,152 @@
+/* Chooses what a call keeps for its backward.
+ *
+ * Saving a value costs a write and a read of memory, so a value is made again instead if it is a view, or a
+ * few pointwise ops away from what is saved anyway. An input is kept only if a rule reads it: the caller may
+ * change the others before backward, as in PyTorch. */
+#include "passes/autodiff/graph.h"
+#include "passes/autodiff/passes.h"
+#include "trace/autograd.h"
+
+/* Costs are in additions. */
+enum { FUNCTION_COST = 4, RECOMPUTE_BUDGET = 10, TOO_COSTLY = RECOMPUTE_BUDGET + 1 };
+
+typedef struct plan {
+    program *p;
+    const trace *source; /* the differentiated trace */
+    trace *forward;
+
+    /* By id. */
+    bool *needed;
+    bool *exact;    /* it is tested for equality, so it must not be rounded differently the second time */
+    int *buffer_of; /* plus one */
+} plan;
+
+/* A `clone` of an input is how users protect it from their later writes, so it is no alias. */
+static bool is_free(const node *n) {
+    primitive p = node_primitive(n);
+    if (p == PRIM_GRAFT && n->args[GRAFT_HISTORY].tensor == n->args[GRAFT_VALUE].tensor) {
+        const value *copied = n->operands.at[0];
+        while (primitive_is_view(node_primitive(copied->node)))
+            copied = copied->node->operands.at[0];
+        return copied->node != NULL;
+    }
+    return primitive_is_view(p) || node_is_identity(n) || p == PRIM_CONSTANT || p == PRIM_IOTA ||
+           p == PRIM_LITERAL;
+}
+
+static int own_cost(const node *n) {
+    primitive p = node_primitive(n);
+    if (is_free(n))
+        return 0;
+    if (primitive_is_pointwise(p))
+        return p <= PRIM_LGAMMA || p == PRIM_ATAN2 || p == PRIM_POW || p == PRIM_RANDOM_BITS ? FUNCTION_COST
+                                                                                             : 1;
+    return n->op->flags & OP_POINTWISE ? FUNCTION_COST : TOO_COSTLY;
+}
+
+/* Marks what the backward nodes read, or what that is a view of. */
+static void find_needs(plan *s, const joint *j) {
+    bool *is_forward = NEW(bool, j->trace->value_count);
+    for (int id = 0; id < s->source->value_count; id++)
+        is_forward[id] = true;
+    s->needed = joint_roots(s->p, j);
+    s->exact = NEW(bool, j->trace->value_count);
+    const bool *live = mark_ancestors(j->trace, s->needed, is_forward, carries_elements);
+
+    for (int index = j->trace->nodes.count - 1; index >= 0; index--) {
+        const node *n = j->trace->nodes.at[index];
+        if (live[index] && node_primitive(n) == PRIM_EQ)
+            EACH (x, n->operands)
+                s->exact[(*x)->id] |= dtype_is_float((*x)->dtype);
+        if (!is_free(n) || !n->operands.count)
+            continue;
+        int view = n->results.at[0]->id, viewed = n->operands.at[0]->id;
+        s->exact[viewed] |= s->exact[view];
+        if (is_forward[view] && s->needed[view] && !s->buffer_of[view]) {
+            s->needed[view] = false;
+            s->needed[viewed] = true;
+        }
+    }
+}
+
+static int buffer_for(plan *s, value *x) {
+    if (!s->buffer_of[x->id]) {
+        PUSH(s->forward->results, (result){x, dense_strides(x->shape)});
+        s->buffer_of[x->id] = s->forward->results.count;
+    }
+    return s->buffer_of[x->id] - 1;
+}
+
+static bool is_overwritten(const trace *t, const parameter *input) {
+    if (input->storage)
+        EACH (other, t->parameters)
+            if (other->storage == input->storage && other->final)
+                return true;
+    return input->final;
+}
+
+static saved_tensor keep_input(plan *s, int slot) {
+    const parameter *input = &s->source->parameters.at[slot];
+    return (saved_tensor){slot, is_overwritten(s->source, input) ? buffer_for(s, input->value) : -1};
+}
+
+static void choose_saved(plan *s) {
+    int *cost = NEW(int, s->source->value_count);
+    for (int slot = 0; slot < s->p->input_count; slot++) {
+        int id = s->source->parameters.at[slot].value->id;
+        cost[id] = s->needed[id] ? 0 : TOO_COSTLY;
+        if (s->needed[id]) {
+            saved_tensor kept = keep_input(s, slot);
+            PUSH(s->p->saved, kept.buffer < 0 ? kept : (saved_tensor){-1, kept.buffer});
+        }
+    }
+    EACH (n, s->source->nodes) {
+        int total = own_cost(*n);
+        for (int i = 0; i < (*n)->operands.count && total < TOO_COSTLY; i++)
+            total += carries_elements(*n, i) ? cost[(*n)->operands.at[i]->id] : 0;
+        EACH (y, (*n)->results) {
+            int id = (*y)->id;
+            bool saves =
+                s->needed[id] && (total >= TOO_COSTLY || (total > 0 && (s->exact[id] || s->buffer_of[id])));
+            cost[id] = saves ? 0 : total;
+            if (saves)
+                PUSH(s->p->saved, (saved_tensor){-1, buffer_for(s, *y)});
+        }
+    }
+}
+
+/* The inputs whose elements the gradients are made from, and the leaves that they are functions of. */
+static void choose_sources(plan *s, const joint *j) {
+    bool *read = joint_roots(s->p, j), *involved = joint_roots(s->p, j);
+    mark_ancestors(j->trace, read, NULL, carries_elements);
+    mark_ancestors(j->trace, involved, NULL, carries_anything);
+    for (int slot = 0; slot < s->p->slot_count; slot++) {
+        const value *leaf = s->p->ports->leaves.at[slot];
+        if (slot < s->p->input_count && read[s->source->parameters.at[slot].value->id])
+            PUSH(s->p->sources, keep_input(s, slot));
+        else if (leaf && involved[leaf->id])
+            PUSH(s->p->sources, (saved_tensor){slot, -1});
+    }
+}
+
+void plan_backward(program *p) {
+    plan s = {p, p->stages[STAGE_DIFFERENTIATED], .forward = trace_extend(p->stages[STAGE_DIFFERENTIATED])};
+    p->forward = s.forward;
+    s.buffer_of = NEW(int, s.source->value_count);
+    EACH (buffer, p->ports->buffers) {
+        PUSH(s.forward->results, *buffer);
+        s.buffer_of[buffer->value->id] = s.forward->results.count;
+    }
+
+    bool *present = NEW(bool, p->slot_count), any = false;
+    for (int slot = 0; slot < p->slot_count; slot++) {
+        p->has_backward |= p->effects[slot].new_history;
+        any |= present[slot] = p->effects[slot].new_history && !p->effects[slot].released;
+    }
+    if (!any)
+        return;
+    joint j = joint_trace(p, present);
+    find_needs(&s, &j);
+    choose_saved(&s);
+    choose_sources(&s, &j);
+}

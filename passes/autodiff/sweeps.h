@@ -1,0 +1,18 @@
+/* Reverse mode, forward mode and vmap. Each reads a part of the current trace, which is functional and keeps
+ * rules, and appends ordinary nodes to it; so each can be applied to what any of them made.
+ *
+ * NULL stands for a derivative of zero, in and out. New nodes keep the origins of those they derive from, and
+ * are `no_grad` if the current trace is. */
+#pragma once
+
+#include "passes/autodiff/graph.h"
+
+/* The gradients of `inputs`. If `freed` is not NULL, it gets the results of the nodes whose rules read what
+ * the forward computation made: those that PyTorch could not run backward twice. */
+values pull_back(values outputs, values cotangents, values inputs, value_table *freed);
+
+/* The tangents of `outputs`. */
+values push_forward(values outputs, values inputs, values tangents);
+
+/* What `outputs` would be if `inputs` were each row of `batches` in turn, stacked along a new first dim. */
+values map_over(values outputs, values inputs, values batches);

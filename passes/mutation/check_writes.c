@@ -1,0 +1,109 @@
+/* Refuses the writes that PyTorch refuses: those that would corrupt a gradient, and those whose result would
+ * depend on the order in which elements are visited. A write is refused even if nothing reads it. */
+#include <string.h>
+
+#include "passes/autodiff/graph.h"
+#include "passes/mutation/passes.h"
+
+static const char *line_text(origin where) {
+    return where.location.file ? format(" on line %d", where.location.line) : "";
+}
+
+static const char *leaf_text(const flag *leaf) {
+    const char *name = leaf->tensor->name;
+    if (leaf->reason == FLAG_INPUT)
+        return name ? format("the input `%s`", name) : "an input";
+    return format("%s, made so%s", name ? format("`%s`", name) : "a tensor", line_text(leaf->origin));
+}
+
+static const char *frozen_text(const node *view) {
+    return view->no_grad ? format("a view that was taken under no_grad%s", line_text(view->origin))
+                         : format("one of the several views that %s gave%s",
+                                  view->origin.op ? view->origin.op : "an op", line_text(view->origin));
+}
+
+static void check_history(const views *v, const flag_table *flags, const node *write) {
+    const value *target = write->operands.at[0], *base = base_at(flags, target, write->index);
+    const flag *base_flag = flag_at(flags, base, write->index);
+    if (!base_flag->requires_grad && !flag_at(flags, write->operands.at[1], write->index)->requires_grad)
+        return;
+    const node *frozen_by = base == target ? NULL : v->aliases[target->id].frozen_by;
+    if (base_flag->requires_grad && base_flag->is_leaf)
+        fail(FG_ERROR_AUTOGRAD,
+             "cannot write in place to %sa leaf that requires grad (%s); write it under no_grad, or write to "
+             "a "
+             "clone",
+             base == target ? "" : "a view of ", leaf_text(base_flag));
+    if (frozen_by)
+        fail(FG_ERROR_AUTOGRAD,
+             "cannot record an in-place write to %s; write to a clone, or take the view again "
+             "with slice or select while grad mode is on",
+             frozen_text(frozen_by));
+}
+
+/* Filling an expanded tensor is fine, since the elements that coincide get the same value. */
+static void check_distinct_elements(const views *v, const node *write) {
+    const strided *target = &v->aliases[write->operands.at[0]->id].place;
+    const strided *source = &v->aliases[write->operands.at[1]->id].place;
+    if (shape_count(target->sizes) == 0)
+        return;
+    for (int dim = 0; dim < target->sizes.rank; dim++)
+        REQUIRE(target->sizes.at[dim] == 1 || target->strides.at[dim] || !source->strides.at[dim],
+                FG_ERROR_SHAPE,
+                "cannot write in place to an expanded tensor (shape %s, strides %s), as its elements share "
+                "memory; write to a clone",
+                shape_text(target->sizes), shape_text(target->strides));
+}
+
+static void check_operand_is_apart(const alias *target, const alias *operand) {
+    const strided *a = &target->place, *b = &operand->place;
+    if (target->root != operand->root || !strided_is_dense(a) || !strided_is_dense(b))
+        return;
+    bool apart = max_i64(a->offset, b->offset) >= min_i64(strided_end(a), strided_end(b));
+    bool same = a->offset == b->offset && strided_end(a) == strided_end(b);
+    for (int dim = 1; same && dim <= a->sizes.rank && dim <= b->sizes.rank; dim++)
+        same = a->sizes.at[a->sizes.rank - dim] == 1 ||
+               a->strides.at[a->sizes.rank - dim] == b->strides.at[b->sizes.rank - dim];
+    REQUIRE(apart || same, FG_ERROR_SHAPE,
+            "an operand partly overlaps the tensor that is written in place; clone that operand first");
+}
+
+/* An in-place op was opened into its pure form and a write, which have the same origin. */
+static void check_operands_are_apart(const views *v, const node *write) {
+    const alias *target = &v->aliases[write->operands.at[0]->id];
+    const value *source = write->operands.at[1];
+    check_operand_is_apart(target, &v->aliases[source->id]);
+    const node *pure = source->node;
+    if (pure && (pure->op->flags & OP_POINTWISE) && pure->origin.op && write->origin.op &&
+        pure->origin.location.line == write->origin.location.line &&
+        !strcmp(pure->origin.op, write->origin.op))
+        EACH (operand, pure->operands)
+            check_operand_is_apart(target, &v->aliases[(*operand)->id]);
+}
+
+static void check_frozen_operands(const views *v, const flag_table *flags, const node *n) {
+    for (int i = 0; i < n->operands.count; i++) {
+        const value *x = n->operands.at[i];
+        const alias *view = &v->aliases[x->id];
+        if (view->frozen_by && view->changed_at < n->index && carries_gradient(n, i) &&
+            base_at(flags, x, n->index) != x && flag_at(flags, x, n->index)->requires_grad)
+            fail(FG_ERROR_AUTOGRAD,
+                 "cannot differentiate through %s, as its memory was then written%s; take the "
+                 "view after the write",
+                 frozen_text(view->frozen_by), line_text(v->trace->nodes.at[view->changed_at]->origin));
+    }
+}
+
+void check_writes(const views *v, const flag_table *flags) {
+    EACH (each, v->trace->nodes) {
+        const node *n = *each;
+        current_origin = n->origin;
+        if (node_primitive(n) == PRIM_WRITE) {
+            if (!n->no_grad)
+                check_history(v, flags, n);
+            check_distinct_elements(v, n);
+            check_operands_are_apart(v, n);
+        }
+        check_frozen_operands(v, flags, n);
+    }
+}

@@ -1,0 +1,291 @@
+/* Functionalizes: turns tensors that change into values that do not.
+ *
+ * Each tensor has a present value. A write computes a new one for the owner of the memory, and so makes every
+ * other tensor in that memory stale; a stale tensor is made again from its parent when it is next read.
+ *
+ * Elements, history and tangent can each come from a different value, and `graft` joins them:
+ *
+ *     a write under no_grad                     graft(new, old, new)
+ *     a write through a detached alias          graft(new, old, old)
+ *     detach                                    graft(x, None, None)
+ */
+#include <limits.h>
+
+#include "passes/autodiff/graph.h"
+#include "passes/mutation/passes.h"
+#include "passes/mutation/scatter.h"
+#include "trace/autograd.h"
+#include "trace/build.h"
+
+typedef struct memory {
+    int writes;
+
+    /* Inputs that overlap, each other or themselves, have no owner among them. If one is written, they all
+     * become windows on this 1-dim value. */
+    value *flat;
+} memory;
+
+typedef struct tensor {
+    memory *memory;
+    int writes_seen;
+    int64_t offset; /* of an input, in flat memory */
+    int reads;
+
+    bool is_view;   /* its history is its parent's */
+    value *history; /* if not: where its gradient goes */
+    value *leaf;    /* the value at which it was a leaf that requires grad, if it ever was */
+} tensor;
+
+typedef struct state {
+    rewrite r; /* maps each tensor to its present value, which may be stale */
+    const alias *aliases;
+    const flag_table *flags;
+    tensor *tensors; /* by id */
+    value *call_key; /* for random numbers */
+    int draw_count;
+} state;
+
+static value *graft(value *x, value *history, value *tangent) {
+    current_trace->no_grad = false;
+    return ir_graft(x, history, tangent);
+}
+
+static void set_value(state *s, const value *x, value *now) {
+    if (now->node && !now->name)
+        now->name = x->name;
+    s->r.map[x->id] = now;
+    s->tensors[x->id].writes_seen = s->tensors[x->id].memory->writes;
+}
+
+static bool is_stale(const state *s, const value *x) {
+    return s->tensors[x->id].writes_seen != s->tensors[x->id].memory->writes;
+}
+
+static strided place_in_flat_memory(const state *s, const value *x) {
+    strided place = s->aliases[x->id].place;
+    place.offset += s->tensors[s->aliases[x->id].root->id].offset;
+    return place;
+}
+
+/* Makes `x` again from its parent, which is up to date. */
+static void refresh(state *s, const value *x) {
+    const tensor *t = &s->tensors[x->id];
+    const value *parent = s->aliases[x->id].parent;
+    value *elements;
+    if (!parent) {
+        strided place = place_in_flat_memory(s, x);
+        elements = gather_strided(t->memory->flat, &place);
+    } else if (autograd_op_of(x->node) == AUTOGRAD_DETACH) {
+        elements = s->r.map[parent->id];
+    } else {
+        rewrite_enter(x->node);
+        elements = apply(x->node->op, rewrite_args(&s->r, x->node)).at[0];
+    }
+    set_value(s, x, t->is_view ? elements : graft(elements, t->history, s->r.map[x->id]));
+}
+
+static value *read_tensor(state *s, const value *x) {
+    VECTOR(const value *) stale = {0};
+    for (const value *up = x; up && is_stale(s, up); up = s->aliases[up->id].parent)
+        PUSH(stale, up);
+    while (stale.count)
+        refresh(s, stale.at[--stale.count]);
+    return s->r.map[x->id];
+}
+
+/* The tensors from `top` down to `x`. */
+static values path_between(const state *s, const value *top, const value *x) {
+    int count = 1;
+    for (const value *up = x; up != top; up = s->aliases[up->id].parent)
+        count++;
+    values path = {.at = NEW(value *, count), .count = count};
+    for (const value *up = x; count > 0; up = s->aliases[up->id].parent)
+        path.at[--count] = (value *)up;
+    return path;
+}
+
+/* What a write puts in its target. It must be a value of its own, which no other tensor's gradient reaches,
+ * and it must depend on the old one, which thereby gets zeros rather than no gradient at all. */
+static value *written_value(const state *s, const node *write) {
+    const value *target = write->operands.at[0], *source = write->operands.at[1];
+    bool is_temporary = source->node && !s->aliases[source->id].parent && s->tensors[source->id].reads == 1;
+    for (int i = 0; is_temporary && i < source->node->operands.count; i++)
+        if (source->node->operands.at[i] == target && source->node->index == write->index - 1 &&
+            (carries_tangent(source->node, i) || !dtype_is_float(source->dtype)))
+            return s->r.map[source->id];
+    return CALL("tie", s->r.map[source->id], tuple(&s->r.map[target->id], 1));
+}
+
+static void write_tensor(state *s, const node *write) {
+    const value *target = write->operands.at[0], *root = s->aliases[target->id].root, *base = target;
+    while (s->tensors[base->id].is_view)
+        base = s->aliases[base->id].parent;
+    tensor *t = &s->tensors[base->id];
+    value *source = written_value(s, write);
+
+    /* Autograd sees the write as far up as the base. Beyond that, only elements change. */
+    value *seen = scatter_up(path_between(s, base, target), s->r.map, source), *new_root = NULL;
+    if (t->memory->flat) {
+        strided place = place_in_flat_memory(s, target);
+        t->memory->flat = scatter_strided(t->memory->flat, &place, source);
+    } else if (base != root) {
+        value *elements = scatter_up(path_between(s, root, target), s->r.map, source);
+        new_root = graft(elements, s->tensors[root->id].history, s->r.map[root->id]);
+    }
+    if (write->no_grad)
+        seen = graft(seen, t->history, seen);
+    else
+        t->history = seen;
+
+    set_value(s, base, seen);
+    t->memory->writes++;
+    if (!t->memory->flat)
+        set_value(s, root, new_root ? new_root : seen);
+}
+
+/* A leaf whose flag is cleared and set again is still the same leaf. */
+static void change_flag(state *s, const node *n) {
+    const value *x = n->operands.at[0];
+    bool wanted = flag_at(s->flags, x, n->index + 1)->requires_grad;
+    if (wanted == flag_at(s->flags, x, n->index)->requires_grad)
+        return;
+    tensor *t = &s->tensors[x->id];
+    value *now = s->r.map[x->id];
+    if (wanted && !t->leaf)
+        now = t->leaf = CALL("new_leaf", now);
+    else
+        now = graft(now, wanted ? t->leaf : NULL, now);
+    t->is_view = false;
+    t->history = wanted ? t->leaf : NULL;
+    set_value(s, x, now);
+}
+
+/* A gradient is taken by a tensor's history, which writes under no_grad do not move. */
+static values apply_sweep(state *s, const node *n) {
+    arg *args = rewrite_args(&s->r, n);
+    values inputs = arg_values(&n->args[SWEEP_INPUTS]), histories = tuple(inputs.at, inputs.count);
+    EACH (x, histories)
+        *x = s->tensors[(*x)->id].history ? s->tensors[(*x)->id].history : s->r.map[(*x)->id];
+    args[SWEEP_INPUTS] = args[SWEEP_INPUTS].tensor ? ARG(histories.at[0]) : ARG(histories);
+    return apply(n->op, args);
+}
+
+static values apply_pure(state *s, const node *n) {
+    if (autograd_op_of(n) == AUTOGRAD_DETACH)
+        return one(graft(s->r.map[n->operands.at[0]->id], NULL, NULL));
+    if (node_primitive(n) == PRIM_DRAW)
+        return one(ir_binary(PRIM_RANDOM_BITS, ARG(s->call_key), ARG(s->draw_count++)));
+    return node_is_sweep(n) ? apply_sweep(s, n) : apply(n->op, rewrite_args(&s->r, n));
+}
+
+static void make_tensors(state *s, const node *n) {
+    values results = apply_pure(s, n);
+    for (int i = 0; i < results.count; i++) {
+        const value *x = n->results.at[i], *parent = s->aliases[x->id].parent;
+        tensor *t = &s->tensors[x->id];
+        t->memory = parent ? s->tensors[parent->id].memory : NEW(memory, 1);
+        t->is_view = parent && autograd_op_of(n) != AUTOGRAD_DETACH;
+        t->history = t->is_view ? NULL : results.at[i];
+        t->leaf = autograd_op_of(n) == AUTOGRAD_NEW_LEAF ? results.at[i] : NULL;
+        set_value(s, x, results.at[i]);
+    }
+}
+
+static void functionalize_node(state *s, const node *n) {
+    rewrite_enter(n);
+    EACH (x, n->operands)
+        read_tensor(s, *x);
+    rewrite_enter(n);
+    if (node_primitive(n) == PRIM_WRITE)
+        write_tensor(s, n);
+    else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
+        change_flag(s, n);
+    else
+        make_tensors(s, n);
+}
+
+static bool is_written(const state *s, const parameter *p) {
+    return s->aliases[p->value->id].changed_at != INT_MAX;
+}
+
+/* Puts `written` and all the inputs that it overlaps in one flat memory. */
+static void flatten_memory(state *s, const parameter *written) {
+    VECTOR(const value *) members = {0};
+    int64_t size = 0;
+    EACH (p, s->r.source->parameters)
+        if (p == written || (written->storage && p->storage == written->storage && p->same_as < 0)) {
+            REQUIRE(
+                p->value->dtype == written->value->dtype, FG_ERROR_UNSUPPORTED,
+                "an input is written that overlaps an input of another dtype; pass a copy of one of them");
+            s->tensors[p->value->id].memory = s->tensors[written->value->id].memory;
+            s->tensors[p->value->id].offset = written->storage ? p->offset : 0;
+            strided place = place_in_flat_memory(s, p->value);
+            size = max_i64(size, strided_end(&place));
+            PUSH(members, p->value);
+        }
+    value *flat = ir_full(SHAPE(size), written->value->dtype, 0);
+    EACH (x, members) {
+        strided place = place_in_flat_memory(s, *x);
+        flat = scatter_strided(flat, &place, s->r.map[(*x)->id]);
+    }
+    s->tensors[written->value->id].memory->flat = flat;
+}
+
+static void enter_parameters(state *s) {
+    const trace *source = s->r.source;
+    EACH (p, source->parameters) {
+        tensor *t = &s->tensors[p->value->id];
+        t->memory = NEW(memory, 1);
+        t->history = s->r.map[p->value->id];
+        t->leaf = p->requires_grad ? t->history : NULL;
+    }
+    EACH (p, source->parameters) {
+        const alias *input = &s->aliases[p->value->id];
+        if (is_written(s, p) && !s->tensors[p->value->id].memory->flat &&
+            (p->storage || strided_may_overlap(&input->place))) {
+            rewrite_enter(source->nodes.at[input->changed_at]);
+            flatten_memory(s, p);
+        }
+    }
+}
+
+/* The generator holds a seed and a count of calls. Returns what the call leaves in it. */
+static value *add_generator(state *s) {
+    value *generator = trace_parameter("generator", FG_I64, SHAPE(2))->value;
+    value *seed = ir_squeeze(ir_narrow(generator, 0, 0, 1), 0);
+    value *calls = ir_squeeze(ir_narrow(generator, 0, 1, 1), 0);
+    s->call_key = ir_binary(PRIM_RANDOM_BITS, ARG(seed), ARG(calls));
+    return ir_add(generator, ir_iota(SHAPE(2), 0, FG_I64));
+}
+
+static void count_reads(state *s) {
+    EACH (n, s->r.source->nodes)
+        EACH (x, (*n)->operands)
+            s->tensors[(*x)->id].reads++;
+    EACH (returned, s->r.source->results)
+        s->tensors[returned->value->id].reads++;
+}
+
+const trace *functionalize(const views *v, const flag_table *flags, bool draws, ports *crossing) {
+    current_origin = (origin){0};
+    state s = {rewrite_begin(v->trace, KEEP_PURE), v->aliases, flags,
+               .tensors = NEW(tensor, v->trace->value_count)};
+    value *next_generator = draws ? add_generator(&s) : NULL;
+    count_reads(&s);
+    enter_parameters(&s);
+    EACH (n, v->trace->nodes)
+        functionalize_node(&s, *n);
+
+    EACH (x, crossing->outputs)
+        *x = *x ? read_tensor(&s, *x) : NULL;
+    EACH (x, crossing->leaves)
+        *x = *x ? s.tensors[(*x)->id].leaf : NULL;
+    EACH (buffer, crossing->buffers)
+        buffer->value = read_tensor(&s, buffer->value);
+
+    trace *functional = rewrite_end(&s.r);
+    for (int i = 0; i < functional->parameters.count; i++)
+        functional->parameters.at[i].final =
+            i < v->trace->parameters.count ? crossing->outputs.at[i] : next_generator;
+    return functional;
+}

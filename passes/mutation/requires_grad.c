@@ -1,0 +1,133 @@
+/* Derives which tensors require grad, and when.
+ *
+ * A flag changes with `requires_grad_` and with writes, so each tensor has a timeline. A view has none: its
+ * flag is worked out from its base's whenever it is asked for, and so cannot go stale. */
+#include "passes/autodiff/graph.h"
+#include "passes/mutation/passes.h"
+#include "trace/autograd.h"
+
+typedef struct change {
+    int after; /* the node that made it, or -1 */
+    const flag *flag;
+} change;
+
+typedef struct timeline {
+    VECTOR(change) changes; /* a view has none, until `requires_grad_` makes it a leaf */
+    const value *base;      /* of a view */
+    const flag *at_first;   /* of a view */
+} timeline;
+
+struct flag_table {
+    const alias *aliases;
+    timeline *timelines; /* by id */
+};
+
+static const flag *new_flag(flag made) {
+    return COPY(flag, &made, 1);
+}
+
+static const flag *own_flag_at(const flag_table *flags, const value *x, int time) {
+    const timeline *line = &flags->timelines[x->id];
+    int low = 0, high = line->changes.count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (line->changes.at[middle].after < time)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low ? line->changes.at[low - 1].flag : NULL;
+}
+
+const value *base_at(const flag_table *flags, const value *x, int time) {
+    return own_flag_at(flags, x, time) ? x : flags->timelines[x->id].base;
+}
+
+static const flag *view_flag(const value *view, const flag *source, bool has_history) {
+    return new_flag((flag){source->requires_grad, !source->requires_grad || !has_history,
+                           source->requires_grad ? FLAG_INHERITED : FLAG_NO_OPERAND, view, view->node->origin,
+                           source});
+}
+
+/* A view gets its history when it is made, and again after each write to its memory. */
+const flag *flag_at(const flag_table *flags, const value *x, int time) {
+    const flag *own = own_flag_at(flags, x, time);
+    if (own)
+        return own;
+    const timeline *line = &flags->timelines[x->id];
+    const flag *base = own_flag_at(flags, line->base, time), *first = line->at_first;
+    if (!first->is_leaf || (!first->requires_grad && !base->requires_grad))
+        return first;
+    return view_flag(x, base, flags->aliases[x->id].changed_at < time && !x->node->no_grad);
+}
+
+static void set_flag(flag_table *flags, const value *x, int after, flag now) {
+    now.tensor = x;
+    PUSH(flags->timelines[x->id].changes, (change){after, new_flag(now)});
+}
+
+static flag result_flag(const flag_table *flags, const node *n, const value *x) {
+    flag made = {.is_leaf = true, .reason = FLAG_NO_OPERAND, .origin = n->origin};
+    if (autograd_op_of(n) == AUTOGRAD_NEW_LEAF)
+        return (flag){true, true, FLAG_SET, .origin = n->origin};
+    for (int i = 0; i < n->operands.count && !made.requires_grad; i++) {
+        const flag *operand = flag_at(flags, n->operands.at[i], n->index);
+        if (!operand->requires_grad) {
+            if (!made.from || (made.reason == FLAG_NO_OPERAND && made.from->reason == FLAG_INPUT))
+                made.from = operand;
+            continue;
+        }
+        made.from = operand;
+        made.reason = !dtype_is_float(x->dtype) ? FLAG_NOT_FLOAT
+                      : !passes_history(n, i)   ? FLAG_DETACHED
+                      : !records_history(n)     ? FLAG_NO_GRAD
+                                                : FLAG_INHERITED;
+        made.requires_grad = made.reason == FLAG_INHERITED;
+    }
+    made.is_leaf = !made.requires_grad;
+    return made;
+}
+
+static void follow_view(flag_table *flags, const node *n) {
+    const value *view = n->results.at[0], *parent = n->operands.at[0];
+    timeline *line = &flags->timelines[view->id];
+    line->base = base_at(flags, parent, n->index);
+    line->at_first = view_flag(view, flag_at(flags, parent, n->index), !n->no_grad);
+}
+
+static void follow_write(flag_table *flags, const node *n) {
+    const value *base = base_at(flags, n->operands.at[0], n->index);
+    const flag *old = flag_at(flags, base, n->index), *source = flag_at(flags, n->operands.at[1], n->index);
+    if (!n->no_grad && (old->requires_grad || source->requires_grad))
+        set_flag(flags, base, n->index,
+                 (flag){true, false, FLAG_WRITTEN, NULL, n->origin, source->requires_grad ? source : old});
+}
+
+static void follow_set_flag(flag_table *flags, const node *n) {
+    const value *x = n->operands.at[0];
+    const flag *old = flag_at(flags, x, n->index);
+    bool wanted = n->args[1].integer;
+    if (old->is_leaf && old->requires_grad != wanted)
+        set_flag(flags, x, n->index, (flag){wanted, true, FLAG_SET, .origin = n->origin});
+}
+
+const flag_table *derive_requires_grad(const views *v) {
+    flag_table *flags = NEW(flag_table, 1);
+    *flags = (flag_table){v->aliases, NEW(timeline, v->trace->value_count)};
+    EACH (p, v->trace->parameters)
+        set_flag(flags, p->value, -1, (flag){p->requires_grad, p->is_leaf, .reason = FLAG_INPUT});
+
+    EACH (each, v->trace->nodes) {
+        const node *n = *each;
+        if (node_primitive(n) == PRIM_WRITE)
+            follow_write(flags, n);
+        else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
+            follow_set_flag(flags, n);
+        else if (primitive_is_view(node_primitive(n)) && v->aliases[n->results.at[0]->id].parent)
+            follow_view(flags, n);
+        else
+            EACH (x, n->results)
+                set_flag(flags, *x, n->index, result_flag(flags, n, *x));
+    }
+    return flags;
+}

@@ -1,0 +1,61 @@
+/* Slices, permutations and reshapes have cheap inverses. Any other view is undone by applying it to a tensor
+ * of positions, which says where each element came from. */
+#include "passes/mutation/scatter.h"
+
+#include "passes/autodiff/graph.h"
+#include "trace/build.h"
+
+static value *flat(value *x) {
+    return ir_reshape(x, SHAPE(shape_count(x->shape)));
+}
+
+static bool has_inverse(const value *view) {
+    primitive p = node_primitive(view->node);
+    if (p == PRIM_BROADCAST)
+        return shape_equal(view->shape, view->node->operands.at[0]->shape);
+    return p != PRIM_DIAGONAL && p != PRIM_WINDOWS;
+}
+
+static value *undo_view(const node *view, value *parent, value *x) {
+    switch (node_primitive(view)) {
+    case PRIM_SLICE: return ir_place(parent, x, arg_shape(view->args[1]), arg_shape(view->args[3]));
+    case PRIM_PERMUTE: return ir_permute(x, shape_inverse(arg_shape(view->args[1])));
+    default: return ir_reshape(x, parent->shape);
+    }
+}
+
+static value *scatter_by_position(value *top, values below, value *source) {
+    value *positions = ir_reshape(ir_iota(SHAPE(shape_count(top->shape)), 0, FG_I64), top->shape);
+    EACH (view, below)
+        if (primitive_is_view(node_primitive((*view)->node)))
+            positions = apply((*view)->node->op, args_with_operands((*view)->node, &positions)).at[0];
+    return ir_reshape(ir_put(PRIM_PUT, flat(top), 0, flat(positions), flat(source)), top->shape);
+}
+
+value *scatter_up(values path, value *const *now, value *source) {
+    int last = 0; /* of the entries that inverses lead up from */
+    while (last + 1 < path.count && has_inverse(path.at[last + 1]))
+        last++;
+    if (last + 1 < path.count) {
+        values below = {.at = path.at + last + 1, .count = path.count - last - 1};
+        source = scatter_by_position(now[path.at[last]->id], below, source);
+    }
+    for (int i = last; i > 0; i--)
+        source = undo_view(path.at[i]->node, now[path.at[i - 1]->id], source);
+    return source;
+}
+
+static value *positions_of(const strided *place) {
+    value *positions = ir_broadcast(ir_constant((element){.integer = place->offset}, FG_I64), place->sizes);
+    for (int dim = 0; dim < place->sizes.rank; dim++)
+        positions = ir_add(positions, ir_mul(ir_iota(place->sizes, dim, FG_I64), place->strides.at[dim]));
+    return flat(positions);
+}
+
+value *gather_strided(value *memory, const strided *place) {
+    return ir_reshape(ir_take(memory, 0, positions_of(place)), place->sizes);
+}
+
+value *scatter_strided(value *memory, const strided *place, value *source) {
+    return ir_put(PRIM_PUT, memory, 0, positions_of(place), flat(source));
+}

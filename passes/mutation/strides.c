@@ -1,0 +1,117 @@
+#include "passes/mutation/strides.h"
+
+#include "trace/primitive.h"
+
+strided strided_dense(shape sizes) {
+    return (strided){sizes, dense_strides(sizes), 0};
+}
+
+bool strided_is_contiguous(const strided *x) {
+    if (shape_count(x->sizes) == 0)
+        return true;
+    shape expected = dense_strides(x->sizes);
+    for (int dim = 0; dim < x->sizes.rank; dim++)
+        if (x->sizes.at[dim] > 1 && x->strides.at[dim] != expected.at[dim])
+            return false;
+    return true;
+}
+
+int64_t strided_end(const strided *x) {
+    if (shape_count(x->sizes) == 0)
+        return x->offset;
+    int64_t last = x->offset;
+    for (int dim = 0; dim < x->sizes.rank; dim++)
+        last += (x->sizes.at[dim] - 1) * x->strides.at[dim];
+    return last + 1;
+}
+
+/* Elements are distinct if each dim steps past all that the dims with smaller strides can reach. */
+bool strided_may_overlap(const strided *x) {
+    if (shape_count(x->sizes) == 0)
+        return false;
+    for (int dim = 0; dim < x->sizes.rank; dim++) {
+        int64_t reach = 0;
+        for (int other = 0; other < x->sizes.rank; other++)
+            if (other != dim && x->strides.at[other] <= x->strides.at[dim])
+                reach += (x->sizes.at[other] - 1) * x->strides.at[other];
+        if (x->sizes.at[dim] > 1 && x->strides.at[dim] <= reach)
+            return true;
+    }
+    return false;
+}
+
+bool strided_is_dense(const strided *x) {
+    return !strided_may_overlap(x) && strided_end(x) - x->offset == shape_count(x->sizes);
+}
+
+/* From the last dim on, each new dim is cut from a run: elements of `x` that are evenly spaced. */
+bool strided_reshape(const strided *x, shape sizes, strided *reshaped) {
+    *reshaped = (strided){sizes, dense_strides(sizes), x->offset};
+    if (shape_count(sizes) == 0)
+        return true;
+    int64_t run = 1, stride = 1;
+    int old = x->sizes.rank - 1;
+    for (int dim = sizes.rank - 1; dim >= 0; dim--) {
+        for (; run % sizes.at[dim] != 0; old--) {
+            if (x->sizes.at[old] == 1)
+                continue;
+            if (run == 1)
+                stride = x->strides.at[old];
+            else if (x->strides.at[old] != run * stride)
+                return false;
+            run *= x->sizes.at[old];
+        }
+        reshaped->strides.at[dim] = stride;
+        run /= sizes.at[dim];
+        stride *= sizes.at[dim];
+    }
+    return true;
+}
+
+strided strided_view(const strided *x, const node *view) {
+    index_map map = index_map_of(view);
+    shape sizes = view->results.at[0]->shape;
+    strided viewed = {sizes, shape_filled(sizes.rank, 0), x->offset};
+    for (int old = 0; old < x->sizes.rank; old++) {
+        viewed.offset += map.start[old] * x->strides.at[old];
+        for (int dim = 0; dim < sizes.rank; dim++)
+            viewed.strides.at[dim] += map.step[dim][old] * x->strides.at[old];
+    }
+    return viewed;
+}
+
+/* The stride of `x` along a dim of the shape that it broadcasts to. */
+static int64_t broadcast_stride(const strided *x, shape sizes, int64_t dim) {
+    int64_t own = dim - (sizes.rank - x->sizes.rank);
+    return own >= 0 && x->sizes.at[own] > 1 ? x->strides.at[own] : 0;
+}
+
+/* Positive if dim `a` lies outside dim `b`, negative if inside, and 0 if no operand says. */
+static int compare_dims(shape sizes, const strided *operands, int count, int64_t a, int64_t b) {
+    for (int i = 0; i < count; i++) {
+        int64_t stride_a = broadcast_stride(&operands[i], sizes, a);
+        int64_t stride_b = broadcast_stride(&operands[i], sizes, b);
+        if (stride_a && stride_b && stride_a != stride_b)
+            return stride_a > stride_b ? 1 : -1;
+    }
+    return 0;
+}
+
+/* The order is partial, so the sort matters: PyTorch's is an insertion sort that steps over unknowns. */
+strided strided_like(shape sizes, const strided *operands, int count) {
+    shape order = shape_range(sizes.rank);
+    for (int next = sizes.rank - 2; next >= 0; next--)
+        for (int moving = next, inner = next + 1; inner < sizes.rank; inner++) {
+            int comparison = compare_dims(sizes, operands, count, order.at[inner], order.at[moving]);
+            if (comparison < 0)
+                break;
+            if (comparison > 0) {
+                int64_t outer = order.at[inner];
+                order.at[inner] = order.at[moving];
+                order.at[moving] = outer;
+                moving = inner;
+            }
+        }
+    shape strides = dense_strides(shape_permuted(sizes, order));
+    return (strided){sizes, shape_permuted(strides, shape_inverse(order)), 0};
+}

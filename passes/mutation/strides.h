@@ -1,0 +1,24 @@
+/* PyTorch's logical strides. They decide what is a view and what is a copy, and never the real layout. */
+#pragma once
+
+#include "trace/trace.h"
+
+typedef struct strided {
+    shape sizes, strides;
+    int64_t offset;
+} strided;
+
+strided strided_dense(shape sizes); /* row-major */
+bool strided_is_contiguous(const strided *x);
+bool strided_is_dense(const strided *x);    /* in some order of dims, with no gaps and no overlap */
+bool strided_may_overlap(const strided *x); /* false only if its elements are surely distinct */
+int64_t strided_end(const strided *x);      /* one past its furthest element; its offset if it has none */
+
+/* The same elements in row-major order of `sizes`, if strides can express that. */
+bool strided_reshape(const strided *x, shape sizes, strided *reshaped);
+
+/* What a view other than a reshape makes of `x`. */
+strided strided_view(const strided *x, const node *view);
+
+/* A dense tensor whose dims are ordered as those of `operands`, which broadcast to it. The first wins. */
+strided strided_like(shape sizes, const strided *operands, int count);

@@ -1,0 +1,199 @@
+/* Rows for the ops of trace/autograd.h. Most only check their args and give their results' types. */
+#include "trace/autograd.h"
+
+#include "trace/ops/rules.h"
+
+values arg_values(const arg *given) {
+    if (given->kind == ARG_TENSORS)
+        return (values){.at = given->tensors, .count = given->count};
+    return tuple(&given->tensor, given->tensor != NULL);
+}
+
+int graft_operand(const node *graft, int which) {
+    if (!graft->args[which].tensor)
+        return -1;
+    return which == GRAFT_TANGENT ? graft->operands.count - 1 : which;
+}
+
+/* Flags. */
+
+static void require_can_have_grad(const value *x) {
+    REQUIRE(dtype_is_float(x->dtype), FG_ERROR_AUTOGRAD,
+            "only floating-point tensors can require grad, and this one is %s", value_type_text(x));
+}
+
+static values infer_set_flag(const arg *args) {
+    if (args[1].integer)
+        require_can_have_grad(args[0].tensor);
+    return (values){0};
+}
+
+static value *requires_grad_in_place(const arg *args) {
+    CALL_TUPLE("set_flag", args[0], args[1]);
+    return args[0].tensor;
+}
+
+static value *new_leaf(const arg *args) {
+    require_can_have_grad(args[0].tensor);
+    return ir_graft(args[0].tensor, NULL, args[0].tensor);
+}
+
+static value *tie(const arg *args) {
+    return args[0].tensor;
+}
+
+static value *slope_of_first(const node *n, int operand, value *d) {
+    return operand == 0 ? d : NULL;
+}
+
+/* Sweeps. */
+
+static values tensors_of(const arg *given, const char *what) {
+    values list = arg_values(given);
+    REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "%s cannot be empty", what);
+    EACH (x, list)
+        REQUIRE(*x, FG_ERROR_ARGUMENT, "%s cannot hold None", what);
+    return list;
+}
+
+static values new_values_like(values models) {
+    values results = tuple(models.at, models.count);
+    EACH (x, results)
+        *x = value_new((*x)->dtype, (*x)->shape);
+    return results;
+}
+
+static void check_seeds(values seeds, values owners, const char *seed, const char *owner) {
+    REQUIRE(seeds.count == owners.count, FG_ERROR_ARGUMENT, "needs a %s for each of %d %ss, but got %d", seed,
+            owners.count, owner, seeds.count);
+    for (int i = 0; i < seeds.count; i++)
+        if (seeds.at[i]) {
+            REQUIRE(shape_equal(seeds.at[i]->shape, owners.at[i]->shape), FG_ERROR_SHAPE,
+                    "%s %d is %s, but its %s has the shape %s", seed, i, value_type_text(seeds.at[i]), owner,
+                    shape_text(owners.at[i]->shape));
+            REQUIRE(dtype_is_float(owners.at[i]->dtype), FG_ERROR_AUTOGRAD,
+                    "%s %d is %s, which cannot require grad or have a %s", owner, i,
+                    value_type_text(owners.at[i]), seed);
+        }
+}
+
+static values infer_grad(const arg *args) {
+    values outputs = tensors_of(&args[SWEEP_OUTPUTS], "outputs"), seeds = arg_values(&args[SWEEP_SEEDS]);
+    if (args[SWEEP_SEEDS].kind != ARG_NONE)
+        check_seeds(seeds, outputs, "grad_output", "output");
+    for (int i = 0; i < outputs.count; i++)
+        REQUIRE((seeds.count && seeds.at[i]) || shape_count(outputs.at[i]->shape) == 1, FG_ERROR_SHAPE,
+                "output %d is %s, not a scalar; sum it, or give its cotangent in grad_outputs", i,
+                value_type_text(outputs.at[i]));
+    const arg *allow_unused = &args[GRAD_ALLOW_UNUSED];
+    REQUIRE(!args[GRAD_MATERIALIZE_GRADS].integer || allow_unused->kind == ARG_NONE || allow_unused->integer,
+            FG_ERROR_ARGUMENT, "materialize_grads=True contradicts allow_unused=False");
+    return new_values_like(tensors_of(&args[SWEEP_INPUTS], "inputs"));
+}
+
+static values infer_jacobian(const arg *args) {
+    const value *y = args[SWEEP_OUTPUTS].tensor, *x = args[SWEEP_INPUTS].tensor;
+    return one(value_new(x->dtype, shape_joined(y->shape, x->shape)));
+}
+
+static values infer_vjp(const arg *args) {
+    check_seeds(arg_values(&args[SWEEP_SEEDS]), tensors_of(&args[SWEEP_OUTPUTS], "outputs"), "cotangent",
+                "output");
+    return new_values_like(tensors_of(&args[SWEEP_INPUTS], "inputs"));
+}
+
+static values infer_jvp(const arg *args) {
+    check_seeds(arg_values(&args[SWEEP_SEEDS]), tensors_of(&args[SWEEP_INPUTS], "inputs"), "tangent",
+                "input");
+    return new_values_like(tensors_of(&args[SWEEP_OUTPUTS], "outputs"));
+}
+
+static values infer_vmap(const arg *args) {
+    values inputs = tensors_of(&args[SWEEP_INPUTS], "inputs");
+    values batches = tensors_of(&args[SWEEP_SEEDS], "batches");
+    REQUIRE(batches.count == inputs.count, FG_ERROR_ARGUMENT,
+            "needs a batch for each of %d inputs, but got %d", inputs.count, batches.count);
+    int64_t size = batches.at[0]->shape.rank ? batches.at[0]->shape.at[0] : 1;
+    for (int i = 0; i < inputs.count; i++) {
+        const value *batch = batches.at[i], *row = inputs.at[i];
+        REQUIRE(batch->dtype == row->dtype && shape_equal(batch->shape, shape_inserted(row->shape, 0, size)),
+                FG_ERROR_SHAPE, "batch %d is %s, which is not %lld rows of %s", i, value_type_text(batch),
+                (long long)size, value_type_text(row));
+    }
+    values outputs = tensors_of(&args[SWEEP_OUTPUTS], "outputs"), results = tuple(outputs.at, outputs.count);
+    EACH (x, results)
+        *x = value_new((*x)->dtype, shape_inserted((*x)->shape, 0, size));
+    return results;
+}
+
+/* Custom functions. */
+
+static values custom(const arg *args) {
+    values outputs = trace_inline(args[CUSTOM_FORWARD].body, tensors_of(&args[CUSTOM_INPUTS], "inputs"));
+    return tuple(outputs.at, outputs.count);
+}
+
+/* Runs one of the user's rules, with zeros for the seeds that are absent, and gives its result `which`. */
+static value *apply_rule(const node *n, const trace *rule, values owners, value *const *seeds, int which) {
+    VECTOR(value *) arguments = {0};
+    EACH (x, n->operands)
+        PUSH(arguments, *x);
+    EACH (y, n->results)
+        PUSH(arguments, *y);
+    for (int i = 0; i < owners.count; i++)
+        PUSH(arguments, seeds[i] ? seeds[i] : ir_like(owners.at[i], 0));
+    values results = trace_inline(rule, tuple(arguments.at, arguments.count));
+    REQUIRE(which < results.count, FG_ERROR_ARGUMENT, "a rule of %s gives only %d results",
+            n->args[CUSTOM_NAME].string, results.count);
+    return results.at[which];
+}
+
+static value *custom_vjp(const node *n, int operand, value *const *cotangents) {
+    if (n->args[CUSTOM_BACKWARD].kind == ARG_TRACE)
+        return apply_rule(n, n->args[CUSTOM_BACKWARD].body, n->results, cotangents, operand);
+
+    /* A forward call plans its backward too, so this may be an error only once that backward runs. */
+    ir_ensure(ir_full((shape){0}, FG_BOOL, 0), FG_ERROR_AUTOGRAD,
+              format("%s has no backward rule", n->args[CUSTOM_NAME].string));
+    return NULL;
+}
+
+static value *custom_jvp(const node *n, int result, value *const *tangents) {
+    REQUIRE(n->args[CUSTOM_JVP].kind == ARG_TRACE, FG_ERROR_AUTOGRAD,
+            "%s has no jvp rule, which forward mode needs", n->args[CUSTOM_NAME].string);
+    return apply_rule(n, n->args[CUSTOM_JVP].body, n->operands, tangents, result);
+}
+
+static const op rows[] = {
+    [AUTOGRAD_DETACH] = {"detach", "input: Data", .infer = infer_like_first},
+    [AUTOGRAD_REQUIRES_GRAD] = {"requires_grad_", "input: Data, requires_grad: Bool = True", OP_SEE_THROUGH,
+                                .decompose = requires_grad_in_place},
+    [AUTOGRAD_SET_FLAG] = {"set_flag", "input: Data, requires_grad: Bool", OP_INTERNAL,
+                           .infer = infer_set_flag},
+    [AUTOGRAD_NEW_LEAF] = {"new_leaf", "input: Tensor", OP_INTERNAL, .decompose = new_leaf,
+                           .slope = slope_of_first, .batch = batch_unchanged},
+    [AUTOGRAD_TIE] = {"tie", "input: Tensor, others: Tensors", OP_INTERNAL, .decompose = tie,
+                      .slope = slope_of_first, .batch = batch_unchanged},
+    [AUTOGRAD_GRAD] = {"grad",
+                       "outputs: Tensors, inputs: Tensors, grad_outputs: Tensors? = None, "
+                       "retain_graph: Bool? = None, create_graph: Bool = False, only_inputs: Bool = True, "
+                       "allow_unused: Bool? = None, *, materialize_grads: Bool = False",
+                       .infer = infer_grad},
+    [AUTOGRAD_JACOBIAN] = {"jacobian", "output: Tensor, input: Tensor", .infer = infer_jacobian},
+    [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors", OP_INTERNAL,
+                      .infer = infer_vjp},
+    [AUTOGRAD_JVP] = {"jvp", "outputs: Tensors, inputs: Tensors, tangents: Tensors", OP_INTERNAL,
+                      .infer = infer_jvp},
+    [AUTOGRAD_VMAP] = {"vmap", "outputs: Tensors, inputs: Tensors, batches: Tensors", OP_INTERNAL,
+                       .infer = infer_vmap},
+    [AUTOGRAD_CUSTOM] =
+        {"custom", "inputs: Tensors, name: Str, forward: Trace, backward: Trace? = None, jvp: Trace? = None",
+         OP_INTERNAL, .decompose_tuple = custom, .vjp = custom_vjp, .jvp = custom_jvp},
+};
+
+const op_group autograd_ops = {"autograd", rows, LENGTH(rows)};
+
+autograd_op autograd_op_of(const node *n) {
+    uintptr_t position = n ? ((uintptr_t)n->op - (uintptr_t)rows) / sizeof *rows : AUTOGRAD_NONE;
+    return position < AUTOGRAD_NONE ? (autograd_op)position : AUTOGRAD_NONE;
+}
