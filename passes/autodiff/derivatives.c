@@ -41,7 +41,7 @@ joint joint_trace(const program *p, const bool *present) {
         }
     j.trace->backward = true;
     j.gradients = pull_back(outputs, cotangents, p->ports->leaves, NULL);
-    subgraph graph = subgraph_between(p->ports->leaves, outputs, reaches_by_gradient);
+    subgraph graph = subgraph_between(p->ports->leaves, outputs, carries_gradient);
     fill_zeros(j.gradients, p->ports->leaves, &graph.upstream);
     return j;
 }
@@ -188,7 +188,7 @@ derivative program_jvp(const program *p, const bool *present) {
             tangents.at[slot] = add_seed(p, slot, "tangent");
         }
     values pushed = push_forward(p->ports->outputs, inputs, tangents);
-    subgraph graph = subgraph_between(inputs, p->ports->outputs, reaches_by_tangent);
+    subgraph graph = subgraph_between(inputs, p->ports->outputs, carries_tangent);
     fill_zeros(pushed, p->ports->outputs, &graph.downstream);
     return return_reached(pushed);
 }

@@ -97,14 +97,6 @@ bool carries_anything(const node *n, int operand) {
     return true;
 }
 
-bool reaches_by_gradient(const node *n, int operand) {
-    return n->backward && !node_is_identity(n) ? !n->no_grad : carries_gradient(n, operand);
-}
-
-bool reaches_by_tangent(const node *n, int operand) {
-    return (n->backward && !node_is_identity(n)) || carries_tangent(n, operand);
-}
-
 static int compare_nodes(const void *a, const void *b) {
     return (*(node *const *)a)->index - (*(node *const *)b)->index;
 }

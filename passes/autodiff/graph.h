@@ -24,11 +24,6 @@ edge_test carries_tangent;
 edge_test carries_elements;
 edge_test carries_anything;
 
-/* Whether a derivative exists, if only as zeros. Like PyTorch's, a gradient counts as a function of all that
- * its rule read, masks included. */
-edge_test reaches_by_gradient;
-edge_test reaches_by_tangent;
-
 /* A graft or a tie: its result has the elements of its first operand. */
 bool node_is_identity(const node *n);
 
