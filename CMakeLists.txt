@@ -15,7 +15,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # Each layer sees itself and the layers above it in this list, and no others.
-fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON PkgConfig::OPENBLAS m)
+fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
 fulgurite_layer(trace)
 fulgurite_layer(passes LINKS PkgConfig::XXHASH)
 fulgurite_layer(codegen LINKS fulgurite_llvm)

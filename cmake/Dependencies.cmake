@@ -2,8 +2,15 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(OPENBLAS REQUIRED openblas)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+# OpenBLAS is linked statically, so that it can be kept to one thread: see runtime/routines/one_thread.c.
+find_library(OPENBLAS_ARCHIVE libopenblas.a HINTS ${OPENBLAS_LIBRARY_DIRS} REQUIRED)
+add_library(fulgurite_openblas INTERFACE)
+target_include_directories(fulgurite_openblas SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIRS})
+target_link_libraries(fulgurite_openblas INTERFACE ${OPENBLAS_ARCHIVE} -l:libgfortran.so.5 Threads::Threads m)
+target_link_options(fulgurite_openblas INTERFACE LINKER:--wrap=openblas_num_threads_env)
 
 # LLVM is linked statically: a process then starts in a third of the time, with half the memory, and
 # cannot clash with another LLVM loaded beside it.

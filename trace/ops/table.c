@@ -7,6 +7,18 @@
     X(binary) \
     X(comparison) \
     X(activations) \
+    X(reductions) \
+    X(extrema) \
+    X(shape) \
+    X(indexing) \
+    X(products) \
+    X(solvers) \
+    X(factorizations) \
+    X(convolution) \
+    X(pooling) \
+    X(norms) \
+    X(losses) \
+    X(routines) \
     X(autograd) \
     X(pointwise_primitive) \
     X(source_primitive) \

@@ -1,0 +1,47 @@
+/* Precompiled routines, for the jobs that generated loops do badly: sorting and dense factorizations. They
+ * allocate nothing and need only libc and LAPACK, so compiled libraries carry a copy of this folder.
+ *
+ * Each works through a batch of dense row-major matrices. `data` holds a `routine_sizes`, the operands,
+ * the results, and last, where `scratch` is listed, the memory that the functions below ask for. */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct routine_sizes {
+    int64_t count;         /* of matrices */
+    int64_t rows, columns; /* of the last operand's matrices */
+    int64_t is_f64;        /* otherwise f32; for keys, i64 */
+    int64_t option;
+} routine_sizes;
+
+/* keys[1, n] -> i64 order[n], scratch. The sort is stable, and descends if `option` is 1. Nan is largest. */
+void routine_sorted_order(void *const *data);
+
+/* a[n, n] -> factor[n, n], i32 info. Only the lower triangles are meaningful. As in LAPACK, here and below,
+ * `info` is 0 for success. */
+void routine_cholesky(void *const *data);
+
+/* a[n, n] -> factors[n, n], i64 order[n], i32 sign, i32 info, scratch. Both matrices are transposed: the rows
+ * of A in that `order` are L U, and `sign` is the order's. `info` is positive if A is singular. */
+void routine_lu(void *const *data);
+
+/* a[n, n], b[n, k] -> x[n, k], where a x = b. `option` holds these flags. */
+enum { TRIANGLE_UPPER = 1, TRIANGLE_UNIT = 2, TRIANGLE_TRANSPOSED = 4 };
+void routine_triangular_solve(void *const *data);
+
+/* How many eigenvectors or singular vectors a routine gives: its `option`. With none, they are not among
+ * the results. */
+enum { VECTORS_NONE, VECTORS_REDUCED, VECTORS_FULL };
+
+/* a[n, n] -> values[n], i32 info, vectors[n, n] as rows, scratch. It reads the lower triangle, which must
+ * be finite. */
+void routine_eigen(void *const *data);
+
+/* a[m, n] -> values[min(m, n)], i32 info, u, vh, scratch. `a` must be finite. */
+void routine_svd(void *const *data);
+
+/* Scratch memory, in units of 8 bytes. */
+int64_t sorted_order_scratch(const routine_sizes *sizes);
+int64_t lu_scratch(const routine_sizes *sizes);
+int64_t eigen_scratch(const routine_sizes *sizes);
+int64_t svd_scratch(const routine_sizes *sizes);

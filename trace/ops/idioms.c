@@ -1,0 +1,102 @@
+#include "trace/ops/idioms.h"
+
+void require_floating(const value *x, const char *name) {
+    REQUIRE(dtype_is_float(x->dtype), FG_ERROR_DTYPE, "%s must be floating point, but is %s", name,
+            value_type_text(x));
+}
+
+void require_rank(const value *x, const char *name, int lowest, int highest) {
+    if (x->shape.rank >= lowest && x->shape.rank <= highest)
+        return;
+    const char *wanted = lowest == highest     ? format("%d", lowest)
+                         : highest == MAX_RANK ? format("at least %d", lowest)
+                                               : format("%d to %d", lowest, highest);
+    fail(FG_ERROR_SHAPE, "the number of dims of %s must be %s, but its shape is %s", name, wanted,
+         shape_text(x->shape));
+}
+
+void require_shape(const value *x, const char *name, shape sizes) {
+    REQUIRE(shape_equal(x->shape, sizes), FG_ERROR_SHAPE, "%s must have shape %s, but has %s", name,
+            shape_text(sizes), shape_text(x->shape));
+}
+
+int choice_of(arg given, const char *name, const char *choices) {
+    const char *word = choices;
+    for (int position = 0; *word; position++) {
+        size_t length = strcspn(word, ",");
+        if (strlen(given.string) == length && strncmp(word, given.string, length) == 0)
+            return position;
+        word += length + strspn(word + length, ", ");
+    }
+    fail(FG_ERROR_ARGUMENT, "%s is \"%s\", but must be one of %s", name, given.string, choices);
+}
+
+shape per_dim(arg given, const char *name, int count, int64_t least) {
+    shape numbers = arg_shape(given);
+    REQUIRE(numbers.rank == 1 || numbers.rank == count, FG_ERROR_ARGUMENT,
+            "%s must be one number or a list of %d, but is %s", name, count, shape_text(numbers));
+    for (int i = 0; i < numbers.rank; i++)
+        REQUIRE(numbers.at[i] >= least && numbers.at[i] <= INT32_MAX, FG_ERROR_ARGUMENT,
+                "%s must be from %" PRId64 " to %d, but is %s", name, least, INT32_MAX, shape_text(numbers));
+    return numbers.rank == count ? numbers : shape_filled(count, numbers.at[0]);
+}
+
+value *widened(value *x) {
+    return x && dtype_is_half(x->dtype) ? ir_convert(x, FG_F32) : x;
+}
+
+value *at_least_1d(value *x) {
+    return x->shape.rank ? x : ir_unsqueeze(x, 0);
+}
+
+int64_t reduced_count(const value *x, shape dims) {
+    return shape_count(shape_permuted(x->shape, dims));
+}
+
+value *keeping_dims(value *reduced, shape dims, arg keepdim) {
+    shape sizes = reduced->shape;
+    for (int i = 0; keepdim.integer && i < dims.rank; i++)
+        sizes = shape_inserted(sizes, (int)dims.at[i], 1);
+    return ir_reshape(reduced, sizes);
+}
+
+value *mean_keeping(value *x, shape dims) {
+    return ir_div(ir_reduce_keeping(PRIM_REDUCE_SUM, x, dims), (double)reduced_count(x, dims));
+}
+
+shape dims_between(int start, int end) {
+    shape dims = {0};
+    for (int dim = start; dim < end; dim++)
+        shape_push(&dims, dim);
+    return dims;
+}
+
+value *along_dim(value *vector, int dim, int rank) {
+    return ir_reshape(vector, shape_with(shape_filled(rank, 1), dim, shape_count(vector->shape)));
+}
+
+fg_dtype position_dtype(int64_t count) {
+    return count <= INT32_MAX ? FG_I32 : FG_I64;
+}
+
+value *checked_index(value *index, int64_t size) {
+    REQUIRE(index->dtype == FG_I32 || index->dtype == FG_I64, FG_ERROR_DTYPE,
+            "an index must be i64 or i32, but is %s", value_type_text(index));
+    index = ir_convert(index, FG_I64);
+    if (shape_count(index->shape) == 0)
+        return index;
+    const char *message = format("an index is outside the range [0, %" PRId64 ")", size);
+    REQUIRE(size > 0, FG_ERROR_INDEX, "%s", message);
+    ir_ensure(ir_and(ir_ge(index, 0), ir_lt(index, size)), FG_ERROR_INDEX, message);
+    return index;
+}
+
+value *take_slices(value *x, int dim, value *index) {
+    shape sizes = shape_with(x->shape, dim, index->shape.at[0]);
+    return ir_take(x, dim, ir_broadcast(along_dim(index, dim, sizes.rank), sizes));
+}
+
+value *pad_dim(value *x, int dim, int64_t before, int64_t after) {
+    shape none = shape_filled(x->shape.rank, 0);
+    return ir_pad(x, shape_with(none, dim, before), shape_with(none, dim, after), ARG(0));
+}

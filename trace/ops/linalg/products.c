@@ -1,0 +1,319 @@
+/* Matrix products, from `dot` to `einsum`. All name their operands' dims with letters and go through
+ * `multiply`, which makes one `contract`. A dim that would be broadcast is left out of that operand's term
+ * instead, so a weight shared by a batch is read once, and its gradient is one product. */
+#include "trace/ops/linalg/matrices.h"
+
+/* A tensor with a letter for each dim. */
+typedef struct term {
+    value *x;
+    const char *letters;
+} term;
+
+static int dim_of(const char *letters, char letter) {
+    const char *found = strchr(letters, letter);
+    return found ? (int)(found - letters) : -1;
+}
+
+static const char *without(const char *letters, int dim) {
+    return format("%.*s%s", dim, letters, letters + dim + 1);
+}
+
+/* Drops each dim of size 1 that `other` has larger. */
+static term drop_broadcast_dims(term t, term other) {
+    for (int dim = t.x->shape.rank - 1; dim >= 0; dim--) {
+        int match = dim_of(other.letters, t.letters[dim]);
+        if (match >= 0 && t.x->shape.at[dim] == 1 && other.x->shape.at[match] != 1)
+            t = (term){ir_squeeze(t.x, dim), without(t.letters, dim)};
+    }
+    return t;
+}
+
+/* Sums over each dim whose letter is not `needed`. */
+static term sum_unneeded(term t, const char *needed) {
+    shape dims = {0};
+    const char *kept = "";
+    for (int dim = 0; t.letters[dim]; dim++) {
+        if (strchr(needed, t.letters[dim]))
+            kept = format("%s%c", kept, t.letters[dim]);
+        else
+            shape_push(&dims, dim);
+    }
+    return (term){dims.rank ? CALL("sum", t.x, dims) : t.x, kept};
+}
+
+/* The product of two terms, summed over the letters that `result` lacks. */
+static value *multiply(term a, term b, const char *result) {
+    term left = drop_broadcast_dims(a, b), right = drop_broadcast_dims(b, a);
+    left = sum_unneeded(left, format("%s%s", right.letters, result));
+    right = sum_unneeded(right, format("%s%s", left.letters, result));
+    return ir_contract(left.x, right.x, format("%s,%s->%s", left.letters, right.letters, result));
+}
+
+/* Letters for the last `count` of the dims that broadcast. */
+static const char *batch_letters(int count) {
+    static const char letters[MAX_RANK + 1] = "ABCDEFGHIJKLMNOP";
+    return letters + MAX_RANK - count;
+}
+
+/* a @ b, left in f32 if they are in half precision, so that what is added to it is rounded once. */
+static value *wide_product(value *a, value *b) {
+    require_rank(a, "the first operand", 1, MAX_RANK);
+    require_rank(b, "the second operand", 1, MAX_RANK);
+    require_same_dtype(a, b);
+    const char *m = a->shape.rank > 1 ? "m" : "", *n = b->shape.rank > 1 ? "n" : "";
+    int64_t columns = column_count(a), b_rows = b->shape.at[batch_shape(b).rank];
+    REQUIRE(columns == b_rows, FG_ERROR_SHAPE,
+            "shapes %s and %s cannot be multiplied: %" PRId64 " is not %" PRId64, shape_text(a->shape),
+            shape_text(b->shape), columns, b_rows);
+    int batch = broadcast_shapes(batch_shape(a), batch_shape(b)).rank;
+    return multiply((term){widened(a), format("%s%sk", batch_letters(batch_shape(a).rank), m)},
+                    (term){widened(b), format("%sk%s", batch_letters(batch_shape(b).rank), n)},
+                    format("%s%s%s", batch_letters(batch), m, n));
+}
+
+static value *matmul(const arg *args) {
+    return ir_convert(wide_product(args[0].tensor, args[1].tensor), args[0].tensor->dtype);
+}
+
+static void require_ranks(const arg *operands, int rank) {
+    require_rank(operands[0].tensor, "the first operand", rank, rank);
+    require_rank(operands[1].tensor, "the second operand", rank, rank);
+}
+
+static value *dot(const arg *args) {
+    require_ranks(args, 1);
+    return matmul(args);
+}
+
+static value *mm(const arg *args) {
+    require_ranks(args, 2);
+    return matmul(args);
+}
+
+static value *bmm(const arg *args) {
+    require_ranks(args, 3);
+    REQUIRE(args[0].tensor->shape.at[0] == args[1].tensor->shape.at[0], FG_ERROR_SHAPE,
+            "shapes %s and %s differ in their batch size; `matmul` broadcasts",
+            shape_text(args[0].tensor->shape), shape_text(args[1].tensor->shape));
+    return matmul(args);
+}
+
+static value *outer(const arg *args) {
+    require_ranks(args, 1);
+    return ir_mul(ir_unsqueeze(args[0].tensor, 1), args[1]);
+}
+
+/* What is added to a product: it may broadcast, but not enlarge the product. */
+static value *addend(value *x, const char *name, const value *product) {
+    REQUIRE(shape_equal(broadcast_shapes(x->shape, product->shape), product->shape), FG_ERROR_SHAPE,
+            "%s of shape %s does not broadcast to the product's, %s", name, shape_text(x->shape),
+            shape_text(product->shape));
+    return widened(x);
+}
+
+/* A factor of 0 hides nan and inf. */
+static value *scaled(value *x, arg factor) {
+    if (factor.real == 0)
+        return ir_where(ir_full((shape){0}, FG_BOOL, 0), x, ir_like(x, 0));
+    return factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
+}
+
+static value *addmm(const arg *args) {
+    value *x = args[0].tensor;
+    require_ranks(args + 1, 2);
+    require_same_dtype(x, args[1].tensor);
+    value *product = wide_product(args[1].tensor, args[2].tensor);
+    value *added = scaled(addend(x, "input", product), args[3]);
+    return ir_convert(ir_add(scaled(product, args[4]), added), x->dtype);
+}
+
+static value *linear(const arg *args) {
+    value *x = args[0].tensor, *weight = args[1].tensor, *bias = args[2].tensor;
+    require_rank(x, "input", 1, MAX_RANK);
+    require_rank(weight, "weight", 1, 2);
+    REQUIRE(column_count(x) == column_count(weight), FG_ERROR_SHAPE,
+            "input of shape %s and weight of shape %s must have the same last size", shape_text(x->shape),
+            shape_text(weight->shape));
+    value *y = wide_product(x, transposed_if(weight->shape.rank == 2, weight));
+    if (bias) {
+        require_same_dtype(x, bias);
+        y = ir_add(y, addend(bias, "bias", y));
+    }
+    return ir_convert(y, x->dtype);
+}
+
+static value *cross(const arg *args) {
+    value *a = args[0].tensor, *b = args[1].tensor;
+    require_rank(a, "input", 1, MAX_RANK);
+    require_rank(b, "other", a->shape.rank, a->shape.rank);
+    require_same_dtype(a, b);
+    int dim = wrap_dim(args[2].integer, a->shape.rank);
+    REQUIRE(a->shape.at[dim] == 3 && b->shape.at[dim] == 3, FG_ERROR_SHAPE,
+            "dim %d of shapes %s and %s must have size 3", dim, shape_text(a->shape), shape_text(b->shape));
+    value *components[3];
+    for (int i = 0; i < 3; i++) {
+        value *ahead = ir_mul(ir_narrow(a, dim, (i + 1) % 3, 1), ir_narrow(b, dim, (i + 2) % 3, 1));
+        value *behind = ir_mul(ir_narrow(a, dim, (i + 2) % 3, 1), ir_narrow(b, dim, (i + 1) % 3, 1));
+        components[i] = ir_sub(ahead, behind);
+    }
+    return ir_concat(tuple(components, 3), dim);
+}
+
+/* An einsum's equation, as it is read. The dims under "..." get letters that the equation does not use. */
+typedef struct einsum_reader {
+    const char *equation, *next;
+    const char *spare; /* the letters for the longest "..." there could be */
+    int ellipsis_rank; /* of the longest so far */
+    int uses['z' + 1]; /* by letter */
+    int64_t size['z' + 1];
+} einsum_reader;
+
+static const char ALPHABET[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+
+static einsum_reader start_reading(const char *given) {
+    einsum_reader reader = {.equation = given, .next = "", .spare = ""};
+    for (const char *c = given; *c; c++)
+        if (*c != ' ')
+            reader.next = format("%s%c", reader.next, *c);
+    for (const char *letter = ALPHABET; *letter; letter++)
+        if (!strchr(given, *letter))
+            reader.spare = format("%s%c", reader.spare, *letter);
+    return reader;
+}
+
+static const char *ellipsis_letters(const einsum_reader *reader, int rank) {
+    int spare = (int)strlen(reader->spare);
+    REQUIRE(rank <= spare, FG_ERROR_LIMIT, "the equation leaves too few letters for the dims under \"...\"");
+    return reader->spare + spare - rank;
+}
+
+static bool skip(einsum_reader *reader, const char *token) {
+    bool found = strncmp(reader->next, token, strlen(token)) == 0;
+    reader->next += found ? strlen(token) : 0;
+    return found;
+}
+
+static const char *read_letters(einsum_reader *reader) {
+    const char *letters = format("%.*s", (int)strspn(reader->next, ALPHABET), reader->next);
+    reader->next += strlen(letters);
+    return letters;
+}
+
+/* The letters of an operand, or of the result if `x` is NULL. */
+static const char *read_subscripts(einsum_reader *reader, const value *x) {
+    const char *head = read_letters(reader);
+    if (!skip(reader, "..."))
+        return head;
+    const char *tail = read_letters(reader);
+    int covered =
+        x ? (int)max_i64(0, x->shape.rank - (int64_t)(strlen(head) + strlen(tail))) : reader->ellipsis_rank;
+    reader->ellipsis_rank = (int)max_i64(reader->ellipsis_rank, covered);
+    return format("%s%s%s", head, ellipsis_letters(reader, covered), tail);
+}
+
+/* Makes each repeated letter one dim. */
+static term take_diagonals(term t) {
+    for (int dim = 1; t.letters[dim - 1] && t.letters[dim]; dim++) {
+        int first = dim_of(t.letters, t.letters[dim]);
+        if (first == dim)
+            continue;
+        REQUIRE(t.x->shape.at[first] == t.x->shape.at[dim], FG_ERROR_SHAPE,
+                "subscript %c is repeated for dims of different sizes", t.letters[dim]);
+        t = (term){CALL("diagonal", t.x, 0, first, dim),
+                   format("%s%c", without(without(t.letters, dim), first), t.letters[dim])};
+        dim = 0;
+    }
+    return t;
+}
+
+static term read_operand(einsum_reader *reader, value *x) {
+    const char *letters = read_subscripts(reader, x);
+    REQUIRE((int)strlen(letters) == x->shape.rank, FG_ERROR_SHAPE,
+            "\"%s\" has %zu subscripts for an operand of shape %s", reader->equation, strlen(letters),
+            shape_text(x->shape));
+    for (int dim = 0; letters[dim]; dim++) {
+        int letter = letters[dim];
+        int64_t size = x->shape.at[dim], known = reader->uses[letter]++ ? reader->size[letter] : 1;
+        REQUIRE(size == known || size == 1 || known == 1, FG_ERROR_SHAPE,
+                "dim %d of the operand of shape %s does not broadcast with an earlier size of %" PRId64, dim,
+                shape_text(x->shape), known);
+        reader->size[letter] = size == 1 ? known : size;
+    }
+    return take_diagonals((term){x, letters});
+}
+
+/* With no "->", the result has the dims under "...", then the letters that occur once, in order. */
+static const char *read_result(einsum_reader *reader) {
+    const char *letters = ellipsis_letters(reader, reader->ellipsis_rank);
+    if (skip(reader, "->"))
+        letters = read_subscripts(reader, NULL);
+    else
+        for (const char *letter = ALPHABET; *letter; letter++)
+            if (reader->uses[(int)*letter] == 1 && !strchr(letters, *letter))
+                letters = format("%s%c", letters, *letter);
+    REQUIRE(!*reader->next, FG_ERROR_ARGUMENT, "\"%s\" should end before \"%s\", given its operands",
+            reader->equation, reader->next);
+    for (int dim = 0; letters[dim]; dim++)
+        REQUIRE(reader->uses[(int)letters[dim]] && dim_of(letters, letters[dim]) == dim, FG_ERROR_ARGUMENT,
+                "the result's subscript %c must occur in an operand, and once in the result", letters[dim]);
+    return letters;
+}
+
+/* The letters of `a` and `b` that are among `needed`, each once. */
+static const char *surviving_letters(term a, term b, const char *needed) {
+    const char *kept = "";
+    for (const char *letter = format("%s%s", a.letters, b.letters); *letter; letter++)
+        if (strchr(needed, *letter) && !strchr(kept, *letter))
+            kept = format("%s%c", kept, *letter);
+    return kept;
+}
+
+/* One operand alone, as in "ij->ji", is a view unless it is summed. */
+static value *rearrange(term t, const char *result) {
+    t = sum_unneeded(t, result);
+    shape order = {0};
+    for (const char *letter = result; *letter; letter++)
+        shape_push(&order, dim_of(t.letters, *letter));
+    return CALL("permute", t.x, order);
+}
+
+/* Operands are multiplied from left to right, and each letter is summed as soon as nothing else needs it. */
+static value *einsum(const arg *args) {
+    int count = args[1].count;
+    REQUIRE(count > 0, FG_ERROR_ARGUMENT, "there are no operands");
+    einsum_reader reader = start_reading(args[0].string);
+    term *terms = NEW(term, count);
+    for (int i = 0; i < count; i++) {
+        REQUIRE(i == 0 || skip(&reader, ","), FG_ERROR_ARGUMENT, "\"%s\" is not an equation for %d operands",
+                reader.equation, count);
+        terms[i] = read_operand(&reader, args[1].tensors[i]);
+    }
+    const char *result = read_result(&reader);
+    if (count == 1)
+        return rearrange(terms[0], result);
+    term product = terms[0];
+    for (int i = 1; i < count; i++) {
+        const char *needed = result;
+        for (int later = i + 1; later < count; later++)
+            needed = format("%s%s", needed, terms[later].letters);
+        const char *letters = i + 1 < count ? surviving_letters(product, terms[i], needed) : result;
+        product = (term){multiply(product, terms[i], letters), letters};
+    }
+    return product.x;
+}
+
+static const op rows[] = {
+    {"matmul", "input: Tensor, other: Tensor", .autocast = AUTOCAST_LOWER, .decompose = matmul},
+    {"mm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = mm},
+    {"bmm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = bmm},
+    {"addmm", "input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1",
+     .autocast = AUTOCAST_LOWER, .decompose = addmm},
+    {"dot", "input: Tensor, tensor: Tensor", .decompose = dot},
+    {"outer", "input: Tensor, vec2: Tensor", .decompose = outer},
+    {"linear", "input: Tensor, weight: Tensor, bias: Tensor? = None", .autocast = AUTOCAST_LOWER,
+     .decompose = linear},
+    {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH, AUTOCAST_LOWER, .decompose = einsum},
+    {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", .decompose = cross},
+};
+
+const op_group products_ops = {"linalg", rows, LENGTH(rows)};

@@ -1,0 +1,332 @@
+/* Losses. Each makes a loss for every element or sample, in f32 or f64, and then reduces them. */
+#include "trace/ops/idioms.h"
+
+typedef enum reduction { NONE, SUM, MEAN } reduction;
+
+static reduction reduction_of(arg name) {
+    return (reduction)choice_of(name, "reduction", "none, sum, mean");
+}
+
+/* A mean divides by the sum of `weights`, or if they are NULL by the number of losses. */
+static value *reduce_losses(value *losses, reduction how, value *weights, fg_dtype dtype) {
+    if (how == MEAN && !weights)
+        losses = CALL("mean", losses);
+    else if (how == MEAN)
+        losses = ir_div(CALL("sum", losses), CALL("sum", weights));
+    else if (how == SUM)
+        losses = CALL("sum", losses);
+    return dtype_is_float(dtype) ? ir_convert(losses, dtype) : losses;
+}
+
+static value *weighted(value *losses, value *weight) {
+    return weight ? ir_mul(losses, weight) : losses;
+}
+
+/* A regression: input and target broadcast and promote, and so does a weight of the input's shape. */
+typedef struct regression {
+    value *error, *weight;
+    fg_dtype dtype; /* of the result */
+} regression;
+
+static regression regression_of(value *input, value *target, value *weight) {
+    regression r = {.weight = widened(weight), .dtype = promote_dtypes(input->dtype, target->dtype)};
+    r.error = ir_sub(widened(ir_convert(input, r.dtype)), widened(ir_convert(target, r.dtype)));
+    if (weight) {
+        require_shape(weight, "weight", input->shape);
+        r.dtype = promote_dtypes(r.dtype, weight->dtype);
+    }
+    return r;
+}
+
+static value *mse_loss(const arg *args) {
+    regression r = regression_of(args[0].tensor, args[1].tensor, args[3].tensor);
+    require_floating(r.error, "input or target");
+    return reduce_losses(weighted(CALL("square", r.error), r.weight), reduction_of(args[2]), r.weight,
+                         r.dtype);
+}
+
+static value *l1_loss(const arg *args) {
+    regression r = regression_of(args[0].tensor, args[1].tensor, args[3].tensor);
+    return reduce_losses(weighted(ir_abs(r.error), r.weight), reduction_of(args[2]), r.weight, r.dtype);
+}
+
+/* A parabola up to `knee`, and from there a line with that `slope`. */
+static value *rounded_magnitude(value *error, double knee, double slope) {
+    require_floating(error, "input or target");
+    value *magnitude = ir_abs(error), *far = ir_ge(magnitude, knee);
+    value *near = ir_where(far, 0, error); /* or an infinite error would have a gradient of 0 * inf */
+    value *parabola = ir_mul(CALL("square", near), slope == knee ? 0.5 : 0.5 * slope / knee);
+    return isinf(knee) ? parabola : ir_where(far, ir_mul(ir_sub(magnitude, 0.5 * knee), slope), parabola);
+}
+
+static value *smooth_l1_loss(const arg *args) {
+    double beta = args[3].real;
+    REQUIRE(beta >= 0, FG_ERROR_ARGUMENT, "beta cannot be negative, but is %g", beta);
+    regression r = regression_of(args[0].tensor, args[1].tensor, NULL);
+    value *losses = beta == 0 ? ir_abs(r.error) : rounded_magnitude(r.error, beta, 1);
+    return reduce_losses(losses, reduction_of(args[2]), NULL, r.dtype);
+}
+
+/* Unlike the others, it has the input's dtype, and its mean does not count the weights. */
+static value *huber_loss(const arg *args) {
+    value *input = args[0].tensor, *weight = args[4].tensor;
+    double delta = args[3].real;
+    REQUIRE(delta > 0, FG_ERROR_ARGUMENT, "delta must be positive, but is %g", delta);
+    require_floating(input, "input");
+    regression r = regression_of(input, args[1].tensor, weight);
+    fg_dtype dtype = weight ? promote_dtypes(input->dtype, weight->dtype) : input->dtype;
+    return reduce_losses(weighted(rounded_magnitude(r.error, delta, delta), r.weight), reduction_of(args[2]),
+                         NULL, dtype);
+}
+
+static value *kl_div(const arg *args) {
+    value *input = args[0].tensor, *target = args[1].tensor;
+    require_floating(input, "input");
+    require_floating(target, "target");
+    int how = choice_of(args[2], "reduction", "none, sum, mean, batchmean");
+    fg_dtype dtype = result_dtype(args, 2);
+    value *x = widened(ir_convert(input, dtype)), *t = widened(ir_convert(target, dtype));
+    value *losses =
+        args[3].integer ? ir_mul(ir_exp(t), ir_sub(t, x)) : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
+    if (how <= MEAN)
+        return reduce_losses(losses, (reduction)how, NULL, dtype);
+    return ir_convert(ir_div(CALL("sum", losses), (double)(input->shape.rank ? input->shape.at[0] : 1)),
+                      dtype);
+}
+
+/* The dim of the classes in scores of shape [classes] or [batch, classes, ...]. */
+static int class_dim(const value *scores) {
+    require_floating(scores, "input");
+    require_rank(scores, "input", 1, MAX_RANK);
+    return scores->shape.rank > 1;
+}
+
+/* The weights of the classes, laid along their dim; or NULL. */
+static value *class_weights(value *weight, const value *scores) {
+    if (!weight)
+        return NULL;
+    require_shape(weight, "weight", SHAPE(scores->shape.at[class_dim(scores)]));
+    return along_dim(widened(weight), class_dim(scores), scores->shape.rank);
+}
+
+/* Each sample's entry of `x`, at its label. */
+static value *at_labels(value *x, int dim, value *labels) {
+    return ir_squeeze(ir_take(x, dim, ir_unsqueeze(labels, dim)), dim);
+}
+
+/* A classification by labels. The last three have an entry for each sample. */
+typedef struct labelling {
+    value *scores;
+    int dim;
+    value *class_weight; /* NULL for all 1 */
+    value *counted;      /* false where the label is `ignore_index` */
+    value *labels;       /* checked, and 0 where they are not counted */
+    value *weight;       /* NULL for all 1 */
+} labelling;
+
+/* (input, target, weight, ignore_index) */
+static labelling labelling_of(const arg *args) {
+    value *scores = args[0].tensor, *target = args[1].tensor;
+    labelling l = {.scores = widened(scores), .dim = class_dim(scores)};
+    REQUIRE(target->dtype == FG_I64 || target->dtype == FG_U8, FG_ERROR_DTYPE,
+            "labels must be i64 or u8, but are %s", value_type_text(target));
+    if (scores->shape.rank == 1 && shape_equal(target->shape, SHAPE(1)))
+        target = ir_squeeze(target, 0);
+    require_shape(target, format("for an input of shape %s, target", shape_text(scores->shape)),
+                  shape_without(scores->shape, l.dim));
+    target = ir_convert(target, FG_I64);
+    l.counted = ir_ne(target, args[3]);
+    l.labels = checked_index(ir_where(l.counted, target, 0), scores->shape.at[l.dim]);
+    if (args[2].tensor) {
+        require_same_dtype(scores, args[2].tensor);
+        l.class_weight = class_weights(args[2].tensor, scores);
+        l.weight = at_labels(ir_broadcast(l.class_weight, scores->shape), l.dim, l.labels);
+    }
+    return l;
+}
+
+/* (input, target, weight, ignore_index, reduction). Masking comes last, so that an ignored sample has no
+ * gradient even when the mean divides by 0. */
+static value *reduce_counted(const labelling *l, value *losses, const arg *args) {
+    value *weights = ir_where(l->counted, l->weight ? l->weight : ir_like(losses, 1), 0);
+    return reduce_losses(ir_where(l->counted, losses, 0), reduction_of(args[4]), weights,
+                         args[0].tensor->dtype);
+}
+
+static value *nll_loss(const arg *args) {
+    labelling l = labelling_of(args);
+    return reduce_counted(&l, weighted(ir_neg(at_labels(l.scores, l.dim, l.labels)), l.weight), args);
+}
+
+/* log(softmax(x)) is x - peak - log_total. The two stay apart, since their sum would round the smaller away.
+ */
+typedef struct normalizer {
+    value *peak, *log_total;
+} normalizer;
+
+static normalizer normalizer_of(value *x, int dim) {
+    value *peak = ir_reduce_keeping(PRIM_REDUCE_MAX, ir_detach(x), SHAPE(dim));
+    return (normalizer){peak,
+                        ir_log(ir_reduce_keeping(PRIM_REDUCE_SUM, ir_exp(ir_sub(x, peak)), SHAPE(dim)))};
+}
+
+/* label_surprise(x, dim, labels) is -log(softmax(x)) at the labels. Neither it nor its gradient forms any
+ * other tensor of x's size. */
+static value *label_surprise(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = checked_dim(args[1], x);
+    normalizer by = normalizer_of(x, dim);
+    value *score = ir_sub(at_labels(x, dim, args[2].tensor), ir_squeeze(by.peak, dim));
+    return ir_sub(ir_squeeze(by.log_total, dim), score);
+}
+
+static value *label_surprise_vjp(const node *n, int operand, value *const *cotangents) {
+    value *x = n->operands.at[operand];
+    int dim = (int)n->args[1].integer;
+    normalizer by = normalizer_of(x, dim);
+    value *probability = ir_exp(ir_sub(ir_sub(x, by.peak), by.log_total));
+    fg_dtype narrow = position_dtype(x->shape.at[dim]);
+    value *is_label =
+        ir_eq(ir_iota(x->shape, dim, narrow), ir_unsqueeze(ir_convert(n->args[2].tensor, narrow), dim));
+    return ir_mul(ir_where(is_label, ir_sub(probability, 1), probability), ir_unsqueeze(cotangents[0], dim));
+}
+
+/* The sum over the classes of -log(softmax(scores)), times `shares` if they are not NULL. */
+static value *total_surprise(value *scores, int dim, value *shares) {
+    return ir_neg(CALL("sum", weighted(CALL("log_softmax", scores, dim), shares), dim));
+}
+
+static value *cross_entropy_with_probabilities(const arg *args, double smoothing) {
+    value *scores = args[0].tensor, *target = args[1].tensor, *weight = args[2].tensor;
+    int dim = class_dim(scores);
+    require_floating(target, "a target of the input's shape");
+    REQUIRE(args[3].integer < 0, FG_ERROR_ARGUMENT, "ignore_index is for labels, not probabilities");
+    fg_dtype dtype = result_dtype(args, 3);
+    value *shares = widened(target);
+    if (smoothing > 0)
+        shares = ir_add(ir_mul(shares, 1 - smoothing), smoothing / (double)scores->shape.at[dim]);
+    value *losses = total_surprise(widened(scores), dim, weighted(shares, class_weights(weight, scores)));
+    value *no_samples = shape_count(scores->shape) == 0 ? ir_like(losses, 0) : NULL; /* their mean is nan */
+    return reduce_losses(losses, reduction_of(args[4]), no_samples, dtype);
+}
+
+static value *cross_entropy(const arg *args) {
+    double smoothing = args[5].real;
+    REQUIRE(smoothing <= 1, FG_ERROR_ARGUMENT, "label_smoothing must be from 0 to 1, but is %g", smoothing);
+    if (shape_equal(args[0].tensor->shape, args[1].tensor->shape))
+        return cross_entropy_with_probabilities(args, smoothing);
+    labelling l = labelling_of(args);
+    value *losses = weighted(CALL("label_surprise", l.scores, l.dim, l.labels), l.weight);
+    if (smoothing > 0) {
+        value *spread = ir_mul(total_surprise(l.scores, l.dim, l.class_weight),
+                               smoothing / (double)l.scores->shape.at[l.dim]);
+        losses = ir_add(ir_mul(losses, 1 - smoothing), spread);
+    }
+    return reduce_counted(&l, losses, args);
+}
+
+/* binary_surprise(p, target). The logarithms stop at -100, and the slope at 1e12. */
+static value *binary_surprise(const arg *args) {
+    value *p = args[0].tensor, *target = args[1].tensor;
+    value *if_false = ir_mul(ir_sub(target, 1), ir_maximum(ir_unary(PRIM_LOG1P, ir_neg(p)), -100));
+    return ir_sub(if_false, ir_mul(target, ir_maximum(ir_log(p), -100)));
+}
+
+static value *binary_surprise_slope(const node *n, int operand, value *d) {
+    value *p = n->args[0].tensor, *complement = ir_sub(1, p);
+    if (operand == 1)
+        return ir_mul(d, ir_log(ir_div(complement, p)));
+    return ir_div(ir_mul(d, ir_sub(p, n->args[1])), CALL("clamp", ir_mul(p, complement), 1e-12));
+}
+
+/* logit_surprise(x, target, pos_weight) */
+static value *logit_surprise(const arg *args) {
+    value *x = args[0].tensor, *target = args[1].tensor, *pos_weight = args[2].tensor;
+    value *emphasis = pos_weight ? ir_add(ir_mul(ir_sub(pos_weight, 1), target), 1) : NULL;
+    value *if_false = ir_mul(ir_sub(1, target), x);
+    return ir_sub(if_false, weighted(CALL("logsigmoid", x), emphasis));
+}
+
+static value *logit_surprise_slope(const node *n, int operand, value *d) {
+    value *x = n->args[0].tensor, *target = n->args[1].tensor, *pos_weight = n->args[2].tensor;
+    if (operand == 0) {
+        value *positive = weighted(target, pos_weight);
+        value *emphasis = pos_weight ? ir_add(positive, ir_sub(1, target)) : NULL;
+        return ir_mul(d, ir_sub(weighted(CALL("sigmoid", x), emphasis), positive));
+    }
+    if (operand == 2)
+        return ir_mul(d, ir_neg(ir_mul(target, CALL("logsigmoid", x))));
+    return ir_mul(d,
+                  ir_neg(pos_weight ? ir_add(x, ir_mul(ir_sub(pos_weight, 1), CALL("logsigmoid", x))) : x));
+}
+
+/* A weight that broadcasts to the shape of `x`, in its dtype; or NULL. */
+static value *element_weights(value *weight, const char *name, const value *x) {
+    if (!weight)
+        return NULL;
+    REQUIRE(shape_equal(broadcast_shapes(weight->shape, x->shape), x->shape), FG_ERROR_SHAPE,
+            "%s of shape %s does not broadcast to the input's, %s", name, shape_text(weight->shape),
+            shape_text(x->shape));
+    return ir_convert(weight, x->dtype);
+}
+
+/* (input, target, weight, reduction) */
+static value *reduce_binary(value *losses, const arg *args) {
+    losses = weighted(losses, element_weights(args[2].tensor, "weight", losses));
+    return reduce_losses(losses, reduction_of(args[3]), NULL, args[1].tensor->dtype);
+}
+
+static void require_binary_operands(const arg *args) {
+    require_floating(args[0].tensor, "input");
+    require_floating(args[1].tensor, "target");
+    require_shape(args[1].tensor, "target", args[0].tensor->shape);
+}
+
+static value *checked_probability(value *p, const char *name) {
+    p = widened(p);
+    ir_ensure(ir_and(ir_ge(p, 0), ir_le(p, 1)), FG_ERROR_CHECK,
+              format("all elements of %s must be between 0 and 1", name));
+    return p;
+}
+
+static value *binary_cross_entropy(const arg *args) {
+    require_binary_operands(args);
+    require_same_dtype(args[0].tensor, args[1].tensor);
+    value *p = checked_probability(args[0].tensor, "input");
+    return reduce_binary(CALL("binary_surprise", p, checked_probability(args[1].tensor, "target")), args);
+}
+
+static value *binary_cross_entropy_with_logits(const arg *args) {
+    require_binary_operands(args);
+    value *x = widened(args[0].tensor), *target = widened(args[1].tensor);
+    return reduce_binary(CALL("logit_surprise", x, target, element_weights(args[4].tensor, "pos_weight", x)),
+                         args);
+}
+
+/* Where PyTorch has its deprecated size_average and reduce, the rest is by keyword. */
+#define PAIR "input: Tensor, target: Tensor, "
+#define REDUCTION "reduction: Str = \"mean\""
+#define WEIGHT "weight: Tensor? = None"
+#define LABELLED PAIR WEIGHT ", *, ignore_index: Int = -100, " REDUCTION
+#define LOSS(function) .autocast = AUTOCAST_F32, .decompose = function
+
+static const op rows[] = {
+    {"mse_loss", PAIR "*, " REDUCTION ", " WEIGHT, LOSS(mse_loss)},
+    {"l1_loss", PAIR "*, " REDUCTION ", " WEIGHT, LOSS(l1_loss)},
+    {"smooth_l1_loss", PAIR "*, " REDUCTION ", beta: Float = 1.0", LOSS(smooth_l1_loss)},
+    {"huber_loss", PAIR REDUCTION ", delta: Float = 1.0, " WEIGHT, LOSS(huber_loss)},
+    {"cross_entropy", LABELLED ", label_smoothing: Float = 0.0", LOSS(cross_entropy)},
+    {"nll_loss", LABELLED, LOSS(nll_loss)},
+    {"kl_div", PAIR "*, " REDUCTION ", log_target: Bool = False", LOSS(kl_div)},
+    {"binary_cross_entropy", PAIR WEIGHT ", *, " REDUCTION, LOSS(binary_cross_entropy)},
+    {"binary_cross_entropy_with_logits", PAIR WEIGHT ", *, " REDUCTION ", pos_weight: Tensor? = None",
+     LOSS(binary_cross_entropy_with_logits)},
+    {"label_surprise", "x: Tensor, dim: Int, labels: Data", OP_INTERNAL, .decompose = label_surprise,
+     .vjp = label_surprise_vjp, .batch = batch_shifting_dims},
+    {"binary_surprise", "p: Tensor, target: Tensor", OP_POINTWISE | OP_INTERNAL, .decompose = binary_surprise,
+     .slope = binary_surprise_slope},
+    {"logit_surprise", "x: Tensor, target: Tensor, pos_weight: Tensor?", OP_POINTWISE | OP_INTERNAL,
+     .decompose = logit_surprise, .slope = logit_surprise_slope},
+};
+
+const op_group losses_ops = {"losses", rows, LENGTH(rows)};

@@ -1,0 +1,162 @@
+#include "trace/ops/routines.h"
+
+#include "trace/ops/idioms.h"
+
+enum { SIZES, FIRST, SECOND, OPTION }; /* the args of every row */
+enum { SIZE_COUNT = sizeof(routine_sizes) / sizeof(int64_t) };
+
+static routine_sizes sizes_of(const value *a, const value *b, int64_t option) {
+    require_rank(a, "a", 2, MAX_RANK);
+    shape last = b ? b->shape : a->shape;
+    int rank = a->shape.rank;
+    return (routine_sizes){shape_count(shape_part(last, 0, rank - 2)), last.at[rank - 2], last.at[rank - 1],
+                           a->dtype == FG_F64, option};
+}
+
+static value *sizes_literal(routine_sizes sizes) {
+    element numbers[SIZE_COUNT];
+    memcpy(numbers, &sizes, sizeof numbers);
+    return ir_literal(numbers, SIZE_COUNT, FG_I64);
+}
+
+values call_routine(const char *name, value *a, value *b, int64_t option) {
+    return CALL_TUPLE(name, sizes_literal(sizes_of(a, b, option)), a, b, option);
+}
+
+/* A routine trusts its sizes, and a printed trace can be edited. */
+static routine_sizes checked_sizes(const arg *args, bool takes_two) {
+    REQUIRE((args[SECOND].tensor != NULL) == takes_two, FG_ERROR_ARGUMENT, "it takes %d matrices",
+            1 + takes_two);
+    routine_sizes sizes = sizes_of(args[FIRST].tensor, args[SECOND].tensor, args[OPTION].integer);
+    const node *source = args[SIZES].tensor->node;
+    REQUIRE(node_primitive(source) == PRIM_LITERAL && args[SIZES].tensor->dtype == FG_I64 &&
+                source->args[0].kind == ARG_INTS && source->args[0].count == SIZE_COUNT &&
+                memcmp(source->args[0].ints, &sizes, sizeof sizes) == 0,
+            FG_ERROR_ARGUMENT, "sizes must be a literal that describes the operands");
+    return sizes;
+}
+
+static routine_sizes lapack_sizes(const arg *args, bool takes_two, bool square) {
+    routine_sizes sizes = checked_sizes(args, takes_two);
+    const value *a = args[FIRST].tensor;
+    REQUIRE(a->dtype == FG_F32 || a->dtype == FG_F64, FG_ERROR_DTYPE, "LAPACK cannot take %s",
+            value_type_text(a));
+    REQUIRE(sizes.rows > 0 && sizes.columns > 0 && (!square || sizes.rows == sizes.columns), FG_ERROR_SHAPE,
+            "LAPACK cannot take shape %s", shape_text(a->shape));
+    /* LAPACK counts in 32 bits, and its workspaces are up to four times a matrix. */
+    REQUIRE(sizes.rows + sizes.columns < 1 << 23 && sizes.rows * sizes.columns <= 1 << 28, FG_ERROR_LIMIT,
+            "shape %s is too large for LAPACK", shape_text(a->shape));
+    return sizes;
+}
+
+/* A result with an entry of shape `each` for every matrix of the batch. */
+static value *per_matrix(const arg *args, fg_dtype dtype, shape each) {
+    shape matrices = args[FIRST].tensor->shape;
+    return value_new(dtype, shape_joined(shape_part(matrices, 0, matrices.rank - 2), each));
+}
+
+static value *floats(const arg *args, shape each) {
+    return per_matrix(args, args[FIRST].tensor->dtype, each);
+}
+
+static value *status(const arg *args) {
+    return per_matrix(args, FG_I32, (shape){0});
+}
+
+static value *scratch(int64_t count) {
+    return value_new(FG_I64, SHAPE(count));
+}
+
+static values infer_sorted_order(const arg *args) {
+    routine_sizes sizes = checked_sizes(args, false);
+    REQUIRE(dtype_size(args[FIRST].tensor->dtype) == 8 && sizes.rows == 1, FG_ERROR_ARGUMENT,
+            "keys must be single rows of i64 or f64");
+    value *order = per_matrix(args, FG_I64, SHAPE(sizes.columns));
+    return TUPLE(order, scratch(sorted_order_scratch(&sizes)));
+}
+
+static values infer_cholesky(const arg *args) {
+    int64_t n = lapack_sizes(args, false, true).rows;
+    value *factor = floats(args, SHAPE(n, n));
+    return TUPLE(factor, status(args));
+}
+
+static values infer_lu(const arg *args) {
+    routine_sizes sizes = lapack_sizes(args, false, true);
+    value *factors = floats(args, SHAPE(sizes.rows, sizes.rows)),
+          *order = per_matrix(args, FG_I64, SHAPE(sizes.rows));
+    value *sign = status(args), *info = status(args);
+    return TUPLE(factors, order, sign, info, scratch(lu_scratch(&sizes)));
+}
+
+static values infer_triangular_solve(const arg *args) {
+    routine_sizes sizes = lapack_sizes(args, true, false);
+    value *a = args[FIRST].tensor, *b = args[SECOND].tensor;
+    require_same_dtype(a, b);
+    require_shape(a, "a", shape_with(b->shape, a->shape.rank - 1, sizes.rows));
+    return one(value_new(b->dtype, b->shape));
+}
+
+static values infer_eigen(const arg *args) {
+    routine_sizes sizes = lapack_sizes(args, false, true);
+    value *spectrum = floats(args, SHAPE(sizes.rows)), *info = status(args);
+    if (sizes.option == VECTORS_NONE)
+        return TUPLE(spectrum, info, scratch(eigen_scratch(&sizes)));
+    value *vectors = floats(args, SHAPE(sizes.rows, sizes.rows));
+    return TUPLE(spectrum, info, vectors, scratch(eigen_scratch(&sizes)));
+}
+
+static values infer_svd(const arg *args) {
+    routine_sizes sizes = lapack_sizes(args, false, false);
+    int64_t m = sizes.rows, n = sizes.columns, k = min_i64(m, n);
+    value *spectrum = floats(args, SHAPE(k)), *info = status(args);
+    if (sizes.option == VECTORS_NONE)
+        return TUPLE(spectrum, info, scratch(svd_scratch(&sizes)));
+    bool full = sizes.option == VECTORS_FULL;
+    value *u = floats(args, SHAPE(m, full ? m : k)), *vh = floats(args, SHAPE(full ? n : k, n));
+    return TUPLE(spectrum, info, u, vh, scratch(svd_scratch(&sizes)));
+}
+
+/* For a routine whose results are values, info, `count` sets of vectors and scratch. */
+static values without_vectors(const char *name, const arg *args, const bool *used, int count) {
+    if (args[OPTION].integer == VECTORS_NONE)
+        return (values){0};
+    for (int i = 0; i <= count; i++)
+        if (used[2 + i])
+            return (values){0};
+    values cheaper = call_routine(name, args[FIRST].tensor, NULL, VECTORS_NONE);
+    return tuple((value *[5]){cheaper.at[0], cheaper.at[1]}, count + 3);
+}
+
+static values prune_eigen(const arg *args, const bool *used) {
+    return without_vectors("lapack_eigen", args, used, 1);
+}
+
+static values prune_svd(const arg *args, const bool *used) {
+    return without_vectors("lapack_svd", args, used, 2);
+}
+
+/* The results keep their scratch memory, which has no batch dim of its own. */
+static values batch_routine(const node *n, const arg *args) {
+    values results = call_routine(n->op->name, args[FIRST].tensor, args[SECOND].tensor, args[OPTION].integer);
+    results = tuple(results.at, results.count);
+    for (int i = 0; i < results.count; i++)
+        results.at[i] = ir_broadcast(
+            results.at[i], shape_inserted(n->results.at[i]->shape, 0, args[FIRST].tensor->shape.at[0]));
+    return results;
+}
+
+#define ROUTINE(name, function)                                                                              \
+    name, "sizes: Data, a: Data, b: Data?, option: Int", OP_INTERNAL, .primitive = PRIM_ROUTINE,             \
+        .routine = &(const routine){#function, function}, .batch = batch_routine
+
+static const op rows[] = {
+    {ROUTINE("sorted_order", routine_sorted_order), .infer = infer_sorted_order},
+    {ROUTINE("lapack_cholesky", routine_cholesky), .infer = infer_cholesky},
+    {ROUTINE("lapack_lu", routine_lu), .infer = infer_lu},
+    {ROUTINE("lapack_triangular_solve", routine_triangular_solve), .infer = infer_triangular_solve},
+    {ROUTINE("lapack_eigen", routine_eigen), .infer = infer_eigen, .prune = prune_eigen},
+    {ROUTINE("lapack_svd", routine_svd), .infer = infer_svd, .prune = prune_svd},
+};
+
+const op_group routines_ops = {"primitives", rows, LENGTH(rows)};

@@ -1,0 +1,10 @@
+/* The primitives that call precompiled code: one row for each routine of runtime/routines/routines.h. They
+ * have no derivatives; the composites that use them do. */
+#pragma once
+
+#include "runtime/routines/routines.h"
+#include "trace/op.h"
+
+/* Applies the row `name` to the batch of matrices `a`, and to `b` if it takes two. The results are the
+ * routine's, in its order. */
+values call_routine(const char *name, value *a, value *b, int64_t option);

@@ -1,0 +1,234 @@
+/* Ops that join, repeat, shift, pad and mask tensors. They are views and concatenations, so that they cost
+ * one store of each element, or fuse into what reads them. */
+#include "trace/ops/idioms.h"
+
+/* The tensors of a list, in the dtype that holds them all. */
+static values promoted_parts(arg list) {
+    REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "the list of tensors is empty");
+    values parts = tuple(list.tensors, list.count);
+    fg_dtype dtype = FG_BOOL;
+    EACH (part, parts)
+        dtype = promote_dtypes(dtype, (*part)->dtype);
+    EACH (part, parts)
+        *part = ir_convert(*part, dtype);
+    return parts;
+}
+
+/* A part of shape [0] fits any shape. It stays in the list, since it still gets its empty gradient. */
+static value *cat(const arg *args) {
+    values parts = promoted_parts(args[0]);
+    shape empty = SHAPE(0), model = empty;
+    EACH (part, parts) {
+        require_rank(*part, "each tensor", 1, MAX_RANK);
+        if (shape_equal(model, empty))
+            model = (*part)->shape;
+    }
+    int dim = shape_equal(model, empty) ? 0 : wrap_dim(args[1].integer, model.rank);
+    shape others = shape_with(model, dim, 0);
+    EACH (part, parts) {
+        if (shape_equal((*part)->shape, empty))
+            *part = ir_reshape(*part, others);
+        REQUIRE(shape_equal(shape_with((*part)->shape, dim, 0), others), FG_ERROR_SHAPE,
+                "shapes %s and %s differ in more than dim %d", shape_text(model), shape_text((*part)->shape),
+                dim);
+    }
+    return ir_concat(parts, dim);
+}
+
+static value *stack(const arg *args) {
+    values parts = promoted_parts(args[0]);
+    shape model = parts.at[0]->shape;
+    int dim = wrap_dim(args[1].integer, model.rank + 1);
+    EACH (part, parts) {
+        require_shape(*part, "each tensor, like the first,", model);
+        *part = ir_unsqueeze(*part, dim);
+    }
+    return ir_concat(parts, dim);
+}
+
+/* Repeats all of `dim` if `new_dim` is `dim`, and each of its elements if it is the one after. */
+static value *repeat_dim(value *x, int dim, int new_dim, int64_t times) {
+    REQUIRE(times >= 0, FG_ERROR_ARGUMENT, "cannot repeat %" PRId64 " times", times);
+    if (times == 1)
+        return x;
+    value *copies = ir_broadcast(ir_unsqueeze(x, new_dim), shape_inserted(x->shape, new_dim, times));
+    return ir_reshape(copies, shape_with(x->shape, dim, shape_count(SHAPE(x->shape.at[dim], times))));
+}
+
+static value *repeat(const arg *args) {
+    value *x = args[0].tensor;
+    shape times = arg_shape(args[1]);
+    REQUIRE(times.rank >= x->shape.rank, FG_ERROR_SHAPE, "repeats %s needs an entry for each dim of shape %s",
+            shape_text(times), shape_text(x->shape));
+    x = ir_reshape(x, shape_joined(shape_filled(times.rank - x->shape.rank, 1), x->shape));
+    for (int dim = 0; dim < times.rank; dim++)
+        x = repeat_dim(x, dim, dim, times.at[dim]);
+    return x;
+}
+
+static value *flattened(value *x) {
+    return ir_reshape(x, SHAPE(shape_count(x->shape)));
+}
+
+static value *repeat_interleave(const arg *args) {
+    value *x = args[2].kind == ARG_NONE ? flattened(args[0].tensor) : args[0].tensor;
+    require_rank(x, "an input with a dim", 1, MAX_RANK);
+    int dim = wrap_dim(args[2].integer, x->shape.rank);
+    x = repeat_dim(x, dim, dim + 1, args[1].integer);
+    REQUIRE(args[3].kind == ARG_NONE || args[3].integer == x->shape.at[dim], FG_ERROR_SHAPE,
+            "output_size is %" PRId64 ", but the result has %" PRId64, args[3].integer, x->shape.at[dim]);
+    return x;
+}
+
+static value *flip(const arg *args) {
+    value *x = args[0].tensor;
+    shape dims = args[1].count ? wrap_dims(args[1], x->shape.rank) : (shape){0};
+    for (int i = 0; i < dims.rank; i++)
+        x = ir_flip(x, (int)dims.at[i]);
+    return x;
+}
+
+static value *first_slices(value *x, int dim, int64_t count) {
+    return ir_narrow(x, dim, 0, count);
+}
+
+static value *last_slices(value *x, int dim, int64_t count) {
+    return ir_narrow(x, dim, x->shape.at[dim] - count, count);
+}
+
+static value *roll_dim(value *x, int dim, int64_t shift) {
+    int64_t size = x->shape.at[dim];
+    if (size == 0 || shift % size == 0)
+        return x;
+    shift = shift % size + (shift < 0 ? size : 0);
+    return ir_concat(TUPLE(last_slices(x, dim, shift), first_slices(x, dim, size - shift)), dim);
+}
+
+static value *roll(const arg *args) {
+    value *x = args[0].tensor;
+    arg shifts = args[1], dims = args[2];
+    REQUIRE(shifts.count == max_i64(dims.count, 1), FG_ERROR_ARGUMENT,
+            "there must be a shift for each of the dims, or one and no dims; there are %d and %d",
+            shifts.count, dims.count);
+    if (dims.count == 0)
+        return ir_reshape(roll_dim(flattened(x), 0, shifts.ints[0]), x->shape);
+    require_rank(x, "an input with dims", 1, MAX_RANK);
+    for (int i = 0; i < dims.count; i++)
+        x = roll_dim(x, wrap_dim(dims.ints[i], x->shape.rank), shifts.ints[i]);
+    return x;
+}
+
+typedef enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } pad_mode;
+
+/* What a mode other than constant puts before the start of `dim`, or after its end. */
+static value *margin(value *x, int dim, int64_t width, pad_mode mode, bool at_end) {
+    int64_t size = x->shape.at[dim];
+    REQUIRE(mode == PAD_CIRCULAR ? width <= size : size > (mode == PAD_REFLECT ? width : 0), FG_ERROR_SHAPE,
+            "dim %d of shape %s is too small to give %" PRId64 " elements of padding", dim,
+            shape_text(x->shape), width);
+    if (mode == PAD_CIRCULAR)
+        return at_end ? first_slices(x, dim, width) : last_slices(x, dim, width);
+    if (mode == PAD_REFLECT)
+        return ir_flip(ir_narrow(x, dim, at_end ? size - 1 - width : 1, width), dim);
+    return ir_broadcast(ir_narrow(x, dim, at_end ? size - 1 : 0, 1), shape_with(x->shape, dim, width));
+}
+
+static value *crop(value *x, int dim, int64_t before, int64_t after) {
+    int64_t size = x->shape.at[dim];
+    before = min_i64(before, 0), after = min_i64(after, 0);
+    REQUIRE(before >= -size && after >= -size - before, FG_ERROR_SHAPE,
+            "negative padding takes more than there is from dim %d of shape %s", dim, shape_text(x->shape));
+    return ir_narrow(x, dim, -before, size + before + after);
+}
+
+/* Circular padding wraps what cropping leaves; the others are taken from the whole input. */
+static value *pad_from_itself(value *x, int dim, int64_t before, int64_t after, pad_mode mode) {
+    if (mode == PAD_CIRCULAR)
+        x = crop(x, dim, before, after);
+    x = ir_concat(TUPLE(margin(x, dim, max_i64(before, 0), mode, false), x,
+                        margin(x, dim, max_i64(after, 0), mode, true)),
+                  dim);
+    return mode == PAD_CIRCULAR ? x : crop(x, dim, before, after);
+}
+
+static value *pad(const arg *args) {
+    value *x = args[0].tensor;
+    arg amounts = args[1]; /* before and after for the last dim, then for the one before it */
+    int rank = x->shape.rank, padded = amounts.count / 2;
+    pad_mode mode = (pad_mode)choice_of(args[2], "mode", "constant, reflect, replicate, circular");
+    REQUIRE(amounts.count % 2 == 0 && padded <= rank, FG_ERROR_SHAPE,
+            "pad must have two numbers for each padded dim of shape %s, but has %d", shape_text(x->shape),
+            amounts.count);
+    if (mode != PAD_CONSTANT) {
+        REQUIRE(args[3].real == 0, FG_ERROR_ARGUMENT, "only constant padding takes a value");
+        REQUIRE(padded >= 1 && padded <= 3, FG_ERROR_ARGUMENT, "%s padding is for 1 to 3 dims",
+                args[2].string);
+        require_rank(x, "input", padded + 1, padded + 2);
+    }
+    shape before = shape_filled(rank, 0), after = before;
+    for (int i = 0, dim = rank - 1; i < amounts.count; i += 2, dim--) {
+        if (mode == PAD_CONSTANT) {
+            x = crop(x, dim, amounts.ints[i], amounts.ints[i + 1]);
+            before.at[dim] = max_i64(amounts.ints[i], 0);
+            after.at[dim] = max_i64(amounts.ints[i + 1], 0);
+        } else {
+            x = pad_from_itself(x, dim, amounts.ints[i], amounts.ints[i + 1], mode);
+        }
+    }
+    return ir_pad(x, before, after, args[3].kind == ARG_NONE ? ARG(0) : args[3]);
+}
+
+/* How far each element of a matrix lies above its diagonal number `diagonal`. */
+static value *height_above(int64_t row_count, int64_t column_count, int64_t diagonal) {
+    shape sizes = SHAPE(row_count, column_count);
+    fg_dtype dtype = position_dtype(row_count + column_count + 1);
+    diagonal = max_i64(-row_count, min_i64(diagonal, column_count));
+    return ir_sub(ir_sub(ir_iota(sizes, 1, dtype), ir_iota(sizes, 0, dtype)), diagonal);
+}
+
+static value *zero_unless(value *kept, value *x) {
+    return ir_where(kept, x, ir_like(x, 0));
+}
+
+static value *triangle(const arg *args, bool upper) {
+    value *x = args[0].tensor;
+    require_rank(x, "input", 2, MAX_RANK);
+    const int64_t *matrix = x->shape.at + x->shape.rank - 2;
+    value *height = height_above(matrix[0], matrix[1], args[1].integer);
+    return zero_unless(upper ? ir_ge(height, 0) : ir_le(height, 0), x);
+}
+
+static value *tril(const arg *args) {
+    return triangle(args, false);
+}
+
+static value *triu(const arg *args) {
+    return triangle(args, true);
+}
+
+static value *diag(const arg *args) {
+    value *x = args[0].tensor;
+    int64_t diagonal = max_i64(args[1].integer, -INT64_MAX);
+    require_rank(x, "input", 1, 2);
+    if (x->shape.rank == 2)
+        return CALL("diagonal", x, diagonal);
+    int64_t size = x->shape.at[0], above = max_i64(diagonal, 0), below = max_i64(-diagonal, 0);
+    value *square = zero_unless(ir_eq(height_above(size, size, 0), 0), x);
+    return ir_pad(square, SHAPE(below, above), SHAPE(above, below), ARG(0));
+}
+
+static const op rows[] = {
+    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = cat},
+    {"stack", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = stack},
+    {"repeat", "input: Tensor, repeats: Ints", .decompose = repeat},
+    {"repeat_interleave", "input: Tensor, repeats: Int, dim: Int? = None, *, output_size: Int? = None",
+     .decompose = repeat_interleave},
+    {"flip", "input: Tensor, dims: Ints", .decompose = flip},
+    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", .decompose = roll},
+    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None", .decompose = pad},
+    {"tril", "input: Tensor, diagonal: Int = 0", .decompose = tril},
+    {"triu", "input: Tensor, diagonal: Int = 0", .decompose = triu},
+    {"diag", "input: Tensor, diagonal: Int = 0", .decompose = diag},
+};
+
+const op_group shape_ops = {"shape", rows, LENGTH(rows)};
