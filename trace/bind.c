@@ -104,8 +104,11 @@ static void fill(binding *b, int position, arg given) {
     b->bound[position] = given;
 }
 
-/* PyTorch lets sizes be spread out, as in view(x, 2, 3), where they are the only positional option. */
-static bool takes_spread_ints(schema s, int positional) {
+/* PyTorch lets sizes be spread out, as in view(x, 2, 3), where they are the only positional option; and so
+ * the operands of einsum, after its equation. */
+static bool takes_spread_list(schema s, int positional) {
+    if (positional == 2 && s.at[0].type == TYPE_STR)
+        return s.at[1].type == TYPE_TENSORS;
     return positional > 0 && s.at[positional - 1].type == TYPE_INTS &&
            (positional == 1 || (positional == 2 && s.at[0].type == TYPE_TENSOR));
 }
@@ -114,7 +117,7 @@ static void fill_positional(binding *b, const arg *args, int count) {
     int room = 0;
     while (room < b->schema.count && !b->schema.at[room].keyword_only)
         room++;
-    bool spread = count > room && takes_spread_ints(b->schema, room);
+    bool spread = count > room && takes_spread_list(b->schema, room);
     for (int i = 0; i < min_i64(count, room) && !b->problem; i++)
         fill(b, i, spread && i == room - 1 ? arg_list(args + i, count - i) : args[i]);
     if (count > room && !spread && !b->problem)
