@@ -75,7 +75,8 @@ static values expand_in_place(const call *c) {
     int flag = schema_find(c->schema, "inplace");
     if (flag >= 0)
         args[flag] = arg_bool(false);
-    return one(ir_write(target, apply(c->row->in_place_of ? op_out_of_place(c->row) : c->row, args).at[0]));
+    value *pure = apply(c->row->in_place_of ? op_out_of_place(c->row) : c->row, args).at[0];
+    return one(pure == target ? target : ir_write(target, pure));
 }
 
 static values expand(const call *c) {

@@ -105,7 +105,7 @@ static void settle(walk *w, const node *n) {
     rewrite_enter(n);
     value *x = n->operands.count ? w->r.map[n->operands.at[0]->id] : NULL;
     bool reshapes = node_primitive(n) == PRIM_RESHAPE;
-    if (reshapes || is_named(n, "view_as_shape"))
+    if (reshapes || is_named(n, "view"))
         rewrite_bind(&w->r, n, one(settle_reshape(w, x, n->results.at[0]->shape, reshapes)));
     else if (is_named(n, "contiguous"))
         rewrite_bind(&w->r, n, one(settle_contiguous(w, x)));

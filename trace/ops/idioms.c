@@ -20,6 +20,27 @@ void require_shape(const value *x, const char *name, shape sizes) {
             shape_text(sizes), shape_text(x->shape));
 }
 
+static bool number_fits(arg number, fg_dtype dtype) {
+    static const double largest[] = {
+        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = 0x1.fffffep127};
+    if (dtype == FG_BOOL || dtype == FG_F64)
+        return true;
+    if (dtype_is_float(dtype))
+        return !isfinite(number.real) || fabs(number.real) <= largest[dtype];
+    double highest = (double)reduction_identity(PRIM_REDUCE_MIN, dtype).integer;
+    double lowest = (double)reduction_identity(PRIM_REDUCE_MAX, dtype).integer;
+    return number.real >= (dtype == FG_U8 && number.kind == ARG_INT ? -highest : lowest) &&
+           number.real <= highest;
+}
+
+void require_fill_value(arg fill, fg_dtype dtype) {
+    if (fill.tensor)
+        require_rank(fill.tensor, "the value", 0, 0);
+    else
+        REQUIRE(number_fits(fill, dtype), FG_ERROR_DTYPE,
+                "the value %g cannot be converted to %s without overflow", fill.real, dtype_name(dtype));
+}
+
 int choice_of(arg given, const char *name, const char *choices) {
     const char *word = choices;
     for (int position = 0; *word; position++) {

@@ -12,6 +12,10 @@ void require_floating(const value *x, const char *name);
 void require_rank(const value *x, const char *name, int lowest, int highest);
 void require_shape(const value *x, const char *name, shape sizes);
 
+/* What elements are set to: a 0-dim tensor, or a number within the range of `dtype`. As in PyTorch, a
+ * negative integer may wrap around into u8. */
+void require_fill_value(arg fill, fg_dtype dtype);
+
 /* Where the string `given` is in `choices`, which is like "none, mean, sum". */
 int choice_of(arg given, const char *name, const char *choices);
 

@@ -9,6 +9,8 @@
     X(activations) \
     X(reductions) \
     X(extrema) \
+    X(views) \
+    X(copies) \
     X(shape) \
     X(indexing) \
     X(products) \
@@ -18,8 +20,12 @@
     X(pooling) \
     X(norms) \
     X(losses) \
-    X(routines) \
+    X(factories) \
+    X(random) \
+    X(inplace) \
     X(autograd) \
+    X(checks) \
+    X(routines) \
     X(pointwise_primitive) \
     X(source_primitive) \
     X(view_primitive) \

@@ -1,0 +1,164 @@
+/* Ops that make a tensor from numbers. Elements are computed from their positions, so that a factory fuses
+ * into whatever reads it and takes no memory. */
+#include "trace/ops/factories.h"
+
+fg_dtype chosen_dtype(const arg *options, fg_dtype otherwise) {
+    return options[0].kind == ARG_NONE ? otherwise : (fg_dtype)options[0].integer;
+}
+
+value *new_tensor(value *x, value *model, const arg *options) {
+    x = model ? CALL("laid_out_like", model, x) : CALL("clone", x);
+    return options[1].integer ? CALL("new_leaf", x) : x;
+}
+
+static value *tensor_from_tensor(const arg *args) {
+    value *x = args[0].tensor;
+    return new_tensor(ir_convert(ir_detach(x), chosen_dtype(args + 1, x->dtype)), NULL, args + 1);
+}
+
+typedef VECTOR(arg) number_list;
+
+/* Appends the numbers of `data`, which must have the sizes from `depth` on. */
+static void collect_numbers(arg data, const shape *sizes, int depth, number_list *numbers) {
+    if (depth == sizes->rank && !arg_is_list(data)) {
+        REQUIRE(arg_is_number(data), FG_ERROR_ARGUMENT,
+                "data must be a number or nested lists of numbers; use stack to join tensors");
+        PUSH(*numbers, data);
+        return;
+    }
+    REQUIRE(depth < sizes->rank && arg_is_list(data) && data.count == sizes->at[depth], FG_ERROR_SHAPE,
+            "the lists are ragged: the first entries give the shape %s, and another differs at dim %d",
+            shape_text(*sizes), depth);
+    for (int i = 0; i < data.count; i++)
+        collect_numbers(arg_item(data, i), sizes, depth + 1, numbers);
+}
+
+static value *tensor_from_numbers(const arg *args) {
+    shape sizes = {0};
+    for (arg first = args[0]; arg_is_list(first); first = first.count ? arg_item(first, 0) : arg_none())
+        shape_push(&sizes, first.count);
+    number_list numbers = {0};
+    collect_numbers(args[0], &sizes, 0, &numbers);
+
+    fg_dtype dtype = chosen_dtype(args + 1, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
+    element *elements = NEW(element, numbers.count);
+    for (int i = 0; i < numbers.count; i++) {
+        if (!dtype_is_float(dtype))
+            require_fill_value(numbers.at[i], dtype);
+        elements[i] = arg_element(numbers.at[i], dtype);
+    }
+    value *flat =
+        numbers.count == 1 ? ir_constant(elements[0], dtype) : ir_literal(elements, numbers.count, dtype);
+    return new_tensor(ir_reshape(flat, sizes), NULL, args + 1);
+}
+
+/* `like` is a list of sizes, or a tensor to imitate. */
+static value *filled(arg like, arg fill, fg_dtype usual, const arg *options) {
+    value *model = like.tensor;
+    fg_dtype dtype = chosen_dtype(options, model ? model->dtype : usual);
+    require_fill_value(fill, dtype);
+    value *number = ir_operand(fill.tensor ? ARG(ir_detach(fill.tensor)) : fill, dtype);
+    return new_tensor(ir_broadcast(number, model ? model->shape : arg_shape(like)), model, options);
+}
+
+static value *zeros(const arg *args) {
+    return filled(args[0], ARG(0), FG_F32, args + 1);
+}
+
+static value *ones(const arg *args) {
+    return filled(args[0], ARG(1), FG_F32, args + 1);
+}
+
+/* A tensor stands for the Python number that it holds. */
+static value *full(const arg *args) {
+    fg_dtype given = result_dtype(&args[1], 1);
+    return filled(args[0], args[1],
+                  dtype_is_float(given) ? FG_F32
+                  : given == FG_BOOL    ? FG_BOOL
+                                        : FG_I64,
+                  args + 2);
+}
+
+/* In doubles, as PyTorch counts; but exactly if all three numbers are integers. */
+static int64_t range_length(arg start, arg end, arg step, bool integral) {
+    REQUIRE(step.real > 0 || step.real < 0, FG_ERROR_ARGUMENT, "step must be nonzero");
+    REQUIRE(isfinite(start.real) && isfinite(end.real) &&
+                (step.real > 0 ? end.real >= start.real : end.real <= start.real),
+            FG_ERROR_ARGUMENT, "steps of %g do not lead from %g to %g", step.real, start.real, end.real);
+    double length = ceil((end.real - start.real) / step.real);
+    REQUIRE(length < 0x1p62, FG_ERROR_LIMIT, "a range of %g elements is too long", length);
+    int64_t span = 0;
+    if (!integral || __builtin_sub_overflow(end.integer, start.integer, &span))
+        return (int64_t)length;
+    return max_i64(span / step.integer + (span % step.integer != 0), 0);
+}
+
+static value *range(arg start, arg end, arg step, const arg *options) {
+    bool integral = !dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
+    fg_dtype dtype = chosen_dtype(options, integral ? FG_I64 : FG_F32);
+    REQUIRE(dtype != FG_BOOL, FG_ERROR_DTYPE, "cannot count in bool");
+    fg_dtype working = dtype_is_float(dtype) ? FG_F64 : FG_I64;
+    value *x = ir_iota(SHAPE(range_length(start, end, step, integral)), 0, working);
+    if (step.real != 1)
+        x = ir_mul(x, ir_operand(step, working));
+    if (start.real != 0)
+        x = ir_add(x, ir_operand(start, working));
+    return new_tensor(ir_convert(x, dtype), NULL, options);
+}
+
+static value *arange_to(const arg *args) {
+    return range(ARG(0), args[0], ARG(1), args + 1);
+}
+
+static value *arange(const arg *args) {
+    return range(args[0], args[1], args[2], args + 3);
+}
+
+static double as_held_by(arg number, fg_dtype dtype) {
+    require_fill_value(number, dtype);
+    return arg_number(arg_element(number, dtype), dtype).real;
+}
+
+/* Each half is counted from its own end, so both ends are exact. */
+static value *linspace(const arg *args) {
+    fg_dtype dtype = chosen_dtype(args + 3, FG_F32);
+    int64_t count = args[2].integer;
+    REQUIRE(count >= 0, FG_ERROR_ARGUMENT, "steps cannot be negative, but is %" PRId64, count);
+    REQUIRE(dtype != FG_BOOL || count < 2, FG_ERROR_DTYPE, "cannot count in bool");
+    if (count < 2)
+        return filled(ARG(SHAPE(count)), args[0], dtype, args + 3);
+
+    double start = as_held_by(args[0], dtype), end = as_held_by(args[1], dtype), last = (double)(count - 1);
+    double step = (end - start) / last;
+    value *position = ir_iota(SHAPE(count), 0, FG_F64);
+    value *from_start = ir_add(ir_mul(position, step), start);
+    value *from_end = ir_sub(end, ir_mul(ir_sub(last, position), step));
+    return new_tensor(ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype), NULL,
+                      args + 3);
+}
+
+static value *eye(const arg *args) {
+    shape sizes = SHAPE(args[0].integer, args[1].kind == ARG_NONE ? args[0].integer : args[1].integer);
+    fg_dtype counter = position_dtype(max_i64(sizes.at[0], sizes.at[1]));
+    value *row = ir_iota(sizes, 0, counter), *column = ir_iota(sizes, 1, counter);
+    return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args + 2, FG_F32)), NULL, args + 2);
+}
+
+static const op rows[] = {
+    {"tensor", "data: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = tensor_from_tensor},
+    {"tensor", "data: Any, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = tensor_from_numbers},
+    {"zeros", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = zeros},
+    {"ones", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = ones},
+    {"full", "size: Ints, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = full},
+    {"arange", "end: Number, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = arange_to},
+    {"arange", "start: Number, end: Number, step: Number = 1, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+     .decompose = arange},
+    {"linspace", "start: Number, end: Number, steps: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+     .decompose = linspace},
+    {"eye", "n: Int, m: Int? = None, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = eye},
+    {"zeros_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = zeros},
+    {"ones_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = ones},
+    {"full_like", "input: Data, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = full},
+};
+
+const op_group factories_ops = {"factories", rows, LENGTH(rows)};

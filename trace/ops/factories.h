@@ -1,0 +1,13 @@
+/* What the ops that make a new tensor share, random or not. */
+#pragma once
+
+#include "trace/ops/idioms.h"
+
+/* The end of every factory's schema. Functions below take these two args as `options`. */
+#define FACTORY_OPTIONS "*, dtype: Dtype? = None, requires_grad: Bool = False"
+
+fg_dtype chosen_dtype(const arg *options, fg_dtype otherwise);
+
+/* The elements of `x` in memory of their own, as a leaf that requires grad if the options say so. Its dims
+ * are in the order of the model's, or row-major if that is NULL. */
+value *new_tensor(value *x, value *model, const arg *options);

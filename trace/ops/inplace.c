@@ -1,0 +1,49 @@
+/* Ops that write to their first argument. Most are a pure op and then a write, and need only name that op. */
+#include "trace/ops/idioms.h"
+
+static value *overwrite(value *target, arg source) {
+    return ir_write(target, ir_broadcast(ir_operand(source, target->dtype), target->shape));
+}
+
+static value *copy(const arg *args) {
+    return overwrite(args[0].tensor, args[1]);
+}
+
+static value *fill(const arg *args) {
+    value *target = args[0].tensor;
+    require_fill_value(args[1], target->dtype);
+    /* The value may be one of the target's own elements. */
+    return overwrite(target, args[1].tensor ? ARG(CALL("clone", args[1])) : args[1]);
+}
+
+static value *zero(const arg *args) {
+    return overwrite(args[0].tensor, ARG(0));
+}
+
+static const op rows[] = {
+    {"add_", .in_place_of = "add"},
+    {"sub_", .in_place_of = "sub"},
+    {"mul_", .in_place_of = "mul"},
+    {"div_", .in_place_of = "div"},
+    {"pow_", .in_place_of = "pow"},
+    {"neg_", .in_place_of = "neg"},
+    {"sqrt_", .in_place_of = "sqrt"},
+    {"exp_", .in_place_of = "exp"},
+    {"clamp_", .in_place_of = "clamp"},
+    {"lerp_", .in_place_of = "lerp"},
+    {"addcmul_", .in_place_of = "addcmul"},
+    {"addcdiv_", .in_place_of = "addcdiv"},
+    {"relu_", .in_place_of = "relu"},
+    {"sigmoid_", .in_place_of = "sigmoid"},
+    {"tanh_", .in_place_of = "tanh"},
+    {"masked_fill_", .in_place_of = "masked_fill"},
+    {"index_add_", .in_place_of = "index_add"},
+    {"index_copy_", .in_place_of = "index_copy"},
+    {"scatter_", .in_place_of = "scatter"},
+    {"scatter_add_", .in_place_of = "scatter_add"},
+    {"copy_", "input: Tensor, other: Operand", OP_SEE_THROUGH, .decompose = copy},
+    {"fill_", "input: Tensor, value: Operand", OP_SEE_THROUGH, .decompose = fill},
+    {"zero_", "input: Tensor", OP_SEE_THROUGH, .decompose = zero},
+};
+
+const op_group inplace_ops = {"inplace", rows, LENGTH(rows)};

@@ -1,0 +1,289 @@
+/* Ops whose results share their operand's memory. Each opens into view primitives, which is how the passes
+ * learn what it aliases. Whether `view` and `reshape` can do without a copy depends on strides, so it is
+ * settled when views are derived. */
+#include "trace/ops/idioms.h"
+
+/* A view of all of `x` is still a tensor of its own: it is no leaf, and can be given its own flag. */
+static value *distinct_from(value *x, value *viewed) {
+    return viewed != x ? viewed : apply(primitive_op(PRIM_RESHAPE), (arg[]){ARGS(x, x->shape)}).at[0];
+}
+
+/* `sizes`, with its -1 replaced so that it holds `count` elements. */
+static shape resolved_sizes(shape sizes, int64_t count) {
+    int unknown = -1;
+    int64_t known = 1;
+    for (int i = 0; i < sizes.rank; i++) {
+        REQUIRE(sizes.at[i] >= 0 || (sizes.at[i] == -1 && unknown < 0), FG_ERROR_SHAPE,
+                "the shape %s is invalid: one size may be -1, and no other negative", shape_text(sizes));
+        if (sizes.at[i] == -1)
+            unknown = i;
+        else
+            REQUIRE(!__builtin_mul_overflow(known, sizes.at[i], &known), FG_ERROR_LIMIT,
+                    "the shape %s is too large", shape_text(sizes));
+    }
+    REQUIRE(unknown < 0 || known > 0, FG_ERROR_SHAPE, "the -1 in the shape %s could be any size",
+            shape_text(sizes));
+    REQUIRE(unknown < 0 ? known == count : count % known == 0, FG_ERROR_SHAPE,
+            "the shape %s is invalid for %" PRId64 " elements", shape_text(sizes), count);
+    return unknown < 0 ? sizes : shape_with(sizes, unknown, count / known);
+}
+
+static value *reshape(const arg *args) {
+    value *x = args[0].tensor;
+    return distinct_from(x, ir_reshape(x, resolved_sizes(arg_shape(args[1]), shape_count(x->shape))));
+}
+
+static value *with_dims_replaced(value *x, int first, int last, shape sizes) {
+    shape before = shape_part(x->shape, 0, first), after = shape_part(x->shape, last + 1, x->shape.rank);
+    return ir_reshape(x, shape_joined(shape_joined(before, sizes), after));
+}
+
+/* With nothing to merge, PyTorch returns the input itself rather than a view. */
+static value *flatten(const arg *args) {
+    value *x = at_least_1d(args[0].tensor);
+    int first = wrap_dim(args[1].integer, x->shape.rank), last = wrap_dim(args[2].integer, x->shape.rank);
+    REQUIRE(first <= last, FG_ERROR_SHAPE, "start_dim %d cannot come after end_dim %d", first, last);
+    return with_dims_replaced(x, first, last, SHAPE(shape_count(shape_part(x->shape, first, last + 1))));
+}
+
+/* A dim of the first argument, for an op that cannot take a 0-dim tensor. */
+static int existing_dim(const arg *args, arg dim) {
+    require_rank(args[0].tensor, "input", 1, MAX_RANK);
+    return wrap_dim(dim.integer, args[0].tensor->shape.rank);
+}
+
+static value *unflatten(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[1]);
+    REQUIRE(args[2].count > 0, FG_ERROR_SHAPE, "sizes cannot be empty");
+    shape sizes = resolved_sizes(arg_shape(args[2]), x->shape.at[dim]);
+    return distinct_from(x, with_dims_replaced(x, dim, dim, sizes));
+}
+
+static value *squeeze(const arg *args) {
+    value *x = args[0].tensor;
+    bool lists_none = args[1].kind == ARG_INTS && args[1].count == 0;
+    shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(args[1], sizes.rank);
+    for (int i = dims.rank - 1; i >= 0; i--)
+        if (sizes.at[dims.at[i]] == 1)
+            sizes = shape_without(sizes, (int)dims.at[i]);
+    return distinct_from(x, ir_reshape(x, sizes));
+}
+
+static value *unsqueeze(const arg *args) {
+    return ir_unsqueeze(args[0].tensor, wrap_dim(args[1].integer, args[0].tensor->shape.rank + 1));
+}
+
+static value *transpose(const arg *args) {
+    value *x = args[0].tensor;
+    int a = wrap_dim(args[1].integer, x->shape.rank), b = wrap_dim(args[2].integer, x->shape.rank);
+    return distinct_from(x, ir_transpose(x, a, b));
+}
+
+static value *transpose_matrix(const arg *args) {
+    require_rank(args[0].tensor, "input", 0, 2);
+    return transpose((arg[]){ARGS(args[0], 0, -1)});
+}
+
+/* Unlike wrap_dims, it keeps their order. */
+static shape distinct_dims(arg dims, int rank) {
+    shape listed = arg_shape(dims);
+    wrap_dims(dims, rank);
+    for (int i = 0; i < listed.rank; i++)
+        listed.at[i] = wrap_dim(listed.at[i], rank);
+    return listed;
+}
+
+static value *permute(const arg *args) {
+    value *x = args[0].tensor;
+    REQUIRE(args[1].count == x->shape.rank, FG_ERROR_SHAPE, "dims %s must list each dim of the shape %s",
+            shape_text(arg_shape(args[1])), shape_text(x->shape));
+    return distinct_from(x, ir_permute(x, distinct_dims(args[1], x->shape.rank)));
+}
+
+/* Dims `from` go to places `to`, and the others fill the rest in order. */
+static value *moved_dims(value *x, shape from, shape to) {
+    shape order = shape_filled(x->shape.rank, -1);
+    bool moved[MAX_RANK] = {0};
+    for (int i = 0; i < from.rank; i++) {
+        order.at[to.at[i]] = from.at[i];
+        moved[from.at[i]] = true;
+    }
+    for (int place = 0, next = 0; place < order.rank; place++) {
+        if (order.at[place] >= 0)
+            continue;
+        while (moved[next])
+            next++;
+        order.at[place] = next++;
+    }
+    return ir_permute(x, order);
+}
+
+static value *movedim(const arg *args) {
+    value *x = args[0].tensor;
+    REQUIRE(args[1].count == args[2].count, FG_ERROR_SHAPE,
+            "source %s and destination %s must list the same number of dims", shape_text(arg_shape(args[1])),
+            shape_text(arg_shape(args[2])));
+    shape from = distinct_dims(args[1], x->shape.rank), to = distinct_dims(args[2], x->shape.rank);
+    return distinct_from(x, moved_dims(x, from, to));
+}
+
+static value *expand(const arg *args) {
+    value *x = args[0].tensor;
+    shape sizes = arg_shape(args[1]);
+    for (int own = x->shape.rank - 1, dim = sizes.rank - 1; own >= 0 && dim >= 0; own--, dim--)
+        if (sizes.at[dim] == -1)
+            sizes.at[dim] = x->shape.at[own];
+    return distinct_from(x, ir_broadcast(x, sizes));
+}
+
+static value *expand_as(const arg *args) {
+    return expand((arg[]){ARGS(args[0], args[1].tensor->shape)});
+}
+
+/* An end of a slice as Python reads it: from the back if it is negative, and clamped. */
+static int64_t slice_bound(arg bound, int64_t size, int64_t if_none) {
+    if (bound.kind == ARG_NONE)
+        return if_none;
+    return bound.integer < 0 ? max_i64(bound.integer + size, 0) : min_i64(bound.integer, size);
+}
+
+static value *slice(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[1]), rank = x->shape.rank;
+    int64_t size = x->shape.at[dim], step = args[4].integer;
+    REQUIRE(step > 0, FG_ERROR_ARGUMENT, "step must be positive, but is %" PRId64 "; use flip to reverse",
+            step);
+    int64_t start = slice_bound(args[2], size, 0), end = slice_bound(args[3], size, size);
+    int64_t length = end > start ? (end - start - 1) / step + 1 : 0;
+    shape starts = shape_with(shape_filled(rank, 0), dim, start);
+    shape steps = shape_with(shape_filled(rank, 1), dim, length > 1 ? step : 1);
+    return distinct_from(x, ir_slice(x, starts, shape_with(x->shape, dim, length), steps));
+}
+
+static value *slice_at(value *x, int dim, int64_t position) {
+    return ir_squeeze(ir_narrow(x, dim, position, 1), dim);
+}
+
+static value *select_slice(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[1]);
+    int64_t size = x->shape.at[dim], index = args[2].integer;
+    REQUIRE(index >= -size && index < size, FG_ERROR_INDEX,
+            "index %" PRId64 " is out of range for dim %d of the shape %s", index, dim, shape_text(x->shape));
+    return slice_at(x, dim, index < 0 ? index + size : index);
+}
+
+static value *narrow(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[1]);
+    int64_t size = x->shape.at[dim], length = args[3].integer;
+    int64_t start = args[2].integer < 0 ? args[2].integer + size : args[2].integer;
+    REQUIRE(start >= 0 && length >= 0 && length <= size - start, FG_ERROR_SHAPE,
+            "start %" PRId64 " and length %" PRId64 " are out of range for dim %d of the shape %s",
+            args[2].integer, length, dim, shape_text(x->shape));
+    return distinct_from(x, ir_narrow(x, dim, start, length));
+}
+
+static values room_for_views(int64_t count) {
+    enum { MAX_VIEWS = 1 << 20 };
+    REQUIRE(count <= MAX_VIEWS, FG_ERROR_LIMIT, "it would give %" PRId64 " tensors, and the limit is %d",
+            count, MAX_VIEWS);
+    return (values){.at = NEW(value *, count), .count = (int)count};
+}
+
+/* `count` runs of `length` along `dim`, of which the last may be shorter. */
+static values equal_pieces(value *x, int dim, int64_t length, int64_t count) {
+    values pieces = room_for_views(count);
+    for (int i = 0; i < pieces.count; i++) {
+        int64_t start = i * length;
+        pieces.at[i] = distinct_from(x, ir_narrow(x, dim, start, min_i64(length, x->shape.at[dim] - start)));
+    }
+    return pieces;
+}
+
+static values split_evenly(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[2]);
+    int64_t size = x->shape.at[dim], length = args[1].integer;
+    REQUIRE(length > 0 || (length == 0 && size == 0), FG_ERROR_ARGUMENT,
+            "cannot split a dim of size %" PRId64 " into pieces of %" PRId64, size, length);
+    return equal_pieces(x, dim, length, size ? (size - 1) / length + 1 : 1);
+}
+
+static values split_as_listed(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[2]);
+    values pieces = room_for_views(args[1].count);
+    int64_t size = x->shape.at[dim], start = 0;
+    int made = 0;
+    for (; made < pieces.count && args[1].ints[made] >= 0 && args[1].ints[made] <= size - start; made++) {
+        pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, args[1].ints[made]));
+        start += args[1].ints[made];
+    }
+    REQUIRE(made == pieces.count && start == size, FG_ERROR_SHAPE,
+            "the sizes must sum to %" PRId64 ", the size of dim %d, and none be negative", size, dim);
+    return pieces;
+}
+
+static values chunk(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[2]);
+    int64_t size = x->shape.at[dim], chunks = args[1].integer;
+    REQUIRE(chunks > 0, FG_ERROR_ARGUMENT, "chunks must be positive, but is %" PRId64, chunks);
+    int64_t length = size ? (size - 1) / chunks + 1 : 0;
+    return equal_pieces(x, dim, length, size ? ceil_div(size, length) : chunks);
+}
+
+static values unbind(const arg *args) {
+    value *x = args[0].tensor;
+    int dim = existing_dim(args, args[1]);
+    values slices = room_for_views(x->shape.at[dim]);
+    for (int i = 0; i < slices.count; i++)
+        slices.at[i] = slice_at(x, dim, i);
+    return slices;
+}
+
+static value *diagonal(const arg *args) {
+    value *x = args[0].tensor;
+    require_rank(x, "input", 2, MAX_RANK);
+    int rank = x->shape.rank, row = rank - 2, column = rank - 1;
+    shape dims = distinct_dims(ARG(SHAPE(args[2].integer, args[3].integer)), rank);
+    x = moved_dims(x, dims, SHAPE(row, column));
+
+    int64_t offset = max_i64(-x->shape.at[row], min_i64(args[1].integer, x->shape.at[column]));
+    int64_t top = max_i64(-offset, 0), left = max_i64(offset, 0);
+    int64_t length = min_i64(x->shape.at[row] - top, x->shape.at[column] - left);
+    value *square = ir_narrow(ir_narrow(x, row, top, length), column, left, length);
+    return apply(primitive_op(PRIM_DIAGONAL), (arg[]){ARG(square)}).at[0];
+}
+
+enum { VIEW = OP_SEE_THROUGH, VIEWS = VIEW | OP_MANY_VIEWS };
+
+static const op rows[] = {
+    {"view", "input: Tensor, size: Ints", .decompose = reshape},
+    {"reshape", "input: Tensor, shape: Ints", VIEW, .decompose = reshape},
+    {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},
+    {"unflatten", "input: Tensor, dim: Int, sizes: Ints", VIEW, .decompose = unflatten},
+    {"squeeze", "input: Tensor, dim: Ints? = None", VIEW, .decompose = squeeze},
+    {"unsqueeze", "input: Tensor, dim: Int", VIEW, .decompose = unsqueeze},
+    {"transpose", "input: Tensor, dim0: Int, dim1: Int", VIEW, .decompose = transpose},
+    {"t", "input: Tensor", VIEW, .decompose = transpose_matrix},
+    {"permute", "input: Tensor, dims: Ints", VIEW, .decompose = permute},
+    {"movedim", "input: Tensor, source: Ints, destination: Ints", VIEW, .decompose = movedim},
+    {"expand", "input: Tensor, size: Ints", VIEW, .decompose = expand},
+    {"expand_as", "input: Tensor, other: Data", VIEW, .decompose = expand_as},
+    {"slice", "input: Tensor, dim: Int = 0, start: Int? = None, end: Int? = None, step: Int = 1", VIEW,
+     .decompose = slice},
+    {"select", "input: Tensor, dim: Int, index: Int", VIEW, .decompose = select_slice},
+    {"narrow", "input: Tensor, dim: Int, start: Int, length: Int", VIEW, .decompose = narrow},
+    {"split", "tensor: Tensor, split_size_or_sections: Int, dim: Int = 0", VIEWS,
+     .decompose_tuple = split_evenly},
+    {"split", "tensor: Tensor, split_size_or_sections: Ints, dim: Int = 0", VIEWS,
+     .decompose_tuple = split_as_listed},
+    {"chunk", "input: Tensor, chunks: Int, dim: Int = 0", VIEWS, .decompose_tuple = chunk},
+    {"unbind", "input: Tensor, dim: Int = 0", VIEWS, .decompose_tuple = unbind},
+    {"diagonal", "input: Tensor, offset: Int = 0, dim1: Int = 0, dim2: Int = 1", VIEW, .decompose = diagonal},
+};
+
+const op_group views_ops = {"views", rows, LENGTH(rows)};
