@@ -1,19 +1,279 @@
-/* Pointwise arithmetic on two or three operands. */
-#include "trace/ops/rules.h"
+/* Pointwise arithmetic on two or three operands. The flags have made them tensors of one shape and dtype
+ * before any code here sees them, but for the checks. */
+#include "trace/ops/idioms.h"
 
+/* x times a number or a tensor that takes no part in promotion: `alpha`, or `value`. */
+static value *scaled(value *x, arg factor) {
+    if (factor.tensor)
+        return ir_mul(x, ir_convert(ir_detach(factor.tensor), x->dtype));
+    return factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
+}
+
+static value *times_alpha(value *x, arg alpha) {
+    bool fractional = alpha.tensor ? dtype_is_float(alpha.tensor->dtype) : alpha.kind == ARG_FLOAT;
+    REQUIRE(!fractional || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
+            "alpha cannot be a float when the result is %s", dtype_name(x->dtype));
+    REQUIRE(alpha.kind != ARG_BOOL || x->dtype == FG_BOOL, FG_ERROR_DTYPE,
+            "alpha cannot be a bool when the result is %s", dtype_name(x->dtype));
+    return scaled(x, alpha);
+}
+
+static value *add_scaled(const arg *args) {
+    return ir_add(args[0], times_alpha(args[1].tensor, args[2]));
+}
+
+static void check_sub(const arg *args) {
+    for (const arg *given = args; given < args + 2; given++)
+        REQUIRE(result_dtype(given, 1) != FG_BOOL, FG_ERROR_DTYPE,
+                "cannot subtract with a bool; cast it with `to`, or invert a mask with `logical_not`");
+}
+
+static value *sub_slope(const node *n, int operand, value *d) {
+    return operand == 0 ? d : ir_neg(d);
+}
+
+static value *sub_scaled(const arg *args) {
+    return ir_sub(args[0], times_alpha(args[1].tensor, args[2]));
+}
+
+static value *mul_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, operand_of(n, 1 - operand));
+}
+
+/* The two operands share one division. */
+static value *div_slope(const node *n, int operand, value *d) {
+    value *share = ir_div(d, operand_of(n, 1));
+    return operand == 0 ? share : ir_mul(ir_neg(share), result_of(n));
+}
+
+/* The call fails if it is an integer 0 anywhere. */
+static value *checked_divisor(value *divisor) {
+    REQUIRE(divisor->dtype != FG_BOOL, FG_ERROR_DTYPE, "does not take two bools; cast one with `to`");
+    element number;
+    if (!dtype_is_float(divisor->dtype) && !(constant_of(divisor, &number) && number.integer != 0))
+        ir_ensure(ir_ne(divisor, 0), FG_ERROR_DIVIDE_BY_ZERO, "integer division by zero");
+    return divisor;
+}
+
+/* Where truncating and rounding down differ: what truncating leaves has not the divisor's sign. */
+static value *overshoots(value *rest, value *divisor) {
+    return ir_and(ir_ne(rest, 0), ir_ne(ir_lt(rest, 0), ir_lt(divisor, 0)));
+}
+
+static value *floored_remainder(const arg *args) {
+    value *divisor = checked_divisor(args[1].tensor), *rest = ir_binary(PRIM_FMOD, args[0], ARG(divisor));
+    return ir_where(overshoots(rest, divisor), ir_add(rest, divisor), rest);
+}
+
+static value *remainder_slope(const node *n, int operand, value *d) {
+    return operand == 0 ? d : ir_mul(ir_neg(d), CALL("floor_divide", n->args[0], n->args[1]));
+}
+
+/* On floats it is not floor(a / b), which is one too many where the division rounds up to a whole number. */
+static value *floor_divide(const arg *args) {
+    value *a = args[0].tensor, *b = checked_divisor(args[1].tensor), *rest = CALL("fmod", a, b);
+    value *excess = ir_convert(overshoots(rest, b), a->dtype);
+    if (!dtype_is_float(a->dtype))
+        return ir_sub(CALL("quotient", a, b), excess);
+    value *truncated = ir_unary(PRIM_ROUND, ir_div(ir_sub(a, rest), b));
+    return ir_where(ir_eq(b, 0), ir_div(a, b), ir_sub(truncated, excess));
+}
+
+/* As in PyTorch, a quotient of f16 or bf16 tensors is rounded to their dtype before it is truncated. */
+static value *truncating_divide(const arg *args) {
+    value *a = args[0].tensor, *b = checked_divisor(args[1].tensor);
+    return dtype_is_float(a->dtype) ? CALL("trunc", ir_div(a, b)) : CALL("quotient", a, b);
+}
+
+static value *div_rounding(const arg *args) {
+    if (args[2].kind == ARG_NONE)
+        return ir_div(args[0], args[1]);
+    bool floors = choice_of(args[2], "rounding_mode", "trunc, floor");
+    return CALL(floors ? "floor_divide" : "truncating_divide", args[0], args[1]);
+}
+
+/* By squaring. The error grows with the exponent, so this is for small ones. */
+static value *whole_power(value *x, int exponent) {
+    if (exponent == 1)
+        return x;
+    value *root = whole_power(x, exponent / 2), *even = ir_mul(root, root);
+    return exponent % 2 ? ir_mul(even, x) : even;
+}
+
+static value *power_by_products(value *x, double exponent) {
+    enum { MOST_FACTORS = 8 };
+    if (exponent == 0)
+        return ir_like(x, 1);
+    if (exponent == -0.5 || exponent == -1 || exponent == -2)
+        return ir_div(1, power_by_products(x, -exponent));
+    if (exponent == 0.5)
+        return ir_sqrt(x);
+    bool small = exponent > 0 && exponent <= MOST_FACTORS && exponent == floor(exponent);
+    return small ? whole_power(x, (int)exponent) : NULL;
+}
+
+static value *pow_of_number(const arg *args) {
+    fg_dtype dtype = result_dtype(args, 2);
+    REQUIRE(dtype_is_float(dtype) || args[1].integer >= 0, FG_ERROR_ARGUMENT,
+            "integers cannot be raised to a negative integer power");
+    value *x = widened(ir_convert(args[0].tensor, dtype)), *power = power_by_products(x, args[1].real);
+    if (!power)
+        power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(args[1], dtype)));
+    return ir_convert(power, dtype);
+}
+
+static value *pow_of_number_slope(const node *n, int operand, value *d) {
+    double exponent = n->args[1].real;
+    if (exponent == 0)
+        return ir_like(d, 0);
+    return ir_mul(d, ir_mul(CALL("pow", operand_of(n, 0), exponent - 1), exponent));
+}
+
+/* x^0 is flat in x, and 0^e is flat in e, though the formulas give 0 * inf there. */
+static value *pow_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0), *exponent = operand_of(n, 1);
+    if (operand == 0)
+        return ir_where(ir_eq(exponent, 0), 0,
+                        ir_mul(d, ir_mul(exponent, CALL("pow", x, ir_sub(exponent, 1)))));
+    value *flat = ir_and(ir_eq(x, 0), ir_ge(exponent, 0));
+    return ir_mul(d, ir_where(flat, 0, ir_mul(result_of(n), ir_log(x))));
+}
+
+/* A tie shares the derivative evenly. */
+static value *extreme_slope(const node *n, int operand, value *d) {
+    value *own = operand_of(n, operand), *other = operand_of(n, 1 - operand);
+    value *loses = node_primitive(n) == PRIM_MAXIMUM ? ir_lt(own, other) : ir_gt(own, other);
+    return ir_where(loses, 0, ir_where(ir_eq(own, other), ir_mul(d, 0.5), d));
+}
+
+static value *atan2_slope(const node *n, int operand, value *d) {
+    value *y = operand_of(n, 0), *x = operand_of(n, 1);
+    value *squares = ir_add(CALL("square", y), CALL("square", x));
+    value *inverse = ir_where(ir_eq(squares, 0), 0, CALL("reciprocal", squares));
+    return ir_mul(ir_mul(d, operand == 0 ? x : ir_neg(y)), inverse);
+}
+
+static value *logaddexp(const arg *args) {
+    value *a = args[0].tensor, *b = args[1].tensor;
+    value *gap = ir_where(ir_eq(a, b), 0, ir_abs(ir_sub(a, b))); /* equal infinities have none */
+    return ir_add(ir_maximum(a, b), ir_unary(PRIM_LOG1P, ir_exp(ir_neg(gap))));
+}
+
+static value *logaddexp_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("sigmoid", ir_sub(operand_of(n, operand), operand_of(n, 1 - operand))));
+}
+
+static value *xlogy(const arg *args) {
+    value *x = args[0].tensor, *y = args[1].tensor;
+    return ir_where(ir_and(ir_eq(x, 0), ir_eq(y, y)), 0, ir_mul(x, ir_log(y)));
+}
+
+static value *xlogy_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0), *y = operand_of(n, 1);
+    if (operand == 1)
+        return ir_div(ir_mul(d, x), y);
+    return ir_where(ir_and(ir_eq(x, 0), ir_le(y, 0)), 0, CALL("xlogy", d, y));
+}
+
+static value *clamp(const arg *args) {
+    value *x = args[0].tensor, *low = args[1].tensor, *high = args[2].tensor;
+    REQUIRE(low || high, FG_ERROR_ARGUMENT, "at least one of min and max must not be None");
+    x = low ? ir_maximum(x, low) : x;
+    return high ? ir_minimum(x, high) : x;
+}
+
+/* On a bound, the input has all of the derivative. Where the bounds cross, `max` has. */
+static value *clamp_slope(const node *n, int operand, value *d) {
+    value *x = n->args[0].tensor, *low = n->args[1].tensor, *high = n->args[2].tensor, *chosen;
+    if (operand == 0 && low && high)
+        chosen = ir_and(ir_ge(x, low), ir_le(x, high));
+    else if (operand == 0)
+        chosen = low ? ir_ge(x, low) : ir_le(x, high);
+    else if (operand == 1 && low)
+        chosen = high ? ir_and(ir_lt(x, low), ir_lt(low, high)) : ir_lt(x, low);
+    else
+        chosen = low ? ir_or(ir_gt(x, high), ir_lt(high, low)) : ir_gt(x, high);
+    return ir_where(chosen, d, 0);
+}
+
+static void check_lerp(const arg *args) {
+    require_float(args);
+    require_same_dtype(args[0].tensor, args[1].tensor);
+    if (args[2].tensor && args[2].tensor->shape.rank > 0)
+        require_same_dtype(args[0].tensor, args[2].tensor);
+}
+
+/* Steps from the nearer end, so that weights of 0 and 1 give the ends exactly. */
+static value *lerp(const arg *args) {
+    value *start = args[0].tensor, *end = args[1].tensor, *weight = args[2].tensor;
+    value *span = ir_sub(end, start);
+    element number;
+    if (constant_of(weight, &number))
+        return fabs(number.real) < 0.5 ? ir_add(start, ir_mul(span, weight))
+                                       : ir_add(end, ir_mul(span, number.real - 1));
+    value *near_start = ir_lt(ir_abs(weight), 0.5);
+    value *step = ir_mul(span, ir_where(near_start, weight, ir_sub(weight, 1)));
+    return ir_add(ir_where(near_start, start, end), step);
+}
+
+static value *lerp_slope(const node *n, int operand, value *d) {
+    if (operand == 2)
+        return ir_mul(d, ir_sub(n->args[1], n->args[0]));
+    return ir_mul(d, operand == 0 ? ir_sub(1, n->args[2]) : operand_of(n, 2));
+}
+
+static value *addcmul(const arg *args) {
+    refuse_bool(args);
+    return ir_add(args[0], ir_mul(scaled(args[1].tensor, args[3]), args[2]));
+}
+
+static void check_addcdiv(const arg *args) {
+    REQUIRE(dtype_is_float(result_dtype(args + 1, 2)), FG_ERROR_DTYPE,
+            "does not divide integers; cast one with `to`, or use `div` with a rounding_mode");
+}
+
+static value *addcdiv(const arg *args) {
+    return ir_add(args[0], ir_div(scaled(args[1].tensor, args[3]), args[2]));
+}
+
+#define PAIR "input: Operand, other: Operand"
+#define TRIPLE "input: Tensor, tensor1: Tensor, tensor2: Tensor"
+#define PRIMITIVE(p) .primitive = p, .infer = infer_like_first
+
+/* A factor may be a tensor, such as a learning rate that changes from call to call. */
 static const op rows[] = {
-    {"add", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_ADD, .infer = infer_like_first},
-    {"sub", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_SUB, .infer = infer_like_first},
-    {"mul", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_MUL, .infer = infer_like_first},
-    {"pow", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_POW, .infer = infer_like_first},
-    {"maximum", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_MAXIMUM,
-     .infer = infer_like_first},
-    {"minimum", "input: Operand, other: Operand", ARITHMETIC, .primitive = PRIM_MINIMUM,
-     .infer = infer_like_first},
-    {"div", "input: Operand, other: Operand", REAL_FUNCTION, .primitive = PRIM_DIV,
-     .infer = infer_like_first},
-    {"atan2", "input: Operand, other: Operand", REAL_FUNCTION, .primitive = PRIM_ATAN2,
-     .infer = infer_like_first},
+    {"add", PAIR, ARITHMETIC, PRIMITIVE(PRIM_ADD), .slope = slope_one},
+    {"add", PAIR ", *, alpha: Number", ARITHMETIC, .decompose = add_scaled},
+    {"add", PAIR ", *, alpha: Data", ARITHMETIC, .decompose = add_scaled},
+    {"sub", PAIR, ARITHMETIC, .check = check_sub, PRIMITIVE(PRIM_SUB), .slope = sub_slope},
+    {"sub", PAIR ", *, alpha: Number", ARITHMETIC, .check = check_sub, .decompose = sub_scaled},
+    {"sub", PAIR ", *, alpha: Data", ARITHMETIC, .check = check_sub, .decompose = sub_scaled},
+    {"mul", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MUL), .slope = mul_slope},
+    {"div", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_DIV), .slope = div_slope},
+    {"div", PAIR ", *, rounding_mode: Str?", .decompose = div_rounding},
+    {"pow", "input: Tensor, exponent: Number", OP_POINTWISE, .decompose = pow_of_number,
+     .slope = pow_of_number_slope},
+    {"pow", "input: Operand, exponent: Operand", ARITHMETIC | OP_ROUND_NUMBERS, PRIMITIVE(PRIM_POW),
+     .slope = pow_slope},
+    {"remainder", PAIR, ARITHMETIC | OP_ROUND_NUMBERS, .decompose = floored_remainder,
+     .slope = remainder_slope},
+    {"floor_divide", PAIR, ARITHMETIC, .decompose = floor_divide, .slope = slope_zero},
+    {"truncating_divide", PAIR, OP_POINTWISE | OP_INTERNAL, .decompose = truncating_divide,
+     .slope = slope_zero},
+    {"maximum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MAXIMUM), .slope = extreme_slope},
+    {"minimum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MINIMUM), .slope = extreme_slope},
+    {"atan2", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_ATAN2), .slope = atan2_slope},
+    {"logaddexp", "input: Tensor, other: Tensor", REAL_FUNCTION, .decompose = logaddexp,
+     .slope = logaddexp_slope},
+    {"xlogy", PAIR, REAL_FUNCTION | OP_ROUND_NUMBERS, .decompose = xlogy, .slope = xlogy_slope},
+    {"clamp", "input: Tensor, min: Operand? = None, max: Operand? = None", ARITHMETIC | OP_ROUND_NUMBERS,
+     .decompose = clamp, .slope = clamp_slope},
+    {"lerp", "input: Tensor, end: Tensor, weight: Operand", ARITHMETIC, .check = check_lerp,
+     .decompose = lerp, .slope = lerp_slope},
+    {"addcmul", TRIPLE ", *, value: Number = 1", ARITHMETIC, .decompose = addcmul},
+    {"addcmul", TRIPLE ", *, value: Data", ARITHMETIC, .decompose = addcmul},
+    {"addcdiv", TRIPLE ", *, value: Number = 1", ARITHMETIC, .check = check_addcdiv, .decompose = addcdiv},
+    {"addcdiv", TRIPLE ", *, value: Data", ARITHMETIC, .check = check_addcdiv, .decompose = addcdiv},
 };
 
 const op_group binary_ops = {"binary", rows, LENGTH(rows)};

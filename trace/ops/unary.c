@@ -1,25 +1,270 @@
-/* Pointwise functions of one tensor. */
-#include "trace/ops/rules.h"
+/* Pointwise functions of one tensor. In the rules, x is the operand, y the result, and d what is multiplied
+ * by the slope. */
+#include "trace/ops/idioms.h"
 
-#include <math.h>
+#include <float.h>
 
 static values infer_signed(const arg *args) {
     refuse_bool(args);
     return infer_like_first(args);
 }
+
+static value *abs_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("sign", operand_of(n, 0)));
+}
+
+static value *neg_slope(const node *n, int operand, value *d) {
+    return ir_neg(d);
+}
+
+/* The sign of nan is 0. */
+static value *sign(const arg *args) {
+    value *x = args[0].tensor, *positive = ir_convert(ir_gt(x, 0), x->dtype);
+    return dtype_is_signed(x->dtype) ? ir_where(ir_lt(x, 0), -1, positive) : positive;
+}
+
+/* An odd function of x, from its value at |x|. */
+static value *with_sign_of(value *x, value *at_magnitude) {
+    return ir_where(ir_lt(x, 0), ir_neg(at_magnitude), at_magnitude);
+}
+
+static value *reciprocal(const arg *args) {
+    return ir_div(1, args[0]);
+}
+
+static value *reciprocal_slope(const node *n, int operand, value *d) {
+    return ir_mul(ir_neg(d), CALL("square", result_of(n)));
+}
+
+static value *square(const arg *args) {
+    return CALL("pow", args[0], 2);
+}
+
+static value *sqrt_slope(const node *n, int operand, value *d) {
+    return ir_div(d, ir_mul(result_of(n), 2));
+}
+
+static value *rsqrt(const arg *args) {
+    return ir_div(1, ir_sqrt(args[0].tensor));
+}
+
+static value *rsqrt_slope(const node *n, int operand, value *d) {
+    return ir_mul(ir_mul(d, -0.5), CALL("pow", result_of(n), 3));
+}
+
+static value *exp_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, result_of(n));
+}
+
+static value *expm1_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_add(result_of(n), 1));
+}
+
+static value *log_slope(const node *n, int operand, value *d) {
+    return ir_div(d, operand_of(n, 0));
+}
+
+static value *log1p_slope(const node *n, int operand, value *d) {
+    return ir_div(d, ir_add(operand_of(n, 0), 1));
+}
+
+/* A result within rounding error of a whole number becomes it, so that powers of the base come out exact. */
+static value *log_in_base(value *x, double log_of_e) {
+    value *y = ir_mul(ir_log(x), log_of_e), *whole = ir_unary(PRIM_ROUND, y);
+    value *error = ir_mul(ir_abs(whole), 1.5 * (x->dtype == FG_F64 ? DBL_EPSILON : FLT_EPSILON));
+    return ir_where(ir_le(ir_abs(ir_sub(y, whole)), error), whole, y);
+}
+
+static value *binary_log(const arg *args) {
+    return log_in_base(args[0].tensor, M_LOG2E);
+}
+
+static value *binary_log_slope(const node *n, int operand, value *d) {
+    return ir_div(d, ir_mul(operand_of(n, 0), M_LN2));
+}
+
+static value *decimal_log(const arg *args) {
+    return log_in_base(args[0].tensor, M_LOG10E);
+}
+
+static value *decimal_log_slope(const node *n, int operand, value *d) {
+    return ir_div(d, ir_mul(operand_of(n, 0), M_LN10));
+}
+
+static value *sin_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_unary(PRIM_COS, operand_of(n, 0)));
+}
+
+static value *cos_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_neg(ir_unary(PRIM_SIN, operand_of(n, 0))));
+}
+
+static value *tan_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_add(CALL("square", result_of(n)), 1));
+}
+
+/* Factored, so that nothing cancels near 1. */
+static value *one_minus_square(value *x) {
+    return ir_mul(ir_sub(1, x), ir_add(1, x));
+}
+
+static value *arcsine(const arg *args) {
+    return CALL("atan2", args[0], ir_sqrt(one_minus_square(args[0].tensor)));
+}
+
+static value *arcsine_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("rsqrt", one_minus_square(operand_of(n, 0))));
+}
+
+static value *arccosine(const arg *args) {
+    return CALL("atan2", ir_sqrt(one_minus_square(args[0].tensor)), args[0]);
+}
+
+static value *arccosine_slope(const node *n, int operand, value *d) {
+    return ir_neg(arcsine_slope(n, operand, d));
+}
+
+static value *arctangent(const arg *args) {
+    return CALL("atan2", args[0], 1);
+}
+
+static value *arctangent_slope(const node *n, int operand, value *d) {
+    return ir_div(d, ir_add(CALL("square", operand_of(n, 0)), 1));
+}
+
+/* sinh and cosh work from w = exp(|x| / 2), since exp(|x|) overflows before they do.
+ * sinh |x| = (w - 1) (1 + 1/w) (w + 1/w) / 2, in which only expm1 has anything to cancel. */
+static value *hyperbolic_sine(const arg *args) {
+    value *x = args[0].tensor, *growth = ir_unary(PRIM_EXPM1, ir_mul(ir_abs(x), 0.5));
+    value *w = ir_add(growth, 1), *inverse = ir_div(1, w);
+    return with_sign_of(x, ir_mul(ir_mul(growth, ir_add(inverse, 1)), ir_mul(ir_add(w, inverse), 0.5)));
+}
+
+static value *hyperbolic_sine_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("cosh", operand_of(n, 0)));
+}
+
+static value *hyperbolic_cosine(const arg *args) {
+    value *w = ir_exp(ir_mul(ir_abs(args[0].tensor), 0.5)), *larger = ir_mul(ir_mul(w, 0.5), w);
+    return ir_add(larger, ir_div(0.25, larger));
+}
+
+static value *hyperbolic_cosine_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("sinh", operand_of(n, 0)));
+}
+
+static value *inverse_tanh(const arg *args) {
+    value *x = args[0].tensor, *magnitude = ir_abs(x);
+    value *excess = ir_div(ir_mul(magnitude, 2), ir_sub(1, magnitude));
+    return with_sign_of(x, ir_mul(ir_unary(PRIM_LOG1P, excess), 0.5));
+}
+
+static value *inverse_tanh_slope(const node *n, int operand, value *d) {
+    return ir_div(d, one_minus_square(operand_of(n, 0)));
+}
+
+static value *erf_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_mul(ir_exp(ir_neg(CALL("square", operand_of(n, 0)))), M_2_SQRTPI));
+}
+
+/* For x >= 0. digamma(x) = digamma(x + 1) - 1/x leads to where the asymptotic series is exact to f64:
+ * log x - 1/2x - the sum over k of B(2k) / (2k x^2k), with the Bernoulli numbers B. */
+static value *digamma_of_positive(value *x) {
+    enum { STEPS = 10 };
+    static const double coefficients[] = {1. / 12,  -1. / 120,     1. / 252, -1. / 240,
+                                          1. / 132, -691. / 32760, 1. / 12};
+    value *far = ir_add(x, (int)STEPS), *inverse = ir_div(1, far), *step = CALL("square", inverse);
+    value *deficit = ir_like(x, 0);
+    for (int k = LENGTH(coefficients) - 1; k >= 0; k--)
+        deficit = ir_mul(ir_add(deficit, coefficients[k]), step);
+    deficit = ir_add(deficit, ir_mul(inverse, 0.5));
+    for (int i = STEPS - 1; i >= 0; i--)
+        deficit = ir_add(deficit, CALL("reciprocal", ir_add(x, i)));
+    return ir_sub(ir_log(far), deficit);
+}
+
+/* Below 0, digamma(x) = digamma(1 - x) - pi / tan(pi x), and the poles are nan. */
+static value *lgamma_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0), *negative = ir_lt(x, 0);
+    value *fraction = ir_where(negative, ir_sub(x, ir_unary(PRIM_ROUND, x)), 0.25);
+    value *reflection = ir_where(ir_eq(fraction, 0), NAN, ir_div(M_PI, CALL("tan", ir_mul(fraction, M_PI))));
+    value *mirrored = digamma_of_positive(ir_where(negative, ir_sub(1, x), x));
+    return ir_mul(d, ir_sub(mirrored, ir_where(negative, reflection, 0)));
+}
+
+static value *round_down(const arg *args) {
+    value *x = args[0].tensor;
+    return dtype_is_float(x->dtype) ? ir_unary(PRIM_FLOOR, x) : x;
+}
+
+static value *round_up_to_whole(const arg *args) {
+    value *x = args[0].tensor;
+    return dtype_is_float(x->dtype) ? ir_neg(ir_unary(PRIM_FLOOR, ir_neg(x))) : x;
+}
+
+static value *round_toward_zero(const arg *args) {
+    value *x = args[0].tensor;
+    return dtype_is_float(x->dtype) ? with_sign_of(x, ir_unary(PRIM_FLOOR, ir_abs(x))) : x;
+}
+
+static value *round_to_nearest(const arg *args) {
+    value *x = args[0].tensor;
+    int64_t decimals = args[1].integer;
+    if (decimals == 0)
+        return dtype_is_float(x->dtype) ? ir_unary(PRIM_ROUND, x) : x;
+    require_floating(x, "with decimals, input");
+    double scale = pow(10, fabs(args[1].real));
+    return decimals > 0 ? ir_div(ir_unary(PRIM_ROUND, ir_mul(x, scale)), scale)
+                        : ir_mul(ir_unary(PRIM_ROUND, ir_div(x, scale)), scale);
+}
+
+static value *nan_to_num(const arg *args) {
+    static const double greatest[DTYPE_COUNT] = {
+        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = FLT_MAX, [FG_F64] = DBL_MAX};
+    value *x = args[0].tensor;
+    if (!dtype_is_float(x->dtype))
+        return x;
+    value *y = ir_where(ir_isnan(x), args[1].real, x);
+    y = ir_where(ir_eq(x, INFINITY), args[2].kind == ARG_NONE ? greatest[x->dtype] : args[2].real, y);
+    return ir_where(ir_eq(x, -INFINITY), args[3].kind == ARG_NONE ? -greatest[x->dtype] : args[3].real, y);
+}
+
+#define INPUT "input: Tensor"
+#define REAL_PRIMITIVE(p) INPUT, REAL_FUNCTION, .primitive = p, .infer = infer_like_first
+#define REAL_COMPOSITE(function) INPUT, REAL_FUNCTION, .decompose = function, .slope = function##_slope
+#define ROUNDING(function) ARITHMETIC, .check = refuse_bool, .decompose = function, .slope = slope_zero
+
 static const op rows[] = {
-    {"abs", "input: Tensor", ARITHMETIC, .primitive = PRIM_ABS, .infer = infer_signed},
-    {"neg", "input: Tensor", ARITHMETIC, .primitive = PRIM_NEG, .infer = infer_signed},
-    {"sqrt", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_SQRT, .infer = infer_like_first},
-    {"exp", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_EXP, .infer = infer_like_first},
-    {"expm1", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_EXPM1, .infer = infer_like_first},
-    {"log", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_LOG, .infer = infer_like_first},
-    {"log1p", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_LOG1P, .infer = infer_like_first},
-    {"sin", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_SIN, .infer = infer_like_first},
-    {"cos", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_COS, .infer = infer_like_first},
-    {"tan", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_TAN, .infer = infer_like_first},
-    {"erf", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_ERF, .infer = infer_like_first},
-    {"lgamma", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_LGAMMA, .infer = infer_like_first},
+    {"abs", INPUT, ARITHMETIC, .primitive = PRIM_ABS, .infer = infer_signed, .slope = abs_slope},
+    {"neg", INPUT, ARITHMETIC, .primitive = PRIM_NEG, .infer = infer_signed, .slope = neg_slope},
+    {"sign", INPUT, ARITHMETIC, .decompose = sign, .slope = slope_zero},
+    {"reciprocal", REAL_COMPOSITE(reciprocal)},
+    {"square", INPUT, ARITHMETIC, .decompose = square},
+    {"sqrt", REAL_PRIMITIVE(PRIM_SQRT), .slope = sqrt_slope},
+    {"rsqrt", REAL_COMPOSITE(rsqrt)},
+    {"exp", REAL_PRIMITIVE(PRIM_EXP), .slope = exp_slope},
+    {"expm1", REAL_PRIMITIVE(PRIM_EXPM1), .slope = expm1_slope},
+    {"log", REAL_PRIMITIVE(PRIM_LOG), .slope = log_slope},
+    {"log2", REAL_COMPOSITE(binary_log)},
+    {"log10", REAL_COMPOSITE(decimal_log)},
+    {"log1p", REAL_PRIMITIVE(PRIM_LOG1P), .slope = log1p_slope},
+    {"sin", REAL_PRIMITIVE(PRIM_SIN), .slope = sin_slope},
+    {"cos", REAL_PRIMITIVE(PRIM_COS), .slope = cos_slope},
+    {"tan", REAL_PRIMITIVE(PRIM_TAN), .slope = tan_slope},
+    {"asin", REAL_COMPOSITE(arcsine)},
+    {"acos", REAL_COMPOSITE(arccosine)},
+    {"atan", REAL_COMPOSITE(arctangent)},
+    {"sinh", REAL_COMPOSITE(hyperbolic_sine)},
+    {"cosh", REAL_COMPOSITE(hyperbolic_cosine)},
+    {"atanh", REAL_COMPOSITE(inverse_tanh)},
+    {"erf", REAL_PRIMITIVE(PRIM_ERF), .slope = erf_slope},
+    {"lgamma", REAL_PRIMITIVE(PRIM_LGAMMA), .slope = lgamma_slope},
+    {"floor", INPUT, ROUNDING(round_down)},
+    {"ceil", INPUT, ROUNDING(round_up_to_whole)},
+    {"round", INPUT ", *, decimals: Int = 0", ROUNDING(round_to_nearest)},
+    {"trunc", INPUT, ROUNDING(round_toward_zero)},
+    {"nan_to_num", INPUT ", nan: Float? = 0.0, posinf: Float? = None, neginf: Float? = None", OP_POINTWISE,
+     .decompose = nan_to_num},
 };
 
 const op_group unary_ops = {"unary", rows, LENGTH(rows)};
