@@ -7,6 +7,7 @@
 #include <sanitizer/asan_interface.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
 enum {
     CLASSES_PER_DOUBLING = 4,
@@ -106,6 +107,11 @@ void *recycle_take(size_t bytes) {
     ASAN_POISON_MEMORY_REGION(taken->bytes, class_bytes(taken->size_class));
     ASAN_UNPOISON_MEMORY_REGION(taken->bytes, bytes);
     return taken->bytes;
+}
+
+void *recycle_take_zeroed(size_t bytes) {
+    void *memory = recycle_take(bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
 }
 
 void recycle_give(void *memory) {

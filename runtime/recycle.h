@@ -7,6 +7,7 @@
 
 /* Uninitialized and aligned to MEMORY_ALIGNMENT; or NULL with the error reported. */
 void *recycle_take(size_t bytes);
+void *recycle_take_zeroed(size_t bytes);
 void recycle_give(void *memory); /* accepts NULL */
 
 /* Frees the blocks that are waiting. */

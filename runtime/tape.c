@@ -2,15 +2,12 @@
 
 #include "runtime/recycle.h"
 
-#include <string.h>
-
 tape_node *tape_node_new(const tape_methods *methods, int edge_count, int output_count, size_t state_bytes) {
     size_t bytes = sizeof(tape_node) + (size_t)edge_count * sizeof(edge) +
                    (size_t)output_count * sizeof(fg_tensor *) + state_bytes;
-    tape_node *node = recycle_take(bytes);
+    tape_node *node = recycle_take_zeroed(bytes);
     if (!node)
         return NULL;
-    memset(node, 0, bytes);
     node->methods = methods;
     node->edges = (edge *)(node + 1);
     node->cotangents = (fg_tensor **)(node->edges + edge_count);

@@ -281,22 +281,18 @@ void tensor_mark_written(fg_tensor *tensor) {
     atomic_store_explicit(&tensor->storage->version, fg_tensor_version(tensor) + 1, memory_order_relaxed);
 }
 
-/* Autograd's state. An outdated view answers for the history that it is about to get from its base. */
-
-static const fg_tensor *owner_of_history(const fg_tensor *tensor) {
-    return tensor_is_outdated(tensor) ? tensor->base : tensor;
-}
+/* Autograd's state. */
 
 bool fg_tensor_requires_grad(const fg_tensor *tensor) {
-    return tensor && owner_of_history(tensor)->requires_grad;
+    return tensor && tensor_owning_history(tensor)->requires_grad;
 }
 
 bool fg_tensor_is_leaf(const fg_tensor *tensor) {
-    return tensor && !owner_of_history(tensor)->history.node;
+    return tensor && !tensor_owning_history(tensor)->history.node;
 }
 
 const char *fg_tensor_grad_fn(const fg_tensor *tensor) {
-    return !tensor || fg_tensor_is_leaf(tensor) ? NULL : owner_of_history(tensor)->history.node->name;
+    return !tensor || fg_tensor_is_leaf(tensor) ? NULL : tensor_owning_history(tensor)->history.node->name;
 }
 
 void tensor_set_history(fg_tensor *tensor, history made_by) {

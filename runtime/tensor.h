@@ -78,6 +78,14 @@ static inline bool tensor_is_meta(const fg_tensor *tensor) {
 static inline bool tensor_is_outdated(const fg_tensor *tensor) {
     return tensor->base && tensor->era != tensor->base->era;
 }
+static inline const fg_tensor *tensor_root(const fg_tensor *tensor) {
+    return tensor->base ? tensor->base : tensor;
+}
+
+/* An outdated view answers for the history that it is about to get from its base. */
+static inline const fg_tensor *tensor_owning_history(const fg_tensor *tensor) {
+    return tensor_is_outdated(tensor) ? tensor->base : tensor;
+}
 
 /* "f32[2, 3]", for messages where there is no arena. */
 typedef struct type_text {

@@ -44,11 +44,12 @@ typedef struct fg_call_options {
     const int64_t *statics;
     int static_count;
 
-    /* For each result, NULL or a tensor of its dtype and shape whose memory the result is to use. */
+    /* For each result, NULL or a tensor of its dtype and shape that is to receive its elements, and overlaps
+     * no input. A result with the same strides is computed in place there, and shares that memory. */
     fg_tensor *const *buffers;
 
     /* Forward mode. For each input, NULL or its tangent. The call then fills `result_tangents` like
-     * `results`, with NULL for a result that no tangent reaches. */
+     * `results`, with NULL for a result that no tangent reaches. The given tangents never change. */
     fg_tensor *const *tangents;
     fg_tensor **result_tangents;
 } fg_call_options;

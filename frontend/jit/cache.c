@@ -1,0 +1,209 @@
+#include "frontend/jit/cache.h"
+
+#include "frontend/jit/settings.h"
+#include "runtime/memory.h"
+#include "runtime/recycle.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_CACHE_LIMIT = 64 };
+
+struct fg_function {
+    recipe recipe;
+    fg_body *body; /* and its context, if the recipe is to run one */
+    void *body_context;
+    int cache_limit;
+    bool silent;
+
+    pthread_mutex_t tracing; /* the user's code runs on one thread at a time; warm calls go on meanwhile */
+    int traces;
+
+    pthread_mutex_t matching; /* the cache, and its signatures' working space */
+    specialization *cache;
+
+    char name[];
+};
+
+/* Making and freeing. */
+
+static fg_executor default_executor(void) {
+    const char *name = getenv("FULGURITE_EXECUTOR");
+    return name && strcmp(name, "interpreter") == 0 ? FG_EXECUTOR_INTERPRETER : FG_EXECUTOR_JIT;
+}
+
+fg_function *function_new(trace_builder *build, void *context, const fg_jit_options *given) {
+    fg_jit_options options = {0};
+    if (read_options("fg_jit_with", given, &options, sizeof options))
+        return NULL;
+    if ((unsigned)options.executor > FG_EXECUTOR_INTERPRETER || options.cache_limit < 0) {
+        report(FG_ERROR_ARGUMENT, "fg_jit_with: %s",
+               options.cache_limit < 0 ? "`cache_limit` is negative" : "`executor` is not an fg_executor");
+        return NULL;
+    }
+    const char *name = options.name ? options.name : "function";
+    fg_function *made = memory_allocate(sizeof *made + strlen(name) + 1);
+    if (!made)
+        return NULL;
+    memcpy(made->name, name, strlen(name) + 1);
+    made->recipe =
+        (recipe){made->name, build, context, options.executor ? options.executor : default_executor()};
+    made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
+    made->tracing = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    made->matching = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    return made;
+}
+
+static void build_from_body(trace *begun, void *context) {
+    (void)begun;
+    const fg_function *function = context;
+    capture_body(function->body, function->body_context);
+}
+
+fg_function *fg_jit_with(fg_body *body, void *context, const fg_jit_options *options) {
+    if (!body) {
+        report_null("fg_jit", "body");
+        return NULL;
+    }
+    fg_function *made = function_new(build_from_body, NULL, options);
+    if (made) {
+        made->recipe.context = made;
+        made->body = body;
+        made->body_context = context;
+    }
+    return made;
+}
+
+fg_function *fg_jit(fg_body *body, void *context) {
+    return fg_jit_with(body, context, NULL);
+}
+
+static void build_from_trace(trace *begun, void *context) {
+    const trace *recorded = trace_copy(context, KEEP_ALL); // a specialization may outlive the original
+    current_trace = begun;
+    int count = recorded->parameters.count;
+    REQUIRE(begun->parameters.count == count, FG_ERROR_ARGUMENT, "`%s` takes %d inputs, but the call has %d",
+            begun->name, count, begun->parameters.count);
+    values inputs = {.at = NEW(value *, count), .count = count};
+    for (int i = 0; i < count; i++) {
+        const value *expected = recorded->parameters.at[i].value;
+        value *given = inputs.at[i] = begun->parameters.at[i].value;
+        given->name = expected->name ? expected->name : given->name;
+        if (given->dtype != expected->dtype || !shape_equal(given->shape, expected->shape))
+            fail(given->dtype == expected->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
+                 "`%s` must be %s, but it is %s", given->name, value_type_text(expected),
+                 value_type_text(given));
+    }
+    values results = trace_inline(recorded, inputs);
+    EACH (returned, results)
+        trace_return(*returned);
+}
+
+fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options) {
+    return function_new(build_from_trace, (void *)recorded, options);
+}
+
+void function_silence(fg_function *function) {
+    function->silent = true;
+}
+
+static void release_all(specialization *list) {
+    for (specialization *next = NULL; list; list = next) {
+        next = list->next;
+        specialization_release(list);
+    }
+}
+
+void fg_function_free(fg_function *function) {
+    if (!function)
+        return;
+    release_all(function->cache);
+    pthread_mutex_destroy(&function->tracing);
+    pthread_mutex_destroy(&function->matching);
+    memory_free(function);
+    recycle_trim();
+}
+
+/* Finding the specialization for a call. */
+
+static fg_status bind_to(specialization *chosen, binding *found) {
+    found->slots = recycle_take_zeroed((size_t)chosen->program->slot_count * sizeof *found->slots);
+    if (!found->slots)
+        return FG_ERROR_MEMORY;
+    for (int i = 0; i < chosen->signature.bound.count; i++)
+        found->slots[i] = chosen->signature.bound.at[i];
+    found->specialization = specialization_retain(chosen);
+    return FG_OK;
+}
+
+void binding_end(binding *found) {
+    recycle_give(found->slots);
+    specialization_release(found->specialization);
+}
+
+/* Leaves `found` empty if nothing matches; `why` then says how the call differs from the last one. */
+static fg_status search(fg_function *function, const request *call, binding *found, mismatch *why) {
+    pthread_mutex_lock(&function->matching);
+    specialization **link = &function->cache;
+    for (; *link && !signature_match(&(*link)->signature, call, why); why = NULL)
+        link = &(*link)->next;
+    specialization *match = *link;
+    if (match) {
+        *link = match->next;
+        match->next = function->cache;
+        function->cache = match;
+    }
+    fg_status status = match ? bind_to(match, found) : FG_OK;
+    pthread_mutex_unlock(&function->matching);
+    return status;
+}
+
+static void insert(fg_function *function, specialization *fresh) {
+    pthread_mutex_lock(&function->matching);
+    fresh->next = function->cache;
+    function->cache = fresh;
+    specialization **link = &function->cache;
+    for (int kept = 0; *link && kept < function->cache_limit; kept++)
+        link = &(*link)->next;
+    specialization *evicted = *link;
+    *link = NULL;
+    pthread_mutex_unlock(&function->matching);
+    release_all(evicted);
+}
+
+static void log_retrace(const fg_function *function, const mismatch *why) {
+    char message[sizeof why->at + 256];
+    (void)snprintf(message, sizeof message, "`%.128s` is traced again (trace %d), because %s", function->name,
+                   function->traces + 1, why->at);
+    log_message(message);
+}
+
+static fg_status trace_unless_found(fg_function *function, const request *call, binding *found) {
+    mismatch why = {""};
+    fg_status status = search(function, call, found, &why); // another thread may have traced it meanwhile
+    if (status || found->specialization)
+        return status;
+    if (function->traces && !function->silent)
+        log_retrace(function, &why);
+
+    specialization *fresh = NULL;
+    if ((status = specialization_new(&function->recipe, call, &fresh)))
+        return status;
+    function->traces++;
+    status = bind_to(fresh, found);
+    insert(function, fresh);
+    return status;
+}
+
+fg_status function_bind(fg_function *function, const request *call, binding *found) {
+    *found = (binding){0};
+    fg_status status = search(function, call, found, NULL);
+    if (status || found->specialization)
+        return status;
+    if (pthread_mutex_lock(&function->tracing) != 0)
+        return report(FG_ERROR_ARGUMENT, "`%s` calls itself while it is being traced", function->name);
+    status = trace_unless_found(function, call, found);
+    pthread_mutex_unlock(&function->tracing);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* A function is a recipe and a cache of its specializations, the most recently used first. */
+#pragma once
+
+#include "frontend/jit/specialization.h"
+
+/* A specialization that matches a call, and the call's tensors. */
+typedef struct binding {
+    specialization *specialization;
+    fg_tensor **slots; /* by slot of its program: the parameters, borrowed, and NULL for the rest */
+} binding;
+
+/* Traces the function if it must. On success the caller ends the binding. */
+fg_status function_bind(fg_function *function, const request *call, binding *found);
+void binding_end(binding *found);
+
+/* Keeps the function out of the log. */
+void function_silence(fg_function *function);

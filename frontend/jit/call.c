@@ -1,0 +1,354 @@
+/* One call of a compiled function. All that can fail for want of memory comes first, then the code runs, and
+ * only then are the effects applied to real tensors. So a failed call has changed nothing. */
+#include "frontend/jit/record.h"
+#include "frontend/jit/settings.h"
+#include "frontend/jit/views.h"
+#include "runtime/recycle.h"
+#include "runtime/tape.h"
+
+typedef struct call {
+    fg_call_options options;
+    binding binding;
+    const program *program;
+    const variant *variant;
+    bool meta;
+    int input_count; /* the caller's */
+
+    /* The variant's parameters and results: inputs, tangents, buffers, tangents. All but the inputs are
+     * owned. */
+    fg_tensor **arguments;
+    int argument_count;
+    fg_tensor **buffers;
+    tape_node *node;
+} call;
+
+/* Choosing the code. */
+
+static fg_status check_tensors(const char *function, const request *given) {
+    if (given->input_count < 0 || given->static_count < 0)
+        return report(FG_ERROR_ARGUMENT, "%s: a count is negative", function);
+    if ((given->input_count && !given->inputs) || (given->static_count && !given->statics))
+        return report_null(function, given->static_count && !given->statics ? "statics" : "inputs");
+    for (int i = 0; i < given->input_count; i++)
+        if (!given->inputs[i])
+            return report(FG_ERROR_ARGUMENT, "%s: input %d is NULL", function, i);
+    return FG_OK;
+}
+
+static int first_of(const call *c, int slot) {
+    int earlier = c->program->effects[slot].same_as;
+    return earlier < 0 ? slot : earlier;
+}
+
+/* The tangent given for an input slot, at any place where that tensor was passed. */
+static fg_tensor *tangent_given(const call *c, int slot) {
+    for (int i = slot; i < c->input_count; i++)
+        if (first_of(c, i) == slot && c->options.tangents[i])
+            return c->options.tangents[i];
+    return NULL;
+}
+
+static fg_status check_tangent(call *c, int input) {
+    const fg_tensor *tangent = c->options.tangents[input], *primal = c->binding.slots[input];
+    if (!tangent)
+        return FG_OK;
+    c->meta |= tensor_is_meta(tangent);
+    if (!dtype_is_float(primal->dtype))
+        return report(FG_ERROR_DTYPE, "input %d is a %s, which cannot have a tangent", input,
+                      TYPE_OF(primal));
+    if (!tensor_has_type(tangent, primal->dtype, &primal->shape))
+        return report(tangent->dtype == primal->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
+                      "input %d is a %s, but its tangent is a %s", input, TYPE_OF(primal), TYPE_OF(tangent));
+    return FG_OK;
+}
+
+static fg_status choose_jvp(call *c) {
+    bool *present = recycle_take_zeroed((size_t)c->program->slot_count);
+    fg_status status = present ? FG_OK : FG_ERROR_MEMORY;
+    for (int i = 0; !status && i < c->input_count; i++) {
+        status = check_tangent(c, i);
+        present[first_of(c, i)] |= c->options.tangents[i] != NULL;
+    }
+    if (!status)
+        status =
+            specialization_variant(c->binding.specialization, VARIANT_JVP, c->meta, present, &c->variant);
+    recycle_give(present);
+    return status;
+}
+
+static fg_status choose_code(call *c, const char *caller, fg_function *function, fg_tensor *const *inputs,
+                             const fg_call_options *options) {
+    fg_status status = function ? read_options(caller, options, &c->options, sizeof c->options)
+                                : report_null(caller, "function");
+    request given = {inputs, c->input_count, c->options.statics, c->options.static_count, fg_grad_enabled()};
+    if (status || (status = check_tensors(caller, &given)) ||
+        (status = function_bind(function, &given, &c->binding)))
+        return status;
+    specialization *called = c->binding.specialization;
+    c->program = called->program;
+    for (int i = 0; i < called->signature.bound.count; i++)
+        c->meta |= tensor_is_meta(c->binding.slots[i]);
+    return c->options.tangents ? choose_jvp(c)
+                               : specialization_variant(called, VARIANT_FORWARD, c->meta, NULL, &c->variant);
+}
+
+/* Checks that depend on the tensors of this very call. */
+
+static fg_status check_meta_effects(const call *c) {
+    const specialization *called = c->binding.specialization;
+    bool changes_real = false;
+    EACH (slot, called->changed)
+        changes_real |= !tensor_is_meta(c->binding.slots[*slot]);
+    EACH (update, called->grad_updates)
+        changes_real |= !tensor_is_meta(c->binding.slots[update->owner]);
+    return changes_real
+               ? report(FG_ERROR_ARGUMENT,
+                        "`%s` changes a real tensor, so it cannot be called with meta tensors", called->name)
+               : FG_OK;
+}
+
+static bool buffer_overlaps(const call *c, int index) {
+    const fg_tensor *buffer = c->options.buffers[index];
+    bool overlaps = false;
+    for (int i = 0; i < c->binding.specialization->signature.bound.count; i++)
+        overlaps |= tensors_overlap(buffer, c->binding.slots[i]);
+    for (int i = 0; i < index; i++)
+        overlaps |= c->options.buffers[i] && tensors_overlap(buffer, c->options.buffers[i]);
+    for (int i = 0; c->options.tangents && i < c->input_count; i++)
+        overlaps |= c->options.tangents[i] && tensors_overlap(buffer, c->options.tangents[i]);
+    return overlaps;
+}
+
+static fg_status check_buffer(const call *c, int index) {
+    const fg_tensor *buffer = c->options.buffers[index];
+    const effect *e = &c->program->effects[c->program->input_count + index];
+    if (!tensor_has_type(buffer, e->dtype, &e->sizes))
+        return report(buffer->dtype == e->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
+                      "result %d is a %s, but its buffer is a %s", index,
+                      describe_type(e->dtype, &e->sizes).at, TYPE_OF(buffer));
+    const char *fault = c->meta || tensor_is_meta(buffer) ? "cannot be used with meta tensors"
+                        : fg_tensor_requires_grad(buffer) ? "requires grad"
+                        : buffer_overlaps(c, index)       ? "overlaps an input or another buffer"
+                                                          : NULL;
+    return fault ? report(FG_ERROR_ARGUMENT, "the buffer for result %d %s", index, fault) : FG_OK;
+}
+
+static fg_status check_call(const call *c, fg_tensor **results, int result_count) {
+    const specialization *called = c->binding.specialization;
+    if (result_count != called->result_count)
+        return report(FG_ERROR_ARGUMENT, "`%s` returns %d results, but the call has room for %d",
+                      called->name, called->result_count, result_count);
+    if (result_count && (!results || (c->options.tangents && !c->options.result_tangents)))
+        return report_null("fg_call", results ? "result_tangents" : "results");
+    fg_status status = c->meta ? check_meta_effects(c) : FG_OK;
+    for (int i = 0; !status && c->options.buffers && i < result_count; i++)
+        status = c->options.buffers[i] ? check_buffer(c, i) : FG_OK;
+    return status ? status : views_check_writes(&c->binding);
+}
+
+/* Making the tensors. */
+
+static fg_tensor *generator_for_call(void) {
+    fg_tensor *state = tensor_empty(FG_I64, &SHAPE(2), &SHAPE(1), BACKING_RECYCLED);
+    if (state)
+        *(generator *)state->data = generator_advance();
+    return state;
+}
+
+static fg_status gather_parameters(call *c) {
+    fg_tensor **slots = c->binding.slots, **next = c->arguments;
+    if (c->program->generator >= 0 && !(slots[c->program->generator] = generator_for_call()))
+        return FG_ERROR_MEMORY;
+    for (int i = 0; i < c->program->input_count; i++) {
+        fg_status status = slots[i]->base ? view_refresh(slots[i]) : FG_OK;
+        if (status)
+            return status;
+        *next++ = slots[i];
+    }
+    for (int i = 0; c->options.tangents && i < c->input_count; i++)
+        if (c->variant->present[i] && !(*next++ = tensor_row_major(tangent_given(c, i))))
+            return FG_ERROR_MEMORY;
+    return FG_OK;
+}
+
+/* Whether the code can write result `index` straight into the caller's buffer; otherwise it is copied there.
+ */
+static bool writes_to_buffer(const call *c, int index) {
+    int slot = c->program->input_count + index;
+    return c->binding.specialization->is_whole_buffer[slot] &&
+           shape_equal(c->options.buffers[index]->strides, c->program->effects[slot].strides);
+}
+
+static fg_status make_buffers(call *c) {
+    for (int i = 0; c->options.buffers && i < c->binding.specialization->result_count; i++) {
+        int buffer = c->program->effects[c->program->input_count + i].buffer;
+        if (c->options.buffers[i] && writes_to_buffer(c, i) &&
+            !(c->buffers[buffer] = fg_tensor_detach(c->options.buffers[i])))
+            return FG_ERROR_MEMORY;
+    }
+    return variant_allocate(c->variant, c->arguments);
+}
+
+static fg_tensor *make_result(const call *c, int slot) {
+    const effect *e = &c->program->effects[slot];
+    if (e->same_as >= 0)
+        return fg_tensor_retain(c->binding.slots[e->same_as]);
+    fg_tensor *memory = e->buffer < 0 ? c->binding.slots[e->input] : c->buffers[e->buffer];
+    fg_tensor *made = c->binding.specialization->is_whole_buffer[slot]
+                          ? fg_tensor_retain(memory)
+                          : tensor_view(memory, &e->sizes, &e->strides, e->offset);
+    if (made)
+        made->requires_grad = e->requires_grad;
+    return made;
+}
+
+static fg_status prepare(call *c) {
+    const trace *derived = c->variant->derived.trace;
+    int count = derived->parameters.count + derived->results.count;
+    if (!(c->arguments = recycle_take_zeroed((size_t)count * sizeof *c->arguments)))
+        return FG_ERROR_MEMORY;
+    c->argument_count = count;
+    c->buffers = c->arguments + derived->parameters.count;
+
+    fg_status status = gather_parameters(c);
+    if (status || (status = make_buffers(c)))
+        return status;
+    for (int slot = c->program->input_count; slot < c->program->slot_count; slot++)
+        if (!(c->binding.slots[slot] = make_result(c, slot)))
+            return FG_ERROR_MEMORY;
+    if (c->program->has_backward &&
+        !(c->node = record_begin(c->binding.specialization, c->binding.slots, c->buffers, c->meta)))
+        return FG_ERROR_MEMORY;
+    return FG_OK;
+}
+
+/* Applying the effects. */
+
+static void fill_buffers(const call *c) {
+    for (int i = 0; i < c->binding.specialization->result_count; i++) {
+        fg_tensor *buffer = c->options.buffers[i];
+        if (buffer && writes_to_buffer(c, i))
+            tensor_mark_written(buffer);
+        else if (buffer)
+            tensor_assign(buffer, c->binding.slots[c->program->input_count + i]);
+    }
+}
+
+static void update_inputs(const call *c) {
+    EACH (slot, c->binding.specialization->changed) {
+        const effect *e = &c->program->effects[*slot];
+        fg_tensor *input = c->binding.slots[*slot];
+        if (e->written)
+            tensor_mark_written(input);
+        if (input->requires_grad != e->requires_grad)
+            input->requires_grad = e->requires_grad;
+    }
+}
+
+static fg_status update_views(const call *c) {
+    fg_tensor **slots = c->binding.slots;
+    fg_status status = FG_OK;
+    EACH (slot, c->binding.specialization->outputs)
+        if (!status && *slot < c->program->input_count && slots[*slot]->base)
+            status = view_rebase(slots[*slot]);
+    for (int slot = c->program->input_count; slot < c->program->slot_count; slot++) {
+        const effect *e = &c->program->effects[slot];
+        if (e->same_as < 0 && e->base >= 0 && dtype_is_float(e->dtype))
+            view_link(slots[slot], slots[e->base]);
+    }
+    return status;
+}
+
+static fg_status update_grads(const call *c) {
+    const specialization *called = c->binding.specialization;
+    fg_tensor **slots = c->binding.slots, **next = slots + c->program->input_count + called->result_count;
+    fg_status status = FG_OK;
+    EACH (update, called->grad_updates) // one owner may be the `grad` of another, and be dropped by it
+        fg_tensor_retain(slots[update->owner]);
+    EACH (update, called->grad_updates)
+        if (!status)
+            status = fg_tensor_set_grad(slots[update->owner], update->grad ? *next++ : NULL);
+    EACH (update, called->grad_updates)
+        fg_tensor_release(slots[update->owner]);
+    return status;
+}
+
+static fg_status commit(const call *c) {
+    if (c->options.buffers)
+        fill_buffers(c);
+    update_inputs(c);
+    if (c->node)
+        record_end(c->node, c->binding.slots);
+    fg_status status = update_views(c);
+    return status ? status : update_grads(c);
+}
+
+static fg_tensor *tangent_of(const call *c, int slot) {
+    const bool *reached = c->variant->derived.reached;
+    if (!reached[slot])
+        return slot < c->input_count && !c->program->effects[slot].written ? tangent_given(c, slot) : NULL;
+    fg_tensor **tangent = c->buffers + c->program->forward->results.count;
+    for (int earlier = 0; earlier < slot; earlier++)
+        tangent += reached[earlier];
+    return *tangent;
+}
+
+static void hand_over(const call *c, fg_tensor **results) {
+    for (int i = 0; i < c->binding.specialization->result_count; i++) {
+        int slot = c->program->input_count + i;
+        results[i] = c->binding.slots[slot];
+        c->binding.slots[slot] = NULL;
+        if (c->options.tangents)
+            c->options.result_tangents[i] = fg_tensor_retain(tangent_of(c, first_of(c, slot)));
+    }
+}
+
+static void end_call(call *c) {
+    if (!c->program)
+        return;
+    for (int i = c->program->input_count; i < c->argument_count; i++)
+        fg_tensor_release(c->arguments[i]);
+    for (int slot = c->binding.specialization->signature.bound.count; slot < c->program->slot_count; slot++)
+        fg_tensor_release(c->binding.slots[slot]);
+    tape_release(c->node);
+    recycle_give(c->arguments);
+    binding_end(&c->binding);
+}
+
+static void clear(fg_tensor **tensors, int count) {
+    for (int i = 0; tensors && i < count; i++)
+        tensors[i] = NULL;
+}
+
+fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int input_count, fg_tensor **results,
+                       int result_count, const fg_call_options *options) {
+    call c = {.input_count = input_count};
+    fg_status status = choose_code(&c, "fg_call", function, inputs, options);
+    status = status ? status : check_call(&c, results, result_count);
+    status = status ? status : prepare(&c);
+    status = status ? status : variant_run(c.variant, c.arguments);
+    status = status ? status : commit(&c);
+    if (status || !c.options.tangents)
+        clear(c.options.result_tangents, result_count);
+    if (status)
+        clear(results, result_count);
+    else
+        hand_over(&c, results);
+    end_call(&c);
+    return status;
+}
+
+fg_status fg_call(fg_function *function, fg_tensor *const *inputs, int input_count, fg_tensor **results,
+                  int result_count) {
+    return fg_call_with(function, inputs, input_count, results, result_count, NULL);
+}
+
+fg_status fg_compile(fg_function *function, fg_tensor *const *inputs, int input_count,
+                     const fg_call_options *options, int *result_count) {
+    call c = {.input_count = input_count};
+    fg_status status = choose_code(&c, __func__, function, inputs, options);
+    if (!status && result_count)
+        *result_count = c.binding.specialization->result_count;
+    end_call(&c);
+    return status;
+}

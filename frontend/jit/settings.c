@@ -1,0 +1,85 @@
+#include "frontend/jit/settings.h"
+
+#include "runtime/error.h"
+#include "runtime/pool.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+static _Thread_local bool grad_disabled;
+
+bool fg_grad_enabled(void) {
+    return !grad_disabled;
+}
+
+bool fg_set_grad_enabled(bool enabled) {
+    bool previous = !grad_disabled;
+    grad_disabled = !enabled;
+    return previous;
+}
+
+static atomic_int thread_count;
+
+void fg_set_threads(int count) {
+    thread_count = count > 0 ? count : available_cores();
+}
+
+int fg_threads(void) {
+    if (!thread_count)
+        fg_set_threads(0);
+    return thread_count;
+}
+
+static _Atomic uint64_t seed, calls;
+
+generator generator_get(void) {
+    return (generator){seed, calls};
+}
+
+void generator_set(generator state) {
+    seed = state.seed;
+    calls = state.calls;
+}
+
+generator generator_advance(void) {
+    return (generator){seed, calls++};
+}
+
+void fg_seed(uint64_t new_seed) {
+    generator_set((generator){.seed = new_seed});
+}
+
+typedef struct logger {
+    void (*log)(const char *message, void *context);
+    void *context;
+} logger;
+
+static logger current_logger;
+static pthread_mutex_t logger_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void fg_set_log(void (*log)(const char *message, void *context), void *context) {
+    pthread_mutex_lock(&logger_lock);
+    current_logger = (logger){log, context};
+    pthread_mutex_unlock(&logger_lock);
+}
+
+void log_message(const char *message) {
+    pthread_mutex_lock(&logger_lock);
+    logger chosen = current_logger;
+    pthread_mutex_unlock(&logger_lock);
+    if (chosen.log)
+        chosen.log(message, chosen.context);
+}
+
+fg_status read_options(const char *function, const void *given, void *defaults, size_t size) {
+    if (!given)
+        return FG_OK;
+    size_t given_size = *(const size_t *)given;
+    if (given_size <= sizeof given_size || given_size > size)
+        return report(FG_ERROR_ARGUMENT,
+                      "%s: the options' `size` is %zu; set it to the size of the struct, %zu", function,
+                      given_size, size);
+    memcpy(defaults, given, given_size);
+    return FG_OK;
+}

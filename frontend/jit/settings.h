@@ -1,0 +1,19 @@
+/* The state that belongs to the process rather than to a function, and the reading of option structs. */
+#pragma once
+
+#include "fulgurite/function.h"
+
+/* Random ops are a function of these two numbers: the seed, and how many calls have drawn since it was set.
+ */
+typedef struct generator {
+    uint64_t seed, calls;
+} generator;
+
+generator generator_get(void);
+void generator_set(generator state);
+generator generator_advance(void); /* gives the state for one call, which no other call gets */
+
+void log_message(const char *message);
+
+/* Overlays the caller's options, which may be NULL or of an older and shorter struct, on `defaults`. */
+fg_status read_options(const char *function, const void *given, void *defaults, size_t size);

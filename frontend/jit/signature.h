@@ -1,0 +1,71 @@
+/* A signature: all that a trace assumed about the call it was made for, and where each of its parameters
+ * comes from. A later call may use the trace if, and only if, it matches.
+ *
+ * The facts about tensors are those on the trace's parameters; they are not kept twice. */
+#pragma once
+
+#include "runtime/overlap.h"
+#include "trace/trace.h"
+
+/* What the caller passes. */
+typedef struct request {
+    fg_tensor *const *inputs;
+    int input_count;
+    const int64_t *statics;
+    int static_count;
+    bool grad_enabled;
+} request;
+
+/* A tensor that a call fetches for itself: what is in `slot`, or else the `grad` of parameter `owner`. */
+typedef struct fetch {
+    fg_tensor *const *slot;
+    int owner;
+    int parameter; /* or -1 if there was no tensor, as there must then be none */
+} fetch;
+
+/* Bytes of the user's that must not have changed. */
+typedef struct watch {
+    const void *address, *copy;
+    size_t bytes;
+} watch;
+
+typedef struct signature {
+    trace *trace; /* its first parameters are the inputs */
+    int input_count, static_count;
+    const int64_t *statics;
+    bool grad_enabled;
+    VECTOR(fetch) fetches;
+    VECTOR(watch) watches;
+    bool *written; /* by parameter. Overlap is guarded only where something is written. */
+
+    /* Working space, by parameter: one thread at a time may match a signature. */
+    VECTOR(fg_tensor *) bound;
+    int *order;
+    aliasing *aliasing;
+    bool *group_written;
+} signature;
+
+/* Building one. These unwind. */
+
+/* Begins the signature's trace, with a parameter for each input. */
+void signature_begin(signature *made, const char *name, const request *call);
+
+/* The parameter for a fetched tensor, added if it is new; or -1 if there is no tensor. */
+int signature_fetch_slot(signature *made, fg_tensor *const *slot);
+int signature_fetch_grad(signature *made, int owner);
+
+void signature_watch(signature *made, const void *address, size_t bytes);
+
+/* Once the trace is whole: marks the parameters that are one tensor. */
+void signature_end(signature *made, const request *call);
+
+/* Once `written` is filled in: marks the parameters that overlap a written one. False if none does. */
+bool signature_mark_overlaps(signature *made);
+
+/* Why a call does not match. */
+typedef struct mismatch {
+    char at[1024];
+} mismatch;
+
+/* If the call matches, `bound` holds its tensors. `why` may be NULL. */
+bool signature_match(signature *known, const request *call, mismatch *why);

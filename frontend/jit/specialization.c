@@ -1,0 +1,231 @@
+#include "frontend/jit/specialization.h"
+
+#include "runtime/memory.h"
+#include "runtime/recycle.h"
+
+#include <string.h>
+
+/* Tracing. */
+
+static void list_slots(specialization *made) {
+    const program *p = made->program;
+    bool *claimed = NEW(bool, p->forward->results.count);
+    made->is_whole_buffer = NEW(bool, p->slot_count);
+    for (int slot = 0; slot < p->slot_count; slot++) {
+        const effect *e = &p->effects[slot];
+        if (e->same_as >= 0 || slot == p->generator)
+            continue;
+        if (e->new_history)
+            PUSH(made->outputs, slot);
+        if (e->takes_gradient)
+            PUSH(made->edges, slot);
+        if (slot < p->input_count) {
+            const parameter *before = &made->signature.trace->parameters.at[slot];
+            if (e->written || e->new_history || e->requires_grad != before->requires_grad)
+                PUSH(made->changed, slot);
+        } else if (e->buffer >= 0 && !claimed[e->buffer]) {
+            const result *buffer = &p->forward->results.at[e->buffer];
+            claimed[e->buffer] = made->is_whole_buffer[slot] = !e->offset &&
+                                                               shape_equal(e->sizes, buffer->value->shape) &&
+                                                               shape_equal(e->strides, buffer->strides);
+        }
+    }
+}
+
+/* Overlap matters only to what is written, and what is written is known only from the passes. So they run
+ * first as if nothing overlapped, and again in the rare case where that is wrong. */
+static const program *derive_program(signature *captured) {
+    const program *p = program_new(captured->trace);
+    for (int i = 0; i < captured->bound.count; i++)
+        captured->written[i] = p->effects[i].written;
+    return signature_mark_overlaps(captured) ? program_new(captured->trace) : p;
+}
+
+typedef struct tracing {
+    specialization *made;
+    const recipe *source;
+    const request *call;
+} tracing;
+
+static void trace_function(void *context) {
+    tracing *job = context;
+    specialization *made = job->made;
+    made->name = format("%s", job->source->name);
+    made->executor = job->source->executor;
+    signature_begin(&made->signature, made->name, job->call);
+    made->grad_updates = capture(&made->signature, job->source->build, job->source->context);
+    made->result_count = current_trace->results.count;
+    EACH (update, made->grad_updates)
+        if (update->grad)
+            trace_return(update->grad);
+    signature_end(&made->signature, job->call);
+    made->program = derive_program(&made->signature);
+    list_slots(made);
+}
+
+/* The caller may itself be building a trace. */
+static fg_status protect_trace(arena *memory, void (*body)(void *context), void *context) {
+    trace *outer = current_trace;
+    fg_status status = protect(memory, body, context);
+    current_trace = outer;
+    return status;
+}
+
+fg_status specialization_new(const recipe *source, const request *call, specialization **made) {
+    specialization *fresh = memory_allocate(sizeof *fresh);
+    if (!fresh)
+        return FG_ERROR_MEMORY;
+    atomic_init(&fresh->references, 1);
+    pthread_mutex_init(&fresh->compiling, NULL);
+    fg_status status = protect_trace(&fresh->memory, trace_function, &(tracing){fresh, source, call});
+    if (status)
+        specialization_release(fresh);
+    else
+        *made = fresh;
+    return status;
+}
+
+specialization *specialization_retain(specialization *shared) {
+    atomic_fetch_add_explicit(&shared->references, 1, memory_order_relaxed);
+    return shared;
+}
+
+static void variant_free(variant *unused) {
+    if (unused->code)
+        executable_free(unused->code);
+    fg_function_free(unused->function);
+    arena_free(&unused->memory);
+    memory_free(unused);
+}
+
+void specialization_release(specialization *shared) {
+    if (!shared || atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) > 1)
+        return;
+    for (variant *each = shared->variants, *next = NULL; each; each = next) {
+        next = each->next;
+        variant_free(each);
+    }
+    pthread_mutex_destroy(&shared->compiling);
+    arena_free(&shared->memory);
+    memory_free(shared);
+}
+
+/* Compiling. */
+
+static derivative derive(const program *p, variant_kind kind, const bool *present) {
+    switch (kind) {
+    case VARIANT_FORWARD: break;
+    case VARIANT_JVP: return program_jvp(p, present);
+    case VARIANT_BACKWARD: return program_backward(p, present);
+    case VARIANT_RECOMPUTING_BACKWARD: return program_recomputing_backward(p, present);
+    }
+    return (derivative){.trace = p->forward};
+}
+
+static const bool *parameters_read(const trace *derived) {
+    bool *live = NEW(bool, derived->value_count);
+    EACH (returned, derived->results)
+        live[returned->value->id] = true;
+    for (int i = derived->nodes.count - 1; i >= 0; i--) {
+        const node *n = derived->nodes.at[i];
+        bool needed = n->results.count == 0;
+        EACH (made, n->results)
+            needed |= *made && live[(*made)->id];
+        EACH (operand, n->operands)
+            live[(*operand)->id] |= needed;
+    }
+    bool *reads = NEW(bool, derived->parameters.count);
+    for (int i = 0; i < derived->parameters.count; i++)
+        reads[i] = live[derived->parameters.at[i].value->id];
+    return reads;
+}
+
+typedef struct compiling {
+    const specialization *owner;
+    variant *made;
+} compiling;
+
+static void compile_variant(void *context) {
+    const specialization *owner = ((compiling *)context)->owner;
+    variant *made = ((compiling *)context)->made;
+    if (made->present)
+        made->present = COPY(bool, made->present, owner->program->slot_count);
+    made->derived = derive(owner->program, made->kind, made->present);
+    made->reads = parameters_read(made->derived.trace);
+
+    if (made->kind == VARIANT_RECOMPUTING_BACKWARD) {
+        fg_jit_options options = {sizeof options, format("%s_backward", owner->name), owner->executor, 0};
+        made->function = function_of_trace(made->derived.trace, &options);
+        propagate(made->function ? FG_OK : FG_ERROR_MEMORY);
+    } else if (!made->meta) {
+        arena mark = arena_mark();
+        bool interpreted = owner->executor == FG_EXECUTOR_INTERPRETER;
+        made->code = executable_new(made->derived.trace, interpreted ? EXECUTOR_INTERPRETER : EXECUTOR_JIT);
+        arena_rewind(mark);
+    }
+}
+
+static const variant *find_variant(const specialization *owner, variant_kind kind, bool meta,
+                                   const bool *present) {
+    for (const variant *each = owner->variants; each; each = each->next)
+        if (each->kind == kind && each->meta == meta &&
+            (!present || memcmp(each->present, present, (size_t)owner->program->slot_count) == 0))
+            return each;
+    return NULL;
+}
+
+static fg_status add_variant(specialization *owner, variant_kind kind, bool meta, const bool *present) {
+    variant *made = memory_allocate(sizeof *made);
+    if (!made)
+        return FG_ERROR_MEMORY;
+    *made = (variant){.kind = kind, .meta = meta, .present = present, .next = owner->variants};
+    fg_status status = protect_trace(&made->memory, compile_variant, &(compiling){owner, made});
+    if (status)
+        variant_free(made);
+    else
+        owner->variants = made;
+    return status;
+}
+
+fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta, const bool *present,
+                                 const variant **found) {
+    if ((*found = find_variant(owner, kind, meta, present)))
+        return FG_OK;
+    pthread_mutex_lock(&owner->compiling);
+    fg_status status =
+        find_variant(owner, kind, meta, present) ? FG_OK : add_variant(owner, kind, meta, present);
+    pthread_mutex_unlock(&owner->compiling);
+    *found = find_variant(owner, kind, meta, present);
+    return status;
+}
+
+/* Running. */
+
+fg_status variant_allocate(const variant *chosen, fg_tensor **tensors) {
+    const trace *derived = chosen->derived.trace;
+    fg_tensor **next = tensors + derived->parameters.count;
+    EACH (made, derived->results) {
+        if (!*next)
+            *next = tensor_empty(made->value->dtype, &made->value->shape, &made->strides,
+                                 chosen->meta ? BACKING_NONE : BACKING_RECYCLED);
+        if (!*next++)
+            return FG_ERROR_MEMORY;
+    }
+    return FG_OK;
+}
+
+fg_status variant_run(const variant *chosen, fg_tensor *const *tensors) {
+    if (chosen->meta)
+        return FG_OK;
+    int threads = fg_threads();
+    int count = chosen->derived.trace->parameters.count + chosen->derived.trace->results.count;
+    size_t address_bytes = (size_t)round_up(count * (int64_t)sizeof(void *), MEMORY_ALIGNMENT);
+    void **addresses = recycle_take(address_bytes + executable_workspace_bytes(chosen->code, threads));
+    if (!addresses)
+        return FG_ERROR_MEMORY;
+    for (int i = 0; i < count; i++)
+        addresses[i] = tensors[i] ? tensors[i]->data : NULL;
+    fg_status status = executable_run(chosen->code, addresses, (char *)addresses + address_bytes, threads);
+    recycle_give(addresses);
+    return status;
+}

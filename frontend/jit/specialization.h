@@ -1,0 +1,78 @@
+/* A specialization: a function as traced for one signature, and the code compiled from that trace so far. The
+ * function's cache and the tape nodes of its calls share it, so it may outlive the function. */
+#pragma once
+
+#include "codegen/executable.h"
+#include "frontend/jit/capture.h"
+#include "passes/program.h"
+
+#include <pthread.h>
+
+/* What a function is made from. */
+typedef struct recipe {
+    const char *name;
+    trace_builder *build;
+    void *context;
+    fg_executor executor;
+} recipe;
+
+typedef VECTOR(int) slot_list;
+
+typedef struct specialization {
+    atomic_int references;
+    arena memory;
+    const char *name;
+    fg_executor executor;
+    signature signature;
+    const program *program;
+
+    /* The user's results. After them the program has one for each grad update that does not clear. */
+    int result_count;
+    grad_updates grad_updates;
+
+    /* Drawn from the program's effects, so that a call looks only at the slots that concern it. */
+    slot_list changed;     /* inputs that are written, or get a new flag or history */
+    slot_list outputs;     /* of a call's tape node: the slots with new history */
+    slot_list edges;       /* of a call's tape node: the slots that take a gradient */
+    bool *is_whole_buffer; /* by slot: a result that is the first to be exactly its buffer */
+
+    pthread_mutex_t compiling;
+    struct variant *_Atomic variants;
+    struct specialization *next; /* in the function's cache */
+} specialization;
+
+/* Traces the function for `call`, and runs the front half of the pipeline. */
+fg_status specialization_new(const recipe *source, const request *call, specialization **made);
+specialization *specialization_retain(specialization *shared);
+void specialization_release(specialization *shared);
+
+typedef enum variant_kind {
+    VARIANT_FORWARD,
+    VARIANT_JVP,
+    VARIANT_BACKWARD,
+    VARIANT_RECOMPUTING_BACKWARD, /* for create_graph */
+} variant_kind;
+
+/* One of the traces that passes/program.h derives, compiled when it is first asked for. */
+typedef struct variant {
+    variant_kind kind;
+    bool meta;           /* it is for meta tensors, and has no code */
+    const bool *present; /* by slot; NULL for the forward variant */
+    derivative derived;
+    const bool *reads; /* by parameter of the derived trace: whether any result depends on it */
+    executable *code;
+    fg_function *function; /* in place of code, where calls must be recorded on the tape */
+    arena memory;
+    struct variant *next;
+} variant;
+
+/* Any thread may ask. The variant lives as long as its owner. */
+fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta, const bool *present,
+                                 const variant **found);
+
+/* `tensors` has an entry for each parameter of the variant, then for each result. This makes the results that
+ * are NULL; the caller releases them, even on failure. */
+fg_status variant_allocate(const variant *chosen, fg_tensor **tensors);
+
+/* Parameters that it does not read may be NULL. */
+fg_status variant_run(const variant *chosen, fg_tensor *const *tensors);

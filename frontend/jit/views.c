@@ -1,0 +1,94 @@
+/* Both directions are ordinary differentiable calls, on an index of where each element of the view lies in
+ * the base. Only the history of their result is kept: the memory already holds the right values. */
+#include "frontend/jit/views.h"
+
+#include "frontend/jit/eager.h"
+
+void view_link(fg_tensor *view, fg_tensor *viewed) {
+    bool is_own_leaf = viewed->requires_grad && !viewed->history.node;
+    view->base = fg_tensor_retain(viewed->base && !is_own_leaf ? viewed->base : viewed);
+    view->era = view->base->era;
+}
+
+/* For each element of the view, its row-major position in the base. */
+static fg_tensor *positions_in_base(const fg_tensor *view) {
+    const fg_tensor *base = view->base;
+    int64_t size = dtype_size(base->dtype);
+    fg_tensor *numbers = fg_tensor_new(FG_I64, shape_to_public(base->shape), NULL);
+    fg_tensor *memory = fg_tensor_new_strided(FG_I64, shape_to_public(base->shape), base->strides.at);
+    fg_tensor *positions = NULL;
+    if (numbers && memory) {
+        for (int64_t i = 0, count = fg_tensor_count(numbers); i < count; i++)
+            ((int64_t *)numbers->data)[i] = i;
+        tensor_assign(memory, numbers);
+        positions = tensor_view(memory, &view->shape, &view->strides, (view->offset - base->offset) / size);
+    }
+    fg_tensor_release(numbers);
+    fg_tensor_release(memory);
+    return positions;
+}
+
+static fg_status adopt_history(fg_tensor *heir, eager_job job, fg_tensor *view) {
+    fg_tensor *positions = positions_in_base(view), *result = NULL;
+    if (!positions)
+        return FG_ERROR_MEMORY;
+    fg_tensor *inputs[] = {view->base, positions, view};
+    bool grad_enabled = fg_set_grad_enabled(true);
+    fg_status status = eager_run(job, inputs, job == EAGER_READ_VIEW ? 2 : 3, &result);
+    fg_set_grad_enabled(grad_enabled);
+    if (!status)
+        tensor_set_history(heir, result->history);
+    fg_tensor_release(result);
+    fg_tensor_release(positions);
+    return status;
+}
+
+fg_status view_refresh(fg_tensor *tensor) {
+    return tensor_is_outdated(tensor) ? adopt_history(tensor, EAGER_READ_VIEW, tensor) : FG_OK;
+}
+
+fg_status view_rebase(fg_tensor *view) {
+    view->era = view->base->era;
+    fg_status status = adopt_history(view->base, EAGER_WRITE_VIEW, view);
+    view->era = view->base->era;
+    return status;
+}
+
+/* Another input that shares both memory and history with input `slot`, or -1. */
+static int overlapping_relative(const binding *call, int slot) {
+    const signature *known = &call->specialization->signature;
+    const fg_tensor *written = call->slots[slot];
+    for (int i = 0; known->trace->parameters.at[slot].storage && i < known->bound.count; i++) {
+        const fg_tensor *other = call->slots[i];
+        if (other != written && tensor_root(other) == tensor_root(written) && tensors_overlap(other, written))
+            return i;
+    }
+    return -1;
+}
+
+static fg_status refuse(fg_status status, origin write, const char *name, const char *reason) {
+    report(status, "%s: cannot write in place to `%s`, %s", write.op, name, reason);
+    return write.location.file
+               ? report(status, "%s:%d: %s", write.location.file, write.location.line, fg_last_error())
+               : status;
+}
+
+fg_status views_check_writes(const binding *call) {
+    const specialization *called = call->specialization;
+    EACH (slot, called->changed) {
+        const effect *e = &called->program->effects[*slot];
+        if (!e->write_in_grad_mode.op)
+            continue;
+        const fg_tensor *base = call->slots[*slot]->base;
+        const char *name = called->signature.trace->parameters.at[*slot].value->name;
+        if (base && base->requires_grad && !base->history.node)
+            return refuse(FG_ERROR_AUTOGRAD, e->write_in_grad_mode, name,
+                          "a view of a leaf that requires grad; write it under no_grad, or write to a clone");
+        if (e->new_history && overlapping_relative(call, *slot) >= 0)
+            return refuse(
+                FG_ERROR_UNSUPPORTED, e->write_in_grad_mode, name,
+                "which requires grad and overlaps another input that is a view of the same tensor; pass "
+                "that tensor alone, and take its views inside the function");
+    }
+    return FG_OK;
+}
