@@ -28,6 +28,12 @@ target_include_directories(fulgurite PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_link_options(fulgurite PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 set_target_properties(fulgurite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+# The command holds the layers itself: with no library to load, it starts sooner.
+file(GLOB command_sources CONFIGURE_DEPENDS frontend/command/*.c)
+add_executable(fulgurite_command ${command_sources})
+target_link_libraries(fulgurite_command PRIVATE ${FULGURITE_LAYER_TARGETS})
+set_target_properties(fulgurite_command PROPERTIES OUTPUT_NAME fulgurite)
+
 if(FULGURITE_TESTS)
     enable_testing()
     add_subdirectory(tests)

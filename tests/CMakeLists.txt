@@ -6,3 +6,20 @@ add_executable(fulgurite_tests ${sources})
 target_include_directories(fulgurite_tests PRIVATE .)
 target_link_libraries(fulgurite_tests PRIVATE ${FULGURITE_LAYER_TARGETS} PkgConfig::CHECK)
 add_test(NAME suites COMMAND fulgurite_tests)
+add_dependencies(fulgurite_tests fulgurite_command)
+target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_COMMAND="$<TARGET_FILE:fulgurite_command>")
+
+# Tests of the project as a whole.
+set(project_tests ${CMAKE_CURRENT_SOURCE_DIR}/project)
+add_test(NAME documentation
+         COMMAND ${project_tests}/documentation.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
+                 ${CMAKE_C_COMPILER} $<$<BOOL:${FULGURITE_SANITIZE}>:-fsanitize=${FULGURITE_SANITIZE}>
+         COMMAND_EXPAND_LISTS)
+add_test(NAME exports
+         COMMAND ${project_tests}/exports.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:fulgurite>
+                 ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+foreach(layer runtime trace passes codegen frontend)
+    list(APPEND layers ${layer} "-I$<JOIN:$<TARGET_PROPERTY:fulgurite_${layer},INCLUDE_DIRECTORIES>,|-I>"
+         "$<JOIN:$<TARGET_OBJECTS:fulgurite_${layer}>,|>")
+endforeach()
+add_test(NAME layering COMMAND ${project_tests}/layering.sh ${PROJECT_SOURCE_DIR} ${CMAKE_C_COMPILER} ${layers})

@@ -1,0 +1,78 @@
+/* Picks the subcommand, runs it, and turns a failure into a message and an exit status. */
+#include "frontend/command/command.h"
+
+#include "runtime/suggestion.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const command *const commands[] = {&trace_command, &run_command};
+
+static void print_overview(void) {
+    puts("usage: fulgurite COMMAND PROGRAM.fg [OPTION...]\n\n"
+         "A tracing compiler for tensor programs.\n");
+    for (int i = 0; i < LENGTH(commands); i++)
+        printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    puts("\n`fulgurite COMMAND --help` lists a command's options, and `fulgurite --version` gives the "
+         "version.\n"
+         "The exit status is 0 for success, 1 for a refused program or input, and 2 for a wrong command "
+         "line.");
+}
+
+static const command *find_command(const char *name) {
+    suggestion nearest = {.typed = name};
+    for (int i = 0; i < LENGTH(commands); i++) {
+        if (strcmp(commands[i]->name, name) == 0)
+            return commands[i];
+        suggestion_offer(&nearest, commands[i]->name);
+    }
+    usage_error(NULL, "there is no command %s%s", name, suggestion_text(nearest));
+}
+
+typedef struct invocation {
+    char *const *words;
+    command_line line;
+} invocation;
+
+static void dispatch(void *context) {
+    invocation *call = context;
+    const char *first = call->words[0];
+    if (!first)
+        usage_error(NULL, "give a command, such as `fulgurite trace PROGRAM.fg`");
+    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
+        print_overview();
+    } else if (strcmp(first, "--version") == 0) {
+        puts("fulgurite " FULGURITE_VERSION);
+    } else {
+        call->line.command = find_command(first);
+        read_command_line(&call->line, call->words + 1);
+        call->line.command->perform(&call->line);
+    }
+    REQUIRE(fflush(stdout) == 0 && !ferror(stdout), FG_ERROR_FILE, "cannot write to standard output: %m");
+}
+
+/* The parser quotes the line at fault. The passes and compiled code know only its number: "FILE:7: op: ". */
+static void print_quotation(void *context) {
+    const source *program = context;
+    const char *message = fg_last_error(), *prefix = format("%s:", program->file);
+    if (strncmp(message, prefix, strlen(prefix)) != 0 || strchr(message, '\n'))
+        return;
+    char *rest = NULL;
+    int number = (int)strtol(message + strlen(prefix), &rest, 10);
+    rest += strspn(rest, ": ");
+    span at = source_find(program, number, format("%.*s", (int)strcspn(rest, ":"), rest));
+    if (at.start)
+        (void)fprintf(stderr, "%s\n", source_quote(program, at));
+}
+
+int main(int count, char **words) {
+    static arena memory;
+    invocation call = {.words = words + (count > 0)};
+    if (protect(&memory, dispatch, &call) == FG_OK)
+        return EXIT_SUCCESS;
+    (void)fprintf(stderr, "%s\n", fg_last_error());
+    if (call.line.program.text)
+        protect(&memory, print_quotation, &call.line.program);
+    return EXIT_REFUSED;
+}

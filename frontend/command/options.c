@@ -1,0 +1,121 @@
+/* Reads a command line against a subcommand's row. */
+#include "frontend/command/command.h"
+
+#include "runtime/suggestion.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void usage_error(const command *used, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    (void)fputs("fulgurite: ", stderr);
+    (void)vfprintf(stderr, pattern, arguments);
+    va_end(arguments);
+    if (used)
+        (void)fprintf(stderr, "\nusage: fulgurite %s %s", used->name, used->usage);
+    (void)fprintf(stderr, "\nTry `fulgurite %s%s--help`.\n", used ? used->name : "", used ? " " : "");
+    exit(EXIT_USAGE);
+}
+
+static void print_help(const command *used) {
+    printf("usage: fulgurite %s %s\n\n%s\n\n", used->name, used->usage, used->summary);
+    for (const command_option *option = used->options; option->name; option++)
+        printf("  %-22s %s\n", format("%s %s", option->name, option->placeholder ? option->placeholder : ""),
+               option->help);
+}
+
+static int option_index(const command *used, const char *name) {
+    suggestion nearest = {.typed = name};
+    for (int i = 0; used->options[i].name; i++) {
+        if (strcmp(used->options[i].name, name) == 0)
+            return i;
+        suggestion_offer(&nearest, used->options[i].name);
+    }
+    usage_error(used, "%s has no option %s%s", used->name, name, suggestion_text(nearest));
+}
+
+/* `--name`, `--name VALUE` or `--name=VALUE`. Returns the last word that it took. */
+static char *const *read_option(command_line *line, char *const *word) {
+    const char *equals = strchr(*word, '=');
+    const char *name = equals ? format("%.*s", (int)(equals - *word), *word) : *word;
+    int index = option_index(line->command, name);
+    const char *placeholder = line->command->options[index].placeholder, *given = equals ? equals + 1 : "";
+    if (line->values[index])
+        usage_error(line->command, "%s is given twice", name);
+    if (!placeholder && equals)
+        usage_error(line->command, "%s takes no value", name);
+    if (placeholder && !equals && word[1] && strncmp(word[1], "--", 2) != 0)
+        given = *++word;
+    if (placeholder && !*given)
+        usage_error(line->command, "%s needs a value: %s %s", name, name, placeholder);
+    line->values[index] = given;
+    return word;
+}
+
+void read_command_line(command_line *line, char *const *words) {
+    bool options_ended = false;
+    for (; *words; words++) {
+        if (options_ended || **words != '-') {
+            if (line->operand)
+                usage_error(line->command, "%s takes one program, but got %s and %s", line->command->name,
+                            line->operand, *words);
+            line->operand = *words;
+        } else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {
+            print_help(line->command);
+            exit(EXIT_SUCCESS);
+        } else if (strcmp(*words, "--") == 0) {
+            options_ended = true;
+        } else {
+            words = read_option(line, words);
+        }
+    }
+}
+
+const char *option_text(const command_line *line, const char *name) {
+    return line->values[option_index(line->command, name)];
+}
+
+const char *required_option(const command_line *line, const char *name) {
+    if (!option_text(line, name))
+        usage_error(line->command, "%s needs %s", line->command->name, name);
+    return option_text(line, name);
+}
+
+const char *required_program(const command_line *line) {
+    if (!line->operand)
+        usage_error(line->command, "%s needs a program", line->command->name);
+    return line->operand;
+}
+
+int option_count(const command_line *line, const char *name, int most, int absent) {
+    const char *given = option_text(line, name);
+    if (!given)
+        return absent;
+    char *end = NULL;
+    long count = strtol(given, &end, 10);
+    if (*end || count < 1 || count > most)
+        usage_error(line->command, "%s takes a whole number from 1 to %d, not %s", name, most, given);
+    return (int)count;
+}
+
+int option_choice(const command_line *line, const char *name, const char *const *choices, int count,
+                  int absent) {
+    const char *given = option_text(line, name);
+    if (!given)
+        return absent;
+    text listed = {0};
+    for (int i = 0; i < count; i++) {
+        if (strcmp(given, choices[i]) == 0)
+            return i;
+        append(&listed, "%s%s", !i ? "" : i + 1 < count ? ", " : " or ", choices[i]);
+    }
+    usage_error(line->command, "%s takes %s, not %s", name, listed.at, given);
+}
+
+void refuse_together(const command_line *line, const char *first, const char *second) {
+    if (option_text(line, first) && option_text(line, second))
+        usage_error(line->command, "%s and %s cannot be used together", first, second);
+}

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Every example in the manual works: each ```c block compiles and runs, and each ```python block traces.
+# Usage: documentation.sh ROOT BUILD_FOLDER COMPILER [FLAG...]
+set -euo pipefail
+shopt -s nullglob
+root=$1 build=$2
+compile=("${@:3}")
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+# A block's file is named after its page and line, so that a failure says where it is.
+for page in "$root"/README*.md "$root"/docs/*.md; do
+    awk -v page="$(basename "$page" .md)" '
+        file && /^ *```/ { close(file); file = ""; next }
+        file { print substr($0, indent) > file }
+        /^ *```(c|python)$/ { indent = index($0, "`"); file = page "-" NR (/python/ ? ".fg" : ".c") }
+    ' "$page"
+done
+
+try_example() {
+    case $1 in
+    *.fg) "$build/fulgurite" trace "$1" ;;
+    *.c)
+        "${compile[@]}" -Wall -Wextra -Wno-unused-parameter -Werror -I"$root/include" "$1" -o example \
+            -L"$build" -Wl,-rpath,"$build" -lfulgurite -lm -pthread && ./example
+        ;;
+    esac
+}
+
+passed=0 failed=0
+for example in *.c *.fg; do
+    if output=$(try_example "$example" 2>&1); then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        printf '%s fails:\n%s\n' "$example" "$output"
+    fi
+done
+echo "examples: $passed passed, $failed failed"
+((passed > 0 && failed == 0))
