@@ -1,0 +1,287 @@
+#include "passes/kernels/group.h"
+
+#include "passes/kernels/tuning.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The cost model, in cycles. Its figures are typical of server and desktop cores; it only has to rank. */
+#define NEAR_PER_BYTE 0.025 /* from the core's own second-level cache */
+#define FAR_PER_BYTE 0.15   /* from anywhere else */
+#define RUN_START_BYTES 192 /* each contiguous run from far away costs as much as this many more bytes */
+#define TASK_CYCLES 150
+#define WAVE_CYCLES 2500    /* to wake the other threads and wait for them */
+#define STRAGGLING 0.1      /* of a task, that the other threads wait for the last */
+#define TWO_CUTS_CYCLES 1e5 /* less work than this is not cut two ways */
+
+enum { MOST_CANDIDATES = 96, MOST_TILES = 1 << 20 };
+
+static double count_tasks(const tiling *t) {
+    return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
+}
+
+/* How much of `bytes` falls out of the second-level cache, from 0 to 1. */
+static double overflow(double bytes, const target *machine) {
+    return fmin(fmax(bytes / (double)machine->l2_bytes - 0.5, 0), 1);
+}
+
+static double time_of(const candidate *c, const target *machine) {
+    double tasks = count_tasks(&c->tiling);
+    double cycles = c->cycles + c->refetching * overflow(c->bytes, machine) + tasks * TASK_CYCLES;
+    if (tasks == 1)
+        return cycles;
+    cut first = c->tiling.cuts[0];
+    double whole = (double)first.units / (double)first.per_tile * (double)cut_tiles(c->tiling.cuts[1]);
+    double rounds = fmin(ceil(tasks / machine->cores), ceil(whole / machine->cores - 0.25) + 0.25);
+    double ragged = whole < tasks ? 1.03 : 1; // it doubles the code
+    return ragged * cycles * (fmax(rounds, 1) + STRAGGLING) / whole + WAVE_CYCLES;
+}
+
+const candidate *best_candidate(const group *g, const target *machine) {
+    const candidate *best = g->candidates.at;
+    EACH (c, g->candidates)
+        best = time_of(c, machine) < time_of(best, machine) ? c : best;
+    return best;
+}
+
+static const access *first_output(const nest *n) {
+    const access *a = n->accesses.at;
+    while (!a->writes)
+        a++;
+    return a;
+}
+
+seams seams_of(const nest *n) {
+    seams found = {0};
+    for (int l = 0; l < n->loop_count && found.count < MAX_AXES; l++) {
+        int64_t extent = n->loops[l].extent, period = period_of(n, first_output(n), (axis_use){l, extent});
+        if (period && !n->loops[l].serial) {
+            found.periods[found.count] = period;
+            found.extents[found.count++] = extent;
+        }
+    }
+    return found;
+}
+
+typedef VECTOR(cut) cut_list;
+
+/* Even cuts with counts a third or more apart, and ragged ones where those leave a gap. */
+static void list_cuts(int axis, int64_t extent, cut_list *cuts) {
+    int64_t last = 1;
+    for (int64_t tiles = 2; tiles <= extent && tiles <= 4096; tiles++) {
+        bool round = (tiles & (tiles - 1)) == 0 || tiles == extent;
+        if (extent % tiles == 0 && (round || 3 * tiles >= 4 * last)) {
+            PUSH(*cuts, (cut){axis, tiles, 1});
+            last = tiles;
+        }
+    }
+    for (int64_t size = 1; size < extent; size *= 2)
+        if (extent / size <= MOST_TILES && (extent % size != 0 || extent / size > 4096))
+            PUSH(*cuts, (cut){axis, extent, size});
+}
+
+static void list_tilings(trial *t, const seams *axes, bool two_cuts) {
+    const cut none = {0, 1, 1};
+    cut_list cuts = {0};
+    for (int axis = 0; axis < axes->count; axis++)
+        list_cuts(axis, axes->extents[axis], &cuts);
+    PUSH(t->candidates, (candidate){.tiling = {{none, none}}});
+    EACH (first, cuts) {
+        PUSH(t->candidates, (candidate){.tiling = {{*first, none}}});
+        EACH (second, cuts) {
+            bool even = first->per_tile == 1;
+            if (two_cuts && second->per_tile == 1 && (even ? second->axis > first->axis : second->axis != first->axis))
+                PUSH(t->candidates, (candidate){.tiling = {{*first, *second}}});
+        }
+    }
+}
+
+static const touch *find_touch(const trial *t, const buffer *b) {
+    for (int i = t->touches.count - 1; i >= 0; i--)
+        if (t->touches.at[i].buffer == b)
+            return &t->touches.at[i];
+    return t->into && b ? table_find(&t->into->touches, &b->id, sizeof b->id) : NULL;
+}
+
+/* Whether tiles along `use` write apart, and agree with the group wherever either side writes. */
+static bool agrees(const trial *t, const nest *n, int axis, axis_use use) {
+    EACH (a, n->accesses) {
+        const touch *known = find_touch(t, a->buffer);
+        bool conflicts = a->writes || (known && known->written);
+        EACH (other, n->accesses)
+            conflicts |= other->writes && other->buffer == a->buffer;
+        int64_t period = conflicts ? period_of(n, a, use) : -1;
+        if (!period || (conflicts && known && known->periods[axis] != period))
+            return false;
+        EACH (other, n->accesses)
+            if (other->writes && other->buffer == a->buffer && period_of(n, other, use) != period)
+                return false;
+    }
+    return true;
+}
+
+static axis_use find_use(const trial *t, const nest *n, int axis) {
+    EACH (a, n->accesses) {
+        const touch *known = find_touch(t, a->buffer);
+        axis_use use = known ? use_with_period(n, a, known->periods[axis]) : (axis_use){0};
+        if (use.span && agrees(t, n, axis, use))
+            return use;
+    }
+    return (axis_use){0};
+}
+
+static void note_touches(trial *t, const member *m) {
+    EACH (a, m->nest->accesses) {
+        if (!a->buffer)
+            continue;
+        const touch *known = find_touch(t, a->buffer);
+        touch updated = {a->buffer, a->writes || (known && known->written), {0}};
+        for (int axis = 0; axis < MAX_AXES; axis++) {
+            int64_t period = period_of(m->nest, a, m->uses[axis]);
+            updated.periods[axis] = !known || known->periods[axis] == period ? period : 0;
+        }
+        PUSH(t->touches, updated);
+    }
+}
+
+/* Adds to `c` what moving a member's data costs. `seen` says which buffers the group has touched before. */
+static void add_traffic(candidate *c, const member *m, const int64_t *extents, const bool *seen, const target *machine) {
+    const nest *n = m->nest;
+    footprint prints[SCHEDULE_ADDRESSES];
+    double tasks = count_tasks(&c->tiling), bytes = 0;
+    for (int i = 0; i < n->accesses.count; i++) {
+        prints[i] = n->accesses.at[i].buffer ? footprint_of(n, &n->accesses.at[i], extents) : (footprint){0, 1};
+        bytes += prints[i].bytes;
+    }
+    for (int i = 0; i < n->accesses.count; i++) {
+        const access *a = &n->accesses.at[i];
+        bool same_in_all = true;
+        for (const cut *along = c->tiling.cuts; along < c->tiling.cuts + TILE_LOOPS && along->units > 1; along++)
+            same_in_all &= a->at.stride[m->uses[along->axis].loop] == 0;
+        double near = prints[i].bytes * NEAR_PER_BYTE;
+        double far = prints[i].bytes * FAR_PER_BYTE * (1 + RUN_START_BYTES / prints[i].run);
+        double cached = near + (far - near) * overflow(bytes, machine);
+        c->bytes += seen[i] ? 0 : prints[i].bytes;
+        if (seen[i] || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
+            c->cycles += tasks * cached;
+        } else if (same_in_all) {
+            double again = fmax(tasks - machine->cores, 0);
+            c->cycles += (tasks - again) * far + again * near;
+            c->refetching += again * (far - near);
+        } else {
+            c->cycles += tasks * far;
+        }
+    }
+}
+
+/* Keeps the candidates that the member admits, and adds its cost to each. */
+static void add_member(trial *t, const member *m, const target *machine) {
+    const nest *n = m->nest;
+    bool seen[SCHEDULE_ADDRESSES];
+    for (int i = 0; i < n->accesses.count; i++) {
+        seen[i] = find_touch(t, n->accesses.at[i].buffer);
+        for (int j = 0; j < i; j++)
+            seen[i] |= access_equal(&n->accesses.at[i], &n->accesses.at[j]);
+    }
+    int kept = 0;
+    EACH (c, t->candidates) {
+        int64_t extents[MAX_LOOPS];
+        if (!tile_extents(n, m->uses, &c->tiling, extents))
+            continue;
+        c->cycles += count_tasks(&c->tiling) * arithmetic_cycles(n, extents, machine);
+        add_traffic(c, m, extents, seen, machine);
+        t->candidates.at[kept++] = *c;
+    }
+    t->candidates.count = kept;
+    note_touches(t, m);
+}
+
+static bool is_linked(const trial *t, const nest *n) {
+    EACH (a, n->accesses)
+        if (find_touch(t, a->buffer))
+            return true;
+    return false;
+}
+
+/* Each nest finds its axes through a buffer that the group, or another of the nests, has touched. */
+static void place_members(trial *t, const seams *last) {
+    bool *placed = NEW(bool, t->members.count);
+    for (int round = 0; round < t->members.count; round++) {
+        int next = t->members.count - 1;
+        while (placed[next])
+            next--;
+        for (int i = next; i >= 0; i--)
+            next = !placed[i] && is_linked(t, t->members.at[i].nest) ? i : next;
+        member *m = &t->members.at[next];
+        for (int axis = 0; axis < MAX_AXES; axis++) {
+            if (t->into || round > 0) {
+                m->uses[axis] = find_use(t, m->nest, axis);
+            } else if (axis < last->count) {
+                axis_use use = use_with_period(m->nest, first_output(m->nest), last->periods[axis]);
+                m->uses[axis] = agrees(t, m->nest, axis, use) ? use : (axis_use){0};
+            }
+        }
+        note_touches(t, m);
+        placed[next] = true;
+    }
+    t->touches.count = 0;
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Drops the worst of the tilings with two cuts. Those with one are few, and a later nest may need any. */
+static void thin_candidates(trial *t, const target *machine) {
+    if (t->candidates.count <= 2 * MOST_CANDIDATES)
+        return;
+    double *times = NEW(double, t->candidates.count);
+    for (int i = 0; i < t->candidates.count; i++)
+        times[i] = time_of(&t->candidates.at[i], machine);
+    qsort(times, (size_t)t->candidates.count, sizeof *times, compare_doubles);
+    int kept = 0;
+    EACH (c, t->candidates)
+        if (c->tiling.cuts[1].units == 1 || time_of(c, machine) <= times[MOST_CANDIDATES])
+            t->candidates.at[kept++] = *c;
+    t->candidates.count = kept;
+}
+
+void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last, const target *machine) {
+    t->into = into;
+    t->members.count = t->candidates.count = t->touches.count = 0;
+    double work = 0;
+    for (int i = 0; i < count; i++) {
+        int64_t extents[MAX_LOOPS];
+        nest_extents(nests[i], extents);
+        work += arithmetic_cycles(nests[i], extents, machine);
+        PUSH(t->members, (member){.nest = nests[i]});
+    }
+    if (!into)
+        list_tilings(t, last, work > TWO_CUTS_CYCLES);
+    for (int i = 0; into && i < into->candidates.count; i++)
+        PUSH(t->candidates, into->candidates.at[i]);
+
+    place_members(t, last);
+    EACH (m, t->members)
+        add_member(t, m, machine);
+    thin_candidates(t, machine);
+    t->time = INFINITY;
+    EACH (c, t->candidates)
+        t->time = fmin(t->time, time_of(c, machine));
+}
+
+group *commit_trial(const trial *t) {
+    group *g = t->into ? t->into : NEW(group, 1);
+    EACH (m, t->members)
+        PUSH(g->members, *m);
+    g->candidates.count = 0;
+    EACH (c, t->candidates)
+        PUSH(g->candidates, *c);
+    EACH (updated, t->touches) {
+        void **known = table_insert(&g->touches, &updated->buffer->id, sizeof updated->buffer->id);
+        *known = *known ? *known : NEW(touch, 1);
+        *(touch *)*known = *updated;
+    }
+    g->time = t->time;
+    return g;
+}

@@ -1,0 +1,154 @@
+/* Writes jobs down as the tables of a schedule. Calls that differ only in their addresses share a function, so
+ * the layers of a network, or the steps of an unrolled loop, compile once. */
+#include "passes/kernels/steps.h"
+#include "passes/table.h"
+
+enum { THREADED_CYCLES = 8000 }; /* a wave with less work is done sooner than other threads could be told of it */
+
+typedef struct writer {
+    plan *plan;
+    table functions;
+    VECTOR(schedule_wave) waves;
+    VECTOR(schedule_job) jobs;
+    VECTOR(schedule_step) steps;
+    VECTOR(schedule_address) addresses;
+    VECTOR(schedule_term) terms;
+    key words;
+} writer;
+
+/* All that decides a function's code. */
+static void describe(key *words, const nest *n, int depth) {
+    words->count = 0;
+    PUSH(*words, n->form);
+    PUSH(*words, (int64_t)(intptr_t)n->routine);
+    PUSH(*words, n->loop_count - depth);
+    PUSH(*words, n->accesses.count);
+    for (int l = depth; l < n->loop_count; l++) {
+        PUSH(*words, n->loops[l].serial ? -n->loops[l].extent : n->loops[l].extent);
+        EACH (a, n->accesses)
+            PUSH(*words, n->loops[l].extent > 1 ? a->at.stride[l] : 0);
+    }
+    EACH (a, n->accesses) {
+        PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
+        PUSH(*words, a->index_stride);
+        PUSH(*words, a->limit);
+    }
+    EACH (s, n->body) {
+        int64_t fields[] = {s->opcode, s->primitive, s->dtype, s->in[0], s->in[1], s->in[2], s->access, s->number.integer};
+        for (int i = 0; i < LENGTH(fields); i++)
+            PUSH(*words, fields[i]);
+    }
+}
+
+static int find_function(writer *w, const step *s) {
+    describe(&w->words, s->call, s->depth);
+    void **number = table_insert_key(&w->functions, &w->words);
+    if (!*number) {
+        *number = COPY(int, &w->plan->functions.count, 1);
+        PUSH(w->plan->functions, nest_tail(s->call, s->depth));
+    }
+    return *(int *)*number;
+}
+
+static int64_t base_of(const buffer *b) {
+    switch (b->kind) {
+    case BUFFER_LITERAL: return BASE_LITERALS;
+    case BUFFER_SHARED: return BASE_SHARED;
+    case BUFFER_SCRATCH: return BASE_SCRATCH;
+    default: return b->argument;
+    }
+}
+
+static void write_address(writer *w, const access *a, int depth) {
+    int64_t size = a->buffer ? dtype_size(a->buffer->dtype) : 1;
+    schedule_address address = {BASE_POSITION, a->at.offset * size, {w->terms.count, 0}};
+    if (a->buffer) {
+        address.base = base_of(a->buffer);
+        address.bytes += a->buffer->offset;
+    }
+    for (int l = 0; l < depth; l++)
+        if (a->at.stride[l])
+            PUSH(w->terms, (schedule_term){l, a->at.stride[l] * size});
+    address.terms.count = w->terms.count - address.terms.first;
+    PUSH(w->addresses, address);
+}
+
+static void write_job(writer *w, const job *j) {
+    PUSH(w->jobs, (schedule_job){{j->tiles[0], j->tiles[1]}, {w->steps.count, j->steps.count}});
+    PUSH(w->plan->job_kernels, j->kernel);
+    EACH (s, j->steps) {
+        schedule_step written = {s->repeat, s->length, 0, {w->addresses.count, 0}};
+        if (s->call) {
+            written.function = find_function(w, s);
+            written.addresses.count = s->call->accesses.count;
+            EACH (a, s->call->accesses)
+                write_address(w, a, s->depth);
+        }
+        PUSH(w->steps, written);
+    }
+}
+
+static void write_waves(writer *w, const job_list *jobs) {
+    double cycles = 0;
+    EACH (j, *jobs) {
+        while (w->waves.count <= j->kernel->wave) {
+            PUSH(w->waves, (schedule_wave){{w->jobs.count, 0}, 0});
+            cycles = 0;
+        }
+        schedule_wave *wave = &w->waves.at[j->kernel->wave];
+        cycles += j->kernel->cycles;
+        wave->threaded = cycles >= THREADED_CYCLES;
+        wave->jobs.count++;
+        write_job(w, j);
+    }
+}
+
+static const unsigned char *write_literals(const loop_program *program, int64_t bytes) {
+    unsigned char *data = NEW(unsigned char, bytes);
+    EACH (each, program->buffers) {
+        const buffer *b = *each;
+        for (int i = 0; b->kind == BUFFER_LITERAL && b->offset >= 0 && i < b->count; i++)
+            element_store(b->dtype, data + b->offset, i, literal_element(b->holds->node, i));
+    }
+    return data;
+}
+
+static const schedule_check *write_checks(const loop_program *program) {
+    schedule_check *checks = NEW(schedule_check, program->conditions.count);
+    for (int i = 0; i < program->conditions.count; i++) {
+        condition c = program->conditions.at[i];
+        origin at = c.ensure->origin;
+        const char *where = at.location.file ? format("%s:%d: ", at.location.file, at.location.line) : "";
+        checks[i] = (schedule_check){c.holds->offset, (int32_t)c.ensure->args[2].integer,
+                                     format("%s%s%s%s", where, at.op ? at.op : "", at.op ? ": " : "", c.ensure->args[1].string)};
+    }
+    return checks;
+}
+
+static int last_gate_wave(const kernel_list *kernels) {
+    int wave = -1;
+    EACH (k, *kernels)
+        EACH (n, k->whole)
+            wave = nest_is_gate(*n) ? k->wave : wave;
+    return wave;
+}
+
+plan *make_plan(loop_program *program, kernel_list kernels) {
+    plan *made = NEW(plan, 1);
+    *made = (plan){program, kernels, .schedule.checked_wave = last_gate_wave(&kernels)};
+    schedule *s = &made->schedule;
+    job_list jobs = block_kernels(program, &made->kernels);
+    plan_memory(program, &jobs, s);
+
+    writer w = {.plan = made};
+    write_waves(&w, &jobs);
+    s->waves = w.waves.at, s->wave_count = w.waves.count;
+    s->jobs = w.jobs.at, s->job_count = w.jobs.count;
+    s->steps = w.steps.at, s->step_count = w.steps.count;
+    s->addresses = w.addresses.at, s->address_count = w.addresses.count;
+    s->terms = w.terms.at, s->term_count = w.terms.count;
+    s->checks = write_checks(program), s->check_count = program->conditions.count;
+    s->literals = write_literals(program, s->literal_bytes);
+    s->function_count = made->functions.count;
+    return made;
+}

@@ -1,0 +1,53 @@
+/* How a nest is fitted to the machine, and what it then costs. The tiler weighs its choices with the same
+ * decisions that the code generator later follows. `extents` are those of a tile's loops. */
+#pragma once
+
+#include "passes/kernels/nest.h"
+
+enum { CACHE_LINE = 64 };
+
+typedef struct vector_loop {
+    int loop;  /* the one that vectors run along, or -1 if none can */
+    int lanes; /* of one register */
+    double cycles;
+} vector_loop;
+
+vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const target *machine);
+
+/* Whether `n` is a copy between layouts that is best done by transposing square blocks in registers. */
+bool is_transposition(const nest *n, const int64_t *extents);
+
+/* The loop along which `a` is contiguous, or -1. */
+int contiguous_loop(const nest *n, const access *a);
+
+/* A product keeps a block of C, `rows` by `columns`, in registers while it walks `depth` steps of the sum.
+ * That much of B stays in the first-level cache while all the rows pass. */
+typedef struct product_blocks {
+    int row_loop, column_loop; /* or -1 if there is none */
+    int64_t m, n, k;           /* all the rows that share B, the columns, and the length of the sum */
+    int64_t columns, depth;
+    bool pack_a, pack_b; /* whether each block is first copied to compact memory */
+} product_blocks;
+
+product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine);
+
+/* How many of `rows` rows a block of `columns` takes. */
+int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine);
+
+/* A compact layout for what `a` touches in the loops from `first` on, contiguous along loop `innermost`. Rows
+ * longer than `longest_dense` bytes are read a part at a time, so they are padded to spread each part over all
+ * the sets of a cache. Gives the number of elements. */
+int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense, affine *at);
+
+/* The cycles that one tile takes if its data is in the first-level cache. */
+double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine);
+
+/* The memory that one tile touches through `a`. */
+typedef struct footprint {
+    double bytes;
+    double run; /* bytes of each contiguous piece */
+} footprint;
+
+footprint footprint_of(const nest *n, const access *a, const int64_t *extents);
+
+void nest_extents(const nest *n, int64_t *extents);

@@ -1,0 +1,18 @@
+/* The back half of the pipeline, on one screen. */
+#include "passes/lowering.h"
+
+#include "passes/optimize/optimize.h"
+
+lowering lower(const trace *functional, const target *machine) {
+    lowering l = {.decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES)};
+    const trace *shaped = split_reductions(shape_products(simplify(l.decomposed)));
+    l.simplified = simplify(shaped);
+
+    loop_program *program = lower_to_nests(l.simplified, machine);
+    merge_nests(program);
+    sink_products(program);
+    share_packed_operands(program);
+    elide_copies(program);
+    l.plan = make_plan(program, fuse_kernels(program));
+    return l;
+}

@@ -1,0 +1,196 @@
+/* Shapes contractions for the kernels. A contraction is a batch of M x K by K x N products, where each of the
+ * four may be any number of dims. */
+#include "passes/optimize/optimize.h"
+
+#include <string.h>
+
+enum {
+    SMALLEST_SPLIT = 1 << 21, /* multiplications; less is not worth a second level */
+    FEWEST_PIECES = 4,
+};
+
+typedef struct product {
+    value *a, *b;
+    equation letters;
+    int64_t m, n, k, batch;
+    char summed; /* the first summed letter of size above 1, or 0 */
+} product;
+
+static int place_of(const char *term, char letter) {
+    const char *found = strchr(term, letter);
+    return found ? (int)(found - term) : -1;
+}
+
+static product product_of(value *a, value *b, equation letters) {
+    product p = {a, b, letters, 1, 1, 1, 1, 0};
+    for (int i = 0; i < a->shape.rank; i++) {
+        char letter = letters.term[0][i];
+        bool kept = strchr(letters.term[2], letter), shared = strchr(letters.term[1], letter);
+        *(!kept ? &p.k : shared ? &p.batch : &p.m) *= a->shape.at[i];
+        if (!kept && !p.summed && a->shape.at[i] > 1)
+            p.summed = letter;
+    }
+    p.n = shape_count(b->shape) / max_i64(p.k * p.batch, 1);
+    return p;
+}
+
+static value *contracted(value *a, value *b, const equation *letters) {
+    return ir_contract(a, b, format("%s,%s->%s", letters->term[0], letters->term[1], letters->term[2]));
+}
+
+/* `x`, whose dims are `term`, with its dims in the order of `all` and size 1 for those it lacks. */
+static value *spread(value *x, const char *term, const char *all) {
+    shape order = {0}, sizes = {0};
+    for (const char *letter = all; *letter; letter++) {
+        int dim = place_of(term, *letter);
+        shape_push(&sizes, dim < 0 ? 1 : x->shape.at[dim]);
+        if (dim >= 0)
+            shape_push(&order, dim);
+    }
+    return ir_reshape(ir_permute(x, order), sizes);
+}
+
+static value *as_reduction(const product *p) {
+    text all = {0};
+    append(&all, "%s", p->letters.term[2]);
+    shape summed = {0};
+    for (const char *letter = p->letters.term[0]; *letter; letter++)
+        if (!strchr(p->letters.term[2], *letter)) {
+            shape_push(&summed, (int64_t)all.count);
+            append(&all, "%c", *letter);
+        }
+    value *terms = ir_mul(spread(p->a, p->letters.term[0], all.at), spread(p->b, p->letters.term[1], all.at));
+    return ir_reduce(PRIM_REDUCE_SUM, terms, summed);
+}
+
+/* The partial results should cost an eighth of the memory traffic of the operands, at most. */
+static int64_t count_pieces(const product *p) {
+    if ((double)p->m * (double)p->n * (double)p->k < SMALLEST_SPLIT || p->a->shape.rank == MAX_RANK ||
+        p->b->shape.rank == MAX_RANK || strlen(p->letters.term[2]) == MAX_RANK)
+        return 1;
+    int64_t size = p->a->shape.at[place_of(p->letters.term[0], p->summed)];
+    int64_t pieces = min_i64(min_i64(size, 64), p->k / 8 * (p->m + p->n) / (p->m * p->n));
+    while (pieces >= FEWEST_PIECES && size % pieces != 0)
+        pieces--;
+    return pieces;
+}
+
+static char unused_letter(const equation *letters) {
+    const char *letter = "pqrstuvwxyzabcdefghijklmnoABCDEFGHIJ";
+    while (strchr(letters->term[0], *letter) || strchr(letters->term[1], *letter))
+        letter++;
+    return *letter;
+}
+
+static void insert_letter(char *term, int position, char letter) {
+    memmove(term + position + 1, term + position, strlen(term + position) + 1);
+    term[position] = letter;
+}
+
+static value *in_pieces(const product *p, int64_t pieces) {
+    equation letters = p->letters;
+    char piece = unused_letter(&letters);
+    value *operands[] = {p->a, p->b};
+    for (int i = 0; i < 2; i++) {
+        int dim = place_of(letters.term[i], p->summed);
+        shape sizes = operands[i]->shape;
+        operands[i] = ir_reshape(operands[i], shape_inserted(shape_with(sizes, dim, sizes.at[dim] / pieces), dim, pieces));
+        insert_letter(letters.term[i], dim, piece);
+    }
+    insert_letter(letters.term[2], 0, piece);
+    return ir_reduce(PRIM_REDUCE_SUM, contracted(operands[0], operands[1], &letters), SHAPE(0));
+}
+
+static value *shaped(const product *p) {
+    if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1)
+        return as_reduction(p);
+    int64_t pieces = count_pieces(p);
+    return pieces >= FEWEST_PIECES ? in_pieces(p, pieces) : contracted(p->a, p->b, &p->letters);
+}
+
+static product mapped_product(const rewrite *r, const node *n) {
+    return product_of(r->map[n->operands.at[0]->id], r->map[n->operands.at[1]->id], equation_of(n));
+}
+
+/* Whether a term's operands are less to copy than its result is to write and read back. */
+static bool is_short(const product *p) {
+    return p->summed && (double)p->k * (double)(p->m + p->n) < 2.0 * (double)p->m * (double)p->n;
+}
+
+static bool can_join(const product *p, const product *q) {
+    return !memcmp(&p->letters, &q->letters, sizeof p->letters) && shape_equal(p->a->shape, q->a->shape) &&
+           shape_equal(p->b->shape, q->b->shape);
+}
+
+/* The terms of the sum that ends at `total`, looking through the partial sums that nothing else uses. */
+static values terms_of(value *total, const int *uses) {
+    VECTOR(value *) pending = {0};
+    VECTOR(value *) terms = {0};
+    PUSH(pending, total);
+    while (pending.count) {
+        value *x = pending.at[--pending.count];
+        if (node_primitive(x->node) == PRIM_ADD && (x == total || uses[x->id] == 1)) {
+            PUSH(pending, x->node->operands.at[0]);
+            PUSH(pending, x->node->operands.at[1]);
+        } else {
+            PUSH(terms, x);
+        }
+    }
+    return (values){.at = terms.at, .count = terms.count};
+}
+
+/* The gradient of a weight that is used many times is a sum of short products. Gives it as one, or NULL. */
+static value *joined_sum(const rewrite *r, value *total, const int *uses) {
+    values terms = terms_of(total, uses);
+    VECTOR(value *) lefts = {0};
+    VECTOR(value *) rights = {0};
+    VECTOR(value *) others = {0};
+    product first = {0};
+    EACH (term, terms) {
+        bool is_product = node_primitive((*term)->node) == PRIM_CONTRACT && uses[(*term)->id] == 1;
+        product p = is_product ? mapped_product(r, (*term)->node) : (product){0};
+        if (!lefts.count)
+            first = p;
+        if (is_short(&p) && can_join(&first, &p)) {
+            PUSH(lefts, p.a);
+            PUSH(rights, p.b);
+        } else {
+            PUSH(others, r->map[(*term)->id]);
+        }
+    }
+    if (lefts.count < 3)
+        return NULL;
+    value *a = ir_concat(tuple(lefts.at, lefts.count), place_of(first.letters.term[0], first.summed));
+    value *b = ir_concat(tuple(rights.at, rights.count), place_of(first.letters.term[1], first.summed));
+    product joined = product_of(a, b, first.letters);
+    value *sum = shaped(&joined);
+    EACH (other, others)
+        sum = ir_add(sum, *other);
+    return sum;
+}
+
+trace *shape_products(const trace *source) {
+    const int *uses = count_uses(source);
+    bool *partial = NEW(bool, source->value_count); // used only as a term of a larger sum
+    EACH (n, source->nodes)
+        EACH (operand, (*n)->operands)
+            partial[(*operand)->id] = node_primitive(*n) == PRIM_ADD && uses[(*operand)->id] == 1;
+
+    rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
+    EACH (each, source->nodes) {
+        const node *n = *each;
+        value *replacement = NULL;
+        rewrite_enter(n);
+        if (node_primitive(n) == PRIM_CONTRACT) {
+            product p = mapped_product(&r, n);
+            replacement = shaped(&p);
+        } else if (node_primitive(n) == PRIM_ADD && !partial[n->results.at[0]->id]) {
+            replacement = joined_sum(&r, n->results.at[0], uses);
+        }
+        if (replacement)
+            rewrite_bind(&r, n, one(replacement));
+        else
+            rewrite_node(&r, n);
+    }
+    return rewrite_end(&r);
+}

@@ -1,0 +1,76 @@
+/* A compiled program as tables, and the loop that runs them. The JIT and compiled libraries share both, so
+ * this file and schedule.c need only libc and the pool.
+ *
+ * A schedule is a series of waves. A wave's jobs are independent, and their tasks are shared among threads.
+ * A task runs its job's steps, which are calls of generated functions and counted loops around them. Tables
+ * refer to each other by index. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef void schedule_function(void *const *addresses);
+
+enum { SCHEDULE_DEPTH = 24, SCHEDULE_ADDRESSES = 256 }; /* the most nested loops, and addresses of a call */
+
+/* What an address counts from, if not from one of the call's arguments. A position counts from zero. */
+enum { BASE_SHARED = -1, BASE_SCRATCH = -2, BASE_LITERALS = -3, BASE_POSITION = -4 };
+
+typedef struct schedule_range {
+    int32_t first, count;
+} schedule_range;
+
+typedef struct schedule_term {
+    int64_t depth, bytes; /* for each step of the loop at that depth; the first two count tasks */
+} schedule_term;
+
+typedef struct schedule_address {
+    int64_t base, bytes;
+    schedule_range terms;
+} schedule_address;
+
+typedef struct schedule_step {
+    int64_t repeat;   /* 0 for a call; a loop repeats the `length` steps after it this often */
+    int32_t length;
+    int32_t function;
+    schedule_range addresses;
+} schedule_step;
+
+typedef struct schedule_job {
+    int64_t tiles[2]; /* it has a task for each pair */
+    schedule_range steps;
+} schedule_job;
+
+typedef struct schedule_wave {
+    schedule_range jobs;
+    int32_t threaded; /* 0 if it is too little work to share */
+} schedule_wave;
+
+typedef struct schedule_check {
+    int64_t bytes; /* where in the shared workspace its bool is */
+    int32_t status;
+    const char *message;
+} schedule_check;
+
+typedef struct schedule {
+    const schedule_wave *waves;
+    const schedule_job *jobs;
+    const schedule_step *steps;
+    const schedule_address *addresses;
+    const schedule_term *terms;
+    schedule_function *const *functions;
+    const schedule_check *checks;
+    const unsigned char *literals;
+    int32_t wave_count, job_count, step_count, address_count, term_count, function_count, check_count;
+    int32_t checked_wave; /* the checks are read after it; only later waves write to parameters */
+    int64_t literal_bytes, shared_bytes, scratch_bytes;
+} schedule;
+
+size_t schedule_workspace_bytes(const schedule *program, int threads);
+
+/* Returns the first check that failed, or NULL. */
+const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads);
+
+/* One job alone, for whoever wants to time or watch each. */
+void schedule_run_job(const schedule *program, int job, void *const *arguments, void *workspace, int threads);
+const schedule_check *schedule_failed_check(const schedule *program, const void *workspace);
