@@ -1,48 +1,114 @@
 #include "codegen/executable.h"
 
+#include "codegen/generate.h"
 #include "codegen/interpreter.h"
+#include "codegen/profile.h"
+#include "trace/ops/routines.h"
+
+#include <string.h>
 
 struct executable {
-    arena memory; /* holds this struct too */
-    const trace *primitives;
+    arena memory;            /* holds this struct too */
+    const trace *primitives; /* for the interpreter; else NULL */
+    schedule schedule;
+    loaded_code *code;
+    recording *recording; /* if it is being profiled */
 };
 
 typedef struct preparation {
     const trace *functional;
-    executable *code;
+    arena memory;
+    executable *made;
 } preparation;
 
-static void prepare(void *context) {
+static void prepare_to_interpret(void *context) {
     preparation *job = context;
-    job->code = NEW(executable, 1);
-    job->code->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
+    arena_switch(&job->memory);
+    job->made = NEW(executable, 1);
+    job->made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
+}
+
+static schedule schedule_copy(schedule s) {
+    s.waves = COPY(schedule_wave, s.waves, s.wave_count);
+    s.jobs = COPY(schedule_job, s.jobs, s.job_count);
+    s.steps = COPY(schedule_step, s.steps, s.step_count);
+    s.addresses = COPY(schedule_address, s.addresses, s.address_count);
+    s.terms = COPY(schedule_term, s.terms, s.term_count);
+    s.literals = COPY(unsigned char, s.literals, s.literal_bytes);
+    schedule_check *checks = COPY(schedule_check, s.checks, s.check_count);
+    for (int i = 0; i < s.check_count; i++)
+        checks[i].message = format("%s", checks[i].message);
+    s.checks = checks;
+    return s;
+}
+
+static schedule_function *routine_named(const char *symbol) {
+    const op_group *routines = &routines_ops;
+    for (const op *row = routines->rows; row < routines->rows + routines->count; row++)
+        if (strcmp(row->routine->symbol, symbol) == 0)
+            return row->routine->run;
+    return NULL;
+}
+
+/* Fills `functions`, and returns what holds them. */
+static loaded_code *load_functions(const generated *g, schedule_function **functions) {
+    VECTOR(const char *) names = {0};
+    for (int i = 0; i < g->schedule.function_count; i++)
+        if (!(functions[i] = routine_named(g->symbols[i])))
+            PUSH(names, g->symbols[i]);
+    void **addresses = NEW(void *, names.count);
+    loaded_code *code = names.count ? code_load(g->code, names.at, names.count, addresses) : NULL;
+    for (int i = 0; i < g->schedule.function_count; i++)
+        if (!functions[i])
+            *(void **)&functions[i] = *addresses++;
+    return code;
+}
+
+static void prepare_to_run(void *context) {
+    preparation *job = context;
+    const plan *p = lower(job->functional, host_target()).plan;
+    generated g = generate(p, "fg");
+    recording *recording = profile_arena() ? recording_new(p) : NULL;
+
+    arena *scratch = arena_switch(&job->memory);
+    schedule_function **functions = NEW(schedule_function *, g.schedule.function_count);
+    job->made = COPY(executable, (&(executable){.schedule = schedule_copy(g.schedule), .recording = recording}), 1);
+    job->made->schedule.functions = functions;
+    arena_switch(scratch);
+    job->made->code = load_functions(&g, functions);
 }
 
 executable *executable_new(const trace *functional, executor kind) {
-    REQUIRE(kind == EXECUTOR_INTERPRETER, FG_ERROR_UNSUPPORTED, "this build has no JIT; use the interpreter");
-    arena memory = {0};
+    arena scratch = {0};
     preparation job = {.functional = functional};
     trace *outer = current_trace;
-    fg_status status = protect(&memory, prepare, &job);
+    fg_status status = protect(profile_arena() ? profile_arena() : &scratch,
+                               kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
     current_trace = outer;
+    arena_free(&scratch);
     if (status != FG_OK)
-        arena_free(&memory);
+        arena_free(&job.memory);
     propagate(status);
-    job.code->memory = memory;
-    return job.code;
+    job.made->memory = job.memory;
+    return job.made;
 }
 
 void executable_free(executable *code) {
     if (!code)
         return;
+    code_unload(code->code);
     arena memory = code->memory;
     arena_free(&memory);
 }
 
 size_t executable_workspace_bytes(const executable *code, int threads) {
-    return 0;
+    return schedule_workspace_bytes(&code->schedule, threads);
 }
 
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
-    return interpret(code->primitives, arguments);
+    if (code->primitives)
+        return interpret(code->primitives, arguments);
+    const schedule_check *failed = code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
+                                                   : schedule_run(&code->schedule, arguments, workspace, threads, NULL);
+    return failed ? report((fg_status)failed->status, "%s", failed->message) : FG_OK;
 }

@@ -11,18 +11,3 @@ typedef struct lowering {
 } lowering;
 
 lowering lower(const trace *functional, const target *machine);
-
-/* The simplified trace in the order that it runs, for people to read. */
-typedef struct fused_trace {
-    const trace *trace;
-    const int *kernel_of_node; /* by node: its place in the plan's kernels, or -1 if none computes it */
-    const buffer *const *buffer_of_value; /* by id: the buffer that was made for it, or NULL */
-} fused_trace;
-
-fused_trace arrange_by_kernel(const lowering *l);
-
-/* One line, such as "kernel 2, wave 1: 8 tiles of product 16 x 256 x 784, map". */
-const char *describe_kernel(const plan *p, int number);
-
-/* One line, such as "shared +4096, 1024 bytes". */
-const char *describe_buffer(const buffer *b);

@@ -6,14 +6,21 @@ typedef struct call {
     const schedule *program;
     void *const *arguments;
     char *workspace;
+    const schedule_watcher *watcher;
     const schedule_job *jobs; /* of the wave in progress */
 } call;
 
 typedef struct task {
     const call *call;
+    int worker;
     uintptr_t bases[4]; /* by -1 - base */
     int64_t index[SCHEDULE_DEPTH];
 } task;
+
+static void mark(const task *t, ptrdiff_t step) {
+    if (t->call->watcher)
+        t->call->watcher->mark(t->call->watcher->context, t->worker, (int)step);
+}
 
 static void run_call(const task *t, const schedule_step *step) {
     const schedule *program = t->call->program;
@@ -27,6 +34,7 @@ static void run_call(const task *t, const schedule_step *step) {
         addresses[i] = (void *)(base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr): a position has no object
     }
     program->functions[step->function](addresses);
+    mark(t, step - program->steps);
 }
 
 static void run_steps(task *t, const schedule_step *step, int count, int depth) {
@@ -52,12 +60,14 @@ static void run_task(void *context, int64_t number, int worker) {
 
     task t;
     t.call = c;
+    t.worker = worker;
     t.bases[-1 - BASE_SHARED] = (uintptr_t)c->workspace;
     t.bases[-1 - BASE_SCRATCH] = (uintptr_t)c->workspace + schedule_workspace_bytes(c->program, worker);
     t.bases[-1 - BASE_LITERALS] = (uintptr_t)c->program->literals;
     t.bases[-1 - BASE_POSITION] = 0;
     t.index[0] = number / job->tiles[1];
     t.index[1] = number % job->tiles[1];
+    mark(&t, -1);
     run_steps(&t, &c->program->steps[job->steps.first], job->steps.count, 2);
 }
 
@@ -72,23 +82,20 @@ size_t schedule_workspace_bytes(const schedule *program, int threads) {
     return (size_t)(program->shared_bytes + threads * program->scratch_bytes);
 }
 
-void schedule_run_job(const schedule *program, int job, void *const *arguments, void *workspace, int threads) {
-    run_jobs((call){program, arguments, workspace, &program->jobs[job]}, 1, threads);
-}
-
-const schedule_check *schedule_failed_check(const schedule *program, const void *workspace) {
+static const schedule_check *failed_check(const schedule *program, const char *workspace) {
     for (int i = 0; i < program->check_count; i++)
-        if (!((const char *)workspace)[program->checks[i].bytes])
+        if (!workspace[program->checks[i].bytes])
             return &program->checks[i];
     return NULL;
 }
 
-const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads) {
+const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads,
+                                   const schedule_watcher *watcher) {
     for (int i = 0; i < program->wave_count; i++) {
         const schedule_wave *wave = &program->waves[i];
-        run_jobs((call){program, arguments, workspace, &program->jobs[wave->jobs.first]}, wave->jobs.count,
+        run_jobs((call){program, arguments, workspace, watcher, &program->jobs[wave->jobs.first]}, wave->jobs.count,
                  wave->threaded ? threads : 1);
-        const schedule_check *failed = i == program->checked_wave ? schedule_failed_check(program, workspace) : NULL;
+        const schedule_check *failed = i == program->checked_wave ? failed_check(program, workspace) : NULL;
         if (failed)
             return failed;
     }

@@ -68,9 +68,12 @@ typedef struct schedule {
 
 size_t schedule_workspace_bytes(const schedule *program, int threads);
 
-/* Returns the first check that failed, or NULL. */
-const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads);
+/* For a profiler. A worker calls it as it starts a task, with a `step` of -1, and after each call in the task. */
+typedef struct schedule_watcher {
+    void (*mark)(void *context, int worker, int step);
+    void *context;
+} schedule_watcher;
 
-/* One job alone, for whoever wants to time or watch each. */
-void schedule_run_job(const schedule *program, int job, void *const *arguments, void *workspace, int threads);
-const schedule_check *schedule_failed_check(const schedule *program, const void *workspace);
+/* Returns the first check that failed, or NULL. `watcher` may be NULL. */
+const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads,
+                                   const schedule_watcher *watcher);

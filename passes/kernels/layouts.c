@@ -1,6 +1,7 @@
 /* Layout choice: parameters have their strides, a contraction has its equation's order, and everything else
  * follows its operands. */
 #include "passes/kernels/placement.h"
+#include "passes/mutation/strides.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,13 @@ placement placement_through(const index_map *map, int rank, placement whole) {
             part.strides.at[j] += map->step[j][i] * whole.strides.at[i];
     }
     return part;
+}
+
+bool reshaped_strides(shape sizes, shape strides, shape new_sizes, shape *new_strides) {
+    strided reshaped;
+    bool possible = strided_reshape(&(strided){sizes, strides, 0}, new_sizes, &reshaped);
+    *new_strides = reshaped.strides;
+    return possible;
 }
 
 bool placement_of_view(const node *view, placement operand, placement *viewed) {

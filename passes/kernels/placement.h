@@ -13,6 +13,8 @@ typedef struct placement {
 /* Where a view's elements are, given where its operand's are. False for a reshape that strides cannot express. */
 bool placement_of_view(const node *view, placement operand, placement *viewed);
 
+bool reshaped_strides(shape sizes, shape strides, shape new_sizes, shape *new_strides);
+
 /* Where the elements of `map`'s small side are in `whole`. */
 placement placement_through(const index_map *map, int rank, placement whole);
 

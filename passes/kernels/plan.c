@@ -108,7 +108,7 @@ static const unsigned char *write_literals(const loop_program *program, int64_t 
     EACH (each, program->buffers) {
         const buffer *b = *each;
         for (int i = 0; b->kind == BUFFER_LITERAL && b->offset >= 0 && i < b->count; i++)
-            element_store(b->dtype, data + b->offset, i, literal_element(b->holds->node, i));
+            element_store(b->dtype, data + b->offset, i, arg_element(arg_item(b->holds->node->args[0], i), b->dtype));
     }
     return data;
 }

@@ -9,7 +9,7 @@ enum {
     MOST_ROWS = 14,    /* beyond this, the rows of A are too many streams */
 };
 
-long knob(const char *name, long fallback) { const char *v = getenv(name); return v ? atol(v) : fallback; }
+static long knob(const char *name, long fallback) { const char *v = getenv(name); return v ? atol(v) : fallback; }
 
 void nest_extents(const nest *n, int64_t *extents) {
     for (int l = 0; l < n->loop_count; l++)
@@ -36,6 +36,20 @@ bool is_transposition(const nest *n, const int64_t *extents) {
     int from = contiguous_loop(n, &n->accesses.at[0]), to = contiguous_loop(n, &n->accesses.at[1]);
     return from >= 0 && to >= 0 && from != to && extents[from] >= 4 && extents[to] >= 4 &&
            dtype_size(n->body.at[0].dtype) >= 4;
+}
+
+const char *nest_kind(const nest *n) {
+    int64_t extents[MAX_LOOPS];
+    nest_extents(n, extents);
+    if (n->form != FORM_LOOPS)
+        return n->form == FORM_PRODUCT ? "product" : "routine";
+    if (nest_is_copy(n))
+        return is_transposition(n, extents) ? "transposition" : n->accesses.at[0].limit ? "gather" : "copy";
+    const char *kind = "map";
+    EACH (step, n->body)
+        if (step->opcode == OPCODE_STORE && (step->primitive != PRIM_NONE || step->in[0] >= 0))
+            kind = primitive_is_reduction(step->primitive) ? "reduction" : nest_has_serial_loops(n) ? "scan" : "scatter";
+    return kind;
 }
 
 /* Lanes must not store to one place, and a scan's steps depend on each other. */
@@ -73,6 +87,20 @@ static int count_lanes(const nest *n, const target *machine) {
     return (int)(machine->vector_bytes / widest);
 }
 
+/* Several registers a pass hide the latency of a running total, or the loop's own instructions. A pass that is
+ * only part full is more code, so it is avoided where that costs little. */
+static int pass_width(const nest *n, int64_t extent, int lanes) {
+    enum { LIGHT_CYCLES = 6, HEAVY_CYCLES = 40 };
+    double cycles = body_cycles(n, -1, 1);
+    int most = nest_has_serial_loops(n) ? (cycles > 2 * LIGHT_CYCLES ? 2 : 4) : cycles > HEAVY_CYCLES ? 1 : 2;
+    int width = lanes * (int)knob("UN", most);
+    while (width > 1 && width >= 2 * extent)
+        width /= 2;
+    while (width > lanes && extent % width != 0 && extent % lanes == 0 && (extent < 8 * width || !nest_has_serial_loops(n)))
+        width /= 2;
+    return width;
+}
+
 vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const target *machine) {
     enum { LOOP_START_CYCLES = 3, ACROSS_LANES_CYCLES = 8 };
     double steps = count_steps(n, extents);
@@ -84,7 +112,7 @@ vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const targ
         double each = (double)ceil_div(extents[l], lanes) * body_cycles(n, l, (int)min_i64(lanes, extents[l]));
         double cycles = steps / (double)extents[l] * (each + (n->loops[l].serial ? ACROSS_LANES_CYCLES : LOOP_START_CYCLES));
         if (cycles < 0.9 * best.cycles)
-            best = (vector_loop){l, lanes, cycles};
+            best = (vector_loop){l, pass_width(n, extents[l], lanes), cycles};
     }
     return best;
 }

@@ -8,7 +8,7 @@ enum { CACHE_LINE = 64 };
 
 typedef struct vector_loop {
     int loop;  /* the one that vectors run along, or -1 if none can */
-    int lanes; /* of one register */
+    int width; /* lanes of one pass, which may take several registers */
     double cycles;
 } vector_loop;
 
@@ -16,6 +16,9 @@ vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const targ
 
 /* Whether `n` is a copy between layouts that is best done by transposing square blocks in registers. */
 bool is_transposition(const nest *n, const int64_t *extents);
+
+/* A word for what a nest does, such as "map" or "product". */
+const char *nest_kind(const nest *n);
 
 /* The loop along which `a` is contiguous, or -1. */
 int contiguous_loop(const nest *n, const access *a);

@@ -1,6 +1,7 @@
 /* The identities that `simplify` applies. None may lose a nan, an infinity or a rounding, so x * 0 and x - x
  * stay as they are. Each makes progress, so that applying them to what they build ends. */
 #include "passes/optimize/optimize.h"
+#include "trace/schema.h"
 
 #include <math.h>
 
@@ -65,7 +66,7 @@ static value *before_broadcast(const node *n) {
     }
     if (shape_equal(least, sizes))
         return NULL;
-    arg *args = COPY(arg, n->args, op_parameter_count(n->op));
+    arg *args = COPY(arg, n->args, op_schema(n->op).count);
     for (int i = 0; i < n->operands.count; i++)
         args[i] = arg_tensor(ir_broadcast(operand_of(args[i].tensor, PRIM_BROADCAST), least));
     return ir_broadcast(apply(n->op, args).at[0], sizes);

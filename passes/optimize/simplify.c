@@ -2,6 +2,7 @@
  * identity, or by an equal node seen before, or else remembered. What an identity builds is settled in turn. */
 #include "passes/optimize/optimize.h"
 #include "passes/table.h"
+#include "trace/schema.h"
 
 #include <string.h>
 
@@ -41,7 +42,7 @@ static void **find_equal(simplifier *s, const node *n) {
     } else if (p == PRIM_ENSURE) { // of two checks of one condition, only the first can fail
         PUSH(s->words, n->operands.at[0]->id);
     } else {
-        for (int i = 0; i < op_parameter_count(n->op); i++)
+        for (int i = 0; i < op_schema(n->op).count; i++)
             describe(&s->words, &n->args[i]);
     }
     return table_insert_key(&s->seen, &s->words);

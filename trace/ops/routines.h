@@ -5,6 +5,8 @@
 #include "runtime/routines/routines.h"
 #include "trace/op.h"
 
+extern const op_group routines_ops;
+
 /* Applies the row `name` to the batch of matrices `a`, and to `b` if it takes two. The results are the
  * routine's, in its order. */
 values call_routine(const char *name, value *a, value *b, int64_t option);

@@ -1,0 +1,164 @@
+#include "codegen/llvm/frame.h"
+
+enum { WIDEST_SHUFFLED_STRIDE = 4 }; /* up to here, loading the gaps too is quicker than a gather */
+
+static LLVMTypeRef address_type(const emitter *e) {
+    return LLVMPointerTypeInContext(e->context, 0);
+}
+
+LLVMValueRef emit_index(const emitter *e, int64_t number) {
+    return LLVMConstInt(LLVMInt64TypeInContext(e->context), (uint64_t)number, true);
+}
+
+static LLVMValueRef address_plus(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef elements) {
+    return LLVMBuildGEP2(e->builder, memory_type(e, dtype), address, &elements, 1, "");
+}
+
+LLVMValueRef emit_offset(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t elements) {
+    return elements ? address_plus(e, address, dtype, emit_index(e, elements)) : address;
+}
+
+cursor begin_function(const emitter *e, const char *name, const nest *n) {
+    LLVMTypeRef address = address_type(e);
+    LLVMValueRef function = emit_function(e, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false));
+    LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count);
+    for (int i = 0; i < n->accesses.count; i++)
+        at[i] = LLVMBuildLoad2(e->builder, address, emit_offset(e, LLVMGetParam(function, 0), FG_I64, i), "");
+    return at;
+}
+
+cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps) {
+    if (LLVMIsNull(steps))
+        return at;
+    LLVMValueRef *moved = COPY(LLVMValueRef, at, n->accesses.count);
+    for (int i = 0; i < n->accesses.count; i++) {
+        const access *a = &n->accesses.at[i];
+        if (a->at.stride[l])
+            moved[i] = address_plus(e, at[i], a->buffer ? a->buffer->dtype : FG_U8,
+                                    LLVMBuildMul(e->builder, steps, emit_index(e, a->at.stride[l]), ""));
+    }
+    return moved;
+}
+
+counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried, int carried_count) {
+    counted_loop opened = {emit_index(e, 0), count, step, NULL, carried, NULL, carried_count};
+    if (count == 1)
+        return opened;
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder);
+    opened.head = block_at_end(e, "loop");
+    LLVMBuildBr(e->builder, opened.head);
+    LLVMPositionBuilderAtEnd(e->builder, opened.head);
+    opened.index = phi_starting(e, before, opened.index);
+    for (int i = 0; i < carried_count; i++)
+        carried[i] = carried[i] ? phi_starting(e, before, carried[i]) : NULL;
+    opened.phis = COPY(LLVMValueRef, carried, carried_count);
+    return opened;
+}
+
+void loop_close(const emitter *e, const counted_loop *opened) {
+    if (opened->count == 1)
+        return;
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(e->builder), after = block_at_end(e, "after");
+    LLVMValueRef next = LLVMBuildNUWAdd(e->builder, opened->index, emit_index(e, opened->step), "");
+    phi_from(opened->index, last, next);
+    for (int i = 0; i < opened->carried_count; i++)
+        if (opened->phis[i])
+            phi_from(opened->phis[i], last, opened->carried[i]);
+    LLVMValueRef more = LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, opened->count * opened->step), "");
+    LLVMBuildCondBr(e->builder, more, opened->head, after);
+    LLVMPositionBuilderAtEnd(e->builder, after);
+}
+
+span span_of(int64_t active) {
+    span part = {1, (int)active};
+    while (part.lanes < active)
+        part.lanes *= 2;
+    return part;
+}
+
+LLVMValueRef emit_mask(const emitter *e, span part) {
+    return test_integer(e, emit_ramp(e, FG_I32, 1, part.lanes), LLVMIntSLT, part.active);
+}
+
+LLVMValueRef emit_ramp(const emitter *e, fg_dtype dtype, int64_t stride, int lanes) {
+    LLVMValueRef *steps = NEW(LLVMValueRef, lanes);
+    for (int i = 0; i < lanes; i++)
+        steps[i] = LLVMConstInt(memory_type(e, dtype), (uint64_t)i * (uint64_t)stride, true);
+    return LLVMConstVector(steps, (unsigned)lanes);
+}
+
+LLVMValueRef emit_shuffle(const emitter *e, LLVMValueRef a, LLVMValueRef b, const int *picks, int count) {
+    LLVMValueRef *numbers = NEW(LLVMValueRef, count);
+    for (int i = 0; i < count; i++)
+        numbers[i] = LLVMConstInt(memory_type(e, FG_I32), (unsigned)picks[i], false);
+    return LLVMBuildShuffleVector(e->builder, a, b, LLVMConstVector(numbers, (unsigned)count), "");
+}
+
+LLVMValueRef emit_lanes(const emitter *e, LLVMValueRef x, int first, int step, int count) {
+    int *picks = NEW(int, count);
+    for (int i = 0; i < count; i++)
+        picks[i] = first + i * step;
+    return emit_shuffle(e, x, LLVMGetPoison(LLVMTypeOf(x)), picks, count);
+}
+
+static LLVMValueRef from_memory(const emitter *e, LLVMValueRef x, fg_dtype dtype) {
+    return dtype == FG_BOOL ? test_integer(e, x, LLVMIntNE, 0) : x;
+}
+
+static LLVMValueRef to_memory(const emitter *e, LLVMValueRef x, fg_dtype dtype) {
+    return dtype == FG_BOOL ? LLVMBuildZExt(e->builder, x, type_beside(e, FG_U8, x), "") : x;
+}
+
+/* `address` is one, or a vector of them. */
+static LLVMValueRef masked_read(const emitter *e, const char *how, LLVMValueRef address, fg_dtype dtype, span part) {
+    LLVMTypeRef types[] = {LLVMVectorType(memory_type(e, dtype), (unsigned)part.lanes), LLVMTypeOf(address)};
+    LLVMValueRef alignment = LLVMConstInt(memory_type(e, FG_I32), (uint64_t)dtype_size(dtype), false);
+    LLVMValueRef arguments[] = {address, alignment, emit_mask(e, part), LLVMConstNull(types[0])};
+    return from_memory(e, emit_intrinsic(e, how, types, 2, arguments, 4), dtype);
+}
+
+static void masked_write(const emitter *e, const char *how, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, span part) {
+    LLVMValueRef alignment = LLVMConstInt(memory_type(e, FG_I32), (uint64_t)dtype_size(dtype), false);
+    LLVMValueRef arguments[] = {to_memory(e, x, dtype), address, alignment, emit_mask(e, part)};
+    emit_intrinsic(e, how, (LLVMTypeRef[]){LLVMTypeOf(arguments[0]), LLVMTypeOf(address)}, 2, arguments, 4);
+}
+
+LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part) {
+    return masked_read(e, "llvm.masked.gather", address_plus(e, address, dtype, offsets), dtype, part);
+}
+
+void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part) {
+    masked_write(e, "llvm.masked.scatter", x, address_plus(e, address, dtype, offsets), dtype, part);
+}
+
+static LLVMValueRef strided_offsets(const emitter *e, int64_t stride, int lanes) {
+    bool narrow = stride < INT32_MAX / lanes && stride > INT32_MIN / lanes;
+    return emit_ramp(e, narrow ? FG_I32 : FG_I64, stride, lanes);
+}
+
+LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part) {
+    bool whole = part.active == part.lanes;
+    if (part.lanes == 1 || (stride == 1 && whole)) {
+        LLVMValueRef loaded = LLVMBuildLoad2(e->builder, LLVMVectorType(memory_type(e, dtype), (unsigned)part.lanes), address, "");
+        LLVMSetAlignment(loaded, (unsigned)dtype_size(dtype));
+        return from_memory(e, loaded, dtype);
+    }
+    if (stride == 1)
+        return masked_read(e, "llvm.masked.load", address, dtype, part);
+    if (stride == -1 && whole)
+        return emit_lanes(e, emit_load(e, emit_offset(e, address, dtype, 1 - part.lanes), dtype, 1, part), part.lanes - 1, -1, part.lanes);
+    if (stride > 1 && stride <= WIDEST_SHUFFLED_STRIDE && dtype_size(dtype) >= 4) {
+        span with_gaps = {span_of(part.lanes * stride).lanes, (part.active - 1) * (int)stride + 1};
+        return emit_lanes(e, emit_load(e, address, dtype, 1, with_gaps), 0, (int)stride, part.lanes);
+    }
+    return emit_gather(e, address, dtype, strided_offsets(e, stride, part.lanes), part);
+}
+
+void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part) {
+    if (part.lanes == 1 || (stride == 1 && part.active == part.lanes))
+        LLVMSetAlignment(LLVMBuildStore(e->builder, to_memory(e, x, dtype), address), (unsigned)dtype_size(dtype));
+    else if (stride == 1)
+        masked_write(e, "llvm.masked.store", x, address, dtype, part);
+    else
+        emit_scatter(e, x, address, dtype, strided_offsets(e, stride, part.lanes), part);
+}

@@ -1,0 +1,56 @@
+/* What the three kinds of generated function share: their addresses, counted loops, and memory access. */
+#pragma once
+
+#include "codegen/llvm/lanes.h"
+#include "passes/kernels/nest.h"
+
+/* Where each access of a nest is, at the current step of the loops that are open. */
+typedef const LLVMValueRef *cursor;
+
+/* Starts a `schedule_function`, and gives the addresses that it was called with. */
+cursor begin_function(const emitter *e, const char *name, const nest *n);
+
+/* `at`, moved `steps` along loop `l`. */
+cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps);
+
+LLVMValueRef emit_index(const emitter *e, int64_t number); /* an i64 */
+LLVMValueRef emit_offset(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t elements);
+
+/* A loop of at least one step. Between `loop_open` and `loop_close`, `carried` holds what each step hands to
+ * the next. A loop of exactly one step emits nothing. */
+typedef struct counted_loop {
+    LLVMValueRef index; /* 0, step, 2 * step, ... */
+    int64_t count, step;
+    LLVMBasicBlockRef head;
+    LLVMValueRef *carried, *phis;
+    int carried_count;
+} counted_loop;
+
+counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried, int carried_count);
+void loop_close(const emitter *e, const counted_loop *opened);
+
+/* The first `active` of `lanes` lanes. Memory is never touched for the others. */
+typedef struct span {
+    int lanes, active;
+} span;
+
+span span_of(int64_t active); /* in the narrowest vector that holds them */
+LLVMValueRef emit_mask(const emitter *e, span part);
+
+/* Elements `stride` apart, as registers hold them. Lanes that are not active load as zero. */
+LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part);
+void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part);
+
+/* The same at `offsets`, a vector of counts of elements. */
+LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part);
+void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets,
+                  span part);
+
+/* 0, stride, 2 * stride, ... */
+LLVMValueRef emit_ramp(const emitter *e, fg_dtype dtype, int64_t stride, int lanes);
+
+/* Lane i is lane picks[i] of `a` and `b` laid end to end. */
+LLVMValueRef emit_shuffle(const emitter *e, LLVMValueRef a, LLVMValueRef b, const int *picks, int count);
+
+/* Lanes first, first + step, ... of `x`. With a step of 0, it spreads one lane over all. */
+LLVMValueRef emit_lanes(const emitter *e, LLVMValueRef x, int first, int step, int count);

@@ -1,0 +1,230 @@
+/* A nest with a body: maps, reductions, scans, gathers and scatters.
+ *
+ * The loops run in the order: kept ones, serial ones, with the vector loop last among its kind. So running
+ * totals stay in registers, whether lanes hold neighbouring totals or parts of one. Each instruction is emitted
+ * as soon as the loops that it depends on are open, and has one lane unless the vector loop is among them.
+ * Unrolling is a vector wider than a register, and a ragged end is one more pass with some lanes masked. */
+#include "codegen/llvm/forms.h"
+#include "passes/kernels/tuning.h"
+
+typedef uint32_t loop_set;
+
+typedef struct walker {
+    const emitter *e;
+    const nest *n;
+    int order[MAX_LOOPS], first_serial; /* loops by level, and the level at which totals start */
+    vector_loop vector;
+    loop_set *depends; /* by instruction */
+} walker;
+
+/* What is known inside some of the loops. */
+typedef struct scope {
+    int level;
+    loop_set open;
+    cursor at;
+    span part;
+    LLVMValueRef *values; /* by instruction */
+    LLVMValueRef *totals; /* by instruction: of the stores that reduce or scan */
+} scope;
+
+static primitive combining_step(primitive store) {
+    switch (store) {
+    case PRIM_REDUCE_SUM:
+    case PRIM_SCAN_SUM: return PRIM_ADD;
+    case PRIM_REDUCE_PROD:
+    case PRIM_SCAN_PROD: return PRIM_MUL;
+    case PRIM_REDUCE_MAX: return PRIM_MAXIMUM;
+    case PRIM_REDUCE_MIN: return PRIM_MINIMUM;
+    default: return PRIM_NONE;
+    }
+}
+
+static LLVMValueRef combined(const walker *w, primitive p, fg_dtype dtype, LLVMValueRef a, LLVMValueRef b) {
+    return emit_pointwise(w->e, p, dtype, dtype, (LLVMValueRef[]){a, b});
+}
+
+static LLVMValueRef spread(const walker *w, LLVMValueRef x, int lanes) {
+    return lanes_of(x) == lanes ? x : emit_lanes(w->e, x, 0, 0, lanes);
+}
+
+static int64_t lane_stride(const walker *w, const instruction *step) {
+    return w->vector.loop < 0 ? 0 : w->n->accesses.at[step->access].at.stride[w->vector.loop];
+}
+
+/* Where a load or a store goes. If lanes have indices of their own, `offsets` are set. */
+typedef struct place {
+    LLVMValueRef address, offsets;
+} place;
+
+static place place_of(const walker *w, const scope *s, const instruction *step) {
+    const emitter *e = w->e;
+    const access *a = &w->n->accesses.at[step->access];
+    if (step->in[0] < 0)
+        return (place){s->at[step->access], NULL};
+    LLVMValueRef index = s->values[step->in[0]];
+    index = INTRINSIC(e, "llvm.umin", index, integer_like(index, a->limit - 1));
+    LLVMValueRef offsets = with_integer(e, LLVMMul, index, a->index_stride);
+    if (lanes_of(index) > 1)
+        return (place){s->at[step->access], plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, step), lanes_of(index)))};
+    LLVMValueRef offset = LLVMBuildExtractElement(e->builder, offsets, emit_index(e, 0), "");
+    return (place){LLVMBuildGEP2(e->builder, memory_type(e, step->dtype), s->at[step->access], &offset, 1, ""), NULL};
+}
+
+static LLVMValueRef load_from(const walker *w, place from, const instruction *step, span part) {
+    return from.offsets ? emit_gather(w->e, from.address, step->dtype, from.offsets, part)
+                        : emit_load(w->e, from.address, step->dtype, lane_stride(w, step), part);
+}
+
+static void store_to(const walker *w, place to, const instruction *step, LLVMValueRef x, span part) {
+    if (to.offsets)
+        emit_scatter(w->e, x, to.address, step->dtype, to.offsets, part);
+    else
+        emit_store(w->e, x, to.address, step->dtype, lane_stride(w, step), part);
+}
+
+static LLVMValueRef emit_position(const walker *w, const scope *s, const instruction *step, int lanes) {
+    const emitter *e = w->e;
+    LLVMValueRef first = LLVMBuildPtrToInt(e->builder, s->at[step->access], memory_type(e, step->dtype), "");
+    first = LLVMBuildBitCast(e->builder, first, register_type(e, step->dtype, 1), "");
+    return lanes == 1 ? first : plus(e, spread(w, first, lanes), emit_ramp(e, step->dtype, lane_stride(w, step), lanes));
+}
+
+static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
+    const instruction *step = &w->n->body.at[i];
+    span part = w->vector.loop >= 0 && w->depends[i] >> w->vector.loop & 1 ? s->part : span_of(1);
+    if (step->opcode == OPCODE_CONSTANT)
+        return emit_constant(w->e, step->dtype, step->number, 1);
+    if (step->opcode == OPCODE_POSITION)
+        return emit_position(w, s, step, part.lanes);
+    if (step->opcode == OPCODE_LOAD)
+        return load_from(w, place_of(w, s, step), step, part);
+    LLVMValueRef operands[3] = {0};
+    int count = 0;
+    for (; count < 3 && step->in[count] >= 0; count++)
+        operands[count] = spread(w, s->values[step->in[count]], part.lanes);
+    return emit_pointwise(w->e, step->primitive, w->n->body.at[step->in[count - 1]].dtype, step->dtype, operands);
+}
+
+static LLVMValueRef emit_identity(const walker *w, const instruction *store, int lanes) {
+    return emit_constant(w->e, store->dtype, reduction_identity(store->primitive, store->dtype), lanes);
+}
+
+static LLVMValueRef accumulated(const walker *w, const scope *s, const instruction *store, LLVMValueRef total) {
+    const instruction *term = &w->n->body.at[store->in[1]];
+    int lanes = lanes_of(total);
+    bool ragged = w->vector.loop >= 0 && w->n->loops[w->vector.loop].serial && s->part.active < lanes;
+    if (!ragged && store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL && dtype_is_float(term->dtype))
+        return multiply_add(w->e, spread(w, s->values[term->in[0]], lanes), spread(w, s->values[term->in[1]], lanes), total);
+
+    LLVMValueRef x = spread(w, s->values[store->in[1]], s->part.lanes);
+    if (ragged) {
+        int *picks = NEW(int, lanes);
+        for (int i = 0; i < lanes; i++)
+            picks[i] = i < s->part.active ? i : s->part.lanes;
+        x = emit_shuffle(w->e, x, emit_identity(w, store, s->part.lanes), picks, lanes);
+    }
+    return combined(w, combining_step(store->primitive), store->dtype, total, x);
+}
+
+static void emit_stores(const walker *w, const scope *s) {
+    for (int i = 0; i < w->n->body.count; i++) {
+        const instruction *step = &w->n->body.at[i];
+        if (step->opcode != OPCODE_STORE)
+            continue;
+        if (s->totals[i])
+            s->totals[i] = accumulated(w, s, step, s->totals[i]);
+        if (primitive_is_reduction(step->primitive))
+            continue;
+        place to = place_of(w, s, step);
+        LLVMValueRef x = s->totals[i] ? s->totals[i] : spread(w, s->values[step->in[1]], s->part.lanes);
+        if (step->primitive == PRIM_PUT_ADD)
+            x = combined(w, PRIM_ADD, step->dtype, load_from(w, to, step, s->part), x);
+        store_to(w, to, step, x, s->part);
+    }
+}
+
+static void store_totals(const walker *w, const scope *s) {
+    for (int i = 0; i < w->n->body.count; i++) {
+        const instruction *step = &w->n->body.at[i];
+        if (step->opcode != OPCODE_STORE || !primitive_is_reduction(step->primitive))
+            continue;
+        LLVMValueRef total = s->totals[i];
+        for (int half = lanes_of(total) / 2; half >= s->part.lanes; half /= 2)
+            total = combined(w, combining_step(step->primitive), step->dtype, emit_lanes(w->e, total, 0, 1, half),
+                             emit_lanes(w->e, total, half, 1, half));
+        store_to(w, place_of(w, s, step), step, total, s->part);
+    }
+}
+
+static void emit_scope(const walker *w, scope s);
+
+/* `count` passes of the next loop, `part.active` steps at a time, from step `first` on. */
+static void emit_passes(const walker *w, scope s, int64_t first, int64_t count, span part) {
+    int l = w->order[s.level++];
+    s.open |= 1U << l;
+    s.at = cursor_moved(w->e, w->n, s.at, l, emit_index(w->e, first));
+    counted_loop passes = loop_open(w->e, count, part.active, s.totals, s.totals ? w->n->body.count : 0);
+    s.at = cursor_moved(w->e, w->n, s.at, l, passes.index);
+    s.part = l == w->vector.loop ? part : s.part;
+    emit_scope(w, s);
+    loop_close(w->e, &passes);
+}
+
+static void emit_inside(const walker *w, scope s) {
+    if (s.level == w->n->loop_count) {
+        emit_stores(w, &s);
+        return;
+    }
+    int l = w->order[s.level];
+    int64_t extent = w->n->loops[l].extent, width = l == w->vector.loop ? w->vector.width : 1;
+    if (extent >= width)
+        emit_passes(w, s, 0, extent / width, span_of(width));
+    if (extent % width)
+        emit_passes(w, s, extent - extent % width, 1, span_of(extent % width));
+}
+
+static void emit_scope(const walker *w, scope s) {
+    const nest *n = w->n;
+    s.values = COPY(LLVMValueRef, s.values, n->body.count);
+    for (int i = 0; i < n->body.count; i++)
+        if (!s.values[i] && n->body.at[i].opcode != OPCODE_STORE && !(w->depends[i] & ~s.open))
+            s.values[i] = emit_instruction(w, &s, i);
+    if (s.level != w->first_serial) {
+        emit_inside(w, s);
+        return;
+    }
+    bool across_lanes = w->vector.loop >= 0 && n->loops[w->vector.loop].serial;
+    s.totals = NEW(LLVMValueRef, n->body.count);
+    for (int i = 0; i < n->body.count; i++)
+        if (n->body.at[i].opcode == OPCODE_STORE && combining_step(n->body.at[i].primitive))
+            s.totals[i] = emit_identity(w, &n->body.at[i], across_lanes ? w->vector.width : s.part.lanes);
+    emit_inside(w, s);
+    store_totals(w, &s);
+}
+
+static loop_set *find_dependences(const nest *n) {
+    loop_set *depends = NEW(loop_set, n->body.count);
+    for (int i = 0; i < n->body.count; i++) {
+        const instruction *step = &n->body.at[i];
+        for (int l = 0; l < n->loop_count && step->access >= 0; l++)
+            depends[i] |= (loop_set)(n->accesses.at[step->access].at.stride[l] != 0) << l;
+        for (int j = 0; j < 3; j++)
+            depends[i] |= step->in[j] < 0 ? 0 : depends[step->in[j]];
+    }
+    return depends;
+}
+
+void emit_loops(const emitter *e, const nest *n, cursor at) {
+    int64_t extents[MAX_LOOPS];
+    nest_extents(n, extents);
+    walker w = {e, n, .vector = choose_vector_loop(n, extents, e->target), .depends = find_dependences(n)};
+    for (int serial = 0, level = 0; serial < 2; serial++) {
+        w.first_serial = level;
+        for (int l = 0; l < n->loop_count; l++)
+            if (n->loops[l].serial == serial && l != w.vector.loop)
+                w.order[level++] = l;
+        if (w.vector.loop >= 0 && n->loops[w.vector.loop].serial == serial)
+            w.order[level++] = w.vector.loop;
+    }
+    emit_scope(&w, (scope){.at = at, .part = span_of(1), .values = NEW(LLVMValueRef, n->body.count)});
+}

@@ -1,0 +1,103 @@
+/* The inner part of a product. A block of C stays in registers while each step of the sum loads one row of B,
+ * and multiplies it by one element of A for each row of the block. All strides are constants. */
+#include "codegen/llvm/forms.h"
+#include "passes/kernels/tuning.h"
+
+enum { MULTIPLIES_PER_PASS = 24 }; /* enough to hide the loop's own instructions */
+
+typedef struct multiplier {
+    const emitter *e;
+    const nest *n;
+    fg_dtype dtype;
+    int row_loop, lanes, vectors;
+    int64_t columns;
+} multiplier;
+
+static span vector_span(const multiplier *m, int vector) {
+    return (span){m->lanes, (int)min_i64(m->columns - (int64_t)vector * m->lanes, m->lanes)};
+}
+
+static LLVMValueRef element_address(const multiplier *m, cursor at, int operand, int row, int vector) {
+    int64_t stride = m->n->accesses.at[operand].at.stride[m->row_loop];
+    return emit_offset(m->e, at[operand], m->dtype, row * stride + (int64_t)vector * m->lanes);
+}
+
+static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
+    LLVMValueRef *b = NEW(LLVMValueRef, m->vectors);
+    for (int v = 0; v < m->vectors; v++)
+        b[v] = emit_load(m->e, element_address(m, at, ACCESS_B, 0, v), m->dtype, 1, vector_span(m, v));
+    for (int row = 0; row < rows; row++) {
+        LLVMValueRef a = emit_load(m->e, element_address(m, at, ACCESS_A, row, 0), m->dtype, 0, span_of(1));
+        a = emit_lanes(m->e, a, 0, 0, m->lanes);
+        for (int v = 0; v < m->vectors; v++, block++)
+            *block = multiply_add(m->e, a, b[v], *block);
+    }
+}
+
+static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueRef *block) {
+    int64_t extent = m->n->loops[l].extent;
+    bool innermost = l == m->n->loop_count - 2;
+    int64_t unroll = innermost ? min_i64(ceil_div(MULTIPLIES_PER_PASS, (int64_t)rows * m->vectors), 4) : 1;
+    while (extent % unroll != 0)
+        unroll--;
+    counted_loop sum = loop_open(m->e, extent / unroll, unroll, block, rows * m->vectors);
+    at = cursor_moved(m->e, m->n, at, l, sum.index);
+    for (int i = 0; i < unroll && innermost; i++)
+        emit_step(m, cursor_moved(m->e, m->n, at, l, emit_index(m->e, i)), rows, block);
+    if (!innermost)
+        emit_sum(m, at, l + 1, rows, block);
+    loop_close(m->e, &sum);
+}
+
+/* Each block of the sum starts from zero and is added to C at its end, which keeps rounding errors small. */
+static void add_earlier_blocks(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
+    const emitter *e = m->e;
+    int count = rows * m->vectors;
+    LLVMBasicBlockRef summed = LLVMGetInsertBlock(e->builder), add = block_at_end(e, "add"), store = block_at_end(e, "store");
+    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, at[ACCESS_PROGRESS], ""), store, add);
+    LLVMPositionBuilderAtEnd(e->builder, add);
+    LLVMValueRef *totals = NEW(LLVMValueRef, count);
+    for (int i = 0; i < count; i++) {
+        LLVMValueRef address = element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors);
+        totals[i] = plus(e, block[i], emit_load(e, address, m->dtype, 1, vector_span(m, i % m->vectors)));
+    }
+    LLVMBuildBr(e->builder, store);
+    LLVMPositionBuilderAtEnd(e->builder, store);
+    for (int i = 0; i < count; i++) {
+        block[i] = phi_starting(e, summed, block[i]);
+        phi_from(block[i], add, totals[i]);
+    }
+}
+
+/* `count` blocks of `rows` rows each. */
+static void emit_blocks(const multiplier *m, cursor at, int64_t count, int rows) {
+    counted_loop blocks = loop_open(m->e, count, rows, NULL, 0);
+    at = cursor_moved(m->e, m->n, at, m->row_loop, blocks.index);
+    LLVMValueRef *block = NEW(LLVMValueRef, rows * m->vectors);
+    for (int i = 0; i < rows * m->vectors; i++)
+        block[i] = LLVMConstNull(register_type(m->e, m->dtype, m->lanes));
+    emit_sum(m, at, m->row_loop + 1, rows, block);
+    add_earlier_blocks(m, at, rows, block);
+    for (int i = 0; i < rows * m->vectors; i++)
+        emit_store(m->e, block[i], element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors), m->dtype, 1,
+                   vector_span(m, i % m->vectors));
+    loop_close(m->e, &blocks);
+}
+
+void emit_product(const emitter *e, const nest *n, cursor at) {
+    multiplier m = {e, n, n->accesses.at[ACCESS_C].buffer->dtype, .columns = n->loops[n->loop_count - 1].extent};
+    m.lanes = (int)min_i64(e->target->vector_bytes / dtype_size(m.dtype), span_of(m.columns).lanes);
+    m.vectors = (int)ceil_div(m.columns, m.lanes);
+
+    counted_loop outer[MAX_LOOPS];
+    for (; !n->loops[m.row_loop + 1].serial; m.row_loop++) {
+        outer[m.row_loop] = loop_open(e, n->loops[m.row_loop].extent, 1, NULL, 0);
+        at = cursor_moved(e, n, at, m.row_loop, outer[m.row_loop].index);
+    }
+    int64_t extent = n->loops[m.row_loop].extent, rows = block_rows(extent, m.columns, m.dtype, e->target);
+    emit_blocks(&m, at, extent / rows, (int)rows);
+    if (extent % rows)
+        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, extent - extent % rows)), 1, (int)(extent % rows));
+    for (int l = m.row_loop - 1; l >= 0; l--)
+        loop_close(e, &outer[l]);
+}

@@ -1,0 +1,75 @@
+/* A copy between layouts, by square blocks that are transposed in registers. Copying an element twice does no
+ * harm, so the last block along each side is moved back to end at the edge, and nothing is ragged. */
+#include "codegen/llvm/forms.h"
+#include "passes/kernels/tuning.h"
+
+enum { GROUP_BYTES = 16, LARGEST_BLOCK = 16 }; /* shuffles are cheapest within a group of lanes, or of whole groups */
+
+/* Interleaves half of each group of `a` with that of `b`. */
+static LLVMValueRef zipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int half) {
+    int picks[LARGEST_BLOCK], size = lanes_of(a);
+    for (int i = 0; i < size; i++)
+        picks[i] = i - i % group + half * group / 2 + i % group / 2 + i % 2 * size;
+    return emit_shuffle(e, a, b, picks, size);
+}
+
+/* Every other group of `a`, then of `b`. */
+static LLVMValueRef unzipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int odd) {
+    int picks[LARGEST_BLOCK], size = lanes_of(a);
+    for (int i = 0; i < size; i++)
+        picks[i] = (i / group * 2 + odd) * group + i % group;
+    return emit_shuffle(e, a, b, picks, size);
+}
+
+/* First each group-sized square in itself, then the grid of those squares. */
+static LLVMValueRef *transposed(const emitter *e, LLVMValueRef *rows, int size, int group) {
+    for (int done = 1; done < group; done *= 2) {
+        const LLVMValueRef *old = COPY(LLVMValueRef, rows, size);
+        for (int i = 0; i < size; i++) {
+            int first = i - i % group + i % group / 2;
+            rows[i] = zipped(e, old[first], old[first + group / 2], group, i % 2);
+        }
+    }
+    for (int done = group; done < size; done *= 2) {
+        const LLVMValueRef *old = COPY(LLVMValueRef, rows, size);
+        for (int i = 0; i < size; i++) {
+            int first = i % (size / 2) / group * 2 * group + i % group;
+            rows[i] = unzipped(e, old[first], old[first + group], group, i / (size / 2));
+        }
+    }
+    return rows;
+}
+
+void emit_transposition(const emitter *e, const nest *n, cursor at) {
+    const access *from = &n->accesses.at[0], *to = &n->accesses.at[1];
+    fg_dtype dtype = to->buffer->dtype;
+    int sides[] = {contiguous_loop(n, to), contiguous_loop(n, from)};
+    int size = e->target->vector_bytes / (int)dtype_size(dtype);
+    while (size > n->loops[sides[0]].extent || size > n->loops[sides[1]].extent)
+        size /= 2;
+
+    counted_loop loops[MAX_LOOPS];
+    int open = 0;
+    for (int l = 0; l < n->loop_count; l++) {
+        if (l != sides[0] && l != sides[1]) {
+            loops[open] = loop_open(e, n->loops[l].extent, 1, NULL, 0);
+            at = cursor_moved(e, n, at, l, loops[open++].index);
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        int64_t extent = n->loops[sides[i]].extent;
+        loops[open] = loop_open(e, ceil_div(extent, size), size, NULL, 0);
+        LLVMValueRef start = loops[open++].index;
+        start = extent % size ? INTRINSIC(e, "llvm.umin", start, emit_index(e, extent - size)) : start;
+        at = cursor_moved(e, n, at, sides[i], start);
+    }
+
+    LLVMValueRef rows[LARGEST_BLOCK];
+    for (int i = 0; i < size; i++)
+        rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1, span_of(size));
+    transposed(e, rows, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
+    for (int i = 0; i < size; i++)
+        emit_store(e, rows[i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]]), dtype, 1, span_of(size));
+    while (open)
+        loop_close(e, &loops[--open]);
+}
