@@ -1,6 +1,7 @@
 /* `fulgurite run`: a program, a file of inputs, and a file of outputs. */
 #include "frontend/command/command.h"
 
+#include "codegen/profile.h"
 #include "frontend/language/parser.h"
 #include "frontend/language/runner.h"
 
@@ -8,15 +9,29 @@
 
 enum { MOST_THREADS = 4096, MOST_CALLS = 100000000 };
 
-static void write_timings(const char *path, double compile_seconds, const double *call_seconds, int calls) {
+static void write_text(const char *path, const char *contents) {
     FILE *file = fopen(path, "we");
     REQUIRE(file, FG_ERROR_FILE, "%s: cannot write it: %m", path);
-    (void)fprintf(file, "{\"compile_seconds\": %.9f, \"call_seconds\": [", compile_seconds);
-    for (int i = 0; i < calls; i++)
-        (void)fprintf(file, "%s%.9f", i ? ", " : "", call_seconds[i]);
-    (void)fputs("]}\n", file);
-    bool failed = ferror(file);
+    bool failed = fputs(contents, file) < 0;
     REQUIRE(fclose(file) == 0 && !failed, FG_ERROR_FILE, "%s: cannot write it: %m", path);
+}
+
+static void write_timings(const char *path, double compile_seconds, const double *call_seconds, int calls) {
+    text json = {0};
+    append(&json, "{\"compile_seconds\": %.9f, \"call_seconds\": [", compile_seconds);
+    for (int i = 0; i < calls; i++)
+        append(&json, "%s%.9f", i ? ", " : "", call_seconds[i]);
+    append(&json, "]}\n");
+    write_text(path, json.at);
+}
+
+static void write_profile(const command_line *line, profile *timed) {
+    const char *table = profile_table(timed), *timeline = profile_timeline(timed), *path = option_text(line, "--timeline");
+    profile_free(timed);
+    if (option_text(line, "--profile"))
+        (void)fputs(*table ? table : "no compiled kernel ran\n", stdout);
+    if (path)
+        write_text(path, timeline);
 }
 
 static run_request read_request(const command_line *line) {
@@ -45,6 +60,7 @@ static void perform_run(command_line *line) {
     request.captured = parse_program(line->program);
     REQUIRE(request.inputs, FG_ERROR_FILE, "%s", unreadable);
 
+    profile *timed = option_text(line, "--profile") || option_text(line, "--timeline") ? profile_start() : NULL;
     run_report done = run_program(request);
     fg_status saved = fg_safetensors_save(done.outputs, outputs_path);
     fg_safetensors_free(done.outputs);
@@ -52,6 +68,8 @@ static void perform_run(command_line *line) {
     if (option_text(line, "--timings"))
         write_timings(option_text(line, "--timings"), done.ready_at - start, done.call_seconds,
                       request.calls);
+    if (timed)
+        write_profile(line, timed);
 }
 
 const command run_command = {
@@ -68,6 +86,8 @@ const command run_command = {
             {"--threads", "N", "use at most N threads; by default, one for each core"},
             {"--repeat", "N", "make N calls on the same tensors, and write the last one's results"},
             {"--timings", "FILE", "write the seconds of compiling and of each call, as JSON"},
+            {"--profile", NULL, "print the time, speed and source lines of each kernel"},
+            {"--timeline", "FILE", "write the tasks of the last call as a Chrome trace"},
         },
     .perform = perform_run,
 };

@@ -19,6 +19,7 @@
     X(convolution) \
     X(pooling) \
     X(norms) \
+    X(attention) \
     X(losses) \
     X(factories) \
     X(random) \
