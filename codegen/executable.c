@@ -72,7 +72,8 @@ static void prepare_to_run(void *context) {
 
     arena *scratch = arena_switch(&job->memory);
     schedule_function **functions = NEW(schedule_function *, g.schedule.function_count);
-    job->made = COPY(executable, (&(executable){.schedule = schedule_copy(g.schedule), .recording = recording}), 1);
+    job->made =
+        COPY(executable, (&(executable){.schedule = schedule_copy(g.schedule), .recording = recording}), 1);
     job->made->schedule.functions = functions;
     arena_switch(scratch);
     job->made->code = load_functions(&g, functions);
@@ -108,7 +109,8 @@ size_t executable_workspace_bytes(const executable *code, int threads) {
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
     if (code->primitives)
         return interpret(code->primitives, arguments);
-    const schedule_check *failed = code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
-                                                   : schedule_run(&code->schedule, arguments, workspace, threads, NULL);
+    const schedule_check *failed =
+        code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
+                        : schedule_run(&code->schedule, arguments, workspace, threads, NULL);
     return failed ? report((fg_status)failed->status, "%s", failed->message) : FG_OK;
 }

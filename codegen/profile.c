@@ -70,7 +70,8 @@ recording *recording_new(const plan *p) {
     for (int i = 0; i < count_workers(p); i++) {
         uintptr_t room = (uintptr_t)NEW(worker_log, 2);
         r->workers[i] = (worker_log *)(room + -room % CACHE_LINE); // NOLINT(performance-no-int-to-ptr)
-        *r->workers[i] = (worker_log){.steps = NEW(tally, p->schedule.step_count), .tasks = NEW(timed_task, MOST_TASKS)};
+        *r->workers[i] =
+            (worker_log){.steps = NEW(tally, p->schedule.step_count), .tasks = NEW(timed_task, MOST_TASKS)};
     }
     PUSH(current_profile->recordings, r);
     return r;
@@ -98,7 +99,8 @@ static void mark(void *context, int worker, int step) {
     log->last_mark = time;
 }
 
-const schedule_check *recording_run(recording *r, const schedule *program, void *const *arguments, void *workspace, int threads) {
+const schedule_check *recording_run(recording *r, const schedule *program, void *const *arguments,
+                                    void *workspace, int threads) {
     bool forget = r->whole.calls == 1 && !r->warm; // the first call touches its memory for the first time
     r->warm |= forget;
     r->whole = forget ? (tally){0} : r->whole;
@@ -108,7 +110,8 @@ const schedule_check *recording_run(recording *r, const schedule *program, void 
         memset(r->workers[i]->steps, 0, forget ? (size_t)program->step_count * sizeof(tally) : 0);
     }
     r->last_start = now();
-    const schedule_check *failed = schedule_run(program, arguments, workspace, r->threads, &(schedule_watcher){mark, r});
+    const schedule_check *failed =
+        schedule_run(program, arguments, workspace, r->threads, &(schedule_watcher){mark, r});
     r->whole = (tally){r->whole.seconds + now() - r->last_start, r->whole.calls + 1};
     return failed;
 }
@@ -146,7 +149,10 @@ static const char *source_lines(const kernel *k) {
     EACH (n, k->whole) {
         EACH (root, (*n)->roots) {
             const node *made = (*root)->node;
-            const char *line = made && made->origin.location.file ? format(" %s%s", location_text(made->origin.location), made->backward ? "'" : "") : "";
+            const char *line =
+                made && made->origin.location.file
+                    ? format(" %s%s", location_text(made->origin.location), made->backward ? "'" : "")
+                    : "";
             if (!strstr(format("%s ", lines.at), format("%s ", line)) && count++ <= MOST_LINES)
                 append(&lines, "%s", count > MOST_LINES ? " ..." : line);
         }
@@ -181,14 +187,16 @@ static void add_steps(const recording *r, row *kernels, row *functions) {
 }
 
 static int longest_first(const void *a, const void *b) {
-    return (((const row *)a)->seconds < ((const row *)b)->seconds) - (((const row *)a)->seconds > ((const row *)b)->seconds);
+    return (((const row *)a)->seconds < ((const row *)b)->seconds) -
+           (((const row *)a)->seconds > ((const row *)b)->seconds);
 }
 
 static void append_rows(text *out, const row *rows, int count, double wall) {
     append(out, "%12s %6s %8s %7s\n", "us a call", "share", "GFLOP/s", "GB/s");
     for (const row *r = rows; r < rows + count; r++)
         append(out, "%12.1f %5.1f%% %8.1f %7.1f  %s\n", 1e6 * r->seconds, 100 * r->seconds / wall,
-               r->seconds > 0 ? 1e-9 * r->operations / r->seconds : 0, r->seconds > 0 ? 1e-9 * r->bytes / r->seconds : 0, r->what);
+               r->seconds > 0 ? 1e-9 * r->operations / r->seconds : 0,
+               r->seconds > 0 ? 1e-9 * r->bytes / r->seconds : 0, r->what);
 }
 
 static void append_tables(text *out, const recording *r) {
@@ -197,7 +205,8 @@ static void append_tables(text *out, const recording *r) {
     row *kernels = NEW(row, count + 2), *functions = NEW(row, p->functions.count);
     add_steps(r, kernels, functions);
     row *idle = &kernels[count], *whole = idle + 1;
-    *whole = (row){r->whole.seconds / (double)r->whole.calls, .what = format("in all, on %d threads", r->threads)};
+    *whole =
+        (row){r->whole.seconds / (double)r->whole.calls, .what = format("in all, on %d threads", r->threads)};
     *idle = (row){whole->seconds, .what = "threads waiting for each other"};
     for (int i = 0; i < count; i++) {
         kernels[i].what = format("%s;%s", describe_kernel(p, i), source_lines(&p->kernels.at[i]));
@@ -233,8 +242,9 @@ static void append_events(text *out, const recording *r, double zero) {
         const worker_log *log = r->workers[worker];
         for (const timed_task *t = log->tasks; t < log->tasks + min_i64(log->task_count, MOST_TASKS); t++) {
             char line[1024];
-            json_t *event = json_pack("{ss ss sf sf si si}", "name", describe_kernel(r->plan, kernel_of_step[t->step]), "ph", "X",
-                                      "ts", 1e6 * (t->start - zero), "dur", 1e6 * (t->end - t->start), "pid", 0, "tid", worker);
+            json_t *event = json_pack(
+                "{ss ss sf sf si si}", "name", describe_kernel(r->plan, kernel_of_step[t->step]), "ph", "X",
+                "ts", 1e6 * (t->start - zero), "dur", 1e6 * (t->end - t->start), "pid", 0, "tid", worker);
             size_t length = event ? json_dumpb(event, line, sizeof line, JSON_COMPACT) : 0;
             json_decref(event);
             REQUIRE(length > 0 && length <= sizeof line, FG_ERROR_MEMORY, "out of memory");

@@ -12,14 +12,16 @@ const char *describe_nest(const nest *n, int first) {
     text line = {0};
     append(&line, "%s", n->routine ? n->routine->symbol : nest_kind(tile));
     for (int l = 0; l < tile->loop_count; l++)
-        append(&line, tile->loops[l].serial ? "%s(%lld)" : "%s%lld", l ? " x " : " ", (long long)tile->loops[l].extent);
+        append(&line, tile->loops[l].serial ? "%s(%lld)" : "%s%lld", l ? " x " : " ",
+               (long long)tile->loops[l].extent);
     return line.at;
 }
 
 const char *describe_kernel(const plan *p, int number) {
     const kernel *k = &p->kernels.at[number];
     text line = {0};
-    append(&line, "kernel %d, wave %d: %lld tile%s of", number, k->wave, (long long)kernel_tasks(k), kernel_tasks(k) > 1 ? "s" : "");
+    append(&line, "kernel %d, wave %d: %lld tile%s of", number, k->wave, (long long)kernel_tasks(k),
+           kernel_tasks(k) > 1 ? "s" : "");
     for (int i = 0; i < k->nests.count && i < LONGEST_DESCRIPTION; i++)
         append(&line, "%s %s", i ? "," : "", describe_nest(k->nests.at[i], TILE_LOOPS));
     if (k->nests.count > LONGEST_DESCRIPTION)

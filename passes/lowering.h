@@ -1,5 +1,5 @@
-/* The back half of the pipeline: from a functional trace to a plan, which is a schedule and the loop nests that
- * it calls. Everything here lives in the current arena and unwinds on failure. */
+/* The back half of the pipeline: from a functional trace to a plan, which is a schedule and the loop nests
+ * that it calls. Everything here lives in the current arena and unwinds on failure. */
 #pragma once
 
 #include "passes/kernels/kernels.h"

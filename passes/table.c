@@ -13,7 +13,8 @@ typedef struct table_entry {
 static table_entry *probe(const table *map, const void *bytes, size_t size, uint64_t hash) {
     for (size_t i = hash;; i++) {
         table_entry *entry = &map->entries[i & (map->capacity - 1)];
-        if (!entry->bytes || (entry->hash == hash && entry->size == size && !memcmp(entry->bytes, bytes, size)))
+        if (!entry->bytes ||
+            (entry->hash == hash && entry->size == size && !memcmp(entry->bytes, bytes, size)))
             return entry;
     }
 }

@@ -31,7 +31,8 @@ static void run_call(const task *t, const schedule_step *step) {
         int64_t bytes = a->bytes;
         for (int j = a->terms.first; j < a->terms.first + a->terms.count; j++)
             bytes += t->index[program->terms[j].depth] * program->terms[j].bytes;
-        addresses[i] = (void *)(base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr): a position has no object
+        addresses[i] =
+            (void *)(base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr): a position has no object
     }
     program->functions[step->function](addresses);
     mark(t, step - program->steps);
@@ -89,12 +90,12 @@ static const schedule_check *failed_check(const schedule *program, const char *w
     return NULL;
 }
 
-const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads,
-                                   const schedule_watcher *watcher) {
+const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
+                                   int threads, const schedule_watcher *watcher) {
     for (int i = 0; i < program->wave_count; i++) {
         const schedule_wave *wave = &program->waves[i];
-        run_jobs((call){program, arguments, workspace, watcher, &program->jobs[wave->jobs.first]}, wave->jobs.count,
-                 wave->threaded ? threads : 1);
+        run_jobs((call){program, arguments, workspace, watcher, &program->jobs[wave->jobs.first]},
+                 wave->jobs.count, wave->threaded ? threads : 1);
         const schedule_check *failed = i == program->checked_wave ? failed_check(program, workspace) : NULL;
         if (failed)
             return failed;

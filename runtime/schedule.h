@@ -30,7 +30,7 @@ typedef struct schedule_address {
 } schedule_address;
 
 typedef struct schedule_step {
-    int64_t repeat;   /* 0 for a call; a loop repeats the `length` steps after it this often */
+    int64_t repeat; /* 0 for a call; a loop repeats the `length` steps after it this often */
     int32_t length;
     int32_t function;
     schedule_range addresses;
@@ -68,12 +68,13 @@ typedef struct schedule {
 
 size_t schedule_workspace_bytes(const schedule *program, int threads);
 
-/* For a profiler. A worker calls it as it starts a task, with a `step` of -1, and after each call in the task. */
+/* For a profiler. A worker calls it as it starts a task, with a `step` of -1, and after each call in the
+ * task. */
 typedef struct schedule_watcher {
     void (*mark)(void *context, int worker, int step);
     void *context;
 } schedule_watcher;
 
 /* Returns the first check that failed, or NULL. `watcher` may be NULL. */
-const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace, int threads,
-                                   const schedule_watcher *watcher);
+const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
+                                   int threads, const schedule_watcher *watcher);

@@ -10,7 +10,8 @@ LLVMValueRef emit_index(const emitter *e, int64_t number) {
     return LLVMConstInt(LLVMInt64TypeInContext(e->context), (uint64_t)number, true);
 }
 
-static LLVMValueRef address_plus(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef elements) {
+static LLVMValueRef address_plus(const emitter *e, LLVMValueRef address, fg_dtype dtype,
+                                 LLVMValueRef elements) {
     return LLVMBuildGEP2(e->builder, memory_type(e, dtype), address, &elements, 1, "");
 }
 
@@ -20,7 +21,8 @@ LLVMValueRef emit_offset(const emitter *e, LLVMValueRef address, fg_dtype dtype,
 
 cursor begin_function(const emitter *e, const char *name, const nest *n) {
     LLVMTypeRef address = address_type(e);
-    LLVMValueRef function = emit_function(e, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false));
+    LLVMValueRef function =
+        emit_function(e, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false));
     LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count);
     for (int i = 0; i < n->accesses.count; i++)
         at[i] = LLVMBuildLoad2(e->builder, address, emit_offset(e, LLVMGetParam(function, 0), FG_I64, i), "");
@@ -40,7 +42,8 @@ cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValue
     return moved;
 }
 
-counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried, int carried_count) {
+counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried,
+                       int carried_count) {
     counted_loop opened = {emit_index(e, 0), count, step, NULL, carried, NULL, carried_count};
     if (count == 1)
         return opened;
@@ -64,7 +67,8 @@ void loop_close(const emitter *e, const counted_loop *opened) {
     for (int i = 0; i < opened->carried_count; i++)
         if (opened->phis[i])
             phi_from(opened->phis[i], last, opened->carried[i]);
-    LLVMValueRef more = LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, opened->count * opened->step), "");
+    LLVMValueRef more =
+        LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, opened->count * opened->step), "");
     LLVMBuildCondBr(e->builder, more, opened->head, after);
     LLVMPositionBuilderAtEnd(e->builder, after);
 }
@@ -110,24 +114,28 @@ static LLVMValueRef to_memory(const emitter *e, LLVMValueRef x, fg_dtype dtype) 
 }
 
 /* `address` is one, or a vector of them. */
-static LLVMValueRef masked_read(const emitter *e, const char *how, LLVMValueRef address, fg_dtype dtype, span part) {
+static LLVMValueRef masked_read(const emitter *e, const char *how, LLVMValueRef address, fg_dtype dtype,
+                                span part) {
     LLVMTypeRef types[] = {LLVMVectorType(memory_type(e, dtype), (unsigned)part.lanes), LLVMTypeOf(address)};
     LLVMValueRef alignment = LLVMConstInt(memory_type(e, FG_I32), (uint64_t)dtype_size(dtype), false);
     LLVMValueRef arguments[] = {address, alignment, emit_mask(e, part), LLVMConstNull(types[0])};
     return from_memory(e, emit_intrinsic(e, how, types, 2, arguments, 4), dtype);
 }
 
-static void masked_write(const emitter *e, const char *how, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, span part) {
+static void masked_write(const emitter *e, const char *how, LLVMValueRef x, LLVMValueRef address,
+                         fg_dtype dtype, span part) {
     LLVMValueRef alignment = LLVMConstInt(memory_type(e, FG_I32), (uint64_t)dtype_size(dtype), false);
     LLVMValueRef arguments[] = {to_memory(e, x, dtype), address, alignment, emit_mask(e, part)};
     emit_intrinsic(e, how, (LLVMTypeRef[]){LLVMTypeOf(arguments[0]), LLVMTypeOf(address)}, 2, arguments, 4);
 }
 
-LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part) {
+LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets,
+                         span part) {
     return masked_read(e, "llvm.masked.gather", address_plus(e, address, dtype, offsets), dtype, part);
 }
 
-void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part) {
+void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype,
+                  LLVMValueRef offsets, span part) {
     masked_write(e, "llvm.masked.scatter", x, address_plus(e, address, dtype, offsets), dtype, part);
 }
 
@@ -139,14 +147,16 @@ static LLVMValueRef strided_offsets(const emitter *e, int64_t stride, int lanes)
 LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part) {
     bool whole = part.active == part.lanes;
     if (part.lanes == 1 || (stride == 1 && whole)) {
-        LLVMValueRef loaded = LLVMBuildLoad2(e->builder, LLVMVectorType(memory_type(e, dtype), (unsigned)part.lanes), address, "");
+        LLVMValueRef loaded = LLVMBuildLoad2(
+            e->builder, LLVMVectorType(memory_type(e, dtype), (unsigned)part.lanes), address, "");
         LLVMSetAlignment(loaded, (unsigned)dtype_size(dtype));
         return from_memory(e, loaded, dtype);
     }
     if (stride == 1)
         return masked_read(e, "llvm.masked.load", address, dtype, part);
     if (stride == -1 && whole)
-        return emit_lanes(e, emit_load(e, emit_offset(e, address, dtype, 1 - part.lanes), dtype, 1, part), part.lanes - 1, -1, part.lanes);
+        return emit_lanes(e, emit_load(e, emit_offset(e, address, dtype, 1 - part.lanes), dtype, 1, part),
+                          part.lanes - 1, -1, part.lanes);
     if (stride > 1 && stride <= WIDEST_SHUFFLED_STRIDE && dtype_size(dtype) >= 4) {
         span with_gaps = {span_of(part.lanes * stride).lanes, (part.active - 1) * (int)stride + 1};
         return emit_lanes(e, emit_load(e, address, dtype, 1, with_gaps), 0, (int)stride, part.lanes);
@@ -154,9 +164,11 @@ LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, i
     return emit_gather(e, address, dtype, strided_offsets(e, stride, part.lanes), part);
 }
 
-void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part) {
+void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride,
+                span part) {
     if (part.lanes == 1 || (stride == 1 && part.active == part.lanes))
-        LLVMSetAlignment(LLVMBuildStore(e->builder, to_memory(e, x, dtype), address), (unsigned)dtype_size(dtype));
+        LLVMSetAlignment(LLVMBuildStore(e->builder, to_memory(e, x, dtype), address),
+                         (unsigned)dtype_size(dtype));
     else if (stride == 1)
         masked_write(e, "llvm.masked.store", x, address, dtype, part);
     else

@@ -26,7 +26,8 @@ typedef struct counted_loop {
     int carried_count;
 } counted_loop;
 
-counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried, int carried_count);
+counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried,
+                       int carried_count);
 void loop_close(const emitter *e, const counted_loop *opened);
 
 /* The first `active` of `lanes` lanes. Memory is never touched for the others. */
@@ -39,12 +40,14 @@ LLVMValueRef emit_mask(const emitter *e, span part);
 
 /* Elements `stride` apart, as registers hold them. Lanes that are not active load as zero. */
 LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part);
-void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part);
+void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride,
+                span part);
 
 /* The same at `offsets`, a vector of counts of elements. */
-LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets, span part);
-void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets,
-                  span part);
+LLVMValueRef emit_gather(const emitter *e, LLVMValueRef address, fg_dtype dtype, LLVMValueRef offsets,
+                         span part);
+void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype,
+                  LLVMValueRef offsets, span part);
 
 /* 0, stride, 2 * stride, ... */
 LLVMValueRef emit_ramp(const emitter *e, fg_dtype dtype, int64_t stride, int lanes);

@@ -1,9 +1,10 @@
 /* A nest with a body: maps, reductions, scans, gathers and scatters.
  *
  * The loops run in the order: kept ones, serial ones, with the vector loop last among its kind. So running
- * totals stay in registers, whether lanes hold neighbouring totals or parts of one. Each instruction is emitted
- * as soon as the loops that it depends on are open, and has one lane unless the vector loop is among them.
- * Unrolling is a vector wider than a register, and a ragged end is one more pass with some lanes masked. */
+ * totals stay in registers, whether lanes hold neighbouring totals or parts of one. Each instruction is
+ * emitted as soon as the loops that it depends on are open, and has one lane unless the vector loop is among
+ * them. Unrolling is a vector wider than a register, and a ragged end is one more pass with some lanes
+ * masked. */
 #include "codegen/llvm/forms.h"
 #include "passes/kernels/tuning.h"
 
@@ -65,9 +66,11 @@ static place place_of(const walker *w, const scope *s, const instruction *step) 
     index = INTRINSIC(e, "llvm.umin", index, integer_like(index, a->limit - 1));
     LLVMValueRef offsets = with_integer(e, LLVMMul, index, a->index_stride);
     if (lanes_of(index) > 1)
-        return (place){s->at[step->access], plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, step), lanes_of(index)))};
+        return (place){s->at[step->access],
+                       plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, step), lanes_of(index)))};
     LLVMValueRef offset = LLVMBuildExtractElement(e->builder, offsets, emit_index(e, 0), "");
-    return (place){LLVMBuildGEP2(e->builder, memory_type(e, step->dtype), s->at[step->access], &offset, 1, ""), NULL};
+    return (place){
+        LLVMBuildGEP2(e->builder, memory_type(e, step->dtype), s->at[step->access], &offset, 1, ""), NULL};
 }
 
 static LLVMValueRef load_from(const walker *w, place from, const instruction *step, span part) {
@@ -86,7 +89,9 @@ static LLVMValueRef emit_position(const walker *w, const scope *s, const instruc
     const emitter *e = w->e;
     LLVMValueRef first = LLVMBuildPtrToInt(e->builder, s->at[step->access], memory_type(e, step->dtype), "");
     first = LLVMBuildBitCast(e->builder, first, register_type(e, step->dtype, 1), "");
-    return lanes == 1 ? first : plus(e, spread(w, first, lanes), emit_ramp(e, step->dtype, lane_stride(w, step), lanes));
+    return lanes == 1
+               ? first
+               : plus(e, spread(w, first, lanes), emit_ramp(e, step->dtype, lane_stride(w, step), lanes));
 }
 
 static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
@@ -102,19 +107,23 @@ static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
     int count = 0;
     for (; count < 3 && step->in[count] >= 0; count++)
         operands[count] = spread(w, s->values[step->in[count]], part.lanes);
-    return emit_pointwise(w->e, step->primitive, w->n->body.at[step->in[count - 1]].dtype, step->dtype, operands);
+    return emit_pointwise(w->e, step->primitive, w->n->body.at[step->in[count - 1]].dtype, step->dtype,
+                          operands);
 }
 
 static LLVMValueRef emit_identity(const walker *w, const instruction *store, int lanes) {
     return emit_constant(w->e, store->dtype, reduction_identity(store->primitive, store->dtype), lanes);
 }
 
-static LLVMValueRef accumulated(const walker *w, const scope *s, const instruction *store, LLVMValueRef total) {
+static LLVMValueRef accumulated(const walker *w, const scope *s, const instruction *store,
+                                LLVMValueRef total) {
     const instruction *term = &w->n->body.at[store->in[1]];
     int lanes = lanes_of(total);
     bool ragged = w->vector.loop >= 0 && w->n->loops[w->vector.loop].serial && s->part.active < lanes;
-    if (!ragged && store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL && dtype_is_float(term->dtype))
-        return multiply_add(w->e, spread(w, s->values[term->in[0]], lanes), spread(w, s->values[term->in[1]], lanes), total);
+    if (!ragged && store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL &&
+        dtype_is_float(term->dtype))
+        return multiply_add(w->e, spread(w, s->values[term->in[0]], lanes),
+                            spread(w, s->values[term->in[1]], lanes), total);
 
     LLVMValueRef x = spread(w, s->values[store->in[1]], s->part.lanes);
     if (ragged) {
@@ -150,8 +159,8 @@ static void store_totals(const walker *w, const scope *s) {
             continue;
         LLVMValueRef total = s->totals[i];
         for (int half = lanes_of(total) / 2; half >= s->part.lanes; half /= 2)
-            total = combined(w, combining_step(step->primitive), step->dtype, emit_lanes(w->e, total, 0, 1, half),
-                             emit_lanes(w->e, total, half, 1, half));
+            total = combined(w, combining_step(step->primitive), step->dtype,
+                             emit_lanes(w->e, total, 0, 1, half), emit_lanes(w->e, total, half, 1, half));
         store_to(w, place_of(w, s, step), step, total, s->part);
     }
 }

@@ -53,7 +53,8 @@ static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueR
 static void add_earlier_blocks(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
     const emitter *e = m->e;
     int count = rows * m->vectors;
-    LLVMBasicBlockRef summed = LLVMGetInsertBlock(e->builder), add = block_at_end(e, "add"), store = block_at_end(e, "store");
+    LLVMBasicBlockRef summed = LLVMGetInsertBlock(e->builder), add = block_at_end(e, "add"),
+                      store = block_at_end(e, "store");
     LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, at[ACCESS_PROGRESS], ""), store, add);
     LLVMPositionBuilderAtEnd(e->builder, add);
     LLVMValueRef *totals = NEW(LLVMValueRef, count);
@@ -79,13 +80,14 @@ static void emit_blocks(const multiplier *m, cursor at, int64_t count, int rows)
     emit_sum(m, at, m->row_loop + 1, rows, block);
     add_earlier_blocks(m, at, rows, block);
     for (int i = 0; i < rows * m->vectors; i++)
-        emit_store(m->e, block[i], element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors), m->dtype, 1,
-                   vector_span(m, i % m->vectors));
+        emit_store(m->e, block[i], element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors), m->dtype,
+                   1, vector_span(m, i % m->vectors));
     loop_close(m->e, &blocks);
 }
 
 void emit_product(const emitter *e, const nest *n, cursor at) {
-    multiplier m = {e, n, n->accesses.at[ACCESS_C].buffer->dtype, .columns = n->loops[n->loop_count - 1].extent};
+    multiplier m = {e, n, n->accesses.at[ACCESS_C].buffer->dtype,
+                    .columns = n->loops[n->loop_count - 1].extent};
     m.lanes = (int)min_i64(e->target->vector_bytes / dtype_size(m.dtype), span_of(m.columns).lanes);
     m.vectors = (int)ceil_div(m.columns, m.lanes);
 
@@ -97,7 +99,8 @@ void emit_product(const emitter *e, const nest *n, cursor at) {
     int64_t extent = n->loops[m.row_loop].extent, rows = block_rows(extent, m.columns, m.dtype, e->target);
     emit_blocks(&m, at, extent / rows, (int)rows);
     if (extent % rows)
-        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, extent - extent % rows)), 1, (int)(extent % rows));
+        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, extent - extent % rows)), 1,
+                    (int)(extent % rows));
     for (int l = m.row_loop - 1; l >= 0; l--)
         loop_close(e, &outer[l]);
 }

@@ -3,7 +3,10 @@
 #include "codegen/llvm/forms.h"
 #include "passes/kernels/tuning.h"
 
-enum { GROUP_BYTES = 16, LARGEST_BLOCK = 16 }; /* shuffles are cheapest within a group of lanes, or of whole groups */
+enum {
+    GROUP_BYTES = 16,
+    LARGEST_BLOCK = 16
+}; /* shuffles are cheapest within a group of lanes, or of whole groups */
 
 /* Interleaves half of each group of `a` with that of `b`. */
 static LLVMValueRef zipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int half) {
@@ -66,10 +69,12 @@ void emit_transposition(const emitter *e, const nest *n, cursor at) {
 
     LLVMValueRef rows[LARGEST_BLOCK];
     for (int i = 0; i < size; i++)
-        rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1, span_of(size));
+        rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1,
+                            span_of(size));
     transposed(e, rows, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
     for (int i = 0; i < size; i++)
-        emit_store(e, rows[i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]]), dtype, 1, span_of(size));
+        emit_store(e, rows[i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]]), dtype, 1,
+                   span_of(size));
     while (open)
         loop_close(e, &loops[--open]);
 }

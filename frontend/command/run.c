@@ -26,7 +26,8 @@ static void write_timings(const char *path, double compile_seconds, const double
 }
 
 static void write_profile(const command_line *line, profile *timed) {
-    const char *table = profile_table(timed), *timeline = profile_timeline(timed), *path = option_text(line, "--timeline");
+    const char *table = profile_table(timed), *timeline = profile_timeline(timed),
+               *path = option_text(line, "--timeline");
     profile_free(timed);
     if (option_text(line, "--profile"))
         (void)fputs(*table ? table : "no compiled kernel ran\n", stdout);
@@ -60,7 +61,8 @@ static void perform_run(command_line *line) {
     request.captured = parse_program(line->program);
     REQUIRE(request.inputs, FG_ERROR_FILE, "%s", unreadable);
 
-    profile *timed = option_text(line, "--profile") || option_text(line, "--timeline") ? profile_start() : NULL;
+    profile *timed =
+        option_text(line, "--profile") || option_text(line, "--timeline") ? profile_start() : NULL;
     run_report done = run_program(request);
     fg_status saved = fg_safetensors_save(done.outputs, outputs_path);
     fg_safetensors_free(done.outputs);

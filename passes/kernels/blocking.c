@@ -19,7 +19,8 @@ typedef struct blocker {
 typedef void block_body(blocker *b, nest *n, int depth);
 
 static void add_call(blocker *b, nest *n, int depth) {
-    REQUIRE(depth <= SCHEDULE_DEPTH && n->accesses.count <= SCHEDULE_ADDRESSES, FG_ERROR_LIMIT, "a kernel is too large");
+    REQUIRE(depth <= SCHEDULE_DEPTH && n->accesses.count <= SCHEDULE_ADDRESSES, FG_ERROR_LIMIT,
+            "a kernel is too large");
     if (n->form == FORM_LOOPS)
         nest_coalesce(n, depth);
     PUSH(b->job->steps, (step){n, depth, .time = b->time});
@@ -55,7 +56,8 @@ static void in_blocks(blocker *b, const nest *n, int l, int64_t size, int depth,
 
 static void pack(blocker *b, nest *n, int depth, int operand, int innermost) {
     access *source = &n->accesses.at[operand], packed = {0};
-    int64_t count = packed_layout(n, source, depth, innermost, operand == ACCESS_B ? INT64_MAX : 0, &packed.at);
+    int64_t count =
+        packed_layout(n, source, depth, innermost, operand == ACCESS_B ? INT64_MAX : 0, &packed.at);
     packed.buffer = buffer_new(b->program, BUFFER_SCRATCH, source->buffer->dtype, count);
     add_call(b, copying_nest(n, source, &packed), depth);
     *source = packed;
@@ -99,7 +101,8 @@ static void multiply(blocker *b, nest *n, int depth) {
     else if (outermost < l)
         in_schedule_loop(b, n, outermost, depth, multiply);
     else
-        in_blocks(b, n, l, block_length(n->loops[l].extent, max_i64(b->blocks.depth / inner, 1)), depth, multiply_block);
+        in_blocks(b, n, l, block_length(n->loops[l].extent, max_i64(b->blocks.depth / inner, 1)), depth,
+                  multiply_block);
 }
 
 static void multiply_batch(blocker *b, nest *n, int depth) {

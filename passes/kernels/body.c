@@ -42,7 +42,8 @@ static bool split_at_wrap(body_builder *b, const affine *steps, int64_t size) {
     return false;
 }
 
-/* Takes the index along the innermost dim, of `size`, off `position`. False if a loop would carry out of it. */
+/* Takes the index along the innermost dim, of `size`, off `position`. False if a loop would carry out of it.
+ */
 static bool take_digit(const nest *n, affine *position, int64_t size, affine *digit) {
     *digit = (affine){.offset = position->offset % size};
     position->offset /= size;
@@ -60,7 +61,9 @@ static affine locate(body_builder *b, const value *x, affine position, placement
     affine at = {.offset = where.offset};
     for (int dim = x->shape.rank - 1; dim >= 0 && !b->spoiled;) {
         int64_t size = x->shape.at[dim], stride = where.strides.at[dim];
-        for (dim--; dim >= 0 && (size == 1 || x->shape.at[dim] == 1 || where.strides.at[dim] == stride * size); dim--) {
+        for (dim--;
+             dim >= 0 && (size == 1 || x->shape.at[dim] == 1 || where.strides.at[dim] == stride * size);
+             dim--) {
             stride = size == 1 ? where.strides.at[dim] : stride; // dims that continue each other count as one
             size *= x->shape.at[dim];
         }
@@ -81,7 +84,8 @@ static int add_read(body_builder *b, opcode code, fg_dtype dtype, const access *
 }
 
 static int add_apply(body_builder *b, primitive p, fg_dtype dtype, int first, int second, int third) {
-    return nest_add_instruction(b->nest, (instruction){OPCODE_APPLY, p, dtype, {first, second, third}, -1, {0}});
+    return nest_add_instruction(b->nest,
+                                (instruction){OPCODE_APPLY, p, dtype, {first, second, third}, -1, {0}});
 }
 
 static int add_view(body_builder *b, const node *view, const affine *position) {
@@ -109,7 +113,8 @@ static int add_take(body_builder *b, const node *take, const affine *position) {
 /* Which operand of a sum is a product to fuse into it, or -1. This depends on the trace alone, so a value
  * that several nests compute is rounded alike in all. */
 static int fused_operand(const lowerer *l, const node *n) {
-    if ((node_primitive(n) != PRIM_ADD && node_primitive(n) != PRIM_SUB) || !dtype_is_float(n->results.at[0]->dtype))
+    if ((node_primitive(n) != PRIM_ADD && node_primitive(n) != PRIM_SUB) ||
+        !dtype_is_float(n->results.at[0]->dtype))
         return -1;
     for (int i = 1; i >= 0; i--) {
         const value *x = n->operands.at[i];
@@ -142,9 +147,11 @@ int body_value(body_builder *b, const value *x, const affine *position) {
     if (b->spoiled)
         return -1;
     if (stored.buffer)
-        return add_read(b, OPCODE_LOAD, x->dtype, &(access){stored.buffer, .at = locate(b, x, *position, stored)}, -1);
+        return add_read(b, OPCODE_LOAD, x->dtype,
+                        &(access){stored.buffer, .at = locate(b, x, *position, stored)}, -1);
     if (constant_of(x, &number))
-        return nest_add_instruction(b->nest, (instruction){OPCODE_CONSTANT, PRIM_NONE, x->dtype, {-1, -1, -1}, -1, number});
+        return nest_add_instruction(
+            b->nest, (instruction){OPCODE_CONSTANT, PRIM_NONE, x->dtype, {-1, -1, -1}, -1, number});
 
     primitive p = node_primitive(x->node);
     if (p == PRIM_IOTA)
@@ -176,7 +183,8 @@ nest *add_transfer(lowerer *l, const transfer *t) {
         store.in[1] = body_value(&b, t->x, &position);
     } while (body_must_restart(&b));
 
-    access to = {t->to.buffer, body_affine(&b, t->to.offset, t->to.strides.at), true, t->index_stride, t->limit};
+    access to = {t->to.buffer, body_affine(&b, t->to.offset, t->to.strides.at), true, t->index_stride,
+                 t->limit};
     store.access = nest_add_access(b.nest, &to);
     PUSH(b.nest->body, store);
     PUSH(b.nest->roots, t->x);

@@ -1,9 +1,9 @@
-/* Makes updates happen in place. Lowering gives the new value of a tensor a buffer of its own, and copies whole
- * buffers to start it and to write it back. Here such a copy goes, and its two buffers become one, if the old
- * contents are read for the last time before they are overwritten.
+/* Makes updates happen in place. Lowering gives the new value of a tensor a buffer of its own, and copies
+ * whole buffers to start it and to write it back. Here such a copy goes, and its two buffers become one, if
+ * the old contents are read for the last time before they are overwritten.
  *
- * That is judged on nests, after everything that moves or repeats a read. So a write cannot overtake a flipped,
- * shifted or recomputed read of the same tensor, nor a check that could still fail the call. */
+ * That is judged on nests, after everything that moves or repeats a read. So a write cannot overtake a
+ * flipped, shifted or recomputed read of the same tensor, nor a check that could still fail the call. */
 #include "passes/kernels/kernels.h"
 
 #include <limits.h>
@@ -38,7 +38,8 @@ static bool copies_whole_buffer(const nest *n) {
     int64_t count = 1;
     for (int l = 0; l < n->loop_count; l++)
         count *= n->loops[l].extent;
-    bool whole = count == from.buffer->count && count == to.buffer->count && !from.buffer->pinned && !to.buffer->pinned;
+    bool whole = count == from.buffer->count && count == to.buffer->count && !from.buffer->pinned &&
+                 !to.buffer->pinned;
     from.buffer = to.buffer;
     return whole && access_equal(&from, &to);
 }
@@ -113,7 +114,8 @@ void elide_copies(loop_program *program) {
         const nest *n = program->nests.at[time];
         if (!copies_whole_buffer(n))
             continue;
-        lifetime *from = lifetime_of(&e, n->accesses.at[0].buffer), *to = lifetime_of(&e, n->accesses.at[1].buffer);
+        lifetime *from = lifetime_of(&e, n->accesses.at[0].buffer),
+                 *to = lifetime_of(&e, n->accesses.at[1].buffer);
         if (nest_writes_parameter(n))
             elide_write_back(&e, from, to);
         else

@@ -1,5 +1,5 @@
-/* Fuses nests into kernels. Each nest in turn joins a kernel that it depends on, or else the latest that reads
- * the same data, if they can share a tile loop and the cost model says that it pays.
+/* Fuses nests into kernels. Each nest in turn joins a kernel that it depends on, or else the latest that
+ * reads the same data, if they can share a tile loop and the cost model says that it pays.
  *
  * This one mechanism gives a product its epilogue, runs the passes of a softmax or a norm over rows in cache,
  * keeps attention's scores in scratch memory, and takes a block of rows through all the layers of a small
@@ -188,7 +188,8 @@ static int by_wave_then_size(const void *a, const void *b) {
     const kernel *first = a, *second = b;
     if (first->wave != second->wave)
         return first->wave - second->wave;
-    double each[] = {first->cycles / (double)kernel_tasks(first), second->cycles / (double)kernel_tasks(second)};
+    double each[] = {first->cycles / (double)kernel_tasks(first),
+                     second->cycles / (double)kernel_tasks(second)};
     if (each[0] != each[1]) // long tasks go first, and short ones fill the gaps at the end
         return each[0] < each[1] ? 1 : -1;
     return first->number - second->number;
@@ -203,7 +204,8 @@ kernel_list fuse_kernels(loop_program *program) {
         nest_coalesce(program->nests.at[i], 0);
     }
     for (int first = 0, end = 1; first < count; first = end++) {
-        while (end < count && end - first < LONGEST_RUN && program->nests.at[end - 1]->leads && !program->nests.at[end]->shared)
+        while (end < count && end - first < LONGEST_RUN && program->nests.at[end - 1]->leads &&
+               !program->nests.at[end]->shared)
             end++;
         place_run(&f, &program->nests.at[first], &axes[first], end - first);
     }

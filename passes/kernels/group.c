@@ -90,7 +90,8 @@ static void list_tilings(trial *t, const seams *axes, bool two_cuts) {
         PUSH(t->candidates, (candidate){.tiling = {{*first, none}}});
         EACH (second, cuts) {
             bool even = first->per_tile == 1;
-            if (two_cuts && second->per_tile == 1 && (even ? second->axis > first->axis : second->axis != first->axis))
+            if (two_cuts && second->per_tile == 1 &&
+                (even ? second->axis > first->axis : second->axis != first->axis))
                 PUSH(t->candidates, (candidate){.tiling = {{*first, *second}}});
         }
     }
@@ -145,18 +146,21 @@ static void note_touches(trial *t, const member *m) {
 }
 
 /* Adds to `c` what moving a member's data costs. `seen` says which buffers the group has touched before. */
-static void add_traffic(candidate *c, const member *m, const int64_t *extents, const bool *seen, const target *machine) {
+static void add_traffic(candidate *c, const member *m, const int64_t *extents, const bool *seen,
+                        const target *machine) {
     const nest *n = m->nest;
     footprint prints[SCHEDULE_ADDRESSES];
     double tasks = count_tasks(&c->tiling), bytes = 0;
     for (int i = 0; i < n->accesses.count; i++) {
-        prints[i] = n->accesses.at[i].buffer ? footprint_of(n, &n->accesses.at[i], extents) : (footprint){0, 1};
+        prints[i] =
+            n->accesses.at[i].buffer ? footprint_of(n, &n->accesses.at[i], extents) : (footprint){0, 1};
         bytes += prints[i].bytes;
     }
     for (int i = 0; i < n->accesses.count; i++) {
         const access *a = &n->accesses.at[i];
         bool same_in_all = true;
-        for (const cut *along = c->tiling.cuts; along < c->tiling.cuts + TILE_LOOPS && along->units > 1; along++)
+        for (const cut *along = c->tiling.cuts; along < c->tiling.cuts + TILE_LOOPS && along->units > 1;
+             along++)
             same_in_all &= a->at.stride[m->uses[along->axis].loop] == 0;
         double near = prints[i].bytes * NEAR_PER_BYTE;
         double far = prints[i].bytes * FAR_PER_BYTE * (1 + RUN_START_BYTES / prints[i].run);
@@ -246,7 +250,8 @@ static void thin_candidates(trial *t, const target *machine) {
     t->candidates.count = kept;
 }
 
-void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last, const target *machine) {
+void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last,
+               const target *machine) {
     t->into = into;
     t->members.count = t->candidates.count = t->touches.count = 0;
     double work = 0;

@@ -53,7 +53,8 @@ typedef struct seams {
 seams seams_of(const nest *n);
 
 /* Tries a run of nests in `into`; or, if that is NULL, in a new group with the axes of the last. */
-void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last, const target *machine);
+void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last,
+               const target *machine);
 
 group *commit_trial(const trial *t);
 const candidate *best_candidate(const group *g, const target *machine);

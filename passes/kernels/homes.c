@@ -35,7 +35,8 @@ static bool suits(const lowerer *l, const value *x, placement home) {
     if (p == PRIM_NONE || p == PRIM_LITERAL)
         return false;
     if (p == PRIM_ROUTINE)
-        return placement_equal(x->shape, home, (placement){home.buffer, home.offset, dense_strides(x->shape)});
+        return placement_equal(x->shape, home,
+                               (placement){home.buffer, home.offset, dense_strides(x->shape)});
     int wanted = innermost_dim(x->shape, l->layouts[x->id]);
     return wanted < 0 || home.strides.at[wanted] == 1 || (primitive_is_pointwise(p) && l->uses[x->id] == 1);
 }
@@ -81,7 +82,8 @@ void choose_homes(lowerer *l, const trace *source) {
             if (l->deliveries[made->id] && shape_count(made->shape) > 0)
                 offer(l, made, l->deliveries[made->id]->to, false, doomed);
             if (l->roots[made->id] && !l->homes[made->id].buffer)
-                l->homes[made->id] = new_placement(l->program, made, order_of(made->shape, l->layouts[made->id]));
+                l->homes[made->id] =
+                    new_placement(l->program, made, order_of(made->shape, l->layouts[made->id]));
         }
         if (n->results.count)
             offer_to_operands(l, n, doomed);

@@ -98,11 +98,13 @@ static shape layout_of(const node *n, const value *made, const shape *layouts) {
     primitive p = node_primitive(n);
     shape order = shape_range(made->shape.rank);
     placement viewed;
-    if (primitive_is_view(p) && placement_of_view(n, (placement){.strides = layouts[n->operands.at[0]->id]}, &viewed))
+    if (primitive_is_view(p) &&
+        placement_of_view(n, (placement){.strides = layouts[n->operands.at[0]->id]}, &viewed))
         return viewed.strides;
     if (p == PRIM_IOTA) // it is in no memory, so it has no preference
         return SHAPE(0);
-    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || p == PRIM_SCAN_SUM || p == PRIM_SCAN_PROD)
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || p == PRIM_SCAN_SUM ||
+        p == PRIM_SCAN_PROD)
         order = following_operands(n, layouts);
     else if (p == PRIM_PUT || p == PRIM_PUT_ADD)
         order = order_of(made->shape, layouts[n->operands.at[0]->id]);

@@ -20,7 +20,8 @@ static void lower_reduction(lowerer *l, const node *n, placement home) {
 
 static void lower_scan(lowerer *l, const node *n, placement home) {
     const value *x = n->operands.at[0];
-    add_transfer(l, &(transfer){x, home, reading_order(l, x), node_primitive(n), .serial = SHAPE(n->args[1].integer)});
+    add_transfer(
+        l, &(transfer){x, home, reading_order(l, x), node_primitive(n), .serial = SHAPE(n->args[1].integer)});
 }
 
 static void lower_concat(lowerer *l, const node *n, placement home) {
@@ -34,7 +35,8 @@ static void fill_with_zeros(lowerer *l, const value *x, placement home) {
     shape order = order_of(x->shape, home.strides);
     for (int i = 0; i < order.rank; i++)
         body_add_loop(&b, (int)order.at[i], x->shape.at[order.at[i]], false);
-    PUSH(b.nest->accesses, (access){home.buffer, body_affine(&b, home.offset, home.strides.at), .writes = true});
+    PUSH(b.nest->accesses,
+         (access){home.buffer, body_affine(&b, home.offset, home.strides.at), .writes = true});
     PUSH(b.nest->body, (instruction){OPCODE_CONSTANT, PRIM_NONE, x->dtype, {-1, -1, -1}, -1, {0}});
     PUSH(b.nest->body, (instruction){OPCODE_STORE, PRIM_NONE, x->dtype, {-1, 0, -1}, 0, {0}});
     PUSH(l->program->nests, b.nest);
@@ -93,7 +95,8 @@ static void orient_product(nest *n) {
         }
     }
     for (int l = 1; l < n->loop_count; l++) // the sum walks A in the order of its memory
-        for (int k = l; k > 0 && n->loops[k - 1].serial && llabs(a->at.stride[k - 1]) < llabs(a->at.stride[k]); k--)
+        for (int k = l;
+             k > 0 && n->loops[k - 1].serial && llabs(a->at.stride[k - 1]) < llabs(a->at.stride[k]); k--)
             nest_move_loop(n, k, k - 1);
 }
 
@@ -184,7 +187,8 @@ static void deliver(lowerer *l, const value *x) {
         store_value(l, x, d->to);
 }
 
-static placement argument_placement(lowerer *l, buffer_kind kind, int argument, const value *x, shape strides) {
+static placement argument_placement(lowerer *l, buffer_kind kind, int argument, const value *x,
+                                    shape strides) {
     int64_t span = shape_count(x->shape) > 0;
     for (int i = 0; i < strides.rank && span; i++)
         span += (x->shape.at[i] - 1) * strides.at[i];
@@ -206,7 +210,8 @@ static void lower_write_back(lowerer *l, const write_back *w) {
     body_builder b = {l, .nest = NEW(nest, 1)};
     shape order = order_of(w->x->shape, w->to.strides);
     for (int i = 0; i < order.rank; i++)
-        body_add_loop(&b, (int)order.at[i], w->to.strides.at[order.at[i]] ? w->x->shape.at[order.at[i]] : 1, false);
+        body_add_loop(&b, (int)order.at[i], w->to.strides.at[order.at[i]] ? w->x->shape.at[order.at[i]] : 1,
+                      false);
     access from = {w->from.buffer, .at = body_affine(&b, 0, w->from.strides.at)};
     access to = {w->to.buffer, .at = body_affine(&b, 0, w->to.strides.at)};
     nest *copy = copying_nest(b.nest, &from, &to);
@@ -229,8 +234,10 @@ static void isolate_overlapping(lowerer *l, const trace *source) {
 
 loop_program *lower_to_nests(const trace *simplified, const target *machine) {
     int count = simplified->value_count, argument = 0;
-    lowerer l = {NEW(loop_program, 1),   count_uses(simplified), choose_layouts(simplified),
-                 choose_roots(simplified, machine), NEW(placement, count), NEW(placement, count), NEW(delivery *, count)};
+    lowerer l = {NEW(loop_program, 1),       count_uses(simplified),
+                 choose_layouts(simplified), choose_roots(simplified, machine),
+                 NEW(placement, count),      NEW(placement, count),
+                 NEW(delivery *, count)};
     l.program->machine = machine;
 
     VECTOR(write_back) writes = {0};
@@ -244,7 +251,8 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine) {
         }
     }
     EACH (returned, simplified->results)
-        add_delivery(&l, returned->value, argument_placement(&l, BUFFER_RESULT, argument++, returned->value, returned->strides));
+        add_delivery(&l, returned->value,
+                     argument_placement(&l, BUFFER_RESULT, argument++, returned->value, returned->strides));
     EACH (n, simplified->nodes) {
         if (node_primitive(*n) == PRIM_ENSURE) {
             placement holds = new_placement(l.program, (*n)->operands.at[0], (shape){0});

@@ -1,5 +1,5 @@
-/* Plans memory with a linear scan over lifetimes. A shared buffer lives from one wave to another, and a scratch
- * buffer from one nest of its kernel to another. */
+/* Plans memory with a linear scan over lifetimes. A shared buffer lives from one wave to another, and a
+ * scratch buffer from one nest of its kernel to another. */
 #include "passes/kernels/steps.h"
 #include "passes/kernels/tuning.h"
 
@@ -35,7 +35,8 @@ static int64_t heap_take(heap *h, int64_t bytes) {
     if (!best && h->gaps.count && h->gaps.at[h->gaps.count - 1].end == h->size)
         best = &h->gaps.at[h->gaps.count - 1];
     int64_t start = best ? best->start : h->size;
-    REQUIRE(bytes < INT64_MAX / 2 - start, FG_ERROR_LIMIT, "the program needs more memory than can be addressed");
+    REQUIRE(bytes < INT64_MAX / 2 - start, FG_ERROR_LIMIT,
+            "the program needs more memory than can be addressed");
     h->size = max_i64(h->size, start + bytes);
     if (best && (best->start += bytes) >= best->end)
         remove_gap(h, best);
@@ -66,7 +67,8 @@ static int64_t padded_bytes(const buffer *b) {
 static int by_time(const void *a, const void *b) {
     const event *first = a, *second = b;
     int64_t keys[] = {first->time - second->time, first->ends - second->ends,
-                      padded_bytes(second->buffer) - padded_bytes(first->buffer), first->buffer->id - second->buffer->id};
+                      padded_bytes(second->buffer) - padded_bytes(first->buffer),
+                      first->buffer->id - second->buffer->id};
     for (int i = 0; i < LENGTH(keys); i++)
         if (keys[i])
             return keys[i] < 0 ? -1 : 1;

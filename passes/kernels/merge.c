@@ -17,7 +17,8 @@ static bool is_mergeable(const nest *n) {
 static bool shares_buffer(const nest *earlier, const nest *later, bool any) {
     EACH (read, later->accesses)
         EACH (a, earlier->accesses)
-            if (!read->writes && read->buffer && read->buffer == a->buffer && (a->writes || (any && a->buffer->count > 1)))
+            if (!read->writes && read->buffer && read->buffer == a->buffer &&
+                (a->writes || (any && a->buffer->count > 1)))
                 return true;
     return false;
 }
@@ -160,7 +161,8 @@ void sink_products(loop_program *program) {
     for (int i = 0; i < count; i++)
         EACH (a, program->nests.at[i]->accesses)
             if (a->buffer && !a->writes)
-                reader[a->buffer->id] = reader[a->buffer->id] == NONE || reader[a->buffer->id] == i ? i : MANY;
+                reader[a->buffer->id] =
+                    reader[a->buffer->id] == NONE || reader[a->buffer->id] == i ? i : MANY;
 
     nest **nests = COPY(nest *, program->nests.at, count);
     VECTOR(nest *) *waiting = arena_allocate((size_t)count, sizeof *waiting); // for each nest, its products

@@ -23,8 +23,8 @@ typedef struct buffer {
     const value *holds; /* the value that it was made for */
     int argument;       /* of a parameter or a result: its place among the call's arguments */
     bool rewritten;     /* some element is written twice, so the order of its writers matters */
-    bool pinned;        /* it is never merged or shrunk; if shared, it is filled before any parameter is written */
-    int64_t offset;     /* in bytes, once memory is planned; -1 if nothing uses it */
+    bool pinned; /* it is never merged or shrunk; if shared, it is filled before any parameter is written */
+    int64_t offset; /* in bytes, once memory is planned; -1 if nothing uses it */
 } buffer;
 
 /* offset + the sum of stride[l] * (the index of loop l) */
@@ -63,9 +63,9 @@ typedef struct instruction {
 } instruction;
 
 typedef enum form {
-    FORM_LOOPS,     /* runs its instructions */
-    FORM_PRODUCT,   /* accesses C = A B, summed over the serial loops */
-    FORM_ROUTINE,   /* calls a routine with its accesses; it has no loops */
+    FORM_LOOPS,   /* runs its instructions */
+    FORM_PRODUCT, /* accesses C = A B, summed over the serial loops */
+    FORM_ROUTINE, /* calls a routine with its accesses; it has no loops */
 } form;
 
 enum { ACCESS_A, ACCESS_B, ACCESS_C, ACCESS_PROGRESS };
@@ -83,8 +83,8 @@ typedef struct nest {
     VECTOR(instruction) body;
     const routine *routine;
 
-    bool leads;  /* it feeds only the next nest, and belongs in a kernel with it */
-    bool shared; /* its result serves many kernels, and belongs in none of them */
+    bool leads;                  /* it feeds only the next nest, and belongs in a kernel with it */
+    bool shared;                 /* its result serves many kernels, and belongs in none of them */
     VECTOR(const value *) roots; /* the values that it was made to compute */
 } nest;
 
@@ -103,7 +103,9 @@ typedef struct loop_program {
 } loop_program;
 
 buffer *buffer_new(loop_program *program, buffer_kind kind, fg_dtype dtype, int64_t count);
-static inline int64_t buffer_bytes(const buffer *b) { return b->count * dtype_size(b->dtype); }
+static inline int64_t buffer_bytes(const buffer *b) {
+    return b->count * dtype_size(b->dtype);
+}
 
 bool access_equal(const access *a, const access *b); /* the same elements at the same steps */
 

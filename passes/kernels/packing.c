@@ -53,8 +53,9 @@ void share_packed_operands(loop_program *program) {
         operand *shared = found[i];
         if (shared && (shared->products > 1 || shared->rows >= ROWS_TO_SHARE)) {
             access *b = &nests[i]->accesses.at[ACCESS_B], packed = {shared->packed, .writes = false};
-            int64_t size = packed_layout(nests[i], b, 0, contiguous_loop(nests[i], &nests[i]->accesses.at[ACCESS_C]),
-                                         program->machine->vector_bytes * 4, &packed.at);
+            int64_t size =
+                packed_layout(nests[i], b, 0, contiguous_loop(nests[i], &nests[i]->accesses.at[ACCESS_C]),
+                              program->machine->vector_bytes * 4, &packed.at);
             if (!shared->packed) {
                 packed.buffer = shared->packed = buffer_new(program, BUFFER_SHARED, b->buffer->dtype, size);
                 packed.buffer->holds = b->buffer->holds;

@@ -10,7 +10,8 @@ typedef struct placement {
     shape strides;
 } placement;
 
-/* Where a view's elements are, given where its operand's are. False for a reshape that strides cannot express. */
+/* Where a view's elements are, given where its operand's are. False for a reshape that strides cannot
+ * express. */
 bool placement_of_view(const node *view, placement operand, placement *viewed);
 
 bool reshaped_strides(shape sizes, shape strides, shape new_sizes, shape *new_strides);

@@ -1,9 +1,11 @@
-/* Writes jobs down as the tables of a schedule. Calls that differ only in their addresses share a function, so
- * the layers of a network, or the steps of an unrolled loop, compile once. */
+/* Writes jobs down as the tables of a schedule. Calls that differ only in their addresses share a function,
+ * so the layers of a network, or the steps of an unrolled loop, compile once. */
 #include "passes/kernels/steps.h"
 #include "passes/table.h"
 
-enum { THREADED_CYCLES = 8000 }; /* a wave with less work is done sooner than other threads could be told of it */
+enum {
+    THREADED_CYCLES = 8000
+}; /* a wave with less work is done sooner than other threads could be told of it */
 
 typedef struct writer {
     plan *plan;
@@ -34,7 +36,8 @@ static void describe(key *words, const nest *n, int depth) {
         PUSH(*words, a->limit);
     }
     EACH (s, n->body) {
-        int64_t fields[] = {s->opcode, s->primitive, s->dtype, s->in[0], s->in[1], s->in[2], s->access, s->number.integer};
+        int64_t fields[] = {s->opcode, s->primitive, s->dtype,  s->in[0],
+                            s->in[1],  s->in[2],     s->access, s->number.integer};
         for (int i = 0; i < LENGTH(fields); i++)
             PUSH(*words, fields[i]);
     }
@@ -108,7 +111,8 @@ static const unsigned char *write_literals(const loop_program *program, int64_t 
     EACH (each, program->buffers) {
         const buffer *b = *each;
         for (int i = 0; b->kind == BUFFER_LITERAL && b->offset >= 0 && i < b->count; i++)
-            element_store(b->dtype, data + b->offset, i, arg_element(arg_item(b->holds->node->args[0], i), b->dtype));
+            element_store(b->dtype, data + b->offset, i,
+                          arg_element(arg_item(b->holds->node->args[0], i), b->dtype));
     }
     return data;
 }
@@ -119,8 +123,9 @@ static const schedule_check *write_checks(const loop_program *program) {
         condition c = program->conditions.at[i];
         origin at = c.ensure->origin;
         const char *where = at.location.file ? format("%s:%d: ", at.location.file, at.location.line) : "";
-        checks[i] = (schedule_check){c.holds->offset, (int32_t)c.ensure->args[2].integer,
-                                     format("%s%s%s%s", where, at.op ? at.op : "", at.op ? ": " : "", c.ensure->args[1].string)};
+        checks[i] = (schedule_check){
+            c.holds->offset, (int32_t)c.ensure->args[2].integer,
+            format("%s%s%s%s", where, at.op ? at.op : "", at.op ? ": " : "", c.ensure->args[1].string)};
     }
     return checks;
 }

@@ -3,9 +3,9 @@
 #include "passes/kernels/placement.h"
 
 enum {
-    LARGEST_BODY = 192,   /* nodes in one expression, counted as a tree; this also bounds recursion on it */
-    WORK_TO_REPEAT = 6,   /* for a value that would stay in cache */
-    WORK_TO_SAVE = 40,    /* for one that backward would have to fetch from beyond the cache */
+    LARGEST_BODY = 192, /* nodes in one expression, counted as a tree; this also bounds recursion on it */
+    WORK_TO_REPEAT = 6, /* for a value that would stay in cache */
+    WORK_TO_SAVE = 40,  /* for one that backward would have to fetch from beyond the cache */
     WORK_TO_BROADCAST = 2,
     NO_READER = -1,
     MANY_READERS = -2,
@@ -26,7 +26,8 @@ typedef struct expression {
 } expression;
 
 static bool can_inline(primitive p) {
-    return primitive_is_pointwise(p) || primitive_is_view(p) || p == PRIM_CONSTANT || p == PRIM_IOTA || p == PRIM_TAKE;
+    return primitive_is_pointwise(p) || primitive_is_view(p) || p == PRIM_CONSTANT || p == PRIM_IOTA ||
+           p == PRIM_TAKE;
 }
 
 static void store_base(const value *x, bool *roots) {
@@ -88,7 +89,10 @@ static expression expression_of(const node *n, const expression *known) {
     element number;
     if (constant_of(made, &number))
         return (expression){.size = 1};
-    expression e = {.size = 1, .work = primitive_is_view(p) ? 0 : p == PRIM_TAKE ? WORK_TO_REPEAT + 1 : primitive_work(p)};
+    expression e = {.size = 1,
+                    .work = primitive_is_view(p) ? 0
+                            : p == PRIM_TAKE     ? WORK_TO_REPEAT + 1
+                                                 : primitive_work(p)};
     EACH (operand, n->operands) {
         const expression *part = &known[(*operand)->id];
         e.size += part->size;
@@ -109,7 +113,8 @@ static bool worth_storing(const node *n, const expression *e, const demand *d, c
         return false;
     if (d->repeated && e->work > WORK_TO_BROADCAST)
         return true;
-    bool far = d->backward && !n->backward && shape_count(made->shape) * dtype_size(made->dtype) > machine->l2_bytes / 2;
+    bool far = d->backward && !n->backward &&
+               shape_count(made->shape) * dtype_size(made->dtype) > machine->l2_bytes / 2;
     return d->reader == MANY_READERS && (e->many_sources || e->work > (far ? WORK_TO_SAVE : WORK_TO_REPEAT));
 }
 

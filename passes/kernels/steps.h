@@ -20,8 +20,8 @@ typedef struct job {
 
 typedef VECTOR(job) job_list;
 
-/* The steps of each kernel's whole tiles, then those of its ragged ones. Products become loops over blocks that
- * fit the caches, around calls that pack a block or multiply by one. */
+/* The steps of each kernel's whole tiles, then those of its ragged ones. Products become loops over blocks
+ * that fit the caches, around calls that pack a block or multiply by one. */
 job_list block_kernels(loop_program *program, const kernel_list *kernels);
 
 /* Sets the offset of every buffer that is not an argument, and the sizes in `planned`. Buffers that are never

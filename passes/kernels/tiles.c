@@ -9,7 +9,8 @@ int64_t period_of(const nest *n, const access *a, axis_use use) {
     // Every other loop must move by whole periods, or stay within one step of this one.
     int64_t least = a->at.offset % period, most = least;
     for (int l = -1; l < n->loop_count; l++) {
-        int64_t other = l < 0 ? a->index_stride : a->at.stride[l], extent = l < 0 ? a->limit : n->loops[l].extent;
+        int64_t other = l < 0 ? a->index_stride : a->at.stride[l],
+                extent = l < 0 ? a->limit : n->loops[l].extent;
         if (l != use.loop && other % period != 0)
             *(other < 0 ? &least : &most) += other * (extent - 1);
     }
@@ -53,7 +54,8 @@ typedef struct squeeze {
 } squeeze;
 
 /* The longer period comes first, so that squeezing by one leaves the other as it was. */
-static void find_squeezes(const nest *n, const access *a, const axis_use *uses, const tiling *t, squeeze *out) {
+static void find_squeezes(const nest *n, const access *a, const axis_use *uses, const tiling *t,
+                          squeeze *out) {
     for (int i = 0; i < TILE_LOOPS; i++) {
         cut c = t->cuts[i];
         int64_t period = c.units > 1 ? period_of(n, a, uses[c.axis]) : 1;

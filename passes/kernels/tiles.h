@@ -25,7 +25,9 @@ typedef struct tiling {
     cut cuts[TILE_LOOPS];
 } tiling;
 
-static inline int64_t cut_tiles(cut c) { return ceil_div(c.units, c.per_tile); }
+static inline int64_t cut_tiles(cut c) {
+    return ceil_div(c.units, c.per_tile);
+}
 
 /* The period of `a` if tiles along `use` touch separate stretches of its buffer, or else 0. */
 int64_t period_of(const nest *n, const access *a, axis_use use);

@@ -9,7 +9,10 @@ enum {
     MOST_ROWS = 14,    /* beyond this, the rows of A are too many streams */
 };
 
-static long knob(const char *name, long fallback) { const char *v = getenv(name); return v ? atol(v) : fallback; }
+static long knob(const char *name, long fallback) {
+    const char *v = getenv(name);
+    return v ? atol(v) : fallback;
+}
 
 void nest_extents(const nest *n, int64_t *extents) {
     for (int l = 0; l < n->loop_count; l++)
@@ -48,7 +51,9 @@ const char *nest_kind(const nest *n) {
     const char *kind = "map";
     EACH (step, n->body)
         if (step->opcode == OPCODE_STORE && (step->primitive != PRIM_NONE || step->in[0] >= 0))
-            kind = primitive_is_reduction(step->primitive) ? "reduction" : nest_has_serial_loops(n) ? "scan" : "scatter";
+            kind = primitive_is_reduction(step->primitive) ? "reduction"
+                   : nest_has_serial_loops(n)              ? "scan"
+                                                           : "scatter";
     return kind;
 }
 
@@ -87,8 +92,8 @@ static int count_lanes(const nest *n, const target *machine) {
     return (int)(machine->vector_bytes / widest);
 }
 
-/* Several registers a pass hide the latency of a running total, or the loop's own instructions. A pass that is
- * only part full is more code, so it is avoided where that costs little. */
+/* Several registers a pass hide the latency of a running total, or the loop's own instructions. A pass that
+ * is only part full is more code, so it is avoided where that costs little. */
 static int pass_width(const nest *n, int64_t extent, int lanes) {
     enum { LIGHT_CYCLES = 6, HEAVY_CYCLES = 40 };
     double cycles = body_cycles(n, -1, 1);
@@ -96,7 +101,8 @@ static int pass_width(const nest *n, int64_t extent, int lanes) {
     int width = lanes * (int)knob("UN", most);
     while (width > 1 && width >= 2 * extent)
         width /= 2;
-    while (width > lanes && extent % width != 0 && extent % lanes == 0 && (extent < 8 * width || !nest_has_serial_loops(n)))
+    while (width > lanes && extent % width != 0 && extent % lanes == 0 &&
+           (extent < 8 * width || !nest_has_serial_loops(n)))
         width /= 2;
     return width;
 }
@@ -109,16 +115,20 @@ vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const targ
     for (int l = n->loop_count - 1; l >= 0; l--) {
         if (extents[l] == 1 || !can_vectorize(n, l))
             continue;
-        double each = (double)ceil_div(extents[l], lanes) * body_cycles(n, l, (int)min_i64(lanes, extents[l]));
-        double cycles = steps / (double)extents[l] * (each + (n->loops[l].serial ? ACROSS_LANES_CYCLES : LOOP_START_CYCLES));
+        double each =
+            (double)ceil_div(extents[l], lanes) * body_cycles(n, l, (int)min_i64(lanes, extents[l]));
+        double cycles = steps / (double)extents[l] *
+                        (each + (n->loops[l].serial ? ACROSS_LANES_CYCLES : LOOP_START_CYCLES));
         if (cycles < 0.9 * best.cycles)
             best = (vector_loop){l, pass_width(n, extents[l], lanes), cycles};
     }
     return best;
 }
 
-int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense, affine *at) {
-    int64_t size = dtype_size(a->buffer->dtype), lines = ceil_div(n->loops[innermost].extent * size, CACHE_LINE);
+int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense,
+                      affine *at) {
+    int64_t size = dtype_size(a->buffer->dtype),
+            lines = ceil_div(n->loops[innermost].extent * size, CACHE_LINE);
     int64_t count = (lines * CACHE_LINE > longest_dense ? lines | 1 : lines) * CACHE_LINE / size;
     *at = (affine){0};
     at->stride[innermost] = 1;
@@ -151,7 +161,8 @@ static int64_t summing_pitch(const nest *n, const access *a) {
 }
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine) {
-    const access *a = &n->accesses.at[ACCESS_A], *b = &n->accesses.at[ACCESS_B], *c = &n->accesses.at[ACCESS_C];
+    const access *a = &n->accesses.at[ACCESS_A], *b = &n->accesses.at[ACCESS_B],
+                 *c = &n->accesses.at[ACCESS_C];
     product_blocks blocks = {-1, -1, 1, 1, 1, 0, 0, false, false};
     for (int l = 0; l < n->loop_count; l++) {
         if (n->loops[l].serial) {
@@ -168,15 +179,17 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
     int64_t size = dtype_size(c->buffer->dtype), lanes = machine->vector_bytes / size;
     int64_t vectors = ceil_div(blocks.n, lanes), most = knob("NV", machine->vector_registers / 8);
     blocks.columns = min_i64(blocks.n, ceil_div(vectors, ceil_div(vectors, most)) * lanes);
-    blocks.depth = min_i64(knob("KC", machine->l1_bytes * 2 / 3) / (round_up(blocks.columns, lanes) * size), 256);
+    blocks.depth =
+        min_i64(knob("KC", machine->l1_bytes * 2 / 3) / (round_up(blocks.columns, lanes) * size), 256);
 
     int64_t depth = min_i64(blocks.depth, blocks.k), pitch = summing_pitch(n, b);
-    bool crowds = pitch * depth > machine->l1_bytes && pitch % (2 * CACHE_LINE) == 0; // its rows share few sets
+    bool crowds =
+        pitch * depth > machine->l1_bytes && pitch % (2 * CACHE_LINE) == 0; // its rows share few sets
     bool gathered = blocks.n > 1 && b->at.stride[blocks.column_loop] != 1;
     blocks.pack_b = gathered || (crowds && pitch > blocks.columns * size && blocks.m >= ROWS_TO_PACK);
-    blocks.pack_a = summing_pitch(n, a) >= knob("PA", 1024) && summing_pitch(n, a) % (8 * CACHE_LINE) == 0 && blocks.row_loop >= 0 &&
-                    a->at.stride[blocks.row_loop] == 1 && blocks.n >= 2 * blocks.columns &&
-                    blocks.m * depth * size <= machine->l2_bytes / 2;
+    blocks.pack_a = summing_pitch(n, a) >= knob("PA", 1024) && summing_pitch(n, a) % (8 * CACHE_LINE) == 0 &&
+                    blocks.row_loop >= 0 && a->at.stride[blocks.row_loop] == 1 &&
+                    blocks.n >= 2 * blocks.columns && blocks.m * depth * size <= machine->l2_bytes / 2;
     return blocks;
 }
 
@@ -191,9 +204,11 @@ static double product_cycles(const nest *n, const int64_t *extents, const target
     // A step is bound by two multipliers, by two load ports, or by the multipliers' latency.
     double step = fmax(fmax(rows * vectors / 2, (rows + vectors) / 1.6), 4);
     double panels = (double)ceil_div(blocks.n, lanes) / vectors;
-    double cycles = m / rows * panels * (k * step + ceil(k / (double)blocks.depth) * (2 * rows * vectors + 16));
+    double cycles =
+        m / rows * panels * (k * step + ceil(k / (double)blocks.depth) * (2 * rows * vectors + 16));
     if (blocks.pack_b)
-        cycles += panels * vectors * k * (n->accesses.at[ACCESS_B].at.stride[blocks.column_loop] == 1 ? 2 : 6);
+        cycles +=
+            panels * vectors * k * (n->accesses.at[ACCESS_B].at.stride[blocks.column_loop] == 1 ? 2 : 6);
     if (blocks.pack_a)
         cycles += (double)ceil_div(blocks.m, lanes) * k * 2;
     return cycles * count_steps(n, extents) / (m * (double)blocks.n * k);

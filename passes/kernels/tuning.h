@@ -38,9 +38,10 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
 int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine);
 
 /* A compact layout for what `a` touches in the loops from `first` on, contiguous along loop `innermost`. Rows
- * longer than `longest_dense` bytes are read a part at a time, so they are padded to spread each part over all
- * the sets of a cache. Gives the number of elements. */
-int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense, affine *at);
+ * longer than `longest_dense` bytes are read a part at a time, so they are padded to spread each part over
+ * all the sets of a cache. Gives the number of elements. */
+int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense,
+                      affine *at);
 
 /* The cycles that one tile takes if its data is in the first-level cache. */
 double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine);

@@ -13,7 +13,8 @@ static value *operand_of(const value *x, primitive p) {
 
 static bool is_number(const value *x, double number) {
     element known;
-    return constant_of(x, &known) && (dtype_is_float(x->dtype) ? known.real : (double)known.integer) == number;
+    return constant_of(x, &known) &&
+           (dtype_is_float(x->dtype) ? known.real : (double)known.integer) == number;
 }
 
 static value *filled(const value *like, element number) {
@@ -117,8 +118,8 @@ static value *simple_slice(const node *n) {
     if (node_primitive(x->node) != PRIM_PLACE)
         return NULL;
     const arg *placed = x->node->args;
-    bool same_region = shape_equal(placed[1].tensor->shape, sizes) && shape_equal(arg_shape(placed[2]), starts) &&
-                       shape_equal(arg_shape(placed[3]), steps);
+    bool same_region = shape_equal(placed[1].tensor->shape, sizes) &&
+                       shape_equal(arg_shape(placed[2]), starts) && shape_equal(arg_shape(placed[3]), steps);
     return same_region ? placed[1].tensor : NULL;
 }
 

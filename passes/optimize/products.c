@@ -94,7 +94,8 @@ static value *in_pieces(const product *p, int64_t pieces) {
     for (int i = 0; i < 2; i++) {
         int dim = place_of(letters.term[i], p->summed);
         shape sizes = operands[i]->shape;
-        operands[i] = ir_reshape(operands[i], shape_inserted(shape_with(sizes, dim, sizes.at[dim] / pieces), dim, pieces));
+        operands[i] = ir_reshape(operands[i],
+                                 shape_inserted(shape_with(sizes, dim, sizes.at[dim] / pieces), dim, pieces));
         insert_letter(letters.term[i], dim, piece);
     }
     insert_letter(letters.term[2], 0, piece);

@@ -1,5 +1,6 @@
 /* Value numbering. Each node is copied, and then every node that the copy added is settled: replaced by an
- * identity, or by an equal node seen before, or else remembered. What an identity builds is settled in turn. */
+ * identity, or by an equal node seen before, or else remembered. What an identity builds is settled in turn.
+ */
 #include "passes/optimize/optimize.h"
 #include "passes/table.h"
 #include "trace/schema.h"
@@ -84,7 +85,8 @@ static values settle(simplifier *s, const node *old, value *const *map) {
         // Withdraw the node from under what the identity built.
         node **nodes = current_trace->nodes.at;
         current_trace->nodes.count--;
-        memmove(&nodes[position], &nodes[position + 1], (current_trace->nodes.count - position) * sizeof(node *));
+        memmove(&nodes[position], &nodes[position + 1],
+                (current_trace->nodes.count - position) * sizeof(node *));
         return one(settle_built(s, position, simpler));
     }
     *find_equal(s, n) = n;

@@ -2,8 +2,8 @@
  * scores that it computes again, so fusion finds nothing larger than one block of one head to keep. What a
  * causal mask hides from a whole block is never written down.
  *
- * Letters: a batch, h head, i query, j key, d feature. The block's own dim is last in its scores: sums then run
- * down the columns, and only the block's operand needs transposing. */
+ * Letters: a batch, h head, i query, j key, d feature. The block's own dim is last in its scores: sums then
+ * run down the columns, and only the block's operand needs transposing. */
 #include "trace/ops/idioms.h"
 
 enum { QUERY, KEY, VALUE, BIAS, KEEP, CAUSAL, SCALE }; /* the args of `attend` */
@@ -55,7 +55,8 @@ static value *kept(const arg *args, value *x, range queries, range keys, bool by
     return args[KEEP].tensor ? ir_mul(x, part_of(args[KEEP].tensor, queries, keys, by_key)) : x;
 }
 
-/* A contraction to [a, h, rows, d] that is stored as [a, rows, h, d], which is how the heads are joined next. */
+/* A contraction to [a, h, rows, d] that is stored as [a, rows, h, d], which is how the heads are joined next.
+ */
 static value *mixed(value *weights, value *x, const char *terms) {
     return ir_transpose(ir_contract(weights, x, terms), 1, ROWS);
 }
@@ -78,8 +79,10 @@ static values attend(const arg *args) {
         value *weights = ir_exp(ir_sub(scores, ir_unsqueeze(most, ROWS)));
         value *total = ir_reduce(PRIM_REDUCE_SUM, weights, SHAPE(ROWS));
         total = ir_where(ir_eq(total, 0.0), 1.0, total);
-        value *sums = mixed(kept(args, weights, queries, keys, true), rows_of(args[VALUE].tensor, keys), "ahji,ahjd->aihd");
-        value *output = ir_mul(sums, ir_unsqueeze(ir_div(1.0, total), COLUMNS)), *log_total = ir_add(most, ir_log(total));
+        value *sums = mixed(kept(args, weights, queries, keys, true), rows_of(args[VALUE].tensor, keys),
+                            "ahji,ahjd->aihd");
+        value *output = ir_mul(sums, ir_unsqueeze(ir_div(1.0, total), COLUMNS)),
+              *log_total = ir_add(most, ir_log(total));
         PUSH(outputs, output);
         PUSH(log_totals, log_total);
     }
@@ -98,8 +101,10 @@ static key_block key_block_of(const node *n, range keys, value *d_output, value 
     key_block b = {{first, length - first}, keys, NULL, NULL};
     value *log_total = ir_unsqueeze(rows_of(n->results.at[LOG_TOTAL], b.queries), COLUMNS);
     b.weights = ir_exp(ir_sub(scores_of(args, b.queries, keys, false), log_total));
-    value *d_weights = ir_contract(rows_of(d_output, b.queries), rows_of(args[VALUE].tensor, keys), "ahid,ahjd->ahij");
-    b.d_scores = ir_mul(b.weights, ir_sub(kept(args, d_weights, b.queries, keys, false), rows_of(d_mean, b.queries)));
+    value *d_weights =
+        ir_contract(rows_of(d_output, b.queries), rows_of(args[VALUE].tensor, keys), "ahid,ahjd->ahij");
+    b.d_scores =
+        ir_mul(b.weights, ir_sub(kept(args, d_weights, b.queries, keys, false), rows_of(d_mean, b.queries)));
     return b;
 }
 
@@ -127,11 +132,13 @@ static value *attend_vjp(const node *n, int operand, value *const *cotangents) {
         key_block b = key_block_of(n, (range){start, min_i64(block, length - start)}, d_output, d_mean);
         value *scaled = ir_mul(b.d_scores, args[SCALE].real), *part = NULL;
         if (operand == QUERY)
-            pending = add_to_queries(pending, mixed(scaled, rows_of(args[KEY].tensor, b.keys), "ahij,ahjd->aihd"), &parts);
+            pending = add_to_queries(
+                pending, mixed(scaled, rows_of(args[KEY].tensor, b.keys), "ahij,ahjd->aihd"), &parts);
         else if (operand == KEY)
             part = mixed(scaled, rows_of(args[QUERY].tensor, b.queries), "ahij,ahid->ajhd");
         else if (operand == VALUE)
-            part = mixed(kept(args, b.weights, b.queries, b.keys, false), rows_of(d_output, b.queries), "ahij,ahid->ajhd");
+            part = mixed(kept(args, b.weights, b.queries, b.keys, false), rows_of(d_output, b.queries),
+                         "ahij,ahid->ajhd");
         else
             part = pad_dim(b.d_scores, ROWS, b.queries.start, 0);
         if (part)
@@ -157,7 +164,8 @@ static shape batch_of(const value *x) {
 static value *with_four_dims(value *x, shape batch, int64_t rows, int64_t columns) {
     int64_t heads = batch.rank ? batch.at[batch.rank - 1] : 1;
     int64_t count = shape_count(shape_part(batch, 0, batch.rank ? batch.rank - 1 : 0));
-    return ir_reshape(ir_broadcast(widened(x), shape_joined(batch, SHAPE(rows, columns))), SHAPE(count, heads, rows, columns));
+    return ir_reshape(ir_broadcast(widened(x), shape_joined(batch, SHAPE(rows, columns))),
+                      SHAPE(count, heads, rows, columns));
 }
 
 static value *with_heads_of(value *x, const value *query) {
@@ -173,7 +181,8 @@ static value *additive_mask(value *mask, const value *query) {
     REQUIRE(mask->dtype == FG_BOOL || mask->dtype == FG_F32 || mask->dtype == query->dtype, FG_ERROR_DTYPE,
             "attn_mask must be bool, f32 or %s, not %s", dtype_name(query->dtype), dtype_name(mask->dtype));
     fg_dtype dtype = dtype_is_half(query->dtype) ? FG_F32 : query->dtype;
-    return mask->dtype == FG_BOOL ? ir_where(mask, ir_full((shape){0}, dtype, 0), -INFINITY) : ir_convert(mask, dtype);
+    return mask->dtype == FG_BOOL ? ir_where(mask, ir_full((shape){0}, dtype, 0), -INFINITY)
+                                  : ir_convert(mask, dtype);
 }
 
 static value *scaled_dot_product_attention(const arg *args) {
@@ -185,21 +194,29 @@ static value *scaled_dot_product_attention(const arg *args) {
         require_floating(args[i].tensor, names[i]);
         require_rank(args[i].tensor, names[i], 2, MAX_RANK);
         require_same_dtype(args[QUERY].tensor, args[i].tensor);
-        x[i] = args[SHARED_HEADS].integer ? with_heads_of(args[i].tensor, args[QUERY].tensor) : args[i].tensor;
+        x[i] =
+            args[SHARED_HEADS].integer ? with_heads_of(args[i].tensor, args[QUERY].tensor) : args[i].tensor;
         batch = broadcast_shapes(batch, batch_of(x[i]));
     }
     for (int i = QUERY; i <= VALUE; i++)
-        x[i] = with_four_dims(x[i], batch, x[i]->shape.at[x[i]->shape.rank - 2], x[i]->shape.at[x[i]->shape.rank - 1]);
-    int64_t queries = x[QUERY]->shape.at[ROWS], keys = x[KEY]->shape.at[ROWS], width = x[QUERY]->shape.at[COLUMNS];
+        x[i] = with_four_dims(x[i], batch, x[i]->shape.at[x[i]->shape.rank - 2],
+                              x[i]->shape.at[x[i]->shape.rank - 1]);
+    int64_t queries = x[QUERY]->shape.at[ROWS], keys = x[KEY]->shape.at[ROWS],
+            width = x[QUERY]->shape.at[COLUMNS];
     REQUIRE(x[KEY]->shape.at[COLUMNS] == width && x[VALUE]->shape.at[ROWS] == keys, FG_ERROR_SHAPE,
             "query %s, key %s and value %s must have the shapes [..., L, E], [..., S, E] and [..., S, V]",
-            shape_text(args[QUERY].tensor->shape), shape_text(args[KEY].tensor->shape), shape_text(args[VALUE].tensor->shape));
+            shape_text(args[QUERY].tensor->shape), shape_text(args[KEY].tensor->shape),
+            shape_text(args[VALUE].tensor->shape));
 
     value *mask = args[MASK].tensor, *keep = NULL;
     mask = mask ? with_four_dims(additive_mask(mask, args[QUERY].tensor), batch, queries, keys) : NULL;
     if (args[DROPOUT].real != 0)
-        keep = CALL("dropout", ir_full(shape_with(shape_with(x[QUERY]->shape, ROWS, queries), COLUMNS, keys), x[QUERY]->dtype, 1), args[DROPOUT]);
-    double scale = args[GIVEN_SCALE].kind != ARG_NONE ? args[GIVEN_SCALE].real : 1 / sqrt((double)max_i64(width, 1));
+        keep = CALL("dropout",
+                    ir_full(shape_with(shape_with(x[QUERY]->shape, ROWS, queries), COLUMNS, keys),
+                            x[QUERY]->dtype, 1),
+                    args[DROPOUT]);
+    double scale =
+        args[GIVEN_SCALE].kind != ARG_NONE ? args[GIVEN_SCALE].real : 1 / sqrt((double)max_i64(width, 1));
     value *output = CALL("attend", x[QUERY], x[KEY], x[VALUE], mask, keep, args[IS_CAUSAL], scale);
     output = ir_reshape(output, shape_joined(batch, shape_part(output->shape, ROWS, COLUMNS + 1)));
     return CALL("clone", ir_convert(output, args[QUERY].tensor->dtype)); // which is no view of anything
@@ -210,7 +227,8 @@ static const op rows[] = {
      "query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor? = None, dropout_p: Float = 0.0, "
      "is_causal: Bool = False, scale: Float? = None, enable_gqa: Bool = False",
      OP_SEE_THROUGH, AUTOCAST_LOWER, .decompose = scaled_dot_product_attention},
-    {"attend", "query: Tensor, key: Tensor, value: Tensor, bias: Tensor?, keep: Data?, causal: Bool, scale: Float",
+    {"attend",
+     "query: Tensor, key: Tensor, value: Tensor, bias: Tensor?, keep: Data?, causal: Bool, scale: Float",
      OP_INTERNAL, .check = check_attend, .decompose_tuple = attend, .vjp = attend_vjp},
 };
 
