@@ -9,6 +9,7 @@ typedef enum autograd_op {
     AUTOGRAD_SET_FLAG,      /* set_flag(x, flag) has no result */
     AUTOGRAD_NEW_LEAF,      /* new_leaf(x): x's value and tangent, in a leaf that requires grad */
     AUTOGRAD_TIE,           /* tie(x, others): x, as a function of `others` too, with a derivative of zero */
+    AUTOGRAD_STAND_IN,      /* stand_in(x): a copy that cannot be written, which a transform passes for x */
 
     /* Each of these sweeps the part of the trace that leads from `inputs` to `outputs`, its first args. */
     AUTOGRAD_GRAD,     /* torch.autograd.grad */
@@ -17,7 +18,7 @@ typedef enum autograd_op {
     AUTOGRAD_JVP,      /* jvp(outputs, inputs, tangents) */
     AUTOGRAD_VMAP,     /* vmap(outputs, inputs, batches): the outputs for each row of the batches, stacked */
 
-    /* custom(inputs, name, forward, backward, jvp), with pure nested traces:
+    /* custom(inputs, name, forward, backward, jvp), with nested traces that have no effects:
      *     forward(inputs...) -> outputs
      *     backward(inputs..., outputs..., cotangents...) -> a gradient for each input
      *     jvp(inputs..., outputs..., tangents...) -> a tangent for each output */
@@ -36,6 +37,16 @@ static inline bool node_is_sweep(const node *n) {
     autograd_op which = autograd_op_of(n);
     return which >= AUTOGRAD_GRAD && which <= AUTOGRAD_VMAP;
 }
+
+/* A sweep that takes no notice of requires_grad. */
+static inline bool node_is_transform(const node *n) {
+    return node_is_sweep(n) && autograd_op_of(n) >= AUTOGRAD_VJP;
+}
+
+/* The inputs of a `vjp`, a `jvp` or a `vmap` are values of their own, so that the sweep follows only the uses
+ * inside the transformed function. A row's elements are real ones, since checks run on them too. */
+value *stand_in(value *x);
+value *stand_in_for_row(value *batch);
 
 /* The tensors of an arg that is a list, one tensor or None. */
 values arg_values(const arg *given);

@@ -47,3 +47,10 @@ values one(value *x) {
 values tuple(value *const *items, int count) {
     return (values){.at = COPY(value *, items, count), .count = count};
 }
+
+values values_joined(values a, values b) {
+    values both = {.at = NEW(value *, a.count + b.count), .count = a.count + b.count};
+    for (int i = 0; i < both.count; i++)
+        both.at[i] = i < a.count ? a.at[i] : b.at[i - a.count];
+    return both;
+}

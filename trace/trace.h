@@ -123,6 +123,7 @@ value *value_new(fg_dtype dtype, shape sizes);
 const char *value_type_text(const value *x); /* "f32[2, 3]" */
 values one(value *x);                        /* bare */
 values tuple(value *const *items, int count);
+values values_joined(values a, values b);
 #define TUPLE(...) tuple((value *[]){__VA_ARGS__}, LENGTH(((value *[]){__VA_ARGS__})))
 
 /* Building one trace from another. A rewrite maps the values of `source` to those of the current trace. */

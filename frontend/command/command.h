@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontend/language/source.h"
+#include "fulgurite/function.h"
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 16 };
 
@@ -29,7 +30,7 @@ struct command_line {
     source program;                  /* once it is read: what a failure's message may quote */
 };
 
-extern const command run_command, trace_command;
+extern const command gradcheck_command, run_command, trace_command;
 
 /* Takes the words that follow the subcommand's name. Prints help and exits, if they ask for it. */
 void read_command_line(command_line *line, char *const *words);
@@ -43,4 +44,5 @@ const char *required_program(const command_line *line);
 int option_count(const command_line *line, const char *name, int most, int absent); /* from 1 to `most` */
 int option_choice(const command_line *line, const char *name, const char *const *choices, int count,
                   int absent);
+fg_executor option_executor(const command_line *line);
 void refuse_together(const command_line *line, const char *first, const char *second);

@@ -115,6 +115,11 @@ int option_choice(const command_line *line, const char *name, const char *const 
     usage_error(line->command, "%s takes %s, not %s", name, listed.at, given);
 }
 
+fg_executor option_executor(const command_line *line) {
+    static const char *const executors[] = {"default", "jit", "interpreter"}; // in fg_executor's order
+    return option_choice(line, "--executor", executors, LENGTH(executors), FG_EXECUTOR_DEFAULT);
+}
+
 void refuse_together(const command_line *line, const char *first, const char *second) {
     if (option_text(line, first) && option_text(line, second))
         usage_error(line->command, "%s and %s cannot be used together", first, second);

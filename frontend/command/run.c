@@ -36,10 +36,9 @@ static void write_profile(const command_line *line, profile *timed) {
 }
 
 static run_request read_request(const command_line *line) {
-    static const char *const executors[] = {"default", "jit", "interpreter"}; // in fg_executor's order
     refuse_together(line, "--backward", "--jvp");
     return (run_request){
-        .executor = option_choice(line, "--executor", executors, LENGTH(executors), FG_EXECUTOR_DEFAULT),
+        .executor = option_executor(line),
         .backward = option_text(line, "--backward"),
         .jvp = option_text(line, "--jvp"),
         .calls = option_count(line, "--repeat", MOST_CALLS, 1),

@@ -24,17 +24,6 @@ typedef struct call {
 
 /* Choosing the code. */
 
-static fg_status check_tensors(const char *function, const request *given) {
-    if (given->input_count < 0 || given->static_count < 0)
-        return report(FG_ERROR_ARGUMENT, "%s: a count is negative", function);
-    if ((given->input_count && !given->inputs) || (given->static_count && !given->statics))
-        return report_null(function, given->static_count && !given->statics ? "statics" : "inputs");
-    for (int i = 0; i < given->input_count; i++)
-        if (!given->inputs[i])
-            return report(FG_ERROR_ARGUMENT, "%s: input %d is NULL", function, i);
-    return FG_OK;
-}
-
 static int first_of(const call *c, int slot) {
     int earlier = c->program->effects[slot].same_as;
     return earlier < 0 ? slot : earlier;
@@ -81,7 +70,7 @@ static fg_status choose_code(call *c, const char *caller, fg_function *function,
     fg_status status = function ? read_options(caller, options, &c->options, sizeof c->options)
                                 : report_null(caller, "function");
     request given = {inputs, c->input_count, c->options.statics, c->options.static_count, fg_grad_enabled()};
-    if (status || (status = check_tensors(caller, &given)) ||
+    if (status || (status = request_check(caller, &given)) ||
         (status = function_bind(function, &given, &c->binding)))
         return status;
     specialization *called = c->binding.specialization;

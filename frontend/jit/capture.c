@@ -32,11 +32,15 @@ static void stick(fg_status status) {
     }
 }
 
-grad_updates capture(signature *made, trace_builder *build, void *context) {
-    fg_trace state = {.memory = arena_current(), .signature = made, .recording = made->trace};
-    while (!state.serial) // 0 is for None and poison
-        state.serial = ++last_serial;
+static uint32_t new_serial(void) {
+    uint32_t serial = 0;
+    while (!serial) // 0 is for None and poison
+        serial = ++last_serial;
+    return serial;
+}
 
+grad_updates capture(signature *made, trace_builder *build, void *context) {
+    fg_trace state = {new_serial(), arena_current(), made, made->trace};
     fg_trace *outer = active;
     active = &state;
     stick(protect(state.memory, run_builder, &(building){build, context}));
@@ -102,6 +106,19 @@ void capture_fail(const char *name, fg_status status, const char *pattern, ...) 
         stick(status);
 }
 
+nesting capture_nesting(void) {
+    return (nesting){active->serial, active->recording};
+}
+
+void capture_nest(trace *nested) {
+    capture_unnest((nesting){new_serial(), nested});
+}
+
+void capture_unnest(nesting outer) {
+    active->serial = outer.serial;
+    active->recording = outer.recording;
+}
+
 fg_tensor_proxy proxy_of(value *x) {
     if (!x)
         return (fg_tensor_proxy){0};
@@ -119,15 +136,17 @@ fg_proxy_list proxies_of(values list) {
 fg_runtime_tensor_proxy runtime_proxy_of(int parameter_index) {
     if (parameter_index < 0)
         return (fg_runtime_tensor_proxy){0};
+    REQUIRE(active->recording == active->signature->trace, FG_ERROR_ARGUMENT,
+            "a custom function cannot capture a tensor; pass it as an input");
     const parameter *input = &active->signature->trace->parameters.at[parameter_index];
     return (fg_runtime_tensor_proxy){proxy_of(input->value), input->requires_grad, input->is_leaf,
                                      COPY(int64_t, input->strides.at, input->strides.rank)};
 }
 
 static void require_own(uint32_t serial, int64_t first, int64_t count, int known) {
-    REQUIRE(
-        serial == active->serial && first >= 0 && count >= 0 && first + count <= known, FG_ERROR_ARGUMENT,
-        "this proxy or list is not of the trace in progress: it is from another trace, or a finished one");
+    REQUIRE(serial == active->serial && first >= 0 && count >= 0 && first + count <= known, FG_ERROR_ARGUMENT,
+            "this proxy or list is not of the trace in progress: it is from another trace or a finished one, "
+            "or it crosses into or out of a custom function");
 }
 
 value *value_of(fg_tensor_proxy proxy) {

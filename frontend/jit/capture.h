@@ -43,6 +43,17 @@ bool capture_step(fg_location where, const char *name, void (*step)(void *contex
 __attribute__((format(printf, 3, 4))) void capture_fail(const char *name, fg_status status,
                                                         const char *pattern, ...);
 
+/* A nested trace takes the ops from capture_nest on, until capture_unnest puts back what was before. It has a
+ * serial number of its own, so proxies cross neither into it nor out of it. */
+typedef struct nesting {
+    uint32_t serial;
+    trace *recording;
+} nesting;
+
+nesting capture_nesting(void);
+void capture_nest(trace *nested);
+void capture_unnest(nesting outer);
+
 /* Inside a step. These unwind. */
 fg_tensor_proxy proxy_of(value *x); /* None for NULL */
 fg_proxy_list proxies_of(values list);

@@ -5,6 +5,17 @@
 #include <stdio.h>
 #include <string.h>
 
+fg_status request_check(const char *function, const request *given) {
+    if (given->input_count < 0 || given->static_count < 0)
+        return report(FG_ERROR_ARGUMENT, "%s: a count is negative", function);
+    if ((given->input_count && !given->inputs) || (given->static_count && !given->statics))
+        return report_null(function, given->static_count && !given->statics ? "statics" : "inputs");
+    for (int i = 0; i < given->input_count; i++)
+        if (!given->inputs[i])
+            return report(FG_ERROR_ARGUMENT, "%s: input %d is NULL", function, i);
+    return FG_OK;
+}
+
 static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
     parameter *added = trace_parameter(name, tensor->dtype, tensor->shape);
     added->strides = tensor->strides;

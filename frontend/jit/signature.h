@@ -16,6 +16,9 @@ typedef struct request {
     bool grad_enabled;
 } request;
 
+/* Refuses NULLs and negative counts, on behalf of the public `function`. */
+fg_status request_check(const char *function, const request *given);
+
 /* A tensor that a call fetches for itself: what is in `slot`, or else the `grad` of parameter `owner`. */
 typedef struct fetch {
     fg_tensor *const *slot;

@@ -11,6 +11,8 @@ typedef struct run {
     run_request request;
     run_report report;
     fg_function *function;
+    program_use *use; /* in place of the calls */
+    void *context;
 
     int input_count;
     fg_tensor **stored;    /* as read, then as laid out: these receive the gradients */
@@ -188,8 +190,7 @@ static void allocate_lists(run *r) {
     r->report.call_seconds = NEW(double, r->request.calls);
 }
 
-static void perform(void *context) {
-    run *r = context;
+static void prepare(run *r) {
     allocate_lists(r);
     read_inputs(r);
     for (int i = 0; i < r->input_count; i++) {
@@ -200,6 +201,17 @@ static void perform(void *context) {
     fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor};
     r->function = function_of_trace(r->request.captured, &jit);
     propagate(r->function ? FG_OK : last_status());
+}
+
+static void lend(void *context) {
+    run *r = context;
+    prepare(r);
+    r->use(r->function, r->arguments, r->input_count, r->context);
+}
+
+static void perform(void *context) {
+    run *r = context;
+    prepare(r);
     fg_call_options call = {.size = sizeof call};
     if (r->request.jvp) {
         call.tangents = r->tangents;
@@ -216,10 +228,10 @@ static void perform(void *context) {
     collect_outputs(r);
 }
 
-run_report run_program(run_request request) {
-    run r = {request, .input_count = request.captured->parameters.count,
-             .result_count = request.captured->results.count};
-    fg_status status = protect(arena_current(), perform, &r);
+static run_report conduct(void (*body)(void *context), run r) {
+    r.input_count = r.request.captured->parameters.count;
+    r.result_count = r.request.captured->results.count;
+    fg_status status = protect(arena_current(), body, &r);
 
     release_all(r.stored, r.input_count);
     release_all(r.arguments, r.input_count);
@@ -233,4 +245,12 @@ run_report run_program(run_request request) {
         fg_safetensors_free(r.report.outputs);
     propagate(status);
     return r.report;
+}
+
+run_report run_program(run_request request) {
+    return conduct(perform, (run){request});
+}
+
+void with_program(run_request request, program_use *use, void *context) {
+    conduct(lend, (run){request, .use = use, .context = context});
 }

@@ -26,4 +26,8 @@ typedef struct run_report {
 
 run_report run_program(run_request request);
 
+/* Instead of calling the program, hands it to `use`, which may unwind, with the arguments of its call. */
+typedef void program_use(fg_function *function, fg_tensor *const *arguments, int count, void *context);
+void with_program(run_request request, program_use *use, void *context);
+
 double seconds_now(void);

@@ -9,5 +9,6 @@
 #include "fulgurite/safetensors.h"
 #include "fulgurite/tensor.h"
 #include "fulgurite/trace.h"
+#include "fulgurite/transforms.h"
 
 #endif

@@ -40,7 +40,7 @@ joint joint_trace(const program *p, const bool *present) {
             cotangents.at[slot] = add_seed(p, slot, "cotangent");
         }
     j.trace->backward = true;
-    j.gradients = pull_back(outputs, cotangents, p->ports->leaves, NULL);
+    j.gradients = pull_back(outputs, cotangents, p->ports->leaves, carries_gradient, NULL);
     subgraph graph = subgraph_between(p->ports->leaves, outputs, carries_gradient);
     fill_zeros(j.gradients, p->ports->leaves, &graph.upstream);
     return j;

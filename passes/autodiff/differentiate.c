@@ -76,7 +76,8 @@ static values take_grad(const node *n, const arg *args, value_table *freed) {
         seeds.at[i] = given.count && given.at[i] ? given.at[i] : ir_like(outputs.at[i], 1);
     bool retains =
         args[args[GRAD_RETAIN_GRAPH].kind == ARG_NONE ? GRAD_CREATE_GRAPH : GRAD_RETAIN_GRAPH].integer;
-    return pull_back(outputs, seeds, arg_values(&args[SWEEP_INPUTS]), retains ? NULL : freed);
+    return pull_back(outputs, seeds, arg_values(&args[SWEEP_INPUTS]), carries_gradient,
+                     retains ? NULL : freed);
 }
 
 /* One reverse sweep, mapped over the rows of an identity matrix. */
@@ -84,7 +85,7 @@ static values take_jacobian(const node *n, value *y, value *x) {
     require_inputs_are_used(n);
     int64_t count = shape_count(y->shape);
     value *row = distinct_copy(ir_like(y, 0));
-    values gradient = pull_back(one(y), one(row), one(x), NULL);
+    values gradient = pull_back(one(y), one(row), one(x), carries_gradient, NULL);
     if (!gradient.at[0] || count == 0)
         return no_values(1);
     shape square = SHAPE(count, count);
@@ -98,7 +99,8 @@ static values run_sweep(const node *n, const arg *args, value_table *freed) {
     switch (autograd_op_of(n)) {
     case AUTOGRAD_GRAD: return take_grad(n, args, freed);
     case AUTOGRAD_JACOBIAN: return take_jacobian(n, outputs.at[0], inputs.at[0]);
-    case AUTOGRAD_VJP: return pull_back(outputs, arg_values(&args[SWEEP_SEEDS]), inputs, NULL);
+    case AUTOGRAD_VJP:
+        return pull_back(outputs, arg_values(&args[SWEEP_SEEDS]), inputs, carries_cotangent, NULL);
     case AUTOGRAD_JVP: return push_forward(outputs, inputs, arg_values(&args[SWEEP_SEEDS]));
     default: return map_over(outputs, inputs, arg_values(&args[SWEEP_SEEDS]));
     }

@@ -80,6 +80,10 @@ bool carries_gradient(const node *n, int operand) {
     return records_history(n) && passes_history(n, operand);
 }
 
+bool carries_cotangent(const node *n, int operand) {
+    return autograd_op_of(n) == AUTOGRAD_NEW_LEAF || carries_gradient(n, operand);
+}
+
 bool carries_tangent(const node *n, int operand) {
     return is_differentiable(n, operand, GRAFT_TANGENT);
 }
@@ -102,7 +106,7 @@ static int compare_nodes(const void *a, const void *b) {
 }
 
 /* Fills `upstream`, and lists the nodes after index `first` that it takes, once for each result. */
-static void walk_upstream(subgraph *graph, values outputs, int first, edge_test *follows) {
+static void walk_upstream(subgraph *graph, values outputs, int first) {
     VECTOR(value *) pending = {0};
     EACH (y, outputs)
         PUSH(pending, *y);
@@ -115,33 +119,33 @@ static void walk_upstream(subgraph *graph, values outputs, int first, edge_test 
             continue;
         PUSH(graph->nodes, x->node);
         for (int i = 0; i < x->node->operands.count; i++)
-            if (follows(x->node, i))
+            if (graph->follows(x->node, i))
                 PUSH(pending, x->node->operands.at[i]);
     }
     if (graph->nodes.count)
         qsort(graph->nodes.at, (size_t)graph->nodes.count, sizeof(node *), compare_nodes);
 }
 
-static bool is_downstream(const subgraph *graph, const node *n, edge_test *follows) {
+static bool is_downstream(const subgraph *graph, const node *n) {
     for (int i = 0; i < n->operands.count; i++)
-        if (table_get(&graph->downstream, n->operands.at[i]) && follows(n, i))
+        if (table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i))
             return true;
     return false;
 }
 
 subgraph subgraph_between(values inputs, values outputs, edge_test *follows) {
-    subgraph graph = {0};
+    subgraph graph = {.follows = follows};
     int first = INT_MAX;
     EACH (x, inputs)
         if (*x) {
             table_set(&graph.downstream, *x, *x);
             first = (int)min_i64(first, (*x)->node ? (*x)->node->index : -1);
         }
-    walk_upstream(&graph, outputs, first, follows);
+    walk_upstream(&graph, outputs, first);
 
     int kept = 0;
     EACH (n, graph.nodes)
-        if ((kept == 0 || graph.nodes.at[kept - 1] != *n) && is_downstream(&graph, *n, follows)) {
+        if ((kept == 0 || graph.nodes.at[kept - 1] != *n) && is_downstream(&graph, *n)) {
             graph.nodes.at[kept++] = *n;
             EACH (y, (*n)->results)
                 table_set(&graph.downstream, *y, *y);

@@ -20,6 +20,7 @@ bool records_history(const node *n); /* grad mode was on, or for a `grad`, creat
 
 edge_test passes_history; /* were it recorded */
 edge_test carries_gradient;
+edge_test carries_cotangent; /* of a `vjp`, whose inputs count as requiring grad: a new leaf is no end */
 edge_test carries_tangent;
 edge_test carries_elements;
 edge_test carries_anything;
@@ -31,6 +32,7 @@ typedef struct subgraph {
     VECTOR(node *) nodes;   /* those on a path from an input to an output, in order */
     value_table upstream;   /* the outputs and what leads to them, as far back as the inputs */
     value_table downstream; /* the inputs, and the results of `nodes` */
+    edge_test *follows;
 } subgraph;
 
 /* Entries that are NULL are skipped. */

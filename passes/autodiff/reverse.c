@@ -138,10 +138,10 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
     values from_parts = {0};
     if (!n->op->vjp && !n->op->slope && !n->op->infer) {
         unfolded parts = unfold(n);
-        from_parts = pull_back(parts.results, cotangents, parts.operands, NULL);
+        from_parts = pull_back(parts.results, cotangents, parts.operands, graph->follows, NULL);
     }
     for (int i = 0; i < n->operands.count; i++)
-        if (table_get(&graph->downstream, n->operands.at[i]) && carries_gradient(n, i))
+        if (table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i))
             add_cotangent(sums, n->operands.at[i],
                           from_parts.count ? from_parts.at[i] : apply_rule(n, i, cotangents));
 }
@@ -155,7 +155,7 @@ static bool reads_older_values(int first_node, int first_id) {
     return false;
 }
 
-values pull_back(values outputs, values cotangents, values inputs, value_table *freed) {
+values pull_back(values outputs, values cotangents, values inputs, edge_test *follows, value_table *freed) {
     origin where = current_origin;
     bool was_backward = current_trace->backward;
     current_trace->backward = true;
@@ -169,7 +169,7 @@ values pull_back(values outputs, values cotangents, values inputs, value_table *
             add_cotangent(&sums, outputs.at[i], freed ? distinct_copy(cotangents.at[i]) : cotangents.at[i]);
         }
 
-    subgraph graph = subgraph_between(inputs, seeded, carries_gradient);
+    subgraph graph = subgraph_between(inputs, seeded, follows);
     for (int position = graph.nodes.count - 1; position >= 0; position--) {
         const node *n = graph.nodes.at[position];
         current_origin = n->origin;

@@ -9,7 +9,7 @@
 
 /* The gradients of `inputs`. If `freed` is not NULL, it gets the results of the nodes whose rules read what
  * the forward computation made: those that PyTorch could not run backward twice. */
-values pull_back(values outputs, values cotangents, values inputs, value_table *freed);
+values pull_back(values outputs, values cotangents, values inputs, edge_test *follows, value_table *freed);
 
 /* The tangents of `outputs`. */
 values push_forward(values outputs, values inputs, values tangents);

@@ -10,10 +10,6 @@ static value *batch_of(const value_table *batched, value *x, int64_t size) {
     return batch ? batch : ir_broadcast(x, shape_inserted(x->shape, 0, size));
 }
 
-static value *first_row(value *batch) {
-    return distinct_copy(ir_squeeze(ir_narrow(batch, 0, 0, 1), 0));
-}
-
 static const trace *map_body(const trace *body, int64_t size) {
     trace *outer = current_trace, *mapped = trace_begin(body->name, KEEP_RULES);
     values batches = no_values(body->parameters.count), rows = no_values(batches.count);
@@ -22,7 +18,7 @@ static const trace *map_body(const trace *body, int64_t size) {
         batches.at[i] = trace_parameter(x->name, x->dtype, shape_inserted(x->shape, 0, size))->value;
     }
     for (int i = 0; i < rows.count; i++)
-        rows.at[i] = first_row(batches.at[i]);
+        rows.at[i] = stand_in_for_row(batches.at[i]);
     values results = map_over(trace_inline(body, rows), rows, batches);
     EACH (y, results)
         trace_return(*y);

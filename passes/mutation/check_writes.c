@@ -4,6 +4,7 @@
 
 #include "passes/autodiff/graph.h"
 #include "passes/mutation/passes.h"
+#include "trace/autograd.h"
 
 static const char *line_text(origin where) {
     return where.location.file ? format(" on line %d", where.location.line) : "";
@@ -94,6 +95,23 @@ static void check_frozen_operands(const views *v, const flag_table *flags, const
     }
 }
 
+/* The caller of a transform would never see this write. */
+static void check_target_is_real(const views *v, const node *write) {
+    REQUIRE(autograd_op_of(v->aliases[write->operands.at[0]->id].root->node) != AUTOGRAD_STAND_IN,
+            FG_ERROR_UNSUPPORTED, "a transformed function cannot write to its inputs; write to a clone");
+}
+
+static void check_rows_write_apart(const views *v, const node *vmap) {
+    const value *first = vmap->args[SWEEP_INPUTS].tensors[0];
+    for (int index = first->node ? first->node->index : 0; index < vmap->index; index++) {
+        const node *n = v->trace->nodes.at[index];
+        current_origin = n->origin;
+        REQUIRE(node_primitive(n) != PRIM_WRITE || v->aliases[n->operands.at[0]->id].root->id > first->id,
+                FG_ERROR_UNSUPPORTED,
+                "under vmap, every row would write to this one tensor; return the value instead");
+    }
+}
+
 void check_writes(const views *v, const flag_table *flags) {
     EACH (each, v->trace->nodes) {
         const node *n = *each;
@@ -101,9 +119,12 @@ void check_writes(const views *v, const flag_table *flags) {
         if (node_primitive(n) == PRIM_WRITE) {
             if (!n->no_grad)
                 check_history(v, flags, n);
+            check_target_is_real(v, n);
             check_distinct_elements(v, n);
             check_operands_are_apart(v, n);
         }
         check_frozen_operands(v, flags, n);
+        if (autograd_op_of(n) == AUTOGRAD_VMAP)
+            check_rows_write_apart(v, n);
     }
 }

@@ -31,6 +31,9 @@ typedef struct tensor {
     int64_t offset; /* of an input, in flat memory */
     int reads;
 
+    value *first;    /* the value that it was made with */
+    bool opens_vmap; /* it is the first input of one */
+
     bool is_view;   /* its history is its parent's */
     value *history; /* if not: where its gradient goes */
     value *leaf;    /* the value at which it was a leaf that requires grad, if it ever was */
@@ -40,8 +43,8 @@ typedef struct state {
     rewrite r; /* maps each tensor to its present value, which may be stale */
     const alias *aliases;
     const flag_table *flags;
-    tensor *tensors; /* by id */
-    value *call_key; /* for random numbers */
+    tensor *tensors;      /* by id */
+    VECTOR(value *) keys; /* for random numbers: the call's, then one for each vmap in progress */
     int draw_count;
 } state;
 
@@ -160,13 +163,55 @@ static void change_flag(state *s, const node *n) {
     set_value(s, x, now);
 }
 
-/* A gradient is taken by a tensor's history, which writes under no_grad do not move. */
+/* `grad` goes by a tensor's history, which writes under no_grad do not move. A transform knows no flags. */
+static value *sweep_input(const state *s, const node *sweep, const value *x) {
+    const tensor *t = &s->tensors[x->id];
+    if (node_is_transform(sweep))
+        return t->first;
+    return t->history ? t->history : s->r.map[x->id];
+}
+
+static value *current_key(const state *s) {
+    return s->keys.at[s->keys.count - 1];
+}
+
+/* So that each row draws its own numbers, the key becomes one more mapped input. */
+static void map_key(state *s, arg *args) {
+    value *row_key = s->keys.at[--s->keys.count];
+    values batches = arg_values(&args[SWEEP_SEEDS]);
+    value *rows = ir_iota(SHAPE(batches.at[0]->shape.at[0]), 0, FG_I64);
+    value *row_keys = ir_binary(PRIM_RANDOM_BITS, ARG(current_key(s)), ARG(ir_sub(-1, rows)));
+    args[SWEEP_INPUTS] = ARG(values_joined(arg_values(&args[SWEEP_INPUTS]), one(row_key)));
+    args[SWEEP_SEEDS] = ARG(values_joined(batches, one(row_keys)));
+}
+
 static values apply_sweep(state *s, const node *n) {
     arg *args = rewrite_args(&s->r, n);
-    values inputs = arg_values(&n->args[SWEEP_INPUTS]), histories = tuple(inputs.at, inputs.count);
-    EACH (x, histories)
-        *x = s->tensors[(*x)->id].history ? s->tensors[(*x)->id].history : s->r.map[(*x)->id];
-    args[SWEEP_INPUTS] = args[SWEEP_INPUTS].tensor ? ARG(histories.at[0]) : ARG(histories);
+    values given = arg_values(&n->args[SWEEP_INPUTS]), inputs = tuple(given.at, given.count);
+    EACH (x, inputs)
+        *x = sweep_input(s, n, *x);
+    args[SWEEP_INPUTS] = args[SWEEP_INPUTS].tensor ? ARG(inputs.at[0]) : ARG(inputs);
+    if (autograd_op_of(n) == AUTOGRAD_VMAP && s->keys.count > 1 && s->tensors[given.at[0]->id].opens_vmap)
+        map_key(s, args);
+    return apply(n->op, args);
+}
+
+/* A nested function goes through the passes by itself, and must turn out to have no effects. */
+static const trace *pure_function(const trace *nested) {
+    const program *p = program_new(nested);
+    REQUIRE(p->generator < 0, FG_ERROR_UNSUPPORTED,
+            "a custom function cannot draw random numbers; pass them as an input");
+    for (int slot = 0; slot < p->input_count; slot++)
+        REQUIRE(!p->effects[slot].written, FG_ERROR_UNSUPPORTED,
+                "a custom function cannot write to what it is passed; write to a clone");
+    return p->stages[STAGE_DIFFERENTIATED];
+}
+
+static values apply_custom(const state *s, const node *n) {
+    arg *args = rewrite_args(&s->r, n);
+    for (int which = CUSTOM_FORWARD; which < CUSTOM_ARG_COUNT; which++)
+        if (args[which].body)
+            args[which].body = pure_function(args[which].body);
     return apply(n->op, args);
 }
 
@@ -174,7 +219,9 @@ static values apply_pure(state *s, const node *n) {
     if (autograd_op_of(n) == AUTOGRAD_DETACH)
         return one(graft(s->r.map[n->operands.at[0]->id], NULL, NULL));
     if (node_primitive(n) == PRIM_DRAW)
-        return one(ir_binary(PRIM_RANDOM_BITS, ARG(s->call_key), ARG(s->draw_count++)));
+        return one(ir_binary(PRIM_RANDOM_BITS, ARG(current_key(s)), ARG(s->draw_count++)));
+    if (autograd_op_of(n) == AUTOGRAD_CUSTOM)
+        return apply_custom(s, n);
     return node_is_sweep(n) ? apply_sweep(s, n) : apply(n->op, rewrite_args(&s->r, n));
 }
 
@@ -187,7 +234,11 @@ static void make_tensors(state *s, const node *n) {
         t->is_view = parent && autograd_op_of(n) != AUTOGRAD_DETACH;
         t->history = t->is_view ? NULL : results.at[i];
         t->leaf = autograd_op_of(n) == AUTOGRAD_NEW_LEAF ? results.at[i] : NULL;
-        set_value(s, x, results.at[i]);
+        set_value(s, x, t->first = results.at[i]);
+        if (t->opens_vmap && s->keys.count) {
+            value *row_key = distinct_copy(current_key(s));
+            PUSH(s->keys, row_key);
+        }
     }
 }
 
@@ -236,7 +287,7 @@ static void enter_parameters(state *s) {
     EACH (p, source->parameters) {
         tensor *t = &s->tensors[p->value->id];
         t->memory = NEW(memory, 1);
-        t->history = s->r.map[p->value->id];
+        t->first = t->history = s->r.map[p->value->id];
         t->leaf = p->requires_grad ? t->history : NULL;
     }
     EACH (p, source->parameters) {
@@ -254,14 +305,17 @@ static value *add_generator(state *s) {
     value *generator = trace_parameter("generator", FG_I64, SHAPE(2))->value;
     value *seed = ir_squeeze(ir_narrow(generator, 0, 0, 1), 0);
     value *calls = ir_squeeze(ir_narrow(generator, 0, 1, 1), 0);
-    s->call_key = ir_binary(PRIM_RANDOM_BITS, ARG(seed), ARG(calls));
+    PUSH(s->keys, ir_binary(PRIM_RANDOM_BITS, ARG(seed), ARG(calls)));
     return ir_add(generator, ir_iota(SHAPE(2), 0, FG_I64));
 }
 
-static void count_reads(state *s) {
-    EACH (n, s->r.source->nodes)
+static void survey_uses(state *s) {
+    EACH (n, s->r.source->nodes) {
         EACH (x, (*n)->operands)
             s->tensors[(*x)->id].reads++;
+        if (autograd_op_of(*n) == AUTOGRAD_VMAP)
+            s->tensors[(*n)->args[SWEEP_INPUTS].tensors[0]->id].opens_vmap = true;
+    }
     EACH (returned, s->r.source->results)
         s->tensors[returned->value->id].reads++;
 }
@@ -271,7 +325,7 @@ const trace *functionalize(const views *v, const flag_table *flags, bool draws, 
     state s = {rewrite_begin(v->trace, KEEP_PURE), v->aliases, flags,
                .tensors = NEW(tensor, v->trace->value_count)};
     value *next_generator = draws ? add_generator(&s) : NULL;
-    count_reads(&s);
+    survey_uses(&s);
     enter_parameters(&s);
     EACH (n, v->trace->nodes)
         functionalize_node(&s, *n);

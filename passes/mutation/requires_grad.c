@@ -66,11 +66,21 @@ static void set_flag(flag_table *flags, const value *x, int after, flag now) {
     PUSH(flags->timelines[x->id].changes, (change){after, new_flag(now)});
 }
 
+/* A result of a `jvp` or a `vmap` has nothing to do with the outputs but its own. */
+static bool may_depend(const node *n, const value *x, int operand) {
+    autograd_op which = autograd_op_of(n);
+    if (which != AUTOGRAD_JVP && which != AUTOGRAD_VMAP)
+        return true;
+    return operand < n->results.count ? n->results.at[operand] == x : which == AUTOGRAD_JVP;
+}
+
 static flag result_flag(const flag_table *flags, const node *n, const value *x) {
     flag made = {.is_leaf = true, .reason = FLAG_NO_OPERAND, .origin = n->origin};
     if (autograd_op_of(n) == AUTOGRAD_NEW_LEAF)
         return (flag){true, true, FLAG_SET, .origin = n->origin};
     for (int i = 0; i < n->operands.count && !made.requires_grad; i++) {
+        if (!may_depend(n, x, i))
+            continue;
         const flag *operand = flag_at(flags, n->operands.at[i], n->index);
         if (!operand->requires_grad) {
             if (!made.from || (made.reason == FLAG_NO_OPERAND && made.from->reason == FLAG_INPUT))

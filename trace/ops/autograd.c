@@ -48,6 +48,21 @@ static value *slope_of_first(const node *n, int operand, value *d) {
 
 /* Sweeps. */
 
+static value *copy_of_first(const arg *args) {
+    return ir_graft(args[0].tensor, args[0].tensor, args[0].tensor);
+}
+
+value *stand_in(value *x) {
+    return CALL("stand_in", x);
+}
+
+value *stand_in_for_row(value *batch) {
+    REQUIRE(batch->shape.rank > 0, FG_ERROR_SHAPE, "a batch needs a dim to map over, but this one is %s",
+            value_type_text(batch));
+    return stand_in(batch->shape.at[0] ? ir_squeeze(ir_narrow(batch, 0, 0, 1), 0)
+                                       : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
+}
+
 static values tensors_of(const arg *given, const char *what) {
     values list = arg_values(given);
     REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "%s cannot be empty", what);
@@ -128,24 +143,43 @@ static values infer_vmap(const arg *args) {
 
 /* Custom functions. */
 
+static void require_types(const char *rule, const char *role, values got, values expected) {
+    REQUIRE(got.count == expected.count, FG_ERROR_ARGUMENT, "the %s has %d %ss, where %d are due", rule,
+            got.count, role, expected.count);
+    for (int i = 0; i < got.count; i++)
+        REQUIRE(shape_equal(got.at[i]->shape, expected.at[i]->shape), FG_ERROR_SHAPE,
+                "%s %d of the %s is %s, where the shape %s is due", role, i, rule, value_type_text(got.at[i]),
+                shape_text(expected.at[i]->shape));
+}
+
+static void check_signature(const char *name, const trace *body, values takes, const values *gives) {
+    if (!body)
+        return;
+    VECTOR(value *) parameters = {0}, results = {0};
+    EACH (p, body->parameters)
+        PUSH(parameters, p->value);
+    EACH (returned, body->results)
+        PUSH(results, returned->value);
+    require_types(name, "parameter", tuple(parameters.at, parameters.count), takes);
+    if (gives)
+        require_types(name, "result", tuple(results.at, results.count), *gives);
+}
+
 static values custom(const arg *args) {
-    values outputs = trace_inline(args[CUSTOM_FORWARD].body, tensors_of(&args[CUSTOM_INPUTS], "inputs"));
-    return tuple(outputs.at, outputs.count);
+    values inputs = tensors_of(&args[CUSTOM_INPUTS], "inputs");
+    check_signature("forward", args[CUSTOM_FORWARD].body, inputs, NULL);
+    values outputs = trace_inline(args[CUSTOM_FORWARD].body, inputs), both = values_joined(inputs, outputs);
+    check_signature("backward rule", args[CUSTOM_BACKWARD].body, values_joined(both, outputs), &inputs);
+    check_signature("jvp rule", args[CUSTOM_JVP].body, values_joined(both, inputs), &outputs);
+    return outputs;
 }
 
 /* Runs one of the user's rules, with zeros for the seeds that are absent, and gives its result `which`. */
 static value *apply_rule(const node *n, const trace *rule, values owners, value *const *seeds, int which) {
-    VECTOR(value *) arguments = {0};
-    EACH (x, n->operands)
-        PUSH(arguments, *x);
-    EACH (y, n->results)
-        PUSH(arguments, *y);
-    for (int i = 0; i < owners.count; i++)
-        PUSH(arguments, seeds[i] ? seeds[i] : ir_like(owners.at[i], 0));
-    values results = trace_inline(rule, tuple(arguments.at, arguments.count));
-    REQUIRE(which < results.count, FG_ERROR_ARGUMENT, "a rule of %s gives only %d results",
-            n->args[CUSTOM_NAME].string, results.count);
-    return results.at[which];
+    values given = tuple(seeds, owners.count);
+    for (int i = 0; i < given.count; i++)
+        given.at[i] = seeds[i] ? seeds[i] : ir_like(owners.at[i], 0);
+    return trace_inline(rule, values_joined(values_joined(n->operands, n->results), given)).at[which];
 }
 
 static value *custom_vjp(const node *n, int operand, value *const *cotangents) {
@@ -174,15 +208,16 @@ static const op rows[] = {
                            .slope = slope_of_first, .batch = batch_unchanged},
     [AUTOGRAD_TIE] = {"tie", "input: Tensor, others: Tensors", OP_INTERNAL, .decompose = tie,
                       .slope = slope_of_first, .batch = batch_unchanged},
+    [AUTOGRAD_STAND_IN] = {"stand_in", "input: Tensor", OP_INTERNAL, .decompose = copy_of_first},
     [AUTOGRAD_GRAD] = {"grad",
                        "outputs: Tensors, inputs: Tensors, grad_outputs: Tensors? = None, "
                        "retain_graph: Bool? = None, create_graph: Bool = False, only_inputs: Bool = True, "
                        "allow_unused: Bool? = None, *, materialize_grads: Bool = False",
                        .infer = infer_grad},
     [AUTOGRAD_JACOBIAN] = {"jacobian", "output: Tensor, input: Tensor", .infer = infer_jacobian},
-    [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors", OP_INTERNAL,
+    [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors?", OP_INTERNAL,
                       .infer = infer_vjp},
-    [AUTOGRAD_JVP] = {"jvp", "outputs: Tensors, inputs: Tensors, tangents: Tensors", OP_INTERNAL,
+    [AUTOGRAD_JVP] = {"jvp", "outputs: Tensors, inputs: Tensors, tangents: Tensors?", OP_INTERNAL,
                       .infer = infer_jvp},
     [AUTOGRAD_VMAP] = {"vmap", "outputs: Tensors, inputs: Tensors, batches: Tensors", OP_INTERNAL,
                        .infer = infer_vmap},

@@ -1,0 +1,65 @@
+#include "frontend/transforms/subfunction.h"
+
+#include "trace/autograd.h"
+
+/* So many Nones follow an array of proxies: reading too far is an error in the trace, and no wild read. */
+enum { SPARE_PROXIES = 64 };
+
+values tensors_in(const fg_arg *given, const char *what) {
+    arg tensors = arg_of(given);
+    if (!arg_is_list(tensors))
+        tensors = arg_list(&tensors, 1);
+    values list = {.at = NEW(value *, tensors.count), .count = tensors.count};
+    for (int i = 0; i < list.count; i++) {
+        arg item = arg_item(tensors, i);
+        REQUIRE(item.tensor || item.kind == ARG_NONE, FG_ERROR_ARGUMENT,
+                "`%s` must be a tensor or a list of tensors", what);
+        list.at[i] = item.tensor;
+    }
+    return list;
+}
+
+values inputs_in(const fg_arg *given) {
+    values inputs = tensors_in(given, "inputs");
+    REQUIRE(inputs.count > 0, FG_ERROR_ARGUMENT, "there must be at least one input");
+    for (int i = 0; i < inputs.count; i++)
+        REQUIRE(inputs.at[i], FG_ERROR_ARGUMENT, "input %d is None", i);
+    return inputs;
+}
+
+fg_tensor_proxy *proxy_array(values tensors) {
+    fg_tensor_proxy *proxies = NEW(fg_tensor_proxy, tensors.count + SPARE_PROXIES);
+    for (int i = 0; i < tensors.count; i++)
+        proxies[i] = proxy_of(tensors.at[i]);
+    return proxies;
+}
+
+typedef struct returning {
+    int first;
+    values results;
+} returning;
+
+static void take_results(void *context) {
+    returning *job = context;
+    int count = current_trace->results.count - job->first;
+    REQUIRE(count > 0, FG_ERROR_ARGUMENT, "the function gave no result; it must call fg_return");
+    job->results = (values){.at = NEW(value *, count), .count = count};
+    for (int i = 0; i < count; i++)
+        job->results.at[i] = current_trace->results.at[job->first + i].value;
+    current_trace->results.count = job->first;
+}
+
+values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
+                       const fg_tensor_proxy *args, void *context) {
+    if (!function) {
+        capture_fail(name, FG_ERROR_ARGUMENT, "the function is NULL");
+        return (values){0};
+    }
+    fg_trace *state = current_capture();
+    returning job = {.first = state->recording->results.count};
+    bool grad_enabled = fg_grad_enabled();
+    function(state, args, context);
+    fg_set_grad_enabled(grad_enabled);
+    capture_step(where, name, take_results, &job);
+    return job.results;
+}

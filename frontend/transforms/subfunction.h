@@ -1,0 +1,15 @@
+/* Running a part of the user's function inside the capture in progress. The user's code must not run under
+ * `protect`, so a transform is a step, then that code, then another step. */
+#pragma once
+
+#include "frontend/jit/capture.h"
+#include "fulgurite/transforms.h"
+
+/* Inside a step; these unwind. */
+values tensors_in(const fg_arg *given, const char *what); /* one tensor or a list; entries may be NULL */
+values inputs_in(const fg_arg *given);                    /* likewise, but at least one, and none NULL */
+fg_tensor_proxy *proxy_array(values tensors);
+
+/* Outside a step. Returns what the function returned, or nothing if the trace has failed. */
+values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
+                       const fg_tensor_proxy *args, void *context);

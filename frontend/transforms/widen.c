@@ -1,0 +1,44 @@
+#include "frontend/transforms/widen.h"
+
+#include "trace/build.h"
+#include "trace/schema.h"
+
+static bool is_narrow(fg_dtype dtype) {
+    return dtype_is_float(dtype) && dtype != FG_F64;
+}
+
+static values widen_node(const rewrite *r, const node *n) {
+    arg *args = rewrite_args(r, n);
+    bool casts = false;
+    for (arg *given = args; given < args + op_schema(n->op).count; given++) {
+        if (given->kind == ARG_TRACE)
+            given->body = widen_to_f64(given->body);
+        if (given->kind == ARG_DTYPE && dtype_is_float((fg_dtype)given->integer)) {
+            casts = n->operands.count && n->operands.at[0]->dtype != (fg_dtype)given->integer;
+            *given = arg_dtype(FG_F64);
+        }
+    }
+    rewrite_enter(n);
+    values made = apply(n->op, args), results = tuple(made.at, made.count);
+    EACH (y, results)
+        if (is_narrow((*y)->dtype))
+            *y = ir_convert(*y, FG_F64); // a default dtype
+        else if (casts)
+            *y = CALL("clone", *y); // it copied, and still must
+    return results;
+}
+
+const trace *widen_to_f64(const trace *source) {
+    trace *outer = current_trace;
+    origin where = current_origin;
+    rewrite r = rewrite_begin(source, KEEP_ALL);
+    EACH (input, current_trace->parameters)
+        if (is_narrow(input->value->dtype))
+            input->value->dtype = FG_F64;
+    EACH (n, source->nodes)
+        rewrite_bind(&r, *n, widen_node(&r, *n));
+    const trace *widened = rewrite_end(&r);
+    current_trace = outer;
+    current_origin = where;
+    return widened;
+}
