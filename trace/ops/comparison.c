@@ -56,8 +56,7 @@ static value *where_slope(const node *n, int operand, value *d) {
 static value *masked_fill(const arg *args) {
     value *x = args[0].tensor, *mask = args[1].tensor;
     require_bool(mask, "mask");
-    if (args[2].tensor)
-        require_rank(args[2].tensor, "value", 0, 0);
+    require_fill_value(args[2], x->dtype);
     return ir_where(mask, ir_operand(args[2], x->dtype), x);
 }
 

@@ -20,7 +20,7 @@ static const op rows[] = {
     {"clone", "input: Tensor", .decompose = first_operand},
     {"contiguous", "input: Tensor", .decompose = first_operand},
     {"to", "input: Tensor, dtype: Dtype, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
-    {"to", "input: Tensor, other: Data, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
+    {"to", "input: Tensor, tensor: Data, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
 
     /* A copy of x whose dims lie in memory in the order of the model's. */
     {"laid_out_like", "model: Data, x: Tensor", OP_POINTWISE | OP_INTERNAL, .decompose = second_operand},

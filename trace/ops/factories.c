@@ -6,6 +6,13 @@ fg_dtype chosen_dtype(const arg *options, fg_dtype otherwise) {
     return options[0].kind == ARG_NONE ? otherwise : (fg_dtype)options[0].integer;
 }
 
+/* PyTorch lets a lone f16 or bf16 element overflow to infinity. */
+value *filling(arg fill, fg_dtype dtype, shape sizes) {
+    require_fill_value(fill, dtype_is_half(dtype) && shape_equal(sizes, shape_filled(sizes.rank, 1)) ? FG_F64
+                                                                                                     : dtype);
+    return ir_broadcast(ir_operand(fill, dtype), sizes);
+}
+
 value *new_tensor(value *x, value *model, const arg *options) {
     x = model ? CALL("laid_out_like", model, x) : CALL("clone", x);
     return options[1].integer ? CALL("new_leaf", x) : x;
@@ -56,9 +63,9 @@ static value *tensor_from_numbers(const arg *args) {
 static value *filled(arg like, arg fill, fg_dtype usual, const arg *options) {
     value *model = like.tensor;
     fg_dtype dtype = chosen_dtype(options, model ? model->dtype : usual);
-    require_fill_value(fill, dtype);
-    value *number = ir_operand(fill.tensor ? ARG(ir_detach(fill.tensor)) : fill, dtype);
-    return new_tensor(ir_broadcast(number, model ? model->shape : arg_shape(like)), model, options);
+    if (fill.tensor)
+        fill.tensor = ir_detach(fill.tensor);
+    return new_tensor(filling(fill, dtype, model ? model->shape : arg_shape(like)), model, options);
 }
 
 static value *zeros(const arg *args) {
@@ -79,26 +86,39 @@ static value *full(const arg *args) {
                   args + 2);
 }
 
-/* In doubles, as PyTorch counts; but exactly if all three numbers are integers. */
-static int64_t range_length(arg start, arg end, arg step, bool integral) {
+static void check_range(arg start, arg end, arg step) {
     REQUIRE(step.real > 0 || step.real < 0, FG_ERROR_ARGUMENT, "step must be nonzero");
     REQUIRE(isfinite(start.real) && isfinite(end.real) &&
                 (step.real > 0 ? end.real >= start.real : end.real <= start.real),
             FG_ERROR_ARGUMENT, "steps of %g do not lead from %g to %g", step.real, start.real, end.real);
+}
+
+static int64_t range_length(arg start, arg end, arg step) {
+    check_range(start, end, step);
     double length = ceil((end.real - start.real) / step.real);
     REQUIRE(length < 0x1p62, FG_ERROR_LIMIT, "a range of %g elements is too long", length);
     int64_t span = 0;
+    bool integral = !dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
     if (!integral || __builtin_sub_overflow(end.integer, start.integer, &span))
         return (int64_t)length;
-    return max_i64(span / step.integer + (span % step.integer != 0), 0);
+    return max_i64(span / step.integer + (span % step.integer != 0), 0); // doubles hold only 53 bits
+}
+
+static arg as_held_by(arg number, fg_dtype dtype) {
+    require_fill_value(number, dtype);
+    return arg_number(arg_element(number, dtype), dtype);
 }
 
 static value *range(arg start, arg end, arg step, const arg *options) {
-    bool integral = !dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
-    fg_dtype dtype = chosen_dtype(options, integral ? FG_I64 : FG_F32);
+    bool fractional = dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
+    fg_dtype dtype = chosen_dtype(options, fractional ? FG_F32 : FG_I64);
     REQUIRE(dtype != FG_BOOL, FG_ERROR_DTYPE, "cannot count in bool");
+    if (dtype == FG_I64) { // only for this dtype does PyTorch truncate before it finds the length
+        check_range(start, end, step);
+        start = as_held_by(start, dtype), end = as_held_by(end, dtype), step = as_held_by(step, dtype);
+    }
     fg_dtype working = dtype_is_float(dtype) ? FG_F64 : FG_I64;
-    value *x = ir_iota(SHAPE(range_length(start, end, step, integral)), 0, working);
+    value *x = ir_iota(SHAPE(range_length(start, end, step)), 0, working);
     if (step.real != 1)
         x = ir_mul(x, ir_operand(step, working));
     if (start.real != 0)
@@ -114,11 +134,6 @@ static value *arange(const arg *args) {
     return range(args[0], args[1], args[2], args + 3);
 }
 
-static double as_held_by(arg number, fg_dtype dtype) {
-    require_fill_value(number, dtype);
-    return arg_number(arg_element(number, dtype), dtype).real;
-}
-
 /* Each half is counted from its own end, so both ends are exact. */
 static value *linspace(const arg *args) {
     fg_dtype dtype = chosen_dtype(args + 3, FG_F32);
@@ -128,7 +143,8 @@ static value *linspace(const arg *args) {
     if (count < 2)
         return filled(ARG(SHAPE(count)), args[0], dtype, args + 3);
 
-    double start = as_held_by(args[0], dtype), end = as_held_by(args[1], dtype), last = (double)(count - 1);
+    double start = as_held_by(args[0], dtype).real, end = as_held_by(args[1], dtype).real,
+           last = (double)(count - 1);
     double step = (end - start) / last;
     value *position = ir_iota(SHAPE(count), 0, FG_F64);
     value *from_start = ir_add(ir_mul(position, step), start);

@@ -1,23 +1,21 @@
 /* Ops that write to their first argument. Most are a pure op and then a write, and need only name that op. */
-#include "trace/ops/idioms.h"
+#include "trace/ops/factories.h"
 
-static value *overwrite(value *target, arg source) {
-    return ir_write(target, ir_broadcast(ir_operand(source, target->dtype), target->shape));
-}
-
+/* The copy is pointwise, so it is checked for overlap as other in-place ops are. */
 static value *copy(const arg *args) {
-    return overwrite(args[0].tensor, args[1]);
+    value *target = args[0].tensor,
+          *source = args[1].tensor ? args[1].tensor : ir_operand(args[1], target->dtype);
+    return ir_write(target, ir_convert(CALL("laid_out_like", target, source), target->dtype));
 }
 
+/* A tensor is cloned, since it may be one of the target's own elements. */
 static value *fill(const arg *args) {
-    value *target = args[0].tensor;
-    require_fill_value(args[1], target->dtype);
-    /* The value may be one of the target's own elements. */
-    return overwrite(target, args[1].tensor ? ARG(CALL("clone", args[1])) : args[1]);
+    value *target = args[0].tensor, *filler = filling(args[1], target->dtype, target->shape);
+    return ir_write(target, args[1].tensor ? CALL("clone", filler) : filler);
 }
 
 static value *zero(const arg *args) {
-    return overwrite(args[0].tensor, ARG(0));
+    return ir_write(args[0].tensor, ir_like(args[0].tensor, 0));
 }
 
 static const op rows[] = {

@@ -70,14 +70,15 @@ static value *fill_normal(const arg *args) {
     return ir_write(target, ir_add(ir_mul(unit_normal(target->shape, target->dtype), args[2]), args[1]));
 }
 
-/* Refuses a dtype that does not hold every integer from `low` to `high`. */
-static void require_integers_fit(int64_t low, int64_t high, fg_dtype dtype) {
-    bool fits = arg_element(ARG(low), dtype).integer == low && arg_element(ARG(high), dtype).integer == high;
-    if (dtype_is_float(dtype))
-        fits = low >= -(INT64_C(1) << significant_bits(dtype)) && high <= INT64_C(1)
-                                                                              << significant_bits(dtype);
-    REQUIRE(fits, FG_ERROR_DTYPE, "%s cannot hold every integer from %" PRId64 " to %" PRId64,
-            dtype_name(dtype), low, high);
+/* The nearest integer that `dtype` holds, below `n` or above it; and `n` if it holds that. */
+static int64_t held_integer(int64_t n, fg_dtype dtype, bool above) {
+    require_fill_value(ARG((double)n), dtype);
+    REQUIRE(dtype != FG_BOOL || n == 0 || n == 1, FG_ERROR_DTYPE, "bool cannot hold %" PRId64, n);
+    if (!dtype_is_float(dtype) || n == 0)
+        return n;
+    int dropped = ilogb((double)n) + 1 - significant_bits(dtype);
+    int64_t spacing = INT64_C(1) << max_i64(dropped, 0), below = n & -spacing;
+    return above && below < n && below <= INT64_MAX - spacing ? below + spacing : below;
 }
 
 /* In [0, span), where a span of 2^63 or more has wrapped around, as the results then do. */
@@ -93,8 +94,10 @@ static value *integers(int64_t low, int64_t high, arg sizes, const arg *options)
     fg_dtype dtype = chosen_dtype(options, FG_I64);
     REQUIRE(low < high, FG_ERROR_ARGUMENT,
             "low must be less than high, but they are %" PRId64 " and %" PRId64, low, high);
-    require_integers_fit(low, high - 1, dtype);
-    value *x = ir_add(bits_below(arg_shape(sizes), (int64_t)((uint64_t)high - (uint64_t)low)), low);
+    int64_t least = held_integer(low, dtype, true), most = held_integer(high - 1, dtype, false);
+    REQUIRE(low <= least && least <= most, FG_ERROR_DTYPE, "%s holds no integer in the range",
+            dtype_name(dtype));
+    value *x = ir_add(bits_below(arg_shape(sizes), (int64_t)((uint64_t)most - (uint64_t)least + 1)), least);
     return new_tensor(ir_convert(x, dtype), NULL, options);
 }
 
@@ -109,7 +112,10 @@ static value *randint(const arg *args) {
 static value *randperm(const arg *args) {
     fg_dtype dtype = chosen_dtype(args + 1, FG_I64);
     value *order = CALL("argsort", fresh_bits(SHAPE(args[0].integer)));
-    require_integers_fit(0, max_i64(args[0].integer - 1, 0), dtype);
+    int64_t last = max_i64(args[0].integer - 1, 0);
+    REQUIRE(held_integer(last, dtype, false) == last &&
+                (!dtype_is_float(dtype) || last <= INT64_C(1) << significant_bits(dtype)),
+            FG_ERROR_DTYPE, "%s cannot hold every integer up to %" PRId64, dtype_name(dtype), last);
     return new_tensor(ir_convert(order, dtype), NULL, args + 1);
 }
 
