@@ -41,6 +41,11 @@ fg_shape shape_to_public(shape sizes) {
     return result;
 }
 
+shape shape_from_public(fg_shape sizes) {
+    REQUIRE(sizes.rank >= 0, FG_ERROR_SHAPE, "a shape cannot have %d dims", sizes.rank);
+    return shape_of(sizes.sizes, sizes.rank);
+}
+
 /* Layouts. */
 
 static int64_t span_of(fg_dtype dtype, const shape *sizes, const shape *strides) {

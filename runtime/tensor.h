@@ -96,6 +96,7 @@ type_text describe_type(fg_dtype dtype, const shape *sizes);
 #define TYPE_OF(tensor) (describe_type((tensor)->dtype, &(tensor)->shape).at)
 
 fg_shape shape_to_public(shape sizes);
+shape shape_from_public(fg_shape sizes); /* unwinds if the rank is not valid */
 
 /* Reports that `function` was given NULL for `parameter`. */
 fg_status report_null(const char *function, const char *parameter);

@@ -8,6 +8,8 @@
 
 enum { SPARE_ARGS = 64 };
 
+const int64_t no_strides[MAX_RANK];
+
 static _Thread_local fg_trace *active;
 static _Atomic uint32_t last_serial;
 
@@ -54,8 +56,7 @@ grad_updates capture(signature *made, trace_builder *build, void *context) {
 
 /* Stands past the end of `args`, so that a call with too few inputs is an error and no wild read. */
 static fg_runtime_tensor_proxy missing_input(int index) {
-    static const int64_t strides[MAX_RANK];
-    return (fg_runtime_tensor_proxy){.proxy = {active->serial, ~index}, .strides = strides};
+    return (fg_runtime_tensor_proxy){.proxy = {active->serial, ~index}, .strides = no_strides};
 }
 
 void capture_body(fg_body *body, void *context) {
@@ -189,4 +190,43 @@ static arg positional_arg_of(const fg_arg *given) {
 
 arg arg_of(const fg_arg *given) {
     return arg_keyword(given->keyword ? format("%s", given->keyword) : NULL, positional_arg_of(given));
+}
+
+arg *args_of(const fg_arg *given, int count) {
+    REQUIRE(count >= 0 && (given || !count), FG_ERROR_ARGUMENT,
+            "the arguments are NULL, or their count negative");
+    arg *args = NEW(arg, count);
+    for (int i = 0; i < count; i++)
+        args[i] = arg_of(&given[i]);
+    return args;
+}
+
+/* Parameters and their gradients. */
+
+value *captured_value(int parameter_index) {
+    return parameter_index < 0 ? NULL : active->signature->trace->parameters.at[parameter_index].value;
+}
+
+static grad_update *update_of(int owner) {
+    EACH (update, active->grad_updates)
+        if (update->owner == owner)
+            return update;
+    return NULL;
+}
+
+value *captured_grad(int owner) {
+    const grad_update *update = update_of(owner);
+    return update ? update->grad : captured_value(signature_fetch_grad(active->signature, owner));
+}
+
+void set_captured_grad(int owner, value *grad) {
+    grad_update *update = update_of(owner);
+    if (!grad && signature_fetch_grad(active->signature, owner) < 0) { // there is nothing to clear
+        if (update)
+            *update = active->grad_updates.at[--active->grad_updates.count];
+    } else if (update) {
+        update->grad = grad;
+    } else {
+        PUSH(active->grad_updates, (grad_update){owner, grad});
+    }
 }

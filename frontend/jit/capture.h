@@ -59,7 +59,17 @@ fg_tensor_proxy proxy_of(value *x); /* None for NULL */
 fg_proxy_list proxies_of(values list);
 value *value_of(fg_tensor_proxy proxy); /* NULL for None */
 arg arg_of(const fg_arg *given);
+arg *args_of(const fg_arg *given, int count);
 fg_runtime_tensor_proxy runtime_proxy_of(int parameter_index); /* None for -1 */
+value *captured_value(int parameter_index);                    /* NULL for -1 */
+
+/* The `grad` that a parameter has at this point of the trace, or NULL. `owner` is the same as no earlier one.
+ */
+value *captured_grad(int owner);
+void set_captured_grad(int owner, value *grad);
 
 /* What a function that makes a proxy returns once the trace has failed. */
 #define POISON ((fg_tensor_proxy){.index = -1})
+#define RUNTIME_POISON ((fg_runtime_tensor_proxy){.proxy = POISON, .strides = no_strides})
+
+extern const int64_t no_strides[MAX_RANK];

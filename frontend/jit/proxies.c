@@ -11,15 +11,6 @@ static value *tensor_of(fg_tensor_proxy proxy) {
     return x;
 }
 
-static arg *args_of(const fg_arg *given, int count) {
-    REQUIRE(count >= 0 && (given || !count), FG_ERROR_ARGUMENT,
-            "the arguments are NULL, or their count negative");
-    arg *args = NEW(arg, count);
-    for (int i = 0; i < count; i++)
-        args[i] = arg_of(&given[i]);
-    return args;
-}
-
 /* Ops. */
 
 typedef struct application {
@@ -215,7 +206,7 @@ static void capture_slot_step(void *context) {
 }
 
 fg_runtime_tensor_proxy fg_capture(fg_tensor *const *slot) {
-    capturing job = {slot, {.proxy = POISON, .strides = poison.shape.at}};
+    capturing job = {slot, RUNTIME_POISON};
     capture_step(NOWHERE, __func__, capture_slot_step, &job);
     return job.captured;
 }
@@ -239,28 +230,17 @@ typedef struct grad_access {
 /* The first parameter that is the same real tensor as `leaf`. */
 static int owner_of(const value *leaf) {
     const signature *made = current_capture()->signature;
-    int index = 0, first = 0;
+    int index = 0;
     while (index < made->bound.count && made->trace->parameters.at[index].value != leaf)
         index++;
     REQUIRE(index < made->bound.count, FG_ERROR_ARGUMENT, "only an input or a captured tensor has a `grad`");
-    while (made->bound.at[first] != made->bound.at[index])
-        first++;
-    return first;
-}
-
-static grad_update *update_of(int owner) {
-    EACH (update, current_capture()->grad_updates)
-        if (update->owner == owner)
-            return update;
-    return NULL;
+    int same_as = made->trace->parameters.at[index].same_as;
+    return same_as < 0 ? index : same_as;
 }
 
 static void get_grad_step(void *context) {
     grad_access *access = context;
-    int owner = owner_of(tensor_of(access->leaf));
-    const grad_update *update = update_of(owner);
-    access->grad = update ? proxy_of(update->grad)
-                          : runtime_proxy_of(signature_fetch_grad(current_capture()->signature, owner)).proxy;
+    access->grad = proxy_of(captured_grad(owner_of(tensor_of(access->leaf))));
 }
 
 fg_tensor_proxy fg_get_grad(fg_runtime_tensor_proxy leaf) {
@@ -277,10 +257,7 @@ static void set_grad_step(void *context) {
         fail(grad->dtype == leaf->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
              "a %s cannot be the gradient of `%s`, a %s", value_type_text(grad), leaf->name,
              value_type_text(leaf));
-    int owner = owner_of(leaf);
-    if (!update_of(owner))
-        PUSH(current_capture()->grad_updates, (grad_update){.owner = owner});
-    update_of(owner)->grad = grad;
+    set_captured_grad(owner_of(leaf), grad);
 }
 
 void fg_set_grad(fg_runtime_tensor_proxy leaf, fg_tensor_proxy grad) {

@@ -21,6 +21,9 @@ static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
     added->strides = tensor->strides;
     added->requires_grad = fg_tensor_requires_grad(tensor);
     added->is_leaf = fg_tensor_is_leaf(tensor);
+    for (int i = made->bound.count - 1; i >= 0; i--)
+        if (made->bound.at[i] == tensor)
+            added->same_as = i;
     PUSH(made->bound, tensor);
     return made->bound.count - 1;
 }
@@ -173,10 +176,6 @@ bool signature_match(signature *known, const request *call, mismatch *why) {
 }
 
 void signature_end(signature *made, const request *call) {
-    mismatch why;
-    REQUIRE(match_settings(made, call, &why) && bind_all(made, call, &why), FG_ERROR_ARGUMENT,
-            "the function changed, while it was traced, something that it had captured or guarded: %s",
-            why.at);
     int count = made->bound.count;
     made->written = NEW(bool, count);
     made->group_written = NEW(bool, count + 1);
@@ -184,9 +183,10 @@ void signature_end(signature *made, const request *call) {
     made->order = NEW(int, count);
     for (int i = 0; i < count; i++)
         made->order[i] = i;
-    find_guarded_aliasing(made);
-    for (int i = 0; i < count; i++)
-        made->trace->parameters.at[i].same_as = made->aliasing[i].same_as;
+    mismatch why;
+    REQUIRE(signature_match(made, call, &why), FG_ERROR_ARGUMENT,
+            "the function changed, while it was traced, something that it had captured or guarded: %s",
+            why.at);
 }
 
 bool signature_mark_overlaps(signature *made) {

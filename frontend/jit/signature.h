@@ -59,7 +59,7 @@ int signature_fetch_grad(signature *made, int owner);
 
 void signature_watch(signature *made, const void *address, size_t bytes);
 
-/* Once the trace is whole: marks the parameters that are one tensor. */
+/* Once the trace is whole: makes it ready for matching. */
 void signature_end(signature *made, const request *call);
 
 /* Once `written` is filled in: marks the parameters that overlap a written one. False if none does. */
