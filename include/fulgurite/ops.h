@@ -202,6 +202,7 @@
 #define fg_rms_norm(...) FG_OP("rms_norm", __VA_ARGS__)
 #define fg_normalize(...) FG_OP("normalize", __VA_ARGS__)
 #define fg_cosine_similarity(...) FG_OP("cosine_similarity", __VA_ARGS__)
+#define fg_scaled_dot_product_attention(...) FG_OP("scaled_dot_product_attention", __VA_ARGS__)
 
 /* losses */
 #define fg_mse_loss(...) FG_OP("mse_loss", __VA_ARGS__)
