@@ -31,6 +31,15 @@ double element_of(const fg_safetensors *tensors, const char *name, int64_t index
     return real_of(element_at(tensor, index), tensor->dtype);
 }
 
+const double *elements_of(const fg_safetensors *tensors, const char *name) {
+    const fg_tensor *tensor = named(tensors, name);
+    int64_t count = fg_tensor_count(tensor);
+    double *numbers = NEW(double, count);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = real_of(element_at(tensor, i), tensor->dtype);
+    return numbers;
+}
+
 static double typical_magnitude(const element *numbers, int64_t count) {
     double mean = 0;
     for (int64_t i = 0; i < count; i++)

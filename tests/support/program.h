@@ -34,6 +34,9 @@ fg_safetensors *sample_inputs(const char *program_text, test_run how);
 /* Element number `index`, in row-major order. */
 double element_of(const fg_safetensors *tensors, const char *name, int64_t index);
 
+/* All of them, in the current arena. */
+const double *elements_of(const fg_safetensors *tensors, const char *name);
+
 /* `expected` has a claim a line, or claims between semicolons. Floats are compared as expect_close does.
  *
  *     out0 = [1, 2.5]          out0: f32[2]          out0: f32[2] = [1, 2.5]
