@@ -128,7 +128,7 @@ static uint64_t integer_power(int64_t base, int64_t exponent) {
 }
 
 /* Unsigned, so that it wraps. */
-static uint64_t integer_result(primitive p, int64_t a, int64_t b) {
+static uint64_t integer_result(primitive p, fg_dtype dtype, int64_t a, int64_t b) {
     uint64_t x = (uint64_t)a, y = (uint64_t)b;
     switch (p) {
     case PRIM_NEG: return -x;
@@ -145,6 +145,8 @@ static uint64_t integer_result(primitive p, int64_t a, int64_t b) {
     case PRIM_NE: return a != b;
     case PRIM_LT: return a < b;
     case PRIM_LE: return a <= b;
+    case PRIM_BIT_AND: return x & y;
+    case PRIM_SHIFT_RIGHT: return (uint64_t)(a >> (b & (8 * dtype_size(dtype) - 1)));
     case PRIM_RANDOM_BITS: return random_bits(x, y);
     default: fail(FG_ERROR_INTERNAL, "%s does not take integers", primitive_op(p)->name);
     }
@@ -157,7 +159,7 @@ element interpret_pointwise(primitive p, fg_dtype from, fg_dtype to, const eleme
         return element_convert(operands[0], from, to);
     if (dtype_is_float(from))
         return real_result(p, from, operands[0].real, operands[1].real, operands[2].real);
-    return (element){.integer = (int64_t)integer_result(p, operands[0].integer, operands[1].integer)};
+    return (element){.integer = (int64_t)integer_result(p, from, operands[0].integer, operands[1].integer)};
 }
 
 static void run_pointwise(const interpreter *in, const node *n, const value *out) {
@@ -214,7 +216,7 @@ static element total_value(fg_dtype dtype, const total *sum) {
 /* `p` is a binary pointwise primitive. */
 static void accumulate(primitive p, fg_dtype dtype, total *sum, element item) {
     if (!dtype_is_float(dtype))
-        sum->integer = (int64_t)integer_result(p, sum->integer, item.integer);
+        sum->integer = (int64_t)integer_result(p, FG_I64, sum->integer, item.integer);
     else if (p == PRIM_ADD)
         sum->real += item.real;
     else if (p == PRIM_MUL)
@@ -431,12 +433,15 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_LE:
     case PRIM_WHERE:
     case PRIM_CONVERT:
+    case PRIM_BIT_AND:
+    case PRIM_SHIFT_RIGHT:
     case PRIM_QUOTIENT:
     case PRIM_RANDOM_BITS: run_pointwise(in, n, out); break;
     case PRIM_CONSTANT: run_constant(in, out); break;
     case PRIM_IOTA: run_iota(in, out); break;
     case PRIM_LITERAL: run_literal(in, n, out); break;
     case PRIM_GRAFT:
+    case PRIM_REINTERPRET:
     case PRIM_RESHAPE: copy_whole(in, out, x[0]); break;
     case PRIM_PERMUTE:
     case PRIM_BROADCAST:

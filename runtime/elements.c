@@ -39,9 +39,36 @@ static strided elements_of(const fg_tensor *tensor) {
     return (strided){tensor->data, tensor->strides.at};
 }
 
+/* `index` counts elements from the first. */
+static element element_at(const fg_tensor *tensor, int64_t index) {
+    if (!tensor->scheme)
+        return element_load(tensor->dtype, tensor->data, index);
+    packing layout = packing_of(tensor->scheme, &tensor->shape);
+    element decoded = {.real = packed_element(tensor->scheme, &layout, tensor->data, index)};
+    return element_convert(decoded, FG_F32, tensor->dtype);
+}
+
+static void decode_elements(const fg_tensor *quantized, strided to) {
+    packing layout = packing_of(quantized->scheme, &quantized->shape);
+    for (int64_t i = 0; i < layout.rows * layout.columns; i++) {
+        int64_t offset = 0;
+        for (int64_t dim = quantized->shape.rank - 1, rest = i; dim >= 0; rest /= quantized->shape.at[dim--])
+            offset += rest % quantized->shape.at[dim] * to.strides[dim];
+        element decoded = {.real = packed_element(quantized->scheme, &layout, quantized->data, i)};
+        element_store(quantized->dtype, to.data, offset, decoded);
+    }
+}
+
+static void read_elements(const fg_tensor *source, strided to) {
+    if (source->scheme)
+        decode_elements(source, to);
+    else
+        copy_elements(source, to, elements_of(source));
+}
+
 void tensor_gather(const fg_tensor *tensor, void *elements) {
     shape dense = dense_strides(tensor->shape);
-    copy_elements(tensor, (strided){elements, dense.at}, elements_of(tensor));
+    read_elements(tensor, (strided){elements, dense.at});
 }
 
 void tensor_scatter(fg_tensor *tensor, const void *elements) {
@@ -51,7 +78,7 @@ void tensor_scatter(fg_tensor *tensor, const void *elements) {
 }
 
 void tensor_assign(fg_tensor *target, const fg_tensor *source) {
-    copy_elements(target, elements_of(target), elements_of(source));
+    read_elements(source, elements_of(target));
     tensor_mark_written(target);
 }
 
@@ -93,7 +120,7 @@ fg_status fg_tensor_read(const fg_tensor *tensor, void *elements, size_t bytes) 
 
 fg_status fg_tensor_write(fg_tensor *tensor, const void *elements, size_t bytes) {
     fg_status status = check_transfer(__func__, tensor, elements, bytes);
-    if (!status)
+    if (!status && !(status = tensor_refuse_quantized(__func__, tensor)))
         tensor_scatter(tensor, elements);
     return status;
 }
@@ -105,7 +132,7 @@ double fg_tensor_item(const fg_tensor *tensor) {
         report(FG_ERROR_SHAPE, "%s: a %s is not a single element", __func__, TYPE_OF(tensor));
         return NAN;
     }
-    element item = element_load(tensor->dtype, tensor->data, 0);
+    element item = element_at(tensor, 0);
     return dtype_is_float(tensor->dtype) ? item.real : (double)item.integer;
 }
 
@@ -124,7 +151,7 @@ __attribute__((format(printf, 2, 3))) static void put(bounded_text *out, const c
 }
 
 static void put_element(bounded_text *out, const fg_tensor *tensor, int64_t index) {
-    element item = element_load(tensor->dtype, tensor->data, index);
+    element item = element_at(tensor, index);
     if (dtype_is_float(tensor->dtype))
         put(out, "%g", isnan(item.real) ? NAN : item.real);
     else if (tensor->dtype == FG_BOOL)
@@ -161,6 +188,8 @@ size_t fg_tensor_format(const fg_tensor *tensor, char *buffer, size_t size) {
         return out.length;
     }
     put(&out, "%s%s", TYPE_OF(tensor), fg_tensor_requires_grad(tensor) ? " requires_grad" : "");
+    if (tensor->scheme)
+        put(&out, " quantized=%s", tensor->scheme->name);
     if (tensor_is_meta(tensor)) {
         put(&out, " meta");
     } else {

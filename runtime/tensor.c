@@ -77,6 +77,24 @@ fg_status tensor_check_layout(fg_dtype dtype, const shape *sizes, const shape *s
     return FG_OK;
 }
 
+fg_status tensor_check_packing(fg_dtype dtype, const shape *sizes, const scheme *how, int64_t bytes) {
+    if (!dtype_is_float(dtype))
+        return report(FG_ERROR_DTYPE, "only a floating-point tensor can be quantized, not a %s",
+                      describe_type(dtype, sizes).at);
+    int64_t needed = packing_of(how, sizes).bytes;
+    if (bytes != needed)
+        return report(FG_ERROR_SHAPE, "a %s takes %" PRId64 " bytes in %s, not %" PRId64,
+                      describe_type(dtype, sizes).at, needed, how->name, bytes);
+    return FG_OK;
+}
+
+fg_status tensor_refuse_quantized(const char *function, const fg_tensor *tensor) {
+    return !tensor->scheme ? FG_OK
+                           : report(FG_ERROR_UNSUPPORTED,
+                                    "%s: the tensor is quantized (%s); fg_tensor_to gives an ordinary copy",
+                                    function, tensor->scheme->name);
+}
+
 typedef struct layout {
     shape sizes, strides;
 } layout;
@@ -98,7 +116,7 @@ bool tensor_is_row_major(const fg_tensor *tensor) {
             return false;
         expected *= tensor->shape.at[i];
     }
-    return true;
+    return !tensor->scheme;
 }
 
 bool tensor_has_type(const fg_tensor *tensor, fg_dtype dtype, const shape *sizes) {
@@ -160,9 +178,25 @@ fg_tensor *tensor_empty(fg_dtype dtype, const shape *sizes, const shape *strides
     return made;
 }
 
+fg_tensor *tensor_empty_packed(fg_dtype dtype, const shape *sizes, const scheme *how, backing kind) {
+    fg_tensor *made = tensor_empty(FG_U8, &SHAPE(packing_of(how, sizes).bytes), &SHAPE(1), kind);
+    if (made) {
+        made->scheme = how;
+        made->dtype = dtype;
+        made->shape = *sizes;
+        made->strides = dense_strides(*sizes);
+    }
+    return made;
+}
+
 fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset) {
     int64_t start = min_i64(base->offset + offset * dtype_size(base->dtype), base->storage->bytes);
-    return tensor_on(base->storage, start, base->dtype, sizes, strides);
+    fg_tensor *view = tensor_on(base->storage, start, base->dtype, sizes, strides);
+    if (view && base->scheme) {
+        view->scheme = base->scheme;
+        view->span = base->span;
+    }
+    return view;
 }
 
 static fg_tensor *checked_empty(fg_dtype dtype, const fg_shape *sizes, const int64_t *strides, backing kind) {
@@ -208,13 +242,30 @@ fg_tensor *fg_tensor_wrap(fg_dtype dtype, fg_shape sizes, const int64_t *strides
     return made;
 }
 
+fg_tensor *fg_tensor_new_quantized(fg_dtype dtype, fg_shape sizes, const char *scheme_name,
+                                   const void *packed, size_t bytes) {
+    layout read;
+    const scheme *how = scheme_named(scheme_name);
+    if (!how || !read_layout(dtype, &sizes, NULL, &read) ||
+        tensor_check_packing(dtype, &read.sizes, how, (int64_t)bytes))
+        return NULL;
+    if (bytes && !packed) {
+        report_null(__func__, "packed");
+        return NULL;
+    }
+    fg_tensor *made = tensor_empty_packed(dtype, &read.sizes, how, BACKING_OWNED);
+    if (made && bytes)
+        memcpy(made->data, packed, bytes);
+    return made;
+}
+
 fg_tensor *fg_tensor_as_strided(fg_tensor *base, fg_shape sizes, const int64_t *strides, int64_t offset) {
     if (!base) {
         report_null(__func__, "base");
         return NULL;
     }
     layout read;
-    if (!read_layout(base->dtype, &sizes, strides, &read))
+    if (tensor_refuse_quantized(__func__, base) || !read_layout(base->dtype, &sizes, strides, &read))
         return NULL;
     int64_t size = dtype_size(base->dtype), span = span_of(base->dtype, &read.sizes, &read.strides);
     if (offset < -base->offset / size || offset > (base->storage->bytes - base->offset - span) / size) {
@@ -274,7 +325,17 @@ int64_t fg_tensor_count(const fg_tensor *tensor) {
 }
 
 void *fg_tensor_data(const fg_tensor *tensor) {
-    return tensor ? tensor->data : NULL;
+    return tensor && !tensor->scheme ? tensor->data : NULL;
+}
+
+const char *fg_tensor_scheme(const fg_tensor *tensor) {
+    return tensor && tensor->scheme ? tensor->scheme->name : NULL;
+}
+
+const void *fg_tensor_packed(const fg_tensor *tensor, size_t *bytes) {
+    if (bytes)
+        *bytes = fg_tensor_scheme(tensor) ? (size_t)tensor->span : 0;
+    return fg_tensor_scheme(tensor) ? tensor->data : NULL;
 }
 
 uint64_t fg_tensor_version(const fg_tensor *tensor) {

@@ -2,8 +2,9 @@
  * NULL or a status, with the error reported. */
 #pragma once
 
-#include "fulgurite/tensor.h"
+#include "fulgurite/quantized.h"
 #include "runtime/dtype.h"
+#include "runtime/quantized.h"
 #include "runtime/shape.h"
 
 #include <stdatomic.h>
@@ -22,6 +23,7 @@ struct fg_tensor {
     int64_t span;   /* the bytes from there to the end of the last element */
     int64_t offset; /* of the first element in the storage, in bytes */
     storage *storage;
+    const scheme *scheme; /* if set, `data` and `span` are the packed bytes, and the strides row-major */
     fg_dtype dtype;
     bool requires_grad;
     history history;
@@ -45,10 +47,19 @@ typedef enum backing {
 /* Refuses an unknown dtype, negative sizes or strides, and a tensor too large to address. */
 fg_status tensor_check_layout(fg_dtype dtype, const shape *sizes, const shape *strides);
 
+/* Refuses a quantized tensor that would not be of floats, or not `bytes` long. The sizes must be valid. */
+fg_status tensor_check_packing(fg_dtype dtype, const shape *sizes, const scheme *how, int64_t bytes);
+
+/* For a `function` that needs the elements in memory. */
+fg_status tensor_refuse_quantized(const char *function, const fg_tensor *tensor);
+
 /* A tensor on new memory, which is not initialized. The layout must be valid. */
 fg_tensor *tensor_empty(fg_dtype dtype, const shape *sizes, const shape *strides, backing kind);
 
-/* A leaf on the memory of `base`, from `offset` elements past its first. */
+/* The same, for a quantized tensor. */
+fg_tensor *tensor_empty_packed(fg_dtype dtype, const shape *sizes, const scheme *how, backing kind);
+
+/* A leaf on the memory of `base`, from `offset` elements past its first; all of it, if that is quantized. */
 fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset);
 
 /* The tensor itself, retained, if it is row-major; else a row-major copy with no history. */
@@ -66,7 +77,7 @@ void tensor_mark_written(fg_tensor *tensor);
 /* Retains the node, and starts a new era. */
 void tensor_set_history(fg_tensor *tensor, history made_by);
 
-bool tensor_is_row_major(const fg_tensor *tensor);
+bool tensor_is_row_major(const fg_tensor *tensor); /* a quantized one is not */
 bool tensor_has_type(const fg_tensor *tensor, fg_dtype dtype, const shape *sizes);
 
 /* Whether one reference is all that reaches the tensor or its memory. */

@@ -3,6 +3,7 @@
  * An op expands in up to three steps, each of which applies ops in turn: an in-place op to the pure op and
  * a write; a pure op to casts and broadcasts around itself; and an op on uniform operands to its
  * decomposition. One that is recorded whole gets its result types by expanding in a scratch trace. */
+#include "trace/autocast.h"
 #include "trace/build.h"
 #include "trace/uniform.h"
 
@@ -147,7 +148,8 @@ values apply_decomposed(const op *row, const arg *args) {
 values apply_named(const char *name, const arg *args, int count) {
     arg *bound = NULL;
     const op *row = op_bind(name, args, count, &bound);
-    return apply(row, bound);
+    fg_dtype lower = current_trace->autocast;
+    return apply(row, dtype_is_half(lower) ? autocast_args(row, bound, lower) : bound);
 }
 
 bool operand_is_differentiable(const node *n, int operand) {

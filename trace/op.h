@@ -49,6 +49,9 @@ struct op {
     /* Optional: refuses args as they were given, before the flags make them uniform. */
     void (*check)(const arg *args);
 
+    /* Optional: the autocast class, where that depends on the args. */
+    autocast_class (*autocast_of)(const arg *args);
+
     /* Exactly one of these. `infer` checks the args and makes the results with value_new; it is for
      * primitives, and for ops such as `grad` that a pass replaces. */
     value *(*decompose)(const arg *args);
@@ -96,7 +99,8 @@ bool operand_is_differentiable(const node *n, int operand);
 /* Applies an op to `args`, one for each parameter, in the current trace. */
 values apply(const op *row, const arg *args);
 
-/* Binds positional and keyword args to the op called `name`, and applies it. */
+/* Binds positional and keyword args to the op called `name`, and applies it, with the casts of the
+ * current trace's autocast. */
 values apply_named(const char *name, const arg *args, int count);
 
 /* Records the decomposition of `row`, even if the current trace would keep it whole. */

@@ -43,10 +43,13 @@ typedef enum primitive {
     PRIM_NE,
     PRIM_LT,
     PRIM_LE,
-    PRIM_WHERE,   /* where(condition, a, b) */
-    PRIM_CONVERT, /* convert(x, dtype), as element_convert defines it */
+    PRIM_WHERE,       /* where(condition, a, b) */
+    PRIM_CONVERT,     /* convert(x, dtype), as element_convert defines it */
+    PRIM_REINTERPRET, /* the i32 with the bits of an f32, or the reverse */
 
     /* Pointwise, on integers. */
+    PRIM_BIT_AND,
+    PRIM_SHIFT_RIGHT, /* by the count modulo the width; a signed integer keeps its sign */
     PRIM_QUOTIENT,    /* truncates; 0 for a divisor of 0 */
     PRIM_RANDOM_BITS, /* random_bits(key, counter): 64 mixed bits from two i64; see runtime/random.h */
 

@@ -162,6 +162,8 @@ static const char *annotation(const printer *p, const parameter *input) {
            input->is_leaf ? "" : " non_leaf");
     if (!shape_equal(input->strides, dense_strides(input->value->shape)))
         append(&out, " strides=%s", shape_text(input->strides));
+    if (input->scheme)
+        append(&out, " quantized=%s", input->scheme->name);
     if (input->same_as >= 0)
         append(&out, " alias=%s", name_of(p, p->source->parameters.at[input->same_as].value));
     return out.at;

@@ -1,4 +1,5 @@
 /* Building one trace from another, by applying its ops again to mapped values. */
+#include "trace/quantization.h"
 #include "trace/schema.h"
 
 #include <string.h>
@@ -61,7 +62,8 @@ values rewrite_node(rewrite *r, const node *old) {
 
 trace *rewrite_end(rewrite *r) {
     EACH (old, r->source->results)
-        PUSH(current_trace->results, (result){.value = mapped(r, old->value), .strides = old->strides});
+        PUSH(current_trace->results,
+             (result){.value = mapped(r, old->value), .strides = old->strides, .scheme = old->scheme});
     for (int i = 0; i < r->source->parameters.count; i++)
         if (r->source->parameters.at[i].final)
             current_trace->parameters.at[i].final = mapped(r, r->source->parameters.at[i].final);
@@ -108,6 +110,8 @@ static void own_contents(trace *copy) {
 
 trace *trace_copy(const trace *source, granularity keeps) {
     origin outer = current_origin;
+    if (keeps == KEEP_PRIMITIVES)
+        source = expose_packed_bytes(source);
     rewrite r = rewrite_begin(source, keeps);
     EACH (old, source->nodes)
         rewrite_node(&r, *old);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/dtype.h"
+#include "runtime/quantized.h"
 #include "runtime/shape.h"
 
 typedef struct node node;
@@ -80,11 +81,13 @@ typedef struct parameter {
     int64_t offset;
 
     value *final; /* after functionalizing: what the call leaves in the tensor; NULL if it is not written */
+    const scheme *scheme; /* if the tensor is quantized */
 } parameter;
 
 typedef struct result {
     value *value;
-    shape strides; /* how an executor stores it: dense, in some order of dims */
+    shape strides;        /* how an executor stores it: dense, in some order of dims */
+    const scheme *scheme; /* or packed, if this is set */
 } result;
 
 /* Which ops a trace records whole. Applying any other op records its decomposition instead. */
@@ -103,6 +106,7 @@ struct trace {
     VECTOR(result) results;
     int value_count;
     bool no_grad, backward; /* what new nodes are marked with */
+    fg_dtype autocast;      /* f16 or bf16 if ops that are applied by name get autocast's casts first */
 };
 
 /* The trace that ops are applied to. Whoever builds a trace sets it. */
@@ -150,7 +154,8 @@ values rewrite_node(rewrite *r, const node *old);
 /* Maps the results and the parameters' final values, and returns the current trace. */
 trace *rewrite_end(rewrite *r);
 
-/* All of the above: `source` again, in the current arena and sharing nothing with it. */
+/* All of the above: `source` again, in the current arena and sharing nothing with it. Under KEEP_PRIMITIVES,
+ * quantized parameters and results become their bytes. */
 trace *trace_copy(const trace *source, granularity keeps);
 
 /* Applies the nodes of `body` to `arguments` in the current trace, and returns its results. */

@@ -52,8 +52,8 @@ static LLVMValueRef emit_real(const emitter *e, primitive p, const LLVMValueRef 
 /* The CPU traps on a divisor of 0, and of -1 under the least integer. For both, the quotient is a * b. */
 static LLVMValueRef integer_division(const emitter *e, primitive p, bool is_signed, LLVMValueRef a,
                                      LLVMValueRef b) {
-    if (!LLVMIsConstant(
-            b)) // a lane past the end of a tensor may be undefined, yet must be tested as it is used
+    // A lane past the end of a tensor may be undefined, yet must be tested as it is used.
+    if (!LLVMIsConstant(b))
         b = LLVMBuildFreeze(e->builder, b, "");
     LLVMValueRef traps = test_integer(e, b, LLVMIntEQ, 0);
     if (is_signed)
@@ -99,6 +99,11 @@ static LLVMValueRef signed_power(const emitter *e, LLVMValueRef base, LLVMValueR
                   unsigned_power(e, base, integer_magnitude(e, exponent)));
 }
 
+static LLVMValueRef shift_right(const emitter *e, bool is_signed, LLVMValueRef x, LLVMValueRef count) {
+    count = with_integer(e, LLVMAnd, count, LLVMGetIntTypeWidth(LLVMGetElementType(LLVMTypeOf(x))) - 1);
+    return LLVMBuildBinOp(e->builder, is_signed ? LLVMAShr : LLVMLShr, x, count, "");
+}
+
 static LLVMValueRef xor_shifted(const emitter *e, LLVMValueRef bits, int count) {
     return LLVMBuildXor(e->builder, bits, with_integer(e, LLVMLShr, bits, count), "");
 }
@@ -127,6 +132,8 @@ static LLVMValueRef emit_integer(const emitter *e, primitive p, bool is_signed, 
     case PRIM_NE: return LLVMBuildICmp(e->builder, LLVMIntNE, x[0], x[1], "");
     case PRIM_LT: return LLVMBuildICmp(e->builder, is_signed ? LLVMIntSLT : LLVMIntULT, x[0], x[1], "");
     case PRIM_LE: return LLVMBuildICmp(e->builder, is_signed ? LLVMIntSLE : LLVMIntULE, x[0], x[1], "");
+    case PRIM_BIT_AND: return LLVMBuildAnd(e->builder, x[0], x[1], "");
+    case PRIM_SHIFT_RIGHT: return shift_right(e, is_signed, x[0], x[1]);
     case PRIM_RANDOM_BITS: return emit_random_bits(e, x[0], x[1]);
     default: fail(FG_ERROR_INTERNAL, "%s does not take integers", primitive_op(p)->name);
     }
@@ -152,6 +159,8 @@ LLVMValueRef emit_pointwise(const emitter *e, primitive p, fg_dtype from, fg_dty
         return choose(e, operands[0], operands[1], operands[2]);
     if (p == PRIM_CONVERT)
         return emit_cast(e, operands[0], from, to);
+    if (p == PRIM_REINTERPRET)
+        return dtype_is_float(from) ? bits_of(e, operands[0]) : real_from_bits(e, operands[0]);
     REQUIRE(!dtype_is_half(from), FG_ERROR_INTERNAL, "%s does not take %s", primitive_op(p)->name,
             dtype_name(from));
     if (dtype_is_float(from))

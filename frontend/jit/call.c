@@ -117,6 +117,7 @@ static fg_status check_buffer(const call *c, int index) {
                       describe_type(e->dtype, &e->sizes).at, TYPE_OF(buffer));
     const char *fault = c->meta || tensor_is_meta(buffer) ? "cannot be used with meta tensors"
                         : fg_tensor_requires_grad(buffer) ? "requires grad"
+                        : buffer->scheme                  ? "is quantized"
                         : buffer_overlaps(c, index)       ? "overlaps an input or another buffer"
                                                           : NULL;
     return fault ? report(FG_ERROR_ARGUMENT, "the buffer for result %d %s", index, fault) : FG_OK;
@@ -165,6 +166,7 @@ static fg_status gather_parameters(call *c) {
 static bool writes_to_buffer(const call *c, int index) {
     int slot = c->program->input_count + index;
     return c->binding.specialization->is_whole_buffer[slot] &&
+           !c->program->forward->results.at[c->program->effects[slot].buffer].scheme &&
            shape_equal(c->options.buffers[index]->strides, c->program->effects[slot].strides);
 }
 

@@ -48,6 +48,7 @@ grad_updates capture(signature *made, trace_builder *build, void *context) {
     stick(protect(state.memory, run_builder, &(building){build, context}));
     active = outer;
     fg_set_grad_enabled(made->grad_enabled);
+    fg_set_autocast(made->autocast);
     current_trace = made->trace;
     if (state.status)
         propagate(report(state.status, "%s", state.message));
@@ -82,6 +83,7 @@ static void run_step(void *context) {
                               name ? format("%s", name) : NULL};
     current_trace = active->recording;
     current_trace->no_grad = !fg_grad_enabled();
+    current_trace->autocast = fg_autocast();
     job->step(job->context);
 }
 

@@ -31,6 +31,10 @@ static value *cast(value *const *inputs) {
     return CALL("clone", ir_convert(inputs[0], inputs[1]->dtype));
 }
 
+static value *quantize(value *const *inputs) {
+    return CALL("quantize", inputs[0], current_trace->parameters.at[1].scheme->name);
+}
+
 static value *read_view(value *const *inputs) {
     return CALL("clone", ir_reshape(ir_take(flat(inputs[0]), 0, flat(inputs[1])), inputs[1]->shape));
 }
@@ -50,6 +54,7 @@ static struct job {
     [EAGER_CLONE] = {.name = "clone", .record = clone_row_major},
     [EAGER_COPY] = {.name = "copy_", .record = copy},
     [EAGER_CAST] = {.name = "to", .record = cast},
+    [EAGER_QUANTIZE] = {.name = "quantize", .record = quantize},
     [EAGER_READ_VIEW] = {.name = "view", .record = read_view},
     [EAGER_WRITE_VIEW] = {.name = "write_through_view", .record = write_view},
 };
@@ -100,6 +105,20 @@ fg_tensor *fg_tensor_to(fg_tensor *tensor, fg_dtype dtype) {
         eager_run(EAGER_CAST, (fg_tensor *[]){tensor, example}, 2, &converted);
     fg_tensor_release(example);
     return converted;
+}
+
+fg_tensor *fg_tensor_quantize(fg_tensor *tensor, const char *scheme_name) {
+    if (!tensor) {
+        report_null(__func__, "tensor");
+        return NULL;
+    }
+    const scheme *how = scheme_named(scheme_name);
+    fg_tensor *example = how ? tensor_empty_packed(FG_F32, &SHAPE(0), how, BACKING_RECYCLED) : NULL;
+    fg_tensor *quantized = NULL;
+    if (example)
+        eager_run(EAGER_QUANTIZE, (fg_tensor *[]){tensor, example}, 2, &quantized);
+    fg_tensor_release(example);
+    return quantized;
 }
 
 /* Copying in a batch should not wait for a compiler. */

@@ -10,6 +10,7 @@ typedef enum eager_job {
     EAGER_CLONE,      /* (x) -> a row-major copy */
     EAGER_COPY,       /* (target, source): in place */
     EAGER_CAST,       /* (x, a scalar of the new dtype) -> a copy in that dtype */
+    EAGER_QUANTIZE,   /* (x, an empty tensor in the scheme) -> x in that scheme */
     EAGER_READ_VIEW,  /* (base, positions) -> the elements at those row-major positions */
     EAGER_WRITE_VIEW, /* (base, positions, view) -> base, with the view's elements at those positions */
     EAGER_JOB_COUNT,

@@ -1,6 +1,6 @@
 #include "frontend/jit/settings.h"
 
-#include "runtime/error.h"
+#include "frontend/jit/capture.h"
 #include "runtime/pool.h"
 
 #include <pthread.h>
@@ -17,6 +17,21 @@ bool fg_set_grad_enabled(bool enabled) {
     bool previous = !grad_disabled;
     grad_disabled = !enabled;
     return previous;
+}
+
+static _Thread_local fg_dtype autocast = FG_F32;
+
+fg_dtype fg_autocast(void) {
+    return autocast;
+}
+
+fg_status fg_set_autocast(fg_dtype dtype) {
+    if (dtype == FG_F32 || dtype_is_half(dtype)) {
+        autocast = dtype;
+        return FG_OK;
+    }
+    capture_fail(__func__, FG_ERROR_DTYPE, "the dtype must be FG_BF16 or FG_F16, or FG_F32 for none");
+    return FG_ERROR_DTYPE;
 }
 
 static atomic_int thread_count;

@@ -1,5 +1,7 @@
 #include "frontend/jit/signature.h"
 
+#include "fulgurite/function.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,6 +21,7 @@ fg_status request_check(const char *function, const request *given) {
 static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
     parameter *added = trace_parameter(name, tensor->dtype, tensor->shape);
     added->strides = tensor->strides;
+    added->scheme = tensor->scheme;
     added->requires_grad = fg_tensor_requires_grad(tensor);
     added->is_leaf = fg_tensor_is_leaf(tensor);
     for (int i = made->bound.count - 1; i >= 0; i--)
@@ -33,7 +36,8 @@ void signature_begin(signature *made, const char *name, const request *call) {
                         .input_count = call->input_count,
                         .static_count = call->static_count,
                         .statics = COPY(int64_t, call->statics, call->static_count),
-                        .grad_enabled = call->grad_enabled};
+                        .grad_enabled = call->grad_enabled,
+                        .autocast = fg_autocast()};
     made->trace->no_grad = !call->grad_enabled;
     for (int i = 0; i < call->input_count; i++)
         add_parameter(made, format("input%d", i), call->inputs[i]);
@@ -95,6 +99,9 @@ static bool match_settings(const signature *known, const request *call, mismatch
         return differs(why, "it has %d inputs, not %d", call->input_count, known->input_count);
     if (call->grad_enabled != known->grad_enabled)
         return differs(why, "grad mode is now %s", call->grad_enabled ? "on" : "off");
+    if (fg_autocast() != known->autocast)
+        return differs(why, "autocast is now %s",
+                       fg_autocast() == FG_F32 ? "off" : dtype_name(fg_autocast()));
     if (call->static_count != known->static_count)
         return differs(why, "it has %d static arguments, not %d", call->static_count, known->static_count);
     for (int i = 0; i < call->static_count; i++)
@@ -117,6 +124,9 @@ static bool bind(signature *known, int index, fg_tensor *tensor, mismatch *why) 
         if (tensor->strides.at[i] != expected->strides.at[i])
             return differs(why, "`%s` has stride %" PRId64 " in dim %d, not %" PRId64, typed->name,
                            tensor->strides.at[i], i, expected->strides.at[i]);
+    if (tensor->scheme != expected->scheme)
+        return differs(why, "`%s` is now %s", typed->name,
+                       tensor->scheme ? tensor->scheme->name : "not quantized");
     const fg_tensor *flagged = tensor_owning_history(tensor);
     if (flagged->requires_grad != expected->requires_grad)
         return differs(why, "`%s` %s requires grad", typed->name,

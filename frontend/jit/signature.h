@@ -37,6 +37,7 @@ typedef struct signature {
     int input_count, static_count;
     const int64_t *statics;
     bool grad_enabled;
+    fg_dtype autocast;
     VECTOR(fetch) fetches;
     VECTOR(watch) watches;
     bool *written; /* by parameter. Overlap is guarded only where something is written. */

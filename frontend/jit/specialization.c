@@ -205,9 +205,11 @@ fg_status variant_allocate(const variant *chosen, fg_tensor **tensors) {
     const trace *derived = chosen->derived.trace;
     fg_tensor **next = tensors + derived->parameters.count;
     EACH (made, derived->results) {
+        const value *x = made->value;
+        backing kind = chosen->meta ? BACKING_NONE : BACKING_RECYCLED;
         if (!*next)
-            *next = tensor_empty(made->value->dtype, &made->value->shape, &made->strides,
-                                 chosen->meta ? BACKING_NONE : BACKING_RECYCLED);
+            *next = made->scheme ? tensor_empty_packed(x->dtype, &x->shape, made->scheme, kind)
+                                 : tensor_empty(x->dtype, &x->shape, &made->strides, kind);
         if (!*next++)
             return FG_ERROR_MEMORY;
     }

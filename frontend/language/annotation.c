@@ -65,6 +65,12 @@ static shape read_strides(reader *in, const value *declared) {
     return strides;
 }
 
+static const scheme *read_scheme(reader *in) {
+    const scheme *how = scheme_named(read_word(in));
+    REQUIRE(how, FG_ERROR_ARGUMENT, "%s", fg_last_error());
+    return how;
+}
+
 /* The very same tensor: so it has the other's flags and strides, whatever its own annotation says. */
 static void make_alias(parameter *alias, const char *other) {
     const value *declared = alias->value;
@@ -78,6 +84,7 @@ static void make_alias(parameter *alias, const char *other) {
             value_type_text(declared), other, value_type_text(same->value));
     alias->same_as = same->same_as >= 0 ? same->same_as : (int)(same - first);
     alias->strides = same->strides;
+    alias->scheme = same->scheme;
     alias->requires_grad = same->requires_grad;
     alias->is_leaf = same->is_leaf;
 }
@@ -97,17 +104,23 @@ value *declare_parameter(const char *name, const char *annotation) {
             non_leaf = true;
         else if (strcmp(word, "strides") == 0 && accept_character(&in, '='))
             declared->strides = read_strides(&in, declared->value);
+        else if (strcmp(word, "quantized") == 0 && accept_character(&in, '='))
+            declared->scheme = read_scheme(&in);
         else if (strcmp(word, "alias") == 0 && accept_character(&in, '='))
             alias_of = read_word(&in);
         else
             fail(FG_ERROR_SYNTAX,
                  "cannot read %s in the annotation of %s; after the sizes may come requires_grad, non_leaf, "
-                 "strides=[...] and alias=NAME",
+                 "strides=[...], quantized=SCHEME and alias=NAME",
                  string_text(rest), name);
     }
     REQUIRE(!declared->requires_grad || dtype_is_float(dtype), FG_ERROR_DTYPE,
             "%s is %s, and only a floating-point tensor can require grad", name,
             value_type_text(declared->value));
+    REQUIRE(!declared->scheme || (dtype_is_float(dtype) &&
+                                  shape_equal(declared->strides, dense_strides(declared->value->shape))),
+            FG_ERROR_ARGUMENT,
+            "%s is quantized, so it needs a floating-point dtype and has no strides of its own", name);
     declared->is_leaf = !(non_leaf && declared->requires_grad); // as in PyTorch, all others are leaves
     if (alias_of)
         make_alias(declared, alias_of);

@@ -138,8 +138,7 @@ static void enter_autocast(parser *p, const token *name) {
     blame(in, span_joined(name->span, closing_bracket(name + 1)->span));
     REQUIRE(dtype.arg.kind == ARG_DTYPE && dtype_is_half((fg_dtype)dtype.arg.integer), FG_ERROR_ARGUMENT,
             "autocast takes bf16 or f16, as in `with autocast(bf16):`");
-    fail(FG_ERROR_UNSUPPORTED, "autocast is not implemented yet; cast the operands with to(x, %s)",
-         dtype_name((fg_dtype)dtype.arg.integer));
+    current_trace->autocast = (fg_dtype)dtype.arg.integer;
 }
 
 static void enter_mode(parser *p) {
@@ -161,6 +160,7 @@ static void enter_mode(parser *p) {
 static void parse_with(parser *p) {
     lexer *in = p->in;
     bool outer_no_grad = current_trace->no_grad;
+    fg_dtype outer_autocast = current_trace->autocast;
     bool bracketed = accept_token(in, "(");
     do
         enter_mode(p);
@@ -169,6 +169,7 @@ static void parse_with(parser *p) {
         expect_closing(in, ")");
     parse_block(p);
     current_trace->no_grad = outer_no_grad;
+    current_trace->autocast = outer_autocast;
 }
 
 static void parse_parameter(parser *p) {

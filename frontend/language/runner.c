@@ -100,6 +100,15 @@ static fg_tensor *new_like(const parameter *p) {
     return made(fg_tensor_new_strided(p->value->dtype, shape_to_public(p->value->shape), p->strides.at));
 }
 
+/* Makes `tensor` quantized as `wanted` says, or not at all. */
+static void requantize(fg_tensor **tensor, const scheme *wanted) {
+    if ((*tensor)->scheme == wanted)
+        return;
+    fg_tensor *changed = made(wanted ? fg_tensor_quantize(*tensor, wanted->name) : tensor_row_major(*tensor));
+    fg_tensor_release(*tensor);
+    *tensor = changed;
+}
+
 static void make_argument(run *r, int index) {
     const parameter *p = &r->request.captured->parameters.at[index];
     fg_tensor **stored = &r->stored[index], **argument = &r->arguments[index];
@@ -108,6 +117,7 @@ static void make_argument(run *r, int index) {
         r->tangents[index] = fg_tensor_retain(r->tangents[p->same_as]);
         return;
     }
+    requantize(stored, p->is_leaf ? p->scheme : NULL);
     if (p->is_leaf && !shape_equal(p->strides, (*stored)->strides)) {
         fg_tensor *laid_out = new_like(p);
         tensor_scatter(laid_out, (*stored)->data);
@@ -118,6 +128,7 @@ static void make_argument(run *r, int index) {
     *argument = p->is_leaf ? fg_tensor_retain(*stored) : new_like(p);
     if (!p->is_leaf)
         propagate(fg_tensor_copy(*argument, *stored));
+    requantize(argument, p->scheme);
 }
 
 /* Calling. */
@@ -153,8 +164,12 @@ static void call_once(run *r, const fg_call_options *options, bool last_call) {
 /* Naming the outputs. */
 
 static void output(run *r, const char *name, fg_tensor *tensor) {
-    if (tensor)
-        propagate(fg_safetensors_set(r->report.outputs, name, tensor));
+    if (!tensor)
+        return;
+    fg_tensor *decoded = tensor->scheme ? made(tensor_row_major(tensor)) : fg_tensor_retain(tensor);
+    fg_status status = fg_safetensors_set(r->report.outputs, name, decoded);
+    fg_tensor_release(decoded);
+    propagate(status);
 }
 
 static void output_flag(run *r, const char *key, bool truth) {

@@ -7,6 +7,7 @@
 #include "fulgurite/inspect.h"
 #include "fulgurite/nn.h"
 #include "fulgurite/ops.h"
+#include "fulgurite/quantized.h"
 #include "fulgurite/safetensors.h"
 #include "fulgurite/tensor.h"
 #include "fulgurite/trace.h"

@@ -89,6 +89,11 @@ FG_API fg_status fg_backward_with(fg_tensor *const *roots, int root_count,
 FG_API bool fg_grad_enabled(void);
 FG_API bool fg_set_grad_enabled(bool enabled);
 
+/* This thread's autocast, which applies as grad mode does. Under FG_BF16 or FG_F16, products run in that
+ * dtype and losses in f32, as in PyTorch. FG_F32, the default, turns it off. */
+FG_API fg_dtype fg_autocast(void);
+FG_API fg_status fg_set_autocast(fg_dtype dtype);
+
 /* Settings of the whole process. */
 
 /* Restarts the generator that random ops draw from. Until then its seed is 0. */

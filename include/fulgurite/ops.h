@@ -274,4 +274,8 @@
 /* checks */
 #define fg_check(...) FG_OP_VOID("check", __VA_ARGS__)
 
+/* quantization */
+#define fg_quantize(...) FG_OP("quantize", __VA_ARGS__)
+#define fg_dequantize(...) FG_OP("dequantize", __VA_ARGS__)
+
 #endif

@@ -56,7 +56,7 @@ FG_API fg_dtype fg_tensor_dtype(const fg_tensor *tensor);
 FG_API fg_shape fg_tensor_shape(const fg_tensor *tensor);
 FG_API const int64_t *fg_tensor_strides(const fg_tensor *tensor);
 FG_API int64_t fg_tensor_count(const fg_tensor *tensor); /* of elements */
-FG_API void *fg_tensor_data(const fg_tensor *tensor);    /* the first element; NULL for a meta tensor */
+FG_API void *fg_tensor_data(const fg_tensor *tensor);    /* the first element; NULL if meta or quantized */
 
 /* Grows whenever the library writes to the tensor's memory, through it or through a view. */
 FG_API uint64_t fg_tensor_version(const fg_tensor *tensor);

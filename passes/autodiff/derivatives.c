@@ -66,16 +66,17 @@ static rewrite begin_backward(const joint *j) {
     return (rewrite){j->trace, NEW(value *, j->trace->value_count)};
 }
 
-static value *add_parameter_like(const value *x, shape strides) {
-    parameter *added = trace_parameter(x->name, x->dtype, x->shape);
-    added->strides = strides;
+static value *add_parameter_like(result model) {
+    parameter *added = trace_parameter(model.value->name, model.value->dtype, model.value->shape);
+    added->strides = model.strides;
+    added->scheme = model.scheme;
     return added->value;
 }
 
 static void add_cotangents(const program *p, rewrite *r) {
     for (int i = p->input_count; i < r->source->parameters.count; i++) {
         const parameter *cotangent = &r->source->parameters.at[i];
-        r->map[cotangent->value->id] = add_parameter_like(cotangent->value, cotangent->strides);
+        r->map[cotangent->value->id] = add_parameter_like((result){cotangent->value, cotangent->strides});
     }
 }
 
@@ -94,7 +95,7 @@ static result saved_value(const program *p, saved_tensor saved) {
     if (saved.slot >= p->input_count)
         return (result){p->ports->leaves.at[saved.slot], p->effects[saved.slot].strides};
     const parameter *input = &p->forward->parameters.at[saved.slot];
-    return (result){input->value, input->strides};
+    return (result){input->value, input->strides, input->scheme};
 }
 
 /* Keeps the results that are given: a node may be run again for only some of its own. */
@@ -114,7 +115,7 @@ derivative program_backward(const program *p, const bool *present) {
     bool *given = NEW(bool, j.trace->value_count), *read = joint_roots(p, &j);
     EACH (saved, p->saved) {
         result kept = saved_value(p, *saved);
-        r.map[kept.value->id] = add_parameter_like(kept.value, kept.strides);
+        r.map[kept.value->id] = add_parameter_like(kept);
         given[kept.value->id] = true;
     }
     add_cotangents(p, &r);
@@ -148,7 +149,7 @@ derivative program_recomputing_backward(const program *p, const bool *present) {
     value_table source_of = {0}; /* by leaf */
     EACH (source, p->sources) {
         result kept = saved_value(p, *source);
-        value *added = r.map[kept.value->id] = add_parameter_like(kept.value, kept.strides);
+        value *added = r.map[kept.value->id] = add_parameter_like(kept);
         if (p->ports->leaves.at[source->slot])
             table_set(&source_of, p->ports->leaves.at[source->slot], added);
     }

@@ -2,10 +2,11 @@
  *
  * Saving a value costs a write and a read of memory, so a value is made again instead if it is a view, or a
  * few pointwise ops away from what is saved anyway. An input is kept only if a rule reads it: the caller may
- * change the others before backward, as in PyTorch. */
+ * change the others before backward, as in PyTorch. What is quantized is kept in its packed form. */
 #include "passes/autodiff/graph.h"
 #include "passes/autodiff/passes.h"
 #include "trace/autograd.h"
+#include "trace/quantization.h"
 
 /* Costs are in additions. */
 enum { FUNCTION_COST = 4, RECOMPUTE_BUDGET = 10, TOO_COSTLY = RECOMPUTE_BUDGET + 1 };
@@ -21,9 +22,20 @@ typedef struct plan {
     int *buffer_of; /* plus one */
 } plan;
 
+/* Whether `x` is a quantized tensor, or made from one by views, copies and casts. */
+static bool is_decoded(const plan *s, const value *x) {
+    for (primitive p;
+         (p = node_primitive(x->node)) == PRIM_CONVERT || primitive_is_view(p) || node_is_identity(x->node);)
+        x = x->node->operands.at[0];
+    return x->node ? node_unpacks(x->node)
+                   : x->id < s->p->input_count && s->source->parameters.at[x->id].scheme;
+}
+
 /* A `clone` of an input is how users protect it from their later writes, so it is no alias. */
-static bool is_free(const node *n) {
+static bool is_free(const plan *s, const node *n) {
     primitive p = node_primitive(n);
+    if (n->results.count && is_decoded(s, n->results.at[0]))
+        return true;
     if (p == PRIM_GRAFT && n->args[GRAFT_HISTORY].tensor == n->args[GRAFT_VALUE].tensor) {
         const value *copied = n->operands.at[0];
         while (primitive_is_view(node_primitive(copied->node)))
@@ -34,9 +46,9 @@ static bool is_free(const node *n) {
            p == PRIM_LITERAL;
 }
 
-static int own_cost(const node *n) {
+static int own_cost(const plan *s, const node *n) {
     primitive p = node_primitive(n);
-    if (is_free(n))
+    if (is_free(s, n))
         return 0;
     if (primitive_is_pointwise(p))
         return p <= PRIM_LGAMMA || p == PRIM_ATAN2 || p == PRIM_POW || p == PRIM_RANDOM_BITS ? FUNCTION_COST
@@ -58,7 +70,7 @@ static void find_needs(plan *s, const joint *j) {
         if (live[index] && node_primitive(n) == PRIM_EQ)
             EACH (x, n->operands)
                 s->exact[(*x)->id] |= dtype_is_float((*x)->dtype);
-        if (!is_free(n) || !n->operands.count)
+        if (!is_free(s, n) || !n->operands.count)
             continue;
         int view = n->results.at[0]->id, viewed = n->operands.at[0]->id;
         s->exact[viewed] |= s->exact[view];
@@ -101,7 +113,7 @@ static void choose_saved(plan *s) {
         }
     }
     EACH (n, s->source->nodes) {
-        int total = own_cost(*n);
+        int total = own_cost(s, *n);
         for (int i = 0; i < (*n)->operands.count && total < TOO_COSTLY; i++)
             total += carries_elements(*n, i) ? cost[(*n)->operands.at[i]->id] : 0;
         EACH (y, (*n)->results) {

@@ -42,6 +42,15 @@ static void check_history(const views *v, const flag_table *flags, const node *w
              frozen_text(frozen_by));
 }
 
+static void check_not_quantized(const views *v, const node *write) {
+    const alias *target = &v->aliases[write->operands.at[0]->id];
+    const scheme *how = v->aliases[target->root->id].scheme;
+    REQUIRE(!how, FG_ERROR_UNSUPPORTED,
+            "cannot write in place to %sa quantized tensor (%s); write to a "
+            "dequantized copy, and quantize that again",
+            target->scheme ? "" : "a view of ", how->name);
+}
+
 /* Filling an expanded tensor is fine, since the elements that coincide get the same value. */
 static void check_distinct_elements(const views *v, const node *write) {
     const strided *target = &v->aliases[write->operands.at[0]->id].place;
@@ -117,6 +126,7 @@ void check_writes(const views *v, const flag_table *flags) {
         const node *n = *each;
         current_origin = n->origin;
         if (node_primitive(n) == PRIM_WRITE) {
+            check_not_quantized(v, n);
             if (!n->no_grad)
                 check_history(v, flags, n);
             check_target_is_real(v, n);

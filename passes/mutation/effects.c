@@ -54,20 +54,22 @@ static void describe_input(survey *s, int slot, const parameter *p) {
 
 static int add_buffer(survey *s, const value *x, shape strides) {
     if (!s->buffer_of[x->id]) {
-        PUSH(s->tensors->buffers, (result){(value *)x, strides});
+        PUSH(s->tensors->buffers, (result){(value *)x, strides, s->v->aliases[x->id].scheme});
         s->buffer_of[x->id] = s->tensors->buffers.count;
     }
     return s->buffer_of[x->id] - 1;
 }
 
-/* A view that shares its memory with no other slot is as good as a copy, and may be far smaller. */
+/* A view that shares its memory with no other slot is as good as a copy, and may be far smaller. So is a view
+ * of a quantized tensor, since neither can be written. */
 static void place_result(survey *s, effect *e, const value *x) {
     const alias *view = &s->v->aliases[x->id];
     const value *root = view->root;
     strided place = view->place;
-    if (!root->node) {
+    bool shares = view->scheme == s->v->aliases[root->id].scheme;
+    if (shares && !root->node) {
         e->input = s->first_slot[root->id] - 1;
-    } else if (s->sharers[root->id] > 1) {
+    } else if (shares && s->sharers[root->id] > 1) {
         e->buffer = add_buffer(s, root, s->v->aliases[root->id].place.strides);
     } else {
         place = strided_like(x->shape, &view->place, 1);
@@ -81,7 +83,7 @@ static void describe_result(survey *s, int slot, value *x) {
     effect *e = &s->effects[slot];
     const value *base = base_at(s->flags, x, s->v->trace->nodes.count);
     place_result(s, e, x);
-    e->base = base == x ? -1 : s->first_slot[base->id] - 1;
+    e->base = base == x || s->v->aliases[base->id].scheme ? -1 : s->first_slot[base->id] - 1;
     e->new_history = !e->is_leaf;
     e->takes_gradient = e->requires_grad && e->is_leaf && base == x;
     s->tensors->outputs.at[slot] = x;

@@ -18,6 +18,8 @@ typedef struct alias {
     /* The view on the way to it that autograd cannot remake after a write, if any: one that was taken under
      * no_grad, or one of an op's many. */
     const node *frozen_by;
+
+    const scheme *scheme; /* if it is quantized. A `detach` keeps that; a view is of the decoded values. */
 } alias;
 
 typedef struct views {

@@ -8,6 +8,7 @@
 #include "passes/mutation/passes.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
+#include "trace/quantization.h"
 
 typedef struct walk {
     rewrite r;
@@ -46,7 +47,7 @@ static bool has_negative_stride(const strided *x) {
 }
 
 static alias owner(const value *x, strided place) {
-    return (alias){.place = place, .root = x, .changed_at = INT_MAX};
+    return (alias){.place = place, .root = x, .changed_at = INT_MAX, .scheme = node_scheme(x->node)};
 }
 
 static alias alias_of(const walk *w, const value *x) {
@@ -58,6 +59,7 @@ static alias alias_of(const walk *w, const value *x) {
     const alias *parent = &w->aliases.at[n->operands.at[0]->id];
     alias view = *parent;
     view.parent = n->operands.at[0];
+    view.scheme = detaches ? parent->scheme : NULL;
     if (detaches)
         view.frozen_by = NULL;
     else if (n->no_grad)
@@ -164,8 +166,10 @@ views derive_views(const trace *captured) {
     const trace *opened = open_ops(captured, &v);
 
     walk w = {rewrite_begin(opened, KEEP_PURE), find_many_views(captured, opened, v.tensor_of), {0}};
-    EACH (p, current_trace->parameters)
+    EACH (p, current_trace->parameters) {
         PUSH(w.aliases, owner(p->value, (strided){p->value->shape, p->strides, 0}));
+        w.aliases.at[p->value->id].scheme = p->scheme;
+    }
     int *new_time = NEW(int, opened->nodes.count + 1);
     EACH (n, opened->nodes) {
         settle(&w, *n);

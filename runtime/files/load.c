@@ -19,6 +19,7 @@ typedef struct region {
     bool foreign;
     fg_dtype dtype;
     shape sizes;
+    const scheme *scheme;
     int64_t begin, end;
 } region;
 
@@ -26,7 +27,7 @@ typedef struct loading {
     fg_safetensors *file;
     const char *path;
     int descriptor;
-    json_t *header;
+    json_t *header, *quantized_type; /* the latter of one tensor at a time */
     int64_t data_start, data_bytes;
 } loading;
 
@@ -131,6 +132,33 @@ static region read_region(const char *name, json_t *description) {
     return described;
 }
 
+/* Gives the region the type that the metadata has for it, if any, and takes that out of the metadata. */
+static void read_quantized_type(loading *job, region *described) {
+    const char *key = format(QUANTIZED_KEY "%s", described->name), *scheme_name = NULL, *dtype = NULL;
+    const char *type = json_string_value(json_object_get(job->file->metadata, key));
+    if (!type)
+        return;
+    json_decref(job->quantized_type);
+    job->quantized_type = json_loads(type, 0, NULL);
+    json_t *sizes = NULL;
+    bool is_bytes = described->dtype == FG_U8 && !described->foreign;
+    described->sizes.rank = 0;
+    REQUIRE(is_bytes &&
+                !json_unpack(job->quantized_type, "{s:s, s:s, s:o}", "scheme", &scheme_name, "dtype", &dtype,
+                             "shape", &sizes) &&
+                json_is_array(sizes) && read_type(described, dtype, sizes),
+            FG_ERROR_FILE,
+            "quantized tensor '%s' must be U8, with a scheme, a dtype and a shape in its metadata",
+            described->name);
+    shape strides = dense_strides(described->sizes);
+    described->scheme = scheme_named(scheme_name);
+    REQUIRE(described->scheme && !tensor_check_layout(described->dtype, &described->sizes, &strides) &&
+                !tensor_check_packing(described->dtype, &described->sizes, described->scheme,
+                                      described->end - described->begin),
+            FG_ERROR_FILE, "tensor '%s': %s", described->name, fg_last_error());
+    json_object_del(job->file->metadata, key);
+}
+
 static int by_position(const void *first, const void *second) {
     const region *a = first, *b = second;
     return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin)
@@ -157,7 +185,9 @@ static void check_coverage(const loading *job, const region *sorted, int count) 
 static void read_tensor(const loading *job, const region *described, entry *into) {
     shape strides = dense_strides(described->sizes);
     fg_tensor *tensor = into->tensor =
-        tensor_empty(described->dtype, &described->sizes, &strides, BACKING_OWNED);
+        described->scheme
+            ? tensor_empty_packed(described->dtype, &described->sizes, described->scheme, BACKING_OWNED)
+            : tensor_empty(described->dtype, &described->sizes, &strides, BACKING_OWNED);
     REQUIRE(tensor, FG_ERROR_MEMORY, "tensor '%s': %s", described->name, fg_last_error());
     into->foreign = described->foreign ? json_incref(described->description) : NULL;
     read_exactly(job, tensor->data, tensor->span, job->data_start + described->begin);
@@ -185,6 +215,8 @@ static void load(void *context) {
     qsort(regions, (size_t)count, sizeof *regions, by_position);
     check_coverage(job, regions, count);
     for (int i = 0; i < count; i++)
+        read_quantized_type(job, &regions[i]);
+    for (int i = 0; i < count; i++)
         read_tensor(job, &regions[i], safetensors_entry(job->file, regions[i].name));
 }
 
@@ -196,6 +228,7 @@ fg_safetensors *fg_safetensors_load(const char *path) {
     loading job = {.file = fg_safetensors_new(), .path = path, .descriptor = -1};
     fg_status status = job.file ? protect(&job.file->memory, load, &job) : FG_ERROR_MEMORY;
     json_decref(job.header);
+    json_decref(job.quantized_type);
     if (job.descriptor >= 0)
         close(job.descriptor);
     if (!status)

@@ -115,6 +115,8 @@ const char *fg_safetensors_get_metadata(const fg_safetensors *file, const char *
 fg_status fg_safetensors_set_metadata(fg_safetensors *file, const char *key, const char *text) {
     if (!file || !key || !text)
         return report_null(__func__, !file ? "file" : !key ? "key" : "text");
+    if (strncmp(key, QUANTIZED_KEY, strlen(QUANTIZED_KEY)) == 0)
+        return report(FG_ERROR_ARGUMENT, "%s: keys that start with " QUANTIZED_KEY " are reserved", __func__);
     if (json_object_set_new(file->metadata, key, json_string(text)) != 0)
         return report(FG_ERROR_ARGUMENT, "%s: metadata must be valid UTF-8", __func__);
     return FG_OK;

@@ -9,6 +9,10 @@
 
 #define METADATA_KEY "__metadata__"
 
+/* A quantized tensor is stored as its bytes. The metadata with this key and then its name has its type, as
+ * the text {"scheme": "mxfp8", "dtype": "F32", "shape": [4, 64]}. */
+#define QUANTIZED_KEY "fulgurite.quantized."
+
 typedef struct entry {
     const char *name;
     fg_tensor *tensor;

@@ -26,7 +26,9 @@ typedef void kernel_function(void *out, const void *a, const void *b, const void
 static int operand_count(primitive p) {
     if (p == PRIM_FMA || p == PRIM_WHERE)
         return 3;
-    return p <= PRIM_ROUND || p == PRIM_NEG || p == PRIM_ABS || p == PRIM_CONVERT ? 1 : 2;
+    return p <= PRIM_ROUND || p == PRIM_NEG || p == PRIM_ABS || p == PRIM_CONVERT || p == PRIM_REINTERPRET
+               ? 1
+               : 2;
 }
 
 static fg_dtype operand_dtype(const kernel *k, int operand) {
@@ -208,7 +210,10 @@ static void check_exact(const kernel *k, kernel_function *function) {
         for (int j = 0; j < operand_count(k->p); j++)
             x[j] = element_load(operand_dtype(k, j), data[j], i);
         void *wanted = NEW(element, 1);
-        element_store(k->to, wanted, 0, expected_of(k, x));
+        if (k->p == PRIM_REINTERPRET)
+            memcpy(wanted, (float *)data[0] + i, sizeof(float));
+        else
+            element_store(k->to, wanted, 0, expected_of(k, x));
         if (!same_element(k, out + i * dtype_size(k->to), wanted))
             ck_abort_msg("%s from %s to %s in %d lanes: operands with bits %#lx and %#lx gave %#lx, not %#lx",
                          primitive_op(k->p)->name, dtype_name(k->from), dtype_name(k->to), k->lanes,
@@ -237,12 +242,16 @@ static bool is_approximated(primitive p) {
 static bool takes(primitive p, fg_dtype from, fg_dtype to) {
     if (p == PRIM_CONVERT)
         return true;
+    if (p == PRIM_REINTERPRET)
+        return (from == FG_F32 && to == FG_I32) || (from == FG_I32 && to == FG_F32);
     if (to != (p >= PRIM_EQ && p <= PRIM_LE ? FG_BOOL : from))
         return false;
     if (p == PRIM_WHERE || dtype_is_half(from))
         return p == PRIM_WHERE;
     if (p == PRIM_RANDOM_BITS)
         return from == FG_I64;
+    if (p == PRIM_BIT_AND || p == PRIM_SHIFT_RIGHT)
+        return from != FG_BOOL && !dtype_is_float(from);
     return dtype_is_float(from) ? p != PRIM_QUOTIENT : p >= PRIM_NEG;
 }
 

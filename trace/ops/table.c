@@ -25,6 +25,7 @@
     X(random) \
     X(inplace) \
     X(autograd) \
+    X(quantization) \
     X(checks) \
     X(routines) \
     X(pointwise_primitive) \

@@ -24,7 +24,14 @@ static value *convert_vjp(const node *n, int operand, value *const *cotangents) 
     return ir_convert(cotangents[0], operand_of(n, 0)->dtype);
 }
 
-static values infer_quotient(const arg *args) {
+static values infer_reinterpret(const arg *args) {
+    const value *x = args[0].tensor;
+    REQUIRE(x->dtype == FG_F32 || x->dtype == FG_I32, FG_ERROR_DTYPE, "needs f32 or i32, not %s",
+            value_type_text(x));
+    return one(value_new(x->dtype == FG_F32 ? FG_I32 : FG_F32, x->shape));
+}
+
+static values infer_on_integers(const arg *args) {
     REQUIRE(!dtype_is_float(args[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
             value_type_text(args[0].tensor));
     return infer_fmod(args);
@@ -47,8 +54,14 @@ static const op rows[] = {
      .primitive = PRIM_FMOD, .infer = infer_fmod, .slope = fmod_slope},
     {"convert", "x: Tensor, dtype: Dtype", OP_POINTWISE | OP_LINEAR | OP_INTERNAL, .primitive = PRIM_CONVERT,
      .infer = infer_convert, .vjp = convert_vjp},
+    {"reinterpret", "x: Tensor", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_REINTERPRET,
+     .infer = infer_reinterpret},
+    {"bit_and", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_BIT_AND,
+     .infer = infer_on_integers},
+    {"shift_right", "a: Operand, count: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_SHIFT_RIGHT,
+     .infer = infer_on_integers},
     {"quotient", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_QUOTIENT,
-     .infer = infer_quotient},
+     .infer = infer_on_integers},
     {"random_bits", "key: Operand, counter: Operand", OP_POINTWISE | OP_INTERNAL,
      .primitive = PRIM_RANDOM_BITS, .infer = infer_random_bits},
 };
