@@ -34,6 +34,10 @@ add_executable(fulgurite_command ${command_sources})
 target_link_libraries(fulgurite_command PRIVATE ${FULGURITE_LAYER_TARGETS})
 set_target_properties(fulgurite_command PROPERTIES OUTPUT_NAME fulgurite)
 
+if(FULGURITE_EXAMPLES)
+    add_subdirectory(examples)
+endif()
+
 if(FULGURITE_TESTS)
     enable_testing()
     add_subdirectory(tests)

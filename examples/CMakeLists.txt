@@ -1,0 +1,12 @@
+# Each example sees the public headers and the shared library, and nothing else of the project.
+find_package(ZLIB REQUIRED)
+find_library(LBFGS_LIBRARY lbfgs REQUIRED)
+
+add_library(example_support STATIC support/example.c support/fashion.c)
+target_link_libraries(example_support PUBLIC fulgurite m PRIVATE ZLIB::ZLIB)
+
+foreach(name fashion_mnist fashion_cnn gpt2 pinn)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE example_support)
+endforeach()
+target_link_libraries(pinn PRIVATE ${LBFGS_LIBRARY})
