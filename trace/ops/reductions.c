@@ -80,7 +80,10 @@ static value *var(const arg *args) {
     shape dims = wrap_dims(args[1], x->shape.rank);
     double correction = args[2].kind == ARG_NONE ? 1 : args[2].real;
     value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(x, mean_keeping(x, dims))), dims);
-    return keeping_dims(ir_div(squares, fmax(0, (double)reduced_count(x, dims) - correction)), dims, args[3]);
+    double count = (double)reduced_count(x, dims);
+    /* The variance of nothing is nan, and its tangent is 0. */
+    value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
+    return keeping_dims(variance, dims, args[3]);
 }
 
 static value *std(const arg *args) {
@@ -96,9 +99,15 @@ static value *logsumexp(const arg *args) {
     return keeping_dims(ir_add(ir_log(total), shift), dims, args[2]);
 }
 
+/* As in PyTorch, it has a tangent of zeros, but passes x no gradient at all. */
+static value *count_nonzero(value *x, shape dims) {
+    value *count = ir_reduce(PRIM_REDUCE_SUM, ir_convert(ir_ne(x, 0), x->dtype), dims);
+    return CALL("tie", count, ir_graft(x, NULL, x));
+}
+
 static value *norm_over(value *x, double order, shape dims) {
     if (order == 0)
-        return ir_reduce(PRIM_REDUCE_SUM, ir_convert(ir_ne(x, 0), x->dtype), dims);
+        return count_nonzero(x, dims);
     if (order == 1 || reduced_count(x, dims) == 1)
         return ir_reduce(PRIM_REDUCE_SUM, ir_abs(x), dims);
     if (isinf(order))

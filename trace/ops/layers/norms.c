@@ -135,6 +135,8 @@ static value *batch_norm(const arg *args) {
     value *x = args[0].tensor, *running_mean = args[1].tensor, *running_var = args[2].tensor;
     bool training = args[5].integer;
     double momentum = args[6].real, eps = args[7].real;
+    if (shape_equal(x->shape, SHAPE(0))) /* PyTorch lets this one through, though it has no channel dim */
+        return CALL("clone", x);
     require_channels(x);
     REQUIRE(!running_mean == !running_var && (training || running_mean), FG_ERROR_ARGUMENT,
             "give both running_mean and running_var; only training can do with neither");
