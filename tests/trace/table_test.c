@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "frontend/language/source.h"
 #include "support/program.h"
 #include "trace/ops/table.h"
 #include "trace/schema.h"
@@ -11,16 +12,6 @@
 #define HEADER FULGURITE_SOURCE_DIR "/include/fulgurite/ops.h"
 #define REFERENCE FULGURITE_SOURCE_DIR "/docs/ops.md"
 #define MARKER "<!-- The rest is generated from the op table. -->\n"
-
-static const char *file_text(const char *path) {
-    FILE *file = fopen(path, "r");
-    ck_assert_msg(file, "cannot read %s", path);
-    text whole = {0};
-    for (char line[512]; fgets(line, sizeof line, file);)
-        append(&whole, "%s", line);
-    ck_assert_int_eq(fclose(file), 0);
-    return whole.at;
-}
 
 static bool is_public(const op *row) {
     return row && !(row->flags & OP_INTERNAL);
@@ -61,7 +52,7 @@ static bool form_suits(const char *form, const char *name) {
 }
 
 static void compare_header(void *context) {
-    const char *header = file_text(HEADER);
+    const char *header = source_read(HEADER).text;
     for (int i = 0; i < op_count(); i++)
         ck_assert_msg(!is_public(op_at(i)) || strstr(header, format("#define fg_%s(...)", op_at(i)->name)),
                       "ops.h has no macro for %s", op_at(i)->name);
@@ -79,6 +70,30 @@ static void compare_header(void *context) {
 
 TEST(the_header_has_a_macro_for_each_public_op_and_no_other) {
     with_test_arena(compare_header, NULL);
+}
+
+static void use_each_form(fg_trace *traced, const fg_runtime_tensor_proxy *args, void *context) {
+    fg_tensor_proxy x = fg_view(fg_tensor(fg_list(1, 5, 2, 4, 3.0, 0)), 1, 2, -1);
+    fg_add_(x, fg_ones(2, 3, fg_kw(dtype, FG_F64)));
+    fg_check(fg_gt(x, 0), "x is positive");
+    fg_proxy_list halves = fg_chunk(x, 2, 1);
+    fg_tensor_proxy swapped = fg_cat(fg_tensors(fg_at(halves, 1), fg_at(halves, 0)), 1); // 5 4 1, 2 6 3
+    fg_return(traced, fg_sum(fg_clamp(swapped, fg_none, 5.0), fg_ints(0, 1, 2), fg_kw(keepdim, true)));
+    fg_return(traced, fg_at(fg_max_with_indices(fg_flatten(swapped), 0), 1));
+    fg_return(traced, fg_max(fg_at(fg_max_pool1d_with_indices(swapped, 3), 1)));
+    fg_return(traced, fg_min(fg_max_pool1d(swapped, 3)));
+}
+
+TEST(macros_of_each_form_apply_their_ops) {
+    const double expected[] = {20, 4, 1, 5};
+    fg_tensor *results[LENGTH(expected)];
+    fg_function *function = fg_jit(use_each_form, NULL);
+    ck_assert_msg(fg_call(function, NULL, 0, results, LENGTH(results)) == FG_OK, "%s", fg_last_error());
+    for (int i = 0; i < LENGTH(results); i++) {
+        ck_assert_double_eq(fg_tensor_item(results[i]), expected[i]);
+        fg_tensor_release(results[i]);
+    }
+    fg_function_free(function);
 }
 
 static void append_group(text *page, const char *group) {
@@ -104,7 +119,7 @@ static const char *generated_reference(void) {
 }
 
 static void compare_reference(void *context) {
-    const char *page = file_text(REFERENCE), *generated = strstr(page, MARKER),
+    const char *page = source_read(REFERENCE).text, *generated = strstr(page, MARKER),
                *current = generated_reference();
     ck_assert_ptr_nonnull(generated);
     if (!getenv("FULGURITE_UPDATE_DOCS")) {
