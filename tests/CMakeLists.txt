@@ -10,6 +10,10 @@ add_test(NAME suites COMMAND fulgurite_tests)
 add_dependencies(fulgurite_tests fulgurite_command)
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_COMMAND="$<TARGET_FILE:fulgurite_command>")
 
+if(FULGURITE_SANITIZE MATCHES fuzzer)
+    add_subdirectory(fuzz)
+endif()
+
 # Tests of the project as a whole.
 set(project_tests ${CMAKE_CURRENT_SOURCE_DIR}/project)
 add_test(NAME documentation
