@@ -13,7 +13,8 @@ typedef struct arena arena;
 typedef struct origin {
     fg_location location; /* `file` is NULL if no line is at fault */
     const char *op;       /* the op that the user called there, or NULL */
-    int call;             /* under inspection, which node of the captured trace that was, from 1; else 0 */
+    int call;             /* which node of the captured trace that was, from 1; 0 until they are numbered */
+    int sweep;            /* in a backward: the call, such as a `grad`, that asked for it; else 0 */
 } origin;
 
 extern _Thread_local origin current_origin;

@@ -16,10 +16,12 @@ endif()
 
 # Tests of the project as a whole.
 set(project_tests ${CMAKE_CURRENT_SOURCE_DIR}/project)
+if(FULGURITE_SANITIZE)
+    set(example_flags -fsanitize=${FULGURITE_SANITIZE})
+endif()
 add_test(NAME documentation
          COMMAND ${project_tests}/documentation.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
-                 ${CMAKE_C_COMPILER} $<$<BOOL:${FULGURITE_SANITIZE}>:-fsanitize=${FULGURITE_SANITIZE}>
-         COMMAND_EXPAND_LISTS)
+                 ${CMAKE_C_COMPILER} ${example_flags})
 add_test(NAME exports
          COMMAND ${project_tests}/exports.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:fulgurite>
                  ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})

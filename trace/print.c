@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { INDENT_COLUMNS = 4, COMMENT_COLUMN = 56 };
+enum { INDENT_COLUMNS = 4 };
 
 /* NOLINTBEGIN(misc-no-recursion): as deep as lists and functions nest, which is bounded where they are made.
  */
@@ -129,7 +129,7 @@ static const char *description(const printer *p, const value *x) {
     return p->hooks.describe ? p->hooks.describe(p->hooks.context, x) : NULL;
 }
 
-/* "f32[2] requires_grad, i64[2]; backward of model.c:12" */
+/* "f32[2] requires_grad, i64[2]; backward of model.c:12 linear" */
 static const char *node_comment(const printer *p, const node *n) {
     text out = {0};
     EACH (x, n->results) {
@@ -141,6 +141,8 @@ static const char *node_comment(const printer *p, const node *n) {
     if (located || n->backward)
         append(&out, "%s%s%s%s", out.count ? "; " : "", n->backward ? "backward" : "",
                located && n->backward ? " of " : "", located ? location_text(n->origin.location) : "");
+    if (located && n->origin.op && strcmp(n->origin.op, n->op->name) != 0)
+        append(&out, " %s", n->origin.op);
     return out.at;
 }
 
@@ -271,17 +273,18 @@ listing list_trace(const trace *source, const print_hooks *hooks) {
     return out;
 }
 
-const char *listing_line_text(const listing_line *line) {
+const char *listing_line_text(const listing_line *line, int comment_column) {
     const char *code = format("%*s%s", line->indent * INDENT_COLUMNS, "", line->code);
     if (!*line->code)
         return format("%s#%s%s", code, *line->comment ? " " : "", line->comment);
-    return *line->comment ? format("%-*s  # %s", COMMENT_COLUMN - 2, code, line->comment) : code;
+    return *line->comment ? format("%-*s  # %s", (int)max_i64(comment_column - 2, 0), code, line->comment)
+                          : code;
 }
 
 const char *listing_text(const listing *printed) {
     text out = {0};
     EACH (line, printed->lines)
-        append(&out, "%s\n", listing_line_text(line));
+        append(&out, "%s\n", listing_line_text(line, COMMENT_COLUMN));
     return out.at;
 }
 

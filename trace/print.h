@@ -32,7 +32,10 @@ struct listing {
 
 listing list_trace(const trace *source, const print_hooks *hooks); /* `hooks` may be NULL */
 
-const char *listing_line_text(const listing_line *line); /* without a newline */
+enum { COMMENT_COLUMN = 56 };
+
+/* Without a newline. A comment that follows code starts at `comment_column`, or later. */
+const char *listing_line_text(const listing_line *line, int comment_column);
 const char *listing_text(const listing *printed);
 
 const char *print_trace(const trace *source, const print_hooks *hooks);

@@ -138,6 +138,7 @@ values trace_inline(const trace *body, values arguments) {
     EACH (entry, body->nodes) {
         node inlined = **entry;
         inlined.origin = inlined.origin.location.file ? inlined.origin : caller.origin;
+        inlined.origin.call = caller.origin.call ? caller.origin.call : inlined.origin.call;
         inlined.no_grad |= caller.no_grad;
         inlined.backward |= caller.backward;
         rewrite_node(&r, &inlined);

@@ -54,3 +54,9 @@ values values_joined(values a, values b) {
         both.at[i] = i < a.count ? a.at[i] : b.at[i - a.count];
     return both;
 }
+
+void trace_number_calls(trace *captured) {
+    EACH (n, captured->nodes)
+        if (!(*n)->origin.call)
+            (*n)->origin.call = (*n)->index + 1;
+}

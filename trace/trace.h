@@ -121,6 +121,10 @@ parameter *trace_parameter(const char *name, fg_dtype dtype, shape sizes);
 /* Adds a row-major result to the current trace. */
 void trace_return(value *returned);
 
+/* Gives each node of a captured trace the `origin.call` by which all that is made from it leads back to it. A
+ * node that was itself made from a numbered one keeps its number. */
+void trace_number_calls(trace *captured);
+
 /* A new value of the current trace, for a shape rule to return. Refuses negative or huge sizes. */
 value *value_new(fg_dtype dtype, shape sizes);
 

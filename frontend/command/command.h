@@ -46,3 +46,10 @@ int option_choice(const command_line *line, const char *name, const char *const 
                   int absent);
 fg_executor option_executor(const command_line *line);
 void refuse_together(const command_line *line, const char *first, const char *second);
+
+/* The option `name` is given, and names a file to write. `precious` may be NULL. */
+void refuse_overwriting(const command_line *line, const char *name,
+                        const char *precious);
+
+/* Unwinds unless a file could be written there. */
+void require_writable(const char *path);

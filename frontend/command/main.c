@@ -52,18 +52,8 @@ static void dispatch(void *context) {
     REQUIRE(fflush(stdout) == 0 && !ferror(stdout), FG_ERROR_FILE, "cannot write to standard output: %m");
 }
 
-/* The parser quotes the line at fault. The passes and compiled code know only its number: "FILE:7: op: ". */
-static void print_quotation(void *context) {
-    const source *program = context;
-    const char *message = fg_last_error(), *prefix = format("%s:", program->file);
-    if (strncmp(message, prefix, strlen(prefix)) != 0 || strchr(message, '\n'))
-        return;
-    char *rest = NULL;
-    int number = (int)strtol(message + strlen(prefix), &rest, 10);
-    rest += strspn(rest, ": ");
-    span at = source_find(program, number, format("%.*s", (int)strcspn(rest, ":"), rest));
-    if (at.start)
-        (void)fprintf(stderr, "%s\n", source_quote(program, at));
+static void print_with_quotation(void *program) {
+    (void)fprintf(stderr, "%s\n", with_quotation(fg_last_error(), program));
 }
 
 int main(int count, char **words) {
@@ -71,8 +61,7 @@ int main(int count, char **words) {
     invocation call = {.words = words + (count > 0)};
     if (protect(&memory, dispatch, &call) == FG_OK)
         return EXIT_SUCCESS;
-    (void)fprintf(stderr, "%s\n", fg_last_error());
-    if (call.line.program.text)
-        protect(&memory, print_quotation, &call.line.program);
+    if (!call.line.program.text || protect(&memory, print_with_quotation, &call.line.program) != FG_OK)
+        (void)fprintf(stderr, "%s\n", fg_last_error());
     return EXIT_REFUSED;
 }

@@ -3,10 +3,13 @@
 
 #include "runtime/suggestion.h"
 
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 void usage_error(const command *used, const char *pattern, ...) {
     va_list arguments;
@@ -123,4 +126,24 @@ fg_executor option_executor(const command_line *line) {
 void refuse_together(const command_line *line, const char *first, const char *second) {
     if (option_text(line, first) && option_text(line, second))
         usage_error(line->command, "%s and %s cannot be used together", first, second);
+}
+
+static bool same_file(const char *first, const char *second) {
+    struct stat a, b;
+    if (stat(first, &a) != 0 || stat(second, &b) != 0)
+        return strcmp(first, second) == 0;
+    return S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+void refuse_overwriting(const command_line *line, const char *name, const char *precious) {
+    if (precious && same_file(option_text(line, name), precious))
+        usage_error(line->command, "%s would overwrite %s; give it a file of its own", name, precious);
+}
+
+void require_writable(const char *path) {
+    struct stat facts;
+    bool exists = stat(path, &facts) == 0;
+    REQUIRE(!exists || !S_ISDIR(facts.st_mode), FG_ERROR_FILE, "%s: cannot write: it is a folder", path);
+    REQUIRE(access(exists ? path : format("%s/", dirname(format("%s", path))), W_OK) == 0, FG_ERROR_FILE,
+            "%s: cannot write: %m", path);
 }

@@ -4,16 +4,19 @@
 #include "codegen/profile.h"
 #include "frontend/language/parser.h"
 #include "frontend/language/runner.h"
+#include "runtime/files/replace.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { MOST_THREADS = 4096, MOST_CALLS = 100000000 };
 
+static void write_contents(output *out, void *contents) {
+    output_write(out, contents, strlen(contents));
+}
+
 static void write_text(const char *path, const char *contents) {
-    FILE *file = fopen(path, "we");
-    REQUIRE(file, FG_ERROR_FILE, "%s: cannot write it: %m", path);
-    bool failed = fputs(contents, file) < 0;
-    REQUIRE(fclose(file) == 0 && !failed, FG_ERROR_FILE, "%s: cannot write it: %m", path);
+    propagate(replace_file(path, write_contents, (void *)contents));
 }
 
 static void write_timings(const char *path, double compile_seconds, const double *call_seconds, int calls) {
@@ -35,10 +38,25 @@ static void write_profile(const command_line *line, profile *timed) {
         write_text(path, timeline);
 }
 
+/* Before a run that may be long, and whose work would be lost. Only the outputs may replace the inputs. */
+static void check_destinations(const command_line *line) {
+    static const char *const files[] = {"--inputs", "--outputs", "--timings", "--timeline"};
+    required_option(line, "--outputs");
+    for (int i = 1; i < LENGTH(files); i++) {
+        if (!option_text(line, files[i]))
+            continue;
+        refuse_overwriting(line, files[i], line->operand);
+        for (int earlier = 0; i > 1 && earlier < i; earlier++)
+            refuse_overwriting(line, files[i], option_text(line, files[earlier]));
+        require_writable(option_text(line, files[i]));
+    }
+}
+
 static run_request read_request(const command_line *line) {
     refuse_together(line, "--backward", "--jvp");
     return (run_request){
         .executor = option_executor(line),
+        .check_finite = option_text(line, "--check-finite"),
         .backward = option_text(line, "--backward"),
         .jvp = option_text(line, "--jvp"),
         .calls = option_count(line, "--repeat", MOST_CALLS, 1),
@@ -49,8 +67,8 @@ static run_request read_request(const command_line *line) {
 static void perform_run(command_line *line) {
     const char *path = required_program(line);
     run_request request = read_request(line);
-    const char *outputs_path = required_option(line, "--outputs");
     fg_set_threads(option_count(line, "--threads", MOST_THREADS, 0));
+    check_destinations(line);
 
     // The data is read before the clock starts, but a fault in the program is the first to be reported.
     request.inputs = fg_safetensors_load(request.inputs_name);
@@ -62,15 +80,16 @@ static void perform_run(command_line *line) {
 
     profile *timed =
         option_text(line, "--profile") || option_text(line, "--timeline") ? profile_start() : NULL;
-    run_report done = run_program(request);
-    fg_status saved = fg_safetensors_save(done.outputs, outputs_path);
-    fg_safetensors_free(done.outputs);
-    propagate(saved);
+    static run_report done; // so that the outputs of a run that then fails are not reported as a leak
+    done = run_program(request);
     if (option_text(line, "--timings"))
         write_timings(option_text(line, "--timings"), done.ready_at - start, done.call_seconds,
                       request.calls);
     if (timed)
         write_profile(line, timed);
+    // Last, so that a run that fails has replaced no tensors.
+    propagate(fg_safetensors_save(done.outputs, option_text(line, "--outputs")));
+    fg_safetensors_free(done.outputs);
 }
 
 const command run_command = {
@@ -83,6 +102,7 @@ const command run_command = {
             {"--outputs", "FILE", "gets out0, out1, ... and the inputs that the program changed"},
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
+            {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
             {"--executor", "NAME", "jit or interpreter"},
             {"--threads", "N", "use at most N threads; by default, one for each core"},
             {"--repeat", "N", "make N calls on the same tensors, and write the last one's results"},

@@ -5,12 +5,40 @@
 #include "frontend/language/parser.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static const char *read_stage(const command_line *line) {
     VECTOR(const char *) names = {0};
     while (fg_stage_name(names.count))
         PUSH(names, fg_stage_name(names.count));
-    return fg_stage_name(option_choice(line, "--stage", names.at, names.count, 0));
+    return fg_stage_name(option_choice(line, "--stage", names.at, names.count, -1));
+}
+
+static bool wants_color(void) {
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(refusal && *refusal) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static fg_format read_format(const command_line *line) {
+    static const char *const formats[] = {"text", "color", "dot", "html"}; // in fg_format's order
+    if (option_text(line, "--llvm"))
+        return FG_FORMAT_LLVM;
+    if (option_text(line, "--asm"))
+        return FG_FORMAT_ASSEMBLY;
+    return option_choice(line, "--format", formats, LENGTH(formats),
+                         wants_color() ? FG_FORMAT_COLOR : FG_FORMAT_TEXT);
+}
+
+static void refuse_conflicts(const command_line *line) {
+    static const char *const solitary[] = {"--why", "--llvm", "--asm"};
+    for (int i = 0; i < LENGTH(solitary); i++) {
+        refuse_together(line, solitary[i], solitary[(i + 1) % LENGTH(solitary)]);
+        refuse_together(line, solitary[i], "--stage");
+        refuse_together(line, solitary[i], "--format");
+    }
+    refuse_together(line, "--why", "--backward");
 }
 
 static void perform_trace(command_line *line) {
@@ -19,7 +47,11 @@ static void perform_trace(command_line *line) {
             puts(fg_stage_name(i));
         return;
     }
-    fg_inspect_options options = {.stage = read_stage(line)};
+    refuse_conflicts(line);
+    fg_inspect_options options = {.stage = read_stage(line),
+                                  .format = read_format(line),
+                                  .backward = option_text(line, "--backward"),
+                                  .why = option_text(line, "--why")};
     line->program = source_read(required_program(line));
     (void)fputs(inspect_trace(parse_program(line->program), options), stdout);
 }
@@ -32,6 +64,11 @@ const command trace_command = {
         {
             {"--stage", "NAME", "the stage to print; by default, captured"},
             {"--list-stages", NULL, "print the names of the stages, in order"},
+            {"--format", "NAME", "text, color, dot, or html for all stages side by side"},
+            {"--backward", NULL, "print what a later backward would run, rather than the call"},
+            {"--why", "NAME", "explain why a value does or does not require grad"},
+            {"--llvm", NULL, "print the generated code as LLVM IR"},
+            {"--asm", NULL, "print the generated code as assembly"},
         },
     .perform = perform_trace,
 };

@@ -4,5 +4,5 @@
 #include "fulgurite/inspect.h"
 #include "trace/trace.h"
 
-/* Refuses what a call would refuse before it runs. */
+/* Unless it is asked `why`, it refuses what a call would before it runs. */
 const char *inspect_trace(const trace *captured, fg_inspect_options options);

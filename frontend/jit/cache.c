@@ -47,8 +47,8 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
     if (!made)
         return NULL;
     memcpy(made->name, name, strlen(name) + 1);
-    made->recipe =
-        (recipe){made->name, build, context, options.executor ? options.executor : default_executor()};
+    made->recipe = (recipe){made->name, build, context,
+                            options.executor ? options.executor : default_executor(), options.check_finite};
     made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
     made->tracing = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     made->matching = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
@@ -196,14 +196,36 @@ static fg_status trace_unless_found(fg_function *function, const request *call, 
     return status;
 }
 
+static fg_status lock_tracing(fg_function *function) {
+    return pthread_mutex_lock(&function->tracing) == 0
+               ? FG_OK
+               : report(FG_ERROR_ARGUMENT, "`%s` calls itself while it is being traced", function->name);
+}
+
 fg_status function_bind(fg_function *function, const request *call, binding *found) {
     *found = (binding){0};
     fg_status status = search(function, call, found, NULL);
-    if (status || found->specialization)
+    if (status || found->specialization || (status = lock_tracing(function)))
         return status;
-    if (pthread_mutex_lock(&function->tracing) != 0)
-        return report(FG_ERROR_ARGUMENT, "`%s` calls itself while it is being traced", function->name);
     status = trace_unless_found(function, call, found);
     pthread_mutex_unlock(&function->tracing);
     return status;
+}
+
+typedef struct capturing {
+    const recipe *source;
+    const request *call;
+    signature *made;
+} capturing;
+
+static void capture_aside(void *context) {
+    const capturing *job = context;
+    capture_call(job->source, job->call, job->made);
+}
+
+void function_capture(fg_function *function, const request *call, signature *made) {
+    propagate(lock_tracing(function));
+    fg_status status = protect(arena_current(), capture_aside, &(capturing){&function->recipe, call, made});
+    pthread_mutex_unlock(&function->tracing);
+    propagate(status);
 }

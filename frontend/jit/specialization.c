@@ -1,5 +1,6 @@
 #include "frontend/jit/specialization.h"
 
+#include "passes/check_finite.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 
@@ -34,11 +35,22 @@ static void list_slots(specialization *made) {
 
 /* Overlap matters only to what is written, and what is written is known only from the passes. So they run
  * first as if nothing overlapped, and again in the rare case where that is wrong. */
-static const program *derive_program(signature *captured) {
+const program *derive_program(signature *captured) {
     const program *p = program_new(captured->trace);
     for (int i = 0; i < captured->bound.count; i++)
         captured->written[i] = p->effects[i].written;
     return signature_mark_overlaps(captured) ? program_new(captured->trace) : p;
+}
+
+grad_updates capture_call(const recipe *source, const request *call, signature *made) {
+    signature_begin(made, format("%s", source->name), call);
+    grad_updates updates = capture(made, source->build, source->context);
+    EACH (update, updates)
+        if (update->grad)
+            trace_return(update->grad);
+    signature_end(made, call);
+    trace_number_calls(made->trace);
+    return updates;
 }
 
 typedef struct tracing {
@@ -52,13 +64,11 @@ static void trace_function(void *context) {
     specialization *made = job->made;
     made->name = format("%s", job->source->name);
     made->executor = job->source->executor;
-    signature_begin(&made->signature, made->name, job->call);
-    made->grad_updates = capture(&made->signature, job->source->build, job->source->context);
-    made->result_count = current_trace->results.count;
+    made->check_finite = job->source->check_finite;
+    made->grad_updates = capture_call(job->source, job->call, &made->signature);
+    made->result_count = made->signature.trace->results.count;
     EACH (update, made->grad_updates)
-        if (update->grad)
-            trace_return(update->grad);
-    signature_end(&made->signature, job->call);
+        made->result_count -= update->grad != NULL;
     made->program = derive_program(&made->signature);
     list_slots(made);
 }
@@ -151,10 +161,14 @@ static void compile_variant(void *context) {
     if (made->present)
         made->present = COPY(bool, made->present, owner->program->slot_count);
     made->derived = derive(owner->program, made->kind, made->present);
+    if (owner->check_finite && made->kind != VARIANT_RECOMPUTING_BACKWARD) // whose own calls are checked
+        made->derived.trace =
+            add_finite_checks(owner->program, made->derived.trace, made->kind == VARIANT_BACKWARD);
     made->reads = parameters_read(made->derived.trace);
 
     if (made->kind == VARIANT_RECOMPUTING_BACKWARD) {
-        fg_jit_options options = {sizeof options, format("%s_backward", owner->name), owner->executor, 0};
+        fg_jit_options options = {sizeof options, format("%s_backward", owner->name), owner->executor,
+                                  .check_finite = owner->check_finite};
         made->function = function_of_trace(made->derived.trace, &options);
         propagate(made->function ? FG_OK : FG_ERROR_MEMORY);
     } else if (!made->meta) {

@@ -14,6 +14,7 @@ typedef struct recipe {
     trace_builder *build;
     void *context;
     fg_executor executor;
+    bool check_finite;
 } recipe;
 
 typedef VECTOR(int) slot_list;
@@ -23,6 +24,7 @@ typedef struct specialization {
     arena memory;
     const char *name;
     fg_executor executor;
+    bool check_finite;
     signature signature;
     const program *program;
 
@@ -40,6 +42,12 @@ typedef struct specialization {
     struct variant *_Atomic variants;
     struct specialization *next; /* in the function's cache */
 } specialization;
+
+/* Traces the function for `call`. The new gradients follow the user's results. Unwinds. */
+grad_updates capture_call(const recipe *source, const request *call, signature *made);
+
+/* Runs the front half of the pipeline on a signature's trace, and marks the overlaps that matter. Unwinds. */
+const program *derive_program(signature *captured);
 
 /* Traces the function for `call`, and runs the front half of the pipeline. */
 fg_status specialization_new(const recipe *source, const request *call, specialization **made);

@@ -1,6 +1,7 @@
 #include "frontend/language/runner.h"
 
 #include "frontend/function.h"
+#include "frontend/jit/settings.h"
 #include "runtime/tensor.h"
 
 #include <string.h>
@@ -48,8 +49,8 @@ static void release_all(fg_tensor **tensors, int count) {
 
 static fg_tensor *read_input(const run *r, const char *name, const value *like) {
     fg_tensor *found = fg_safetensors_get(r->request.inputs, name);
-    REQUIRE(found, FG_ERROR_FILE, "the program needs %s as %s: %s", name, value_type_text(like),
-            fg_last_error());
+    REQUIRE(found, FG_ERROR_FILE, "%s (the program needs %s as %s)", fg_last_error(), name,
+            value_type_text(like));
     REQUIRE(found->dtype == like->dtype && shape_equal(found->shape, like->shape),
             found->dtype == like->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
             "%s: %s is %s%s, but the program needs %s", r->request.inputs_name, name,
@@ -78,12 +79,23 @@ static void read_tangent(run *r, const char *name) {
         r->tangents[index] = read_input(r, format("%s.tangent", name), p->value);
 }
 
+/* A printed stage of a program that draws random numbers has the generator as a parameter. Unless the file
+ * gives one, it starts as the process's does, so that the stage draws what the program would. */
+static fg_tensor *read_parameter(const run *r, const value *x) {
+    bool is_generator =
+        strcmp(x->name, "generator") == 0 && x->dtype == FG_I64 && shape_equal(x->shape, SHAPE(2));
+    if (!is_generator || has_input(r, x->name))
+        return read_input(r, x->name, x);
+    generator state = generator_get();
+    return made(fg_tensor_new(FG_I64, FG_SHAPE(2), &state));
+}
+
 static void read_inputs(run *r) {
     const trace *captured = r->request.captured;
     for (int i = 0; i < r->input_count; i++) {
         const parameter *p = &captured->parameters.at[i];
         if (p->same_as < 0)
-            r->stored[i] = read_input(r, p->value->name, p->value);
+            r->stored[i] = read_parameter(r, p->value);
     }
     for (char *names = r->request.jvp ? format("%s", r->request.jvp) : NULL; names;)
         read_tangent(r, strsep(&names, ","));
@@ -150,12 +162,15 @@ static void back_propagate(run *r, bool last_call) {
         propagate(fg_backward_with(r->roots, count, &options));
 }
 
-static void call_once(run *r, const fg_call_options *options, bool last_call) {
+static void forget_last_call(run *r) {
     release_all(r->results, r->result_count);
     release_all(r->result_tangents, r->result_count);
     for (int i = 0; r->request.backward && i < r->input_count; i++)
         if (fg_tensor_grad(r->stored[i]))
             propagate(fg_tensor_set_grad(r->stored[i], NULL));
+}
+
+static void call_once(run *r, const fg_call_options *options, bool last_call) {
     propagate(fg_call_with(r->function, r->arguments, r->input_count, r->results, r->result_count, options));
     if (r->request.backward)
         back_propagate(r, last_call);
@@ -166,10 +181,13 @@ static void call_once(run *r, const fg_call_options *options, bool last_call) {
 static void output(run *r, const char *name, fg_tensor *tensor) {
     if (!tensor)
         return;
+    int count = fg_safetensors_count(r->report.outputs);
     fg_tensor *decoded = tensor->scheme ? made(tensor_row_major(tensor)) : fg_tensor_retain(tensor);
     fg_status status = fg_safetensors_set(r->report.outputs, name, decoded);
     fg_tensor_release(decoded);
     propagate(status);
+    REQUIRE(fg_safetensors_count(r->report.outputs) > count, FG_ERROR_ARGUMENT,
+            "%s names both a result and a parameter that the program changes; rename the parameter", name);
 }
 
 static void output_flag(run *r, const char *key, bool truth) {
@@ -213,7 +231,8 @@ static void prepare(run *r) {
         r->versions[i] = fg_tensor_version(r->arguments[i]);
     }
 
-    fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor};
+    fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor,
+                          .check_finite = r->request.check_finite};
     r->function = function_of_trace(r->request.captured, &jit);
     propagate(r->function ? FG_OK : last_status());
 }
@@ -236,6 +255,7 @@ static void perform(void *context) {
     r->report.ready_at = seconds_now();
 
     for (int i = 0; i < r->request.calls; i++) {
+        forget_last_call(r);
         double start = seconds_now();
         call_once(r, &call, i + 1 == r->request.calls);
         r->report.call_seconds[i] = seconds_now() - start;

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -104,8 +105,9 @@ const char *source_quote(const source *program, span at) {
     return format("%s%s\n%s%s", quoted.at, to < line_end ? "..." : "", marks.at, at.start == to ? "^" : "");
 }
 
-static span only_call(span line, const char *op) {
-    const char *call = format("%s(", op), *found = NULL;
+/* The name in `call`, if the line has that call just once; else the line. */
+static span only_call(span line, const char *call) {
+    const char *found = NULL;
     size_t length = strlen(call);
     for (const char *c = line.start; c + length <= line.end; c++) {
         if (memcmp(c, call, length) != 0 || (c > line.start && !strchr(" \t=([,+-*/@;:", c[-1])))
@@ -117,14 +119,35 @@ static span only_call(span line, const char *op) {
     return found ? (span){found, found + length - 1, line.line} : line;
 }
 
-span source_find(const source *program, int line, const char *op) {
+/* `start` is NULL past the end. */
+static span find_line(const source *program, int line) {
     const char *start = program->text;
     for (int i = 1; i < line && *start; i++)
         start = strchr(start, '\n') + 1;
-    if (!*start || line < 1)
-        return (span){0};
-    span whole = {start + strspn(start, " \t"), strchr(start, '\n'), line};
-    return op ? only_call(whole, op) : whole;
+    return *start && line > 0 ? (span){start + strspn(start, " \t"), strchr(start, '\n'), line} : (span){0};
+}
+
+const char *cited_file(const char *message) {
+    for (const char *colon = strchr(message, ':'); colon; colon = strchr(colon + 1, ':')) {
+        size_t digits = strspn(colon + 1, "0123456789");
+        if (digits && strncmp(colon + 1 + digits, ": ", 2) == 0)
+            return format("%.*s", (int)(colon - message), message);
+    }
+    return NULL;
+}
+
+const char *with_quotation(const char *message, const source *program) {
+    const char *prefix = format("%s:", program->file);
+    if (strncmp(message, prefix, strlen(prefix)) != 0 || strchr(message, '\n'))
+        return message;
+    char *op = NULL;
+    span line = find_line(program, (int)strtol(message + strlen(prefix), &op, 10));
+    if (!line.start)
+        return message;
+    op += strspn(op, ": ");
+    const char *call = format("%.*s(", (int)strcspn(op, ":"), op), *call_in_c = format("fg_%s", call);
+    bool in_c = memmem(line.start, (size_t)(line.end - line.start), call_in_c, strlen(call_in_c));
+    return format("%s\n%s", message, source_quote(program, only_call(line, in_c ? call_in_c : call)));
 }
 
 const char *span_text(span at) {

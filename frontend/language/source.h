@@ -22,8 +22,10 @@ source source_of(const char *file, const char *bytes, size_t count);
 /* The first line of `at`, and under it a caret that marks `at`. */
 const char *source_quote(const source *program, span at);
 
-/* Line number `line`, narrowed to its one call of `op` if it has just one. `start` is NULL past the end. */
-span source_find(const source *program, int line, const char *op);
+/* The parser quotes the line at fault, but the passes and compiled code know only its number. These take a
+ * message that may start "FILE:LINE: OP: ". */
+const char *cited_file(const char *message); /* NULL if it cites none */
+const char *with_quotation(const char *message, const source *program);
 
 static inline span span_joined(span first, span last) {
     return (span){first.start, last.end, first.line};

@@ -22,6 +22,10 @@ typedef struct fg_jit_options {
     const char *name; /* for messages and printed traces; it is copied */
     fg_executor executor;
     int cache_limit; /* the signatures to keep, 64 by default; the least recently used goes first */
+
+    /* For debugging: a call, or its backward, fails with FG_ERROR_CHECK at the first op that makes a nan or
+     * an inf, and the message names its line. */
+    bool check_finite;
 } fg_jit_options;
 
 /* A function that traces and compiles `body` when it is called. `context` must outlive it. The caller frees

@@ -173,6 +173,7 @@ values pull_back(values outputs, values cotangents, values inputs, edge_test *fo
     for (int position = graph.nodes.count - 1; position >= 0; position--) {
         const node *n = graph.nodes.at[position];
         current_origin = n->origin;
+        current_origin.sweep = where.call;
         values arrived = no_values(n->results.count);
         bool any = false;
         for (int i = 0; i < arrived.count; i++)

@@ -31,8 +31,9 @@ static void expect_file(const char *path, const char *claims) {
 static const struct {
     const char *options, *claims;
 } runs[] = {
-    {"", "out0: f32[] = 41; out1 = [4]; x = [2, 3]; w is absent; w.grad is absent\n"
-         "out0.requires_grad is true; out0.is_leaf is false; out1.requires_grad is false; out1.is_leaf is true"},
+    {"",
+     "out0: f32[] = 41; out1 = [4]; x = [2, 3]; w is absent; w.grad is absent\n"
+     "out0.requires_grad is true; out0.is_leaf is false; out1.requires_grad is false; out1.is_leaf is true"},
     {"--executor interpreter --threads=1", "out0 = 41"},
     {"--repeat 3", "out0 = 91; x = [4, 5]"},
     {"--backward", "w.grad = [6, 16]; x.grad is absent"},
@@ -50,13 +51,15 @@ TEST_LOOP(run_writes_results_changed_inputs_and_derivatives, LENGTH(runs)) {
 
 TEST(run_honours_strides_aliases_and_non_leaves) {
     prepare("# a = [1, 2, 3, 4]\n# h = [1, 2]\n# out1.cotangent = [10, 100]\n"
-            "def f(a: \"f32[2, 2] strides=[1, 4]\", b: \"f32[2, 2] alias=a\", h: \"f32[2] requires_grad non_leaf\"):\n"
+            "def f(a: \"f32[2, 2] strides=[1, 4]\", b: \"f32[2, 2] alias=a\", h: \"f32[2] requires_grad "
+            "non_leaf\"):\n"
             "    mul_(select(t(a), 0, 0), -1)\n"
             "    mul_(h, 3)\n"
             "    return b + 0, h * h\n",
             (test_run){.backward = true});
     ck_assert_int_eq(fulgurite(RUN "--backward").status, 0);
-    expect_file("out.safetensors", "out0 = [-1, 2, -3, 4]; a = [-1, 2, -3, 4]; h = [3, 6]; h.grad = [180, 3600]");
+    expect_file("out.safetensors",
+                "out0 = [-1, 2, -3, 4]; a = [-1, 2, -3, 4]; h = [3, 6]; h.grad = [180, 3600]");
 }
 
 TEST(outputs_may_replace_the_inputs) {
@@ -69,7 +72,8 @@ TEST(timings_have_each_call_and_fit_in_the_run) {
     prepare(step, (test_run){0});
     outcome done = fulgurite(RUN "--repeat 4 --timings timings.json");
     ck_assert_int_eq(done.status, 0);
-    json_t *timings = json_load_file("timings.json", 0, NULL), *calls = json_object_get(timings, "call_seconds");
+    json_t *timings = json_load_file("timings.json", 0, NULL),
+           *calls = json_object_get(timings, "call_seconds");
     double total = json_real_value(json_object_get(timings, "compile_seconds"));
     ck_assert(total > 0 && json_array_size(calls) == 4);
     for (size_t i = 0; i < json_array_size(calls); i++) {
@@ -110,9 +114,15 @@ static const struct {
     {"trace .", 1, "Is a directory"},
     {"trace in.safetensors", 1, "in.safetensors:1:|not the text of a program"},
     {"trace step.fg >/dev/full", 1, "cannot write"},
-    {"run step.fg --inputs absent.safetensors --outputs out.safetensors", 1, "absent.safetensors|No such file"},
+    {"run step.fg --inputs absent.safetensors --outputs out.safetensors", 1,
+     "absent.safetensors|No such file"},
     {"run step.fg --inputs step.fg --outputs out.safetensors", 1, "step.fg|not a safetensors file"},
     {"run step.fg --inputs in.safetensors --outputs absent/out.safetensors", 1, "absent/out.safetensors"},
+    {"run step.fg --inputs in.safetensors --outputs .", 1, "it is a folder"},
+    {"run step.fg --inputs in.safetensors --outputs ./step.fg", 2, "would overwrite step.fg"},
+    {RUN "--timings in.safetensors", 2, "would overwrite in.safetensors"},
+    {RUN "--timings absent/timings.json", 1, "absent/timings.json|No such file"},
+    {RUN "--timings /dev/full", 1, "/dev/full|No space"},
     {RUN "--jvp w", 1, "w.tangent|in.safetensors"},
     {RUN "--jvp v", 1, "\"v\"|not a parameter"},
     {RUN "--jvp labels", 1, "i64[1]|floating-point"},
@@ -134,7 +144,8 @@ static const struct {
     {"def f(x: \"f32[3]\"): return x", "", "in.safetensors: ", "x is f32[2]|needs f32[3]"},
     {"def f(x: \"f64[2]\"): return x", "", "in.safetensors: ", "x is f32[2]|needs f64[2]"},
     {"def f(z: \"f32[2]\"): return z", "", "in.safetensors: ", "'z'|f32[2]"},
-    {"def f(w: \"f32[2] requires_grad\"): return w * 2", "--backward", "in.safetensors", "out0.cotangent|f32[2]"},
+    {"def f(w: \"f32[2] requires_grad\"): return w * 2", "--backward", "in.safetensors",
+     "out0.cotangent|f32[2]"},
     {"def f(w: \"f32[2] requires_grad\"):\n    y = exp(sub_(w, 1))", "",
      "step.fg:2: ", "leaf|no_grad|y = exp(sub_(w, 1))\n      |             ^~~~\n"},
     {"def f(x: \"f32[2]\", labels: \"i64[1]\"):\n\n    return cross_entropy(view(x, [1, 2]), labels + 5)", "",
@@ -164,7 +175,8 @@ TEST(run_holds_one_copy_of_large_tensors) {
     enter_scratch_folder();
     write_file("make.fg", "def f(n: \"f32[]\"): return expand(n, [16777216]) + 1");
     write_file("step.fg", "def f(out0: \"f32[16777216]\"): return out0 * 2");
-    ck_assert_int_eq(fg_safetensors_save(sample_inputs("def f(n: \"f32[]\"): pass", (test_run){0}), "n"), FG_OK);
+    ck_assert_int_eq(fg_safetensors_save(sample_inputs("def f(n: \"f32[]\"): pass", (test_run){0}), "n"),
+                     FG_OK);
     outcome one_tensor = fulgurite("run make.fg --inputs n --outputs in.safetensors");
     outcome two_tensors = fulgurite(RUN "--repeat 2");
     ck_assert(one_tensor.status == 0 && two_tensors.status == 0);

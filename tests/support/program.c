@@ -162,9 +162,10 @@ static void run(void *context) {
     sample_all(work);
     files.count--; // the run frees them
     run_request request = {work->captured,
-                           work->how.executor,
-                           work->how.backward,
-                           work->how.jvp,
+                           .check_finite = work->how.check_finite,
+                           .executor = work->how.executor,
+                           .backward = work->how.backward,
+                           .jvp = work->how.jvp,
                            .inputs = work->tensors,
                            .inputs_name = "inputs",
                            .calls = (int)max_i64(work->how.repeat, 1)};

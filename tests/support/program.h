@@ -17,7 +17,7 @@
 
 typedef struct test_run {
     fg_executor executor;
-    bool backward;
+    bool backward, check_finite;
     const char *jvp; /* the parameters that have tangents: "x,w" */
     int repeat;      /* the number of calls, if more than one */
     uint64_t seed;
