@@ -53,8 +53,8 @@ static void expect_same_elements(const fg_tensor *a, const fg_tensor *b) {
 }
 
 TEST_LOOP(it_takes_the_stated_bytes, SCHEME_COUNT) {
-    static const size_t stated[SCHEME_COUNT] = {COUNT + 4, COUNT + 4, COUNT + 4 * COUNT / 128, COUNT + COUNT / 32,
-                                                COUNT / 2 + COUNT / 16 + 4};
+    static const size_t stated[SCHEME_COUNT] = {COUNT + 4, COUNT + 4, COUNT + 4 * COUNT / 128,
+                                                COUNT + COUNT / 32, COUNT / 2 + COUNT / 16 + 4};
     fg_tensor *x = leaf(), *q = made(fg_tensor_quantize(x, SCHEMES[_i].name));
     size_t bytes = 0;
     ck_assert_ptr_nonnull(fg_tensor_packed(q, &bytes));
@@ -79,7 +79,8 @@ TEST_LOOP(the_gradient_crosses_separate_calls, SCHEME_COUNT) {
 TEST(a_second_derivative_crosses_them_too) {
     fg_tensor *x = leaf(), *q = made(fg_tensor_quantize(x, "nvfp4")), *slope = NULL;
     fg_tensor *loss = call(half_sum_of_squares, q);
-    fg_backward_options options = {sizeof options, .create_graph = true, .inputs = &x, .gradients = &slope, .input_count = 1};
+    fg_backward_options options = {sizeof options, .create_graph = true, .inputs = &x, .gradients = &slope,
+                                   .input_count = 1};
     ck_assert_int_eq(fg_backward_with(&loss, 1, &options), FG_OK);
     fg_tensor *again = call(half_sum_of_squares, slope);
     ck_assert_int_eq(fg_backward(again), FG_OK);
@@ -130,7 +131,8 @@ TEST_LOOP(compiled_code_decodes_every_byte, SCHEME_COUNT) {
     for (int i = 0; i < LENGTH(packed); i++)
         packed[i] = (uint8_t)(i < COUNT / 2 ? i : i % 23 == 0 ? 255 : 60 + i % 3);
     size_t bytes = (size_t)packing_of(&SCHEMES[_i], &SHAPE(ROWS, COLUMNS)).bytes;
-    fg_tensor *q = made(fg_tensor_new_quantized(FG_F32, FG_SHAPE(ROWS, COLUMNS), SCHEMES[_i].name, packed, bytes));
+    fg_tensor *q =
+        made(fg_tensor_new_quantized(FG_F32, FG_SHAPE(ROWS, COLUMNS), SCHEMES[_i].name, packed, bytes));
     fg_tensor *decoded = made(fg_tensor_to(q, FG_F32));
     expect_same_elements(decoded, q);
     RELEASE(q, decoded);
@@ -156,7 +158,8 @@ static void quantized(fg_trace *t, const fg_runtime_tensor_proxy *args, void *co
 
 TEST(it_is_decoded_wherever_an_ordinary_tensor_is_wanted) {
     fg_tensor *x = leaf(), *q = call(quantized, x), *frozen = fg_tensor_detach(q), *result = NULL;
-    ck_assert_int_eq(fg_backward_with(&q, 1, &(fg_backward_options){sizeof(fg_backward_options), &frozen}), FG_OK);
+    ck_assert_int_eq(fg_backward_with(&q, 1, &(fg_backward_options){sizeof(fg_backward_options), &frozen}),
+                     FG_OK);
     expect_same_elements(fg_tensor_grad(x), q);
 
     fg_tensor *buffer = fg_tensor_new(FG_F32, fg_tensor_shape(x), NULL);
@@ -196,7 +199,8 @@ TEST_LOOP(it_goes_through_a_file_still_packed, SCHEME_COUNT) {
 
     file = fg_safetensors_load("q.safetensors");
     const fg_tensor *loaded = made(fg_safetensors_get(file, "q"));
-    ck_assert(loaded->scheme == q->scheme && loaded->span == q->span && tensor_has_type(loaded, FG_F32, &q->shape));
+    ck_assert(loaded->scheme == q->scheme && loaded->span == q->span &&
+              tensor_has_type(loaded, FG_F32, &q->shape));
     ck_assert_mem_eq(loaded->data, q->data, (size_t)q->span);
     expect_same_elements(fg_safetensors_get(file, "x"), x);
     fg_safetensors_free(file);
@@ -219,9 +223,10 @@ static const struct {
 
 static void check_saved(void *context) {
     int row = *(int *)context;
-    const program *p = program_new(parse_text(format(
-        "def f(x: \"f32[8, 64] requires_grad\", w: \"f32[16, 64] requires_grad\", frozen: \"f32[16, 64] quantized=nvfp4\"):\n    %s\n",
-        SAVINGS[row].body)));
+    const program *p =
+        program_new(parse_text(format("def f(x: \"f32[8, 64] requires_grad\", w: \"f32[16, 64] "
+                                      "requires_grad\", frozen: \"f32[16, 64] quantized=nvfp4\"):\n    %s\n",
+                                      SAVINGS[row].body)));
     int64_t bytes = 0;
     EACH (saved, p->saved) {
         const value *x = saved->buffer < 0 ? NULL : p->forward->results.at[saved->buffer].value;

@@ -46,7 +46,8 @@ static float defined_value(const char *name, float x, float block_amax, float wh
         return nearest(TWO_ONE, x * fminf(1 / (b * (1 / g)), FLT_MAX)) * (b * whole_amax * (1.0F / 2688));
     }
     format_facts codes = strcmp(name, "fp8_e5m2") == 0 ? FIVE_TWO : FOUR_THREE;
-    float s = strcmp(name, "fp8_blockwise") == 0 ? ldexpf(1, ilogbf(mult(448, block_amax))) : mult(codes.largest, whole_amax);
+    float s = strcmp(name, "fp8_blockwise") == 0 ? ldexpf(1, ilogbf(mult(448, block_amax)))
+                                                 : mult(codes.largest, whole_amax);
     return nearest(codes, x * s) * (1 / s);
 }
 
@@ -67,10 +68,10 @@ static const struct sample {
     int least_exponent, exponent_count;
     bool not_finite;
 } SAMPLES[] = {
-    {6, 256, -12, 14},      /* whole blocks, with subnormal codes */
-    {5, 131, -4, 6},        /* a ragged tail, and an odd count of nibbles */
-    {40, 3, -149, 270},     /* rows shorter than a block, of any magnitude */
-    {3, 48, -149, 26},      /* scales that overflow */
+    {6, 256, -12, 14},  /* whole blocks, with subnormal codes */
+    {5, 131, -4, 6},    /* a ragged tail, and an odd count of nibbles */
+    {40, 3, -149, 270}, /* rows shorter than a block, of any magnitude */
+    {3, 48, -149, 26},  /* scales that overflow */
     {4, 160, -3, 5, true},
 };
 
@@ -80,22 +81,26 @@ static float drawn(const struct sample *s, int64_t i) {
     uint64_t bits = random_bits(7, (uint64_t)i);
     if (bits % 53 < (s->not_finite ? 5 : 2))
         return specials[bits % 53];
-    float fraction = bits >> 8 & 1 ? (float)(int8_t)(bits >> 16) / 64 : (float)(int32_t)(bits >> 16) / 0x1p30F;
+    float fraction =
+        bits >> 8 & 1 ? (float)(int8_t)(bits >> 16) / 64 : (float)(int32_t)(bits >> 16) / 0x1p30F;
     return ldexpf(fraction, s->least_exponent + (int)((bits >> 48) % (uint64_t)s->exponent_count));
 }
 
-static void expect_bits(const fg_safetensors *outputs, const char *name, const float *defined, const char *program) {
+static void expect_bits(const fg_safetensors *outputs, const char *name, const float *defined,
+                        const char *program) {
     const fg_tensor *found = fg_safetensors_get(outputs, name);
     const float *got = fg_tensor_data(found);
     for (int64_t i = 0; i < fg_tensor_count(found); i++)
-        if (isnan(defined[i]) ? !isnan(got[i]) : got[i] != defined[i] || !signbit(got[i]) != !signbit(defined[i]))
+        if (isnan(defined[i]) ? !isnan(got[i])
+                              : got[i] != defined[i] || !signbit(got[i]) != !signbit(defined[i]))
             ck_abort_msg("element %ld of %s is %a, not %a, in\n%s", i, name, got[i], defined[i], program);
 }
 
 /* The first result is decoded from a real tensor's bytes, and the second by compiled code. */
 static void check_sample(const scheme *how, const struct sample *s, fg_executor executor) {
-    const char *program = format("def f(x: \"f32[%ld, %ld]\"):\n    q = quantize(x, \"%s\")\n    return q, dequantize(q)\n",
-                                 s->rows, s->columns, how->name);
+    const char *program =
+        format("def f(x: \"f32[%ld, %ld]\"):\n    q = quantize(x, \"%s\")\n    return q, dequantize(q)\n",
+               s->rows, s->columns, how->name);
     test_run run = {executor, .inputs = sample_inputs(program, (test_run){0})};
     float *x = fg_tensor_data(fg_safetensors_get(run.inputs, "x"));
     for (int64_t i = 0; i < s->rows * s->columns; i++)
@@ -128,8 +133,10 @@ static void check_derivatives(void *context) {
                                  "    return dequantize(q), curve, detach(q), jacobian(q, x)\n",
                                  ((const scheme *)context)->name);
     expect_outputs(expect_executors_agree(program, (test_run){.backward = true}),
-                   "x.grad = [1, 2, 3]; out1 = [2, 2, 2]; out2.requires_grad is false; out3 = [1, 0, 0, 0, 1, 0, 0, 0, 1]");
-    expect_outputs(expect_executors_agree(program, (test_run){.jvp = "x"}), "out0.tangent = [4, 5, 6]; out2.tangent is absent");
+                   "x.grad = [1, 2, 3]; out1 = [2, 2, 2]; out2.requires_grad is false; out3 = [1, 0, 0, 0, "
+                   "1, 0, 0, 0, 1]");
+    expect_outputs(expect_executors_agree(program, (test_run){.jvp = "x"}),
+                   "out0.tangent = [4, 5, 6]; out2.tangent is absent");
 }
 
 TEST_LOOP(derivatives_are_those_of_the_identity, SCHEME_COUNT) {
@@ -140,11 +147,14 @@ static const struct {
     const char *program, *expected;
 } PROGRAMS[] = {
     {"# x = [-3]\ndef f(x: \"f64[]\"):\n    return quantize(x, \"nvfp4\")", "out0: f64[] = [-3]"},
-    {"def f(x: \"f16[2, 0] requires_grad\"):\n    return quantize(x, \"nvfp4\"), quantize(x, \"fp8_e4m3\") + 1",
+    {"def f(x: \"f16[2, 0] requires_grad\"):\n    return quantize(x, \"nvfp4\"), quantize(x, \"fp8_e4m3\") + "
+     "1",
      "out0: f16[2, 0]; out1: f16[2, 0]; out0.requires_grad is true"},
-    {"# x = [448, 17, 1, 19]\ndef f(x: \"bf16[2, 2]\"):\n    q = quantize(x, \"fp8_e4m3\")\n    return t(q), q, select(q, 0, 1)",
+    {"# x = [448, 17, 1, 19]\ndef f(x: \"bf16[2, 2]\"):\n    q = quantize(x, \"fp8_e4m3\")\n    return t(q), "
+     "q, select(q, 0, 1)",
      "out0: bf16[2, 2] = [448, 1, 16, 20]; out1 = [448, 16, 1, 20]; out2 = [1, 20]"},
-    {"# w = [448, 17, 1, 19]\ndef f(w: \"f32[2, 2] quantized=mxfp8\"):\n    y = dequantize(w)\n    add_(y, 1)\n    return y, t(w), w",
+    {"# w = [448, 17, 1, 19]\ndef f(w: \"f32[2, 2] quantized=mxfp8\"):\n    y = dequantize(w)\n    add_(y, "
+     "1)\n    return y, t(w), w",
      "out0 = [449, 17, 2, 21]; out1 = [448, 1, 16, 20]; out2 = [448, 16, 1, 20]; w is absent"},
 };
 
@@ -157,14 +167,18 @@ static const struct {
     fg_status status;
     const char *fragments;
 } REFUSALS[] = {
-    {"def f(x: \"f32[4]\"):\n    return quantize(x, \"int4\")", FG_ERROR_ARGUMENT, "test.fg:2:|\"int4\"|nvfp4"},
+    {"def f(x: \"f32[4]\"):\n    return quantize(x, \"int4\")", FG_ERROR_ARGUMENT,
+     "test.fg:2:|\"int4\"|nvfp4"},
     {"def f(x: \"i32[4]\"):\n    return quantize(x, \"mxfp8\")", FG_ERROR_DTYPE, "test.fg:2:|i32"},
     {"def f(x: \"u8[4]\"):\n    return dequantize(x)", FG_ERROR_DTYPE, "test.fg:2:|u8"},
-    {"def f(x: \"f32[4]\"):\n    q = quantize(x, \"mxfp8\")\n    add_(q, 1)", FG_ERROR_UNSUPPORTED, "test.fg:3:|to a quantized tensor (mxfp8)"},
-    {"def f(x: \"f32[4] quantized=nvfp4\"):\n    zero_(select(detach(x), 0, 1))", FG_ERROR_UNSUPPORTED, "test.fg:2:|a view of a quantized"},
+    {"def f(x: \"f32[4]\"):\n    q = quantize(x, \"mxfp8\")\n    add_(q, 1)", FG_ERROR_UNSUPPORTED,
+     "test.fg:3:|to a quantized tensor (mxfp8)"},
+    {"def f(x: \"f32[4] quantized=nvfp4\"):\n    zero_(select(detach(x), 0, 1))", FG_ERROR_UNSUPPORTED,
+     "test.fg:2:|a view of a quantized"},
     {"def f(x: \"i64[4] quantized=nvfp4\"):\n    return x", FG_ERROR_ARGUMENT, "test.fg:1:|floating-point"},
     {"def f(x: \"f32[4] quantized=fp4\"):\n    return x", FG_ERROR_ARGUMENT, "test.fg:1:|\"fp4\""},
-    {"def f(x: \"u8[4]\"):\n    return unpack(x, \"mxfp8\", [4], f32)", FG_ERROR_SHAPE, "u8[4] is not a f32[4] in mxfp8"},
+    {"def f(x: \"u8[4]\"):\n    return unpack(x, \"mxfp8\", [4], f32)", FG_ERROR_SHAPE,
+     "u8[4] is not a f32[4] in mxfp8"},
 };
 
 TEST_LOOP(misuse_is_refused, LENGTH(REFUSALS)) {

@@ -151,6 +151,12 @@ static value *pad_from_itself(value *x, int dim, int64_t before, int64_t after, 
     return mode == PAD_CIRCULAR ? x : crop(x, dim, before, after);
 }
 
+/* PyTorch's list of ops to run in f32 has every replication, and reflection in one or two dims. */
+static autocast_class pad_autocast(const arg *args) {
+    bool reflects = strcmp(args[2].string, "reflect") == 0 && args[1].count <= 4;
+    return reflects || strcmp(args[2].string, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
+}
+
 static value *pad(const arg *args) {
     value *x = args[0].tensor;
     arg amounts = args[1]; /* before and after for the last dim, then for the one before it */
@@ -225,7 +231,8 @@ static const op rows[] = {
      .decompose = repeat_interleave},
     {"flip", "input: Tensor, dims: Ints", .decompose = flip},
     {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", .decompose = roll},
-    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None", .decompose = pad},
+    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None",
+     .autocast_of = pad_autocast, .decompose = pad},
     {"tril", "input: Tensor, diagonal: Int = 0", .decompose = tril},
     {"triu", "input: Tensor, diagonal: Int = 0", .decompose = triu},
     {"diag", "input: Tensor, diagonal: Int = 0", .decompose = diag},

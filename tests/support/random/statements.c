@@ -1,5 +1,6 @@
 /* The kinds of statement in a random program. Random draws are never nested in one call, since compilers
  * order arguments differently and a seed must mean one program. */
+#include "runtime/quantized.h"
 #include "support/random/draft.h"
 
 #include <math.h>
@@ -92,6 +93,19 @@ static void stepwise(draft *d, variable *x) {
         return;
     const char *y = operand(d, x->sizes);
     define(d, x->sizes, filled(ONE_OF(d, patterns), x->name, y));
+}
+
+/* As a term, or as the weight of a product. Only X decides where the steps fall. */
+static void quantizing(draft *d, variable *x) {
+    if (!x->memory->exact)
+        return;
+    const char *q = format("quantize(detach(%s), \"%s\")", x->name, ONE_OF(d, SCHEMES).name);
+    if (x->sizes.rank != 2) {
+        define(d, x->sizes, format("%s + %s", operand(d, x->sizes), q));
+        return;
+    }
+    int64_t n = x->sizes.at[0], k = x->sizes.at[1], m = one_in(d, 3) ? 1 : any_size(d, max_i64(n, k));
+    define(d, SHAPE(m, n), scaled(format("linear(%s, %s)", operand(d, SHAPE(m, k)), q), k));
 }
 
 static void reduction(draft *d, variable *x) {
@@ -417,7 +431,7 @@ void add_statement(draft *d, variable *x) {
                  {norm, 1},        {product, 6}, {layers, 2},    {attention, 1}, {convolution, 6},
                  {pooling, 2},     {joining, 2}, {padding, 1},   {indexing, 2},  {on_a_matrix, 2},
                  {transposing, 4}, {slicing, 4}, {expanding, 2}, {reshaping, 4}, {detaching, 1},
-                 {writing, 8}};
+                 {quantizing, 2},  {writing, 8}};
     int64_t total = 0, kind = 0;
     for (int i = 0; i < LENGTH(kinds); i++)
         total += kinds[i].weight;

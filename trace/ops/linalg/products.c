@@ -277,17 +277,38 @@ static value *rearrange(term t, const char *result) {
     return CALL("permute", t.x, order);
 }
 
+static term *read_operands(einsum_reader *reader, const arg *operands) {
+    REQUIRE(operands->count > 0, FG_ERROR_ARGUMENT, "there are no operands");
+    term *terms = NEW(term, operands->count);
+    for (int i = 0; i < operands->count; i++) {
+        REQUIRE(i == 0 || skip(reader, ","), FG_ERROR_ARGUMENT, "\"%s\" is not an equation for %d operands",
+                reader->equation, operands->count);
+        terms[i] = read_operand(reader, operands->tensors[i]);
+    }
+    return terms;
+}
+
+static bool varies_along(term t, char letter) {
+    return dim_of(t.letters, letter) >= 0 && t.x->shape.at[dim_of(t.letters, letter)] != 1;
+}
+
+/* PyTorch lowers an einsum only by way of the matrix product in its last step, if that sums anything. */
+static autocast_class einsum_autocast(const arg *args) {
+    einsum_reader reader = start_reading(args[0].string);
+    const term *terms = read_operands(&reader, &args[1]), *last = &terms[args[1].count - 1];
+    const char *result = read_result(&reader);
+    for (const term *earlier = terms; earlier < last; earlier++)
+        for (const char *letter = last->letters; *letter; letter++)
+            if (!strchr(result, *letter) && varies_along(*earlier, *letter) && varies_along(*last, *letter))
+                return AUTOCAST_LOWER;
+    return AUTOCAST_WIDEST;
+}
+
 /* Operands are multiplied from left to right, and each letter is summed as soon as nothing else needs it. */
 static value *einsum(const arg *args) {
     int count = args[1].count;
-    REQUIRE(count > 0, FG_ERROR_ARGUMENT, "there are no operands");
     einsum_reader reader = start_reading(args[0].string);
-    term *terms = NEW(term, count);
-    for (int i = 0; i < count; i++) {
-        REQUIRE(i == 0 || skip(&reader, ","), FG_ERROR_ARGUMENT, "\"%s\" is not an equation for %d operands",
-                reader.equation, count);
-        terms[i] = read_operand(&reader, args[1].tensors[i]);
-    }
+    const term *terms = read_operands(&reader, &args[1]);
     const char *result = read_result(&reader);
     if (count == 1)
         return rearrange(terms[0], result);
@@ -312,7 +333,8 @@ static const op rows[] = {
     {"outer", "input: Tensor, vec2: Tensor", .decompose = outer},
     {"linear", "input: Tensor, weight: Tensor, bias: Tensor? = None", .autocast = AUTOCAST_LOWER,
      .decompose = linear},
-    {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH, AUTOCAST_LOWER, .decompose = einsum},
+    {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH, AUTOCAST_LOWER,
+     .autocast_of = einsum_autocast, .decompose = einsum},
     {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", .decompose = cross},
 };
 
