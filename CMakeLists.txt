@@ -13,6 +13,7 @@ endif()
 include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Embed.cmake)
 
 # Each layer sees itself and the layers above it in this list, and no others.
 fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
@@ -20,6 +21,7 @@ fulgurite_layer(trace)
 fulgurite_layer(passes LINKS PkgConfig::XXHASH)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
 fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
+fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)
 
 add_library(fulgurite SHARED)
 add_library(fulgurite::fulgurite ALIAS fulgurite)

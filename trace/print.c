@@ -26,6 +26,7 @@ static void list_function(listing *out, const trace *source, const char *name, p
 
 static void add_line(printer *p, listing_line line) {
     line.indent += p->indent + p->no_grad;
+    line.nested = p->indent > 1;
     line.code = line.code ? line.code : "";
     line.comment = line.comment ? line.comment : "";
     PUSH(p->out->lines, line);

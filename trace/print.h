@@ -23,6 +23,7 @@ typedef struct listing_line {
     const char *code, *comment; /* either may be empty */
     const node *node;           /* the node that the line applies, or NULL */
     const value *parameter;     /* the parameter that it declares, or NULL */
+    bool nested;                /* it is a line of a nested function */
 } listing_line;
 
 struct listing {
