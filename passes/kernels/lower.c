@@ -80,6 +80,9 @@ static affine by_letter(const body_builder *b, const char *all, const char *term
 
 static access operand_access(body_builder *b, const value *x, const char *all, const char *term) {
     affine position = by_letter(b, all, term, (placement){.strides = dense_strides(x->shape)});
+    element number;
+    if (constant_of(x, &number)) // a body would hold the number itself, but a product reads memory
+        b->lowerer->stored[x->id] = find_placement(b->lowerer, x);
     int load = body_value(b, x, &position);
     return b->spoiled ? (access){0} : b->nest->accesses.at[b->nest->body.at[load].access];
 }
