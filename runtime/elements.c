@@ -78,7 +78,10 @@ void tensor_scatter(fg_tensor *tensor, const void *elements) {
 }
 
 void tensor_assign(fg_tensor *target, const fg_tensor *source) {
-    read_elements(source, elements_of(target));
+    if (target->scheme)
+        memcpy(target->data, source->data, (size_t)target->span);
+    else
+        read_elements(source, elements_of(target));
     tensor_mark_written(target);
 }
 

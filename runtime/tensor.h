@@ -65,7 +65,8 @@ fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *s
 /* The tensor itself, retained, if it is row-major; else a row-major copy with no history. */
 fg_tensor *tensor_row_major(fg_tensor *tensor);
 
-/* Copies the elements of a tensor of the same dtype and shape, in other memory. */
+/* Copies the elements of a tensor of the same dtype and shape, in other memory. If the target is quantized,
+ * the source must be too, in the same scheme. */
 void tensor_assign(fg_tensor *target, const fg_tensor *source);
 
 /* Copy the elements to or from row-major memory. */

@@ -107,15 +107,7 @@ static int64_t get_number(const checkpoint *c, const char *key) {
     return number;
 }
 
-/* The file's tensor with that name, in `dtype`; or NULL if it has none. The file owns it. */
-static fg_tensor *get_tensor(checkpoint *c, const char *name, fg_dtype dtype, const shape *sizes) {
-    fg_tensor *found = fg_safetensors_get(c->file, name);
-    propagate(found || last_status() == FG_ERROR_FILE ? FG_OK : last_status());
-    if (!found)
-        return NULL;
-    dictionary_set(&c->used, name, c);
-    REQUIRE(shape_equal(found->shape, *sizes), FG_ERROR_SHAPE, "'%s' is %s in the file, but must be %s", name,
-            TYPE_OF(found), describe_type(dtype, sizes).at);
+static fg_tensor *cast_to(const checkpoint *c, const char *name, fg_tensor *found, fg_dtype dtype) {
     if (found->dtype == dtype)
         return found;
     REQUIRE(dtype_is_float(found->dtype) == dtype_is_float(dtype), FG_ERROR_DTYPE,
@@ -127,6 +119,23 @@ static fg_tensor *get_tensor(checkpoint *c, const char *name, fg_dtype dtype, co
     return hand_to_file(c, name, cast);
 }
 
+/* The file's tensor with that name, in `dtype` and quantized in `how` or not at all; or NULL if it has none.
+ * The file owns it. */
+static fg_tensor *get_tensor(checkpoint *c, const char *name, fg_dtype dtype, const shape *sizes,
+                             const scheme *how) {
+    fg_tensor *found = fg_safetensors_get(c->file, name);
+    propagate(found || last_status() == FG_ERROR_FILE ? FG_OK : last_status());
+    if (!found)
+        return NULL;
+    dictionary_set(&c->used, name, c);
+    REQUIRE(shape_equal(found->shape, *sizes), FG_ERROR_SHAPE, "'%s' is %s in the file, but must be %s", name,
+            TYPE_OF(found), describe_type(dtype, sizes).at);
+    if (found->dtype == dtype && found->scheme == how)
+        return found;
+    found = cast_to(c, name, found->scheme ? hand_to_file(c, name, tensor_row_major(found)) : found, dtype);
+    return how ? hand_to_file(c, name, fg_tensor_quantize(found, how->name)) : found;
+}
+
 /* By member. A file may have tied weights under only one of their names. */
 static fg_tensor **get_members(checkpoint *c) {
     members listed = c->module->members;
@@ -136,7 +145,7 @@ static fg_tensor **get_members(checkpoint *c) {
         const char *name = name_within(c->module, listed.at[i]);
         REQUIRE(!target || !tensor_is_meta(target), FG_ERROR_ARGUMENT, "the model's '%s' is a meta tensor",
                 name);
-        found[i] = target ? get_tensor(c, name, target->dtype, &target->shape) : NULL;
+        found[i] = target ? get_tensor(c, name, target->dtype, &target->shape, target->scheme) : NULL;
     }
     for (int i = 0; i < listed.count; i++) {
         bool covered = found[i] || !listed.at[i]->tensor;
@@ -156,7 +165,7 @@ typedef struct optimizer_state {
 
 static double get_setting(checkpoint *c, int group, fg_setting setting) {
     const char *key = setting_key(group, setting);
-    const fg_tensor *found = get_tensor(c, key, FG_F64, &(shape){0});
+    const fg_tensor *found = get_tensor(c, key, FG_F64, &(shape){0}, NULL);
     REQUIRE(found && setting_accepts(setting, fg_tensor_item(found)), FG_ERROR_FILE,
             "'%s' is missing, or out of range", key);
     return fg_tensor_item(found);
@@ -184,8 +193,9 @@ static optimizer_state get_optimizer(checkpoint *c) {
         const fg_tensor *trained = optimizer->members.at[i]->tensor;
         for (state_kind kind = 0; trained && kind < STATE_COUNT; kind++)
             found.trainees[i].state[kind] =
-                kind == STATE_STEP ? get_tensor(c, state_key(c, i, kind), FG_F64, &(shape){0})
-                                   : get_tensor(c, state_key(c, i, kind), trained->dtype, &trained->shape);
+                kind == STATE_STEP
+                    ? get_tensor(c, state_key(c, i, kind), FG_F64, &(shape){0}, NULL)
+                    : get_tensor(c, state_key(c, i, kind), trained->dtype, &trained->shape, NULL);
     }
     return found;
 }

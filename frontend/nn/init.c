@@ -29,8 +29,8 @@ static fg_status fill(const char *function, fg_tensor *tensor, distribution *dra
     if (!isfinite(shift) || !isfinite(scale) || scale < 0)
         return report(FG_ERROR_ARGUMENT, "%s: the distribution must be finite, and its width not negative",
                       function);
-    if (tensor_is_meta(tensor))
-        return FG_OK;
+    if (tensor_is_meta(tensor) || tensor->scheme)
+        return tensor_refuse_quantized(function, tensor);
 
     int64_t count = fg_tensor_count(tensor);
     void *elements = memory_allocate_data((size_t)(count * dtype_size(tensor->dtype)));

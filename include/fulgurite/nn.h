@@ -133,8 +133,8 @@ FG_API double fg_optimizer_get(const fg_optimizer *optimizer, int group, fg_sett
  * count of steps. With an optimizer, they also hold its state and settings and the state of the generator.
  * `optimizer` and the address of `step` may be NULL. A failure leaves the file, and the model, as they were.
  *
- * Loading copies into the module's tensors, and casts to their dtypes. It needs all of them; the log is told
- * of those in the file that it has no use for. */
+ * Loading copies into the module's tensors, and casts to their dtypes and schemes. It needs all of them; the
+ * log is told of those in the file that it has no use for. */
 FG_API fg_status fg_checkpoint_save(const char *path, const fg_module *module, const fg_optimizer *optimizer,
                                     int64_t step);
 FG_API fg_status fg_checkpoint_load(const char *path, fg_module *module, fg_optimizer *optimizer,

@@ -211,6 +211,29 @@ TEST_LOOP(it_goes_through_a_file_still_packed, SCHEME_COUNT) {
     RELEASE(x, q);
 }
 
+TEST(a_checkpoint_loads_into_the_scheme_of_the_model) {
+    enter_scratch_folder();
+    fg_tensor *x = leaf();
+    fg_set_grad_enabled(false);
+    fg_tensor *q = made(fg_tensor_quantize(x, "mxfp8"));
+    fg_module *plain = fg_module_new(FG_F32), *packed = fg_module_new(FG_F32);
+    fg_tensor *weight = fg_add_parameter(plain, "w", fg_tensor_shape(x));
+    fg_tensor *codes = made(fg_tensor_quantize(weight, "mxfp8"));
+    ck_assert(fg_add_parameter(packed, "w", FG_SHAPE()) && !fg_module_set(packed, "w", codes));
+    ck_assert_int_eq(fg_init_normal(codes, 0, 1), FG_ERROR_UNSUPPORTED);
+
+    ck_assert(!fg_tensor_copy(weight, x) && !fg_checkpoint_save("plain", plain, NULL, 0));
+    ck_assert(!fg_checkpoint_load("plain", packed, NULL, NULL) &&
+              !fg_checkpoint_save("packed", packed, NULL, 0));
+    expect_same_elements(codes, q);
+    ck_assert_int_eq(fg_checkpoint_load("packed", plain, NULL, NULL), FG_OK);
+    expect_same_elements(weight, q);
+    fg_set_grad_enabled(true);
+    fg_module_free(plain);
+    fg_module_free(packed);
+    RELEASE(x, q, codes);
+}
+
 static const struct {
     const char *body;
     int64_t saved_bytes; /* in buffers of the call's own */

@@ -2,6 +2,8 @@
  * one store of each element, or fuse into what reads them. */
 #include "trace/ops/idioms.h"
 
+#include <string.h>
+
 /* The tensors of a list, in the dtype that holds them all. */
 static values promoted_parts(arg list) {
     REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "the list of tensors is empty");
