@@ -5,7 +5,7 @@ find_library(LBFGS_LIBRARY lbfgs REQUIRED)
 add_library(example_support STATIC support/example.c support/fashion.c)
 target_link_libraries(example_support PUBLIC fulgurite m PRIVATE ZLIB::ZLIB)
 
-foreach(name fashion_mnist fashion_cnn gpt2 pinn)
+foreach(name fashion_mnist fashion_cnn fashion_quantized gpt2 gpt2_lora pinn)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE example_support)
 endforeach()
