@@ -3,6 +3,7 @@
 #include "frontend/function.h"
 #include "frontend/jit/settings.h"
 #include "runtime/tensor.h"
+#include "trace/build.h"
 
 #include <string.h>
 #include <time.h>
@@ -121,6 +122,30 @@ static void requantize(fg_tensor **tensor, const scheme *wanted) {
     *tensor = changed;
 }
 
+/* Along a dim whose stride is 0, only the first element is stored. */
+static void build_laid_out_copy(trace *begun, void *context) {
+    const parameter *target = &begun->parameters.at[0];
+    value *stored = target->value, *source = begun->parameters.at[1].value;
+    for (int dim = 0; dim < source->shape.rank; dim++)
+        if (!target->strides.at[dim] && source->shape.at[dim] > 1) {
+            stored = ir_narrow(stored, dim, 0, 1);
+            source = ir_narrow(source, dim, 0, 1);
+        }
+    trace_return(ir_broadcast(ir_write(stored, source), target->value->shape));
+}
+
+static fg_tensor *differentiable_copy(const run *r, const parameter *p, fg_tensor *source) {
+    fg_tensor *memory = new_like(p), *copy = NULL;
+    fg_jit_options options = {sizeof options, "copy_", r->request.executor};
+    fg_function *function = function_new(build_laid_out_copy, NULL, &options);
+    fg_status status =
+        function ? fg_call(function, (fg_tensor *[]){memory, source}, 2, &copy, 1) : last_status();
+    fg_function_free(function);
+    fg_tensor_release(memory);
+    propagate(status);
+    return copy;
+}
+
 static void make_argument(run *r, int index) {
     const parameter *p = &r->request.captured->parameters.at[index];
     fg_tensor **stored = &r->stored[index], **argument = &r->arguments[index];
@@ -137,9 +162,7 @@ static void make_argument(run *r, int index) {
         *stored = laid_out;
     }
     propagate(fg_tensor_set_requires_grad(*stored, p->requires_grad));
-    *argument = p->is_leaf ? fg_tensor_retain(*stored) : new_like(p);
-    if (!p->is_leaf)
-        propagate(fg_tensor_copy(*argument, *stored));
+    *argument = p->is_leaf ? fg_tensor_retain(*stored) : differentiable_copy(r, p, *stored);
     requantize(argument, p->scheme);
 }
 

@@ -95,7 +95,8 @@ static void check_frozen_operands(const views *v, const flag_table *flags, const
     for (int i = 0; i < n->operands.count; i++) {
         const value *x = n->operands.at[i];
         const alias *view = &v->aliases[x->id];
-        if (view->frozen_by && view->changed_at < n->index && carries_gradient(n, i) &&
+        if (view->frozen_by && view->changed_at < n->index &&
+            (carries_gradient(n, i) || autograd_op_of(n) == AUTOGRAD_GRAD) &&
             base_at(flags, x, n->index) != x && flag_at(flags, x, n->index)->requires_grad)
             fail(FG_ERROR_AUTOGRAD,
                  "cannot differentiate through %s, as its memory was then written%s; take the "

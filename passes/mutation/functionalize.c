@@ -70,6 +70,11 @@ static strided place_in_flat_memory(const state *s, const value *x) {
     return place;
 }
 
+/* A view that `requires_grad_` made a leaf has a history of its own, and still its parent's tangent. */
+static bool owns_tangent(const state *s, const value *x) {
+    return !s->aliases[x->id].parent || autograd_op_of(x->node) == AUTOGRAD_DETACH;
+}
+
 /* Makes `x` again from its parent, which is up to date. */
 static void refresh(state *s, const value *x) {
     const tensor *t = &s->tensors[x->id];
@@ -84,7 +89,8 @@ static void refresh(state *s, const value *x) {
         rewrite_enter(x->node);
         elements = apply(x->node->op, rewrite_args(&s->r, x->node)).at[0];
     }
-    set_value(s, x, t->is_view ? elements : graft(elements, t->history, s->r.map[x->id]));
+    value *tangent = owns_tangent(s, x) ? s->r.map[x->id] : elements;
+    set_value(s, x, t->is_view ? elements : graft(elements, t->history, tangent));
 }
 
 static value *read_tensor(state *s, const value *x) {
@@ -119,38 +125,52 @@ static value *written_value(const state *s, const node *write) {
     return CALL("tie", s->r.map[source->id], tuple(&s->r.map[target->id], 1));
 }
 
+/* The value of `top`, once `source` is in its view `target`. */
+static value *after_write(const state *s, const value *top, const value *target, value *source) {
+    return scatter_up(path_between(s, top, target), s->r.map, source);
+}
+
+/* A write is history as far up as the target's base, a tangent as far as the tangent's owner, and beyond that
+ * only elements. The three are mostly one tensor. */
 static void write_tensor(state *s, const node *write) {
     const value *target = write->operands.at[0], *root = s->aliases[target->id].root, *base = target;
     while (s->tensors[base->id].is_view)
         base = s->aliases[base->id].parent;
+    const value *owner = base;
+    while (!owns_tangent(s, owner))
+        owner = s->aliases[owner->id].parent;
     tensor *t = &s->tensors[base->id];
     value *source = written_value(s, write);
 
-    /* Autograd sees the write as far up as the base. Beyond that, only elements change. */
-    value *seen = scatter_up(path_between(s, base, target), s->r.map, source), *new_root = NULL;
+    value *new_base = after_write(s, base, target, source);
+    value *new_owner = owner == base ? NULL : after_write(s, owner, target, source), *new_root = NULL;
     if (t->memory->flat) {
         strided place = place_in_flat_memory(s, target);
         t->memory->flat = scatter_strided(t->memory->flat, &place, source);
-    } else if (base != root) {
-        value *elements = scatter_up(path_between(s, root, target), s->r.map, source);
-        new_root = graft(elements, s->tensors[root->id].history, s->r.map[root->id]);
+    } else if (owner != root) {
+        new_root = after_write(s, root, target, source);
     }
-    if (write->no_grad)
-        seen = graft(seen, t->history, seen);
-    else
-        t->history = seen;
 
-    set_value(s, base, seen);
+    if (write->no_grad)
+        new_base = graft(new_base, t->history, new_base);
+    else
+        t->history = new_base;
+    set_value(s, base, new_base);
+    if (new_owner)
+        set_value(s, owner, graft(new_owner, s->tensors[owner->id].history, new_owner));
+    if (new_root)
+        set_value(s, root, graft(new_root, s->tensors[root->id].history, s->r.map[root->id]));
     t->memory->writes++;
     if (!t->memory->flat)
-        set_value(s, root, new_root ? new_root : seen);
+        set_value(s, root, s->r.map[root->id]);
 }
 
 /* A leaf whose flag is cleared and set again is still the same leaf. */
 static void change_flag(state *s, const node *n) {
     const value *x = n->operands.at[0];
     bool wanted = flag_at(s->flags, x, n->index + 1)->requires_grad;
-    if (wanted == flag_at(s->flags, x, n->index)->requires_grad)
+    if (wanted == flag_at(s->flags, x, n->index)->requires_grad &&
+        base_at(s->flags, x, n->index) == base_at(s->flags, x, n->index + 1))
         return;
     tensor *t = &s->tensors[x->id];
     value *now = s->r.map[x->id];
@@ -168,6 +188,8 @@ static value *sweep_input(const state *s, const node *sweep, const value *x) {
     const tensor *t = &s->tensors[x->id];
     if (node_is_transform(sweep))
         return t->first;
+    if (flag_is_borrowed(s->flags, x, sweep->index))
+        return distinct_copy(s->r.map[x->id]);
     return t->history ? t->history : s->r.map[x->id];
 }
 

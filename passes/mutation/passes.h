@@ -43,6 +43,9 @@ const flag *flag_at(const flag_table *flags, const value *x, int time);
 /* The tensor whose history and flag `x` shares: itself, unless it is a view. */
 const value *base_at(const flag_table *flags, const value *x, int time);
 
+/* Whether `x` is a view with no history that reports its base's flag. No gradient reaches it. */
+bool flag_is_borrowed(const flag_table *flags, const value *x, int time);
+
 /* These two refuse what PyTorch would. */
 void check_writes(const views *v, const flag_table *flags);
 void check_grads(const views *v, const flag_table *flags);

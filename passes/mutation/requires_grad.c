@@ -61,6 +61,11 @@ const flag *flag_at(const flag_table *flags, const value *x, int time) {
     return view_flag(x, base, flags->aliases[x->id].changed_at < time && !x->node->no_grad);
 }
 
+bool flag_is_borrowed(const flag_table *flags, const value *x, int time) {
+    const flag *now = flag_at(flags, x, time);
+    return now->requires_grad && now->is_leaf && base_at(flags, x, time) != x;
+}
+
 static void set_flag(flag_table *flags, const value *x, int after, flag now) {
     now.tensor = x;
     PUSH(flags->timelines[x->id].changes, (change){after, new_flag(now)});
@@ -87,6 +92,8 @@ static flag result_flag(const flag_table *flags, const node *n, const value *x) 
                 made.from = operand;
             continue;
         }
+        if (made.reason == FLAG_NO_GRAD) // the better explanation
+            break;
         made.from = operand;
         made.reason = !dtype_is_float(x->dtype) ? FLAG_NOT_FLOAT
                       : !passes_history(n, i)   ? FLAG_DETACHED
@@ -117,7 +124,7 @@ static void follow_set_flag(flag_table *flags, const node *n) {
     const value *x = n->operands.at[0];
     const flag *old = flag_at(flags, x, n->index);
     bool wanted = n->args[1].integer;
-    if (old->is_leaf && old->requires_grad != wanted)
+    if (flag_is_borrowed(flags, x, n->index) ? wanted : old->is_leaf && old->requires_grad != wanted)
         set_flag(flags, x, n->index, (flag){wanted, true, FLAG_SET, .origin = n->origin});
 }
 
