@@ -13,17 +13,35 @@
 /* What lasts until the test ends. */
 
 static arena memory;
-static VECTOR(fg_safetensors *) files;
+
+typedef struct cleanup {
+    void (*release)(void *thing);
+    void *thing;
+} cleanup;
+
+static VECTOR(cleanup) cleanups;
 
 void release_test_memory(void) {
-    EACH (file, files)
-        fg_safetensors_free(*file);
-    memset(&files, 0, sizeof files);
+    EACH (due, cleanups)
+        due->release(due->thing);
+    memset(&cleanups, 0, sizeof cleanups);
     arena_free(&memory);
 }
 
+static void add_cleanup(void *due) {
+    PUSH(cleanups, *(cleanup *)due);
+}
+
+void at_test_end(void (*release)(void *thing), void *thing) {
+    with_test_arena(add_cleanup, &(cleanup){release, thing});
+}
+
+static void free_file(void *file) {
+    fg_safetensors_free(file);
+}
+
 static fg_safetensors *kept(fg_safetensors *file) {
-    PUSH(files, file);
+    at_test_end(free_file, file);
     return file;
 }
 
@@ -160,7 +178,7 @@ fg_safetensors *sample_inputs(const char *program_text, test_run how) {
 static void run(void *context) {
     job *work = context;
     sample_all(work);
-    files.count--; // the run frees them
+    cleanups.count--; // the run frees them
     run_request request = {work->captured,
                            .check_finite = work->how.check_finite,
                            .executor = work->how.executor,

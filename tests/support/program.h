@@ -63,6 +63,8 @@ const char *stage_text(const char *program_text, const char *stage);
 /* Runs `body` under `protect`, in an arena that lasts until the test ends. */
 void with_test_arena(void (*body)(void *context), void *context);
 
+void at_test_end(void (*release)(void *thing), void *thing);
+
 /* The main calls this after each test. */
 void release_test_memory(void);
 
