@@ -49,28 +49,30 @@ static void take_constants(naming *names, const arg *args, int count) {
             take_constants(names, args[i].items, args[i].count);
 }
 
-static void name_results(naming *names, const trace *source, bool by_user) {
+typedef enum turn { NAMED_BY_USER, USED, UNUSED } turn;
+
+static void name_results(naming *names, const trace *source, const bool *used, turn now) {
     EACH (n, source->nodes)
         EACH (x, (*n)->results)
-            if (!names->of_value[(*x)->id] && ((*x)->name || !by_user))
+            if (now == ((*x)->name ? NAMED_BY_USER : used[(*x)->id] ? USED : UNUSED))
                 names->of_value[(*x)->id] = fresh_name(names, (*x)->name);
 }
 
 /* No name may hide a constant that the function mentions, nor, in Python, an op that it calls. But inputs
  * are read by name, so a parameter gives way only to a constant. */
-naming name_values(const trace *source) {
+naming name_values(const trace *source, const bool *used) {
     naming names = {.of_value = NEW(const char *, source->value_count)};
     EACH (n, source->nodes)
         take_constants(&names, (*n)->args, op_schema((*n)->op).count);
     EACH (p, source->parameters)
         names.of_value[p->value->id] = fresh_name(&names, p->value->name ? p->value->name : "input");
 
-    static const char *const printers_own[] = {"_", "no_grad", "clone", "copy_"};
+    static const char *const printers_own[] = {"_", "no_grad", "clone", "copy_", "full"};
     for (int i = 0; i < LENGTH(printers_own); i++)
         take(&names, printers_own[i]);
     EACH (n, source->nodes)
         take(&names, (*n)->op->name);
-    name_results(&names, source, true);
-    name_results(&names, source, false);
+    for (turn now = NAMED_BY_USER; now <= UNUSED; now++)
+        name_results(&names, source, used, now);
     return names;
 }

@@ -147,14 +147,31 @@ static const char *node_comment(const printer *p, const node *n) {
     return out.at;
 }
 
+static bool is_folded(print_hooks hooks, const node *n, element *number) {
+    return hooks.folds_constants && n->results.count == 1 && constant_of(n->results.at[0], number);
+}
+
+static void append_full(printer *p, text *out, const value *x, element number) {
+    append(out, "full(%s, ", shape_text(x->shape));
+    append_arg(p, out, arg_number(number, x->dtype));
+    append(out, ", dtype=%s)", dtype_name(x->dtype));
+}
+
 static void list_node(printer *p, const node *n) {
+    element number;
+    bool folded = is_folded(p->hooks, n, &number);
+    if (folded && !p->used[n->results.at[0]->id])
+        return;
     p->no_grad &= n->no_grad;
     introduce(p, n);
     set_no_grad(p, n->no_grad);
     text code = {0};
     append_targets(p, &code, n->results);
-    append_call(p, &code, n);
-    add_line(p, (listing_line){.code = code.at, .comment = node_comment(p, n), .node = n});
+    if (folded)
+        append_full(p, &code, n->results.at[0], number);
+    else
+        append_call(p, &code, n);
+    add_line(p, (listing_line){.code = code.at, .comment = node_comment(p, n), .node = n, .folded = folded});
 }
 
 /* The start of a function. */
@@ -242,11 +259,13 @@ static void list_ending(printer *p) {
     add_line(p, (listing_line){.code = returned.at});
 }
 
-static bool *find_used(const trace *source) {
+static bool *find_used(const trace *source, print_hooks hooks) {
     bool *used = NEW(bool, source->value_count);
+    element number;
     EACH (n, source->nodes)
-        EACH (x, (*n)->operands)
-            used[(*x)->id] = true;
+        if (!is_folded(hooks, *n, &number))
+            EACH (x, (*n)->operands)
+                used[(*x)->id] = true;
     EACH (output, source->results)
         used[output->value->id] = true;
     EACH (input, source->parameters)
@@ -257,7 +276,8 @@ static bool *find_used(const trace *source) {
 
 static void list_function(listing *out, const trace *source, const char *name, print_hooks hooks,
                           int indent) {
-    printer p = {out, source, hooks, name_values(source), find_used(source), .indent = indent + 1};
+    bool *used = find_used(source, hooks);
+    printer p = {out, source, hooks, name_values(source, used), used, .indent = indent + 1};
     if (indent == 0)
         out->names = p.names.of_value;
     list_header(&p, name);

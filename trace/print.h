@@ -16,6 +16,9 @@ typedef struct print_hooks {
     const char *(*introduce)(void *context, const node *n, const listing *printed);
 
     void *context;
+
+    /* For a trace with no writes: a constant and the views that spread it out print as one `full`. */
+    bool folds_constants;
 } print_hooks;
 
 typedef struct listing_line {
@@ -24,6 +27,7 @@ typedef struct listing_line {
     const node *node;           /* the node that the line applies, or NULL */
     const value *parameter;     /* the parameter that it declares, or NULL */
     bool nested;                /* it is a line of a nested function */
+    bool folded;                /* it is a `full` that stands for its node and that node's operands */
 } listing_line;
 
 struct listing {

@@ -3,6 +3,7 @@
 
 #include "runtime/suggestion.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,6 +58,7 @@ static void print_with_quotation(void *program) {
 }
 
 int main(int count, char **words) {
+    (void)signal(SIGXFSZ, SIG_IGN); // so that a write past the size limit is an error like any other
     static arena memory;
     invocation call = {.words = words + (count > 0)};
     if (protect(&memory, dispatch, &call) == FG_OK)

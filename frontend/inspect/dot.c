@@ -58,6 +58,13 @@ static void add_lines(text *out, const stage_view *view) {
         append(out, "  }\n");
 }
 
+/* A constant and its views are one line, so not every node has a box. */
+static void add_edges(text *out, const stage_view *view) {
+    EACH (line, view->printed.lines)
+        for (int i = 0; line->node && !line->nested && !line->folded && i < line->node->operands.count; i++)
+            append(out, "    %s -> node%d\n", maker_of(line->node->operands.at[i]), line->node->index);
+}
+
 static void add_output(text *out, const char *id, const char *title, const value *x) {
     add_box(out, id, title, "", PORT_FILL);
     append(out, "    %s -> %s\n", maker_of(x), id);
@@ -72,9 +79,7 @@ const char *stage_as_dot(const stage_view *view) {
            "    edge [color=gray40, arrowsize=0.7]\n",
            view->name);
     add_lines(&out, view);
-    EACH (n, t->nodes)
-        EACH (x, (*n)->operands)
-            append(&out, "    %s -> node%d\n", maker_of(*x), (*n)->index);
+    add_edges(&out, view);
     for (int i = 0; i < t->results.count; i++)
         add_output(&out, format("out%d", i), format("out%d", i), t->results.at[i].value);
     EACH (input, t->parameters)

@@ -5,6 +5,7 @@
 /* In pixels. */
 enum { BOX_WIDTH = 132, BOX_HEIGHT = 38, WAVE_WIDTH = 168, ROW_HEIGHT = 48, MARGIN = 10 };
 
+enum { FAR_WAVES = 3 };
 enum { WHOLE = 1000000 }; /* the memory plan is drawn in millionths of its pane: integers, in any locale */
 
 const char *html_text(const char *words) {
@@ -45,13 +46,15 @@ static const point *place_kernels(const plan *p, point *extent) {
     return corners;
 }
 
-/* An edge that skips waves sags, so that it does not hide behind the boxes on its way. */
+/* An edge that skips waves sags, so that it does not hide behind the boxes on its way. Far ones would blot
+ * out a large graph, and are faint until an end is picked. */
 static void draw_edge(text *out, const point *corners, int from, int to) {
     point start = {corners[from].x + BOX_WIDTH, corners[from].y + BOX_HEIGHT / 2};
     point end = {corners[to].x, corners[to].y + BOX_HEIGHT / 2};
-    int bend = (end.x - start.x) / 3, sag = end.x - start.x > WAVE_WIDTH ? ROW_HEIGHT : 0;
-    append(out, "<path data-from=%d data-to=%d d=\"M%d %dC%d %d %d %d %d %d\"/>\n", from, to, start.x,
-           start.y, start.x + bend, start.y + sag, end.x - bend, end.y + sag, end.x, end.y);
+    int span = end.x - start.x, sag = span > WAVE_WIDTH ? ROW_HEIGHT : 0;
+    append(out, "<path%s data-from=%d data-to=%d d=\"M%d %dC%d %d %d %d %d %d\"/>\n",
+           span > FAR_WAVES * WAVE_WIDTH ? " class=far" : "", from, to, start.x, start.y, start.x + span / 3,
+           start.y + sag, end.x - span / 3, end.y + sag, end.x, end.y);
 }
 
 static void draw_edges(text *out, const plan *p, const point *corners) {
@@ -73,12 +76,13 @@ static void draw_edges(text *out, const plan *p, const point *corners) {
     }
 }
 
-static const bool *find_backward_kernels(const stage_view *fused) {
-    bool *backward = NEW(bool, fused->plan->kernels.count);
+/* By kernel: how many more of its nodes are of a backward than not. */
+static const int *lean_backward(const stage_view *fused) {
+    int *lean = NEW(int, fused->plan->kernels.count);
     EACH (n, fused->trace->nodes)
         if (fused->kernel_of_node[(*n)->index] >= 0)
-            backward[fused->kernel_of_node[(*n)->index]] |= (*n)->backward;
-    return backward;
+            lean[fused->kernel_of_node[(*n)->index]] += (*n)->backward ? 1 : -1;
+    return lean;
 }
 
 void draw_kernel_graph(text *out, const stage_view *fused) {
@@ -93,12 +97,12 @@ void draw_kernel_graph(text *out, const stage_view *fused) {
     append(out, "</svg>\n");
 
     const char *const *ops = fused_ops(fused);
-    const bool *backward = find_backward_kernels(fused);
+    const int *lean = lean_backward(fused);
     for (int i = 0; i < p->kernels.count; i++)
         append(out,
                "<button data-kernel=%d%s style=\"left:%dpx;top:%dpx;width:%dpx;height:%dpx\" "
                "title=\"%s&#10;fuses %s\"><b>%d</b> %s</button>\n",
-               i, backward[i] ? " class=backward" : "", corners[i].x, corners[i].y, BOX_WIDTH, BOX_HEIGHT,
+               i, lean[i] > 0 ? " class=backward" : "", corners[i].x, corners[i].y, BOX_WIDTH, BOX_HEIGHT,
                html_text(describe_kernel(p, i)), html_text(ops[i]), i, html_text(ops[i]));
     append(out, "</div></section>\n");
 }

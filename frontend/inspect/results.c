@@ -66,8 +66,15 @@ static void restore_flags(trace *t, const effect *effects) {
     const flag *const *flags = derive_flags(t);
     for (int i = 0; i < t->results.count; i++) {
         value **x = &t->results.at[i].value;
-        if (flags[(*x)->id]->requires_grad != effects[i].requires_grad)
-            *x = CALL(effects[i].requires_grad ? "new_leaf" : "detach", *x);
+        const flag *now = flags[(*x)->id];
+        if (now->requires_grad == effects[i].requires_grad && now->is_leaf == effects[i].is_leaf)
+            continue;
+        if (!effects[i].requires_grad)
+            *x = CALL("detach", *x);
+        else if (effects[i].is_leaf || !now->requires_grad)
+            *x = CALL("new_leaf", *x);
+        if (!effects[i].is_leaf)
+            *x = CALL("clone", *x);
     }
 }
 

@@ -99,8 +99,8 @@ static const char *introduce_kernels(void *context, const node *n, const listing
     text lines = {0};
     for (; c->next_kernel < (number < 0 ? p->kernels.count : number + 1); c->next_kernel++)
         append(&lines, "%s\n  fuses %s\n", describe_kernel(p, c->next_kernel), c->ops[c->next_kernel]);
-    if (n && number < 0 && n->index > 0 && c->view->kernel_of_node[n->index - 1] >= 0)
-        append(&lines, "nothing runs for these:\n");
+    if (n && number < 0 && c->next_kernel++ == p->kernels.count)
+        append(&lines, "no code is generated for these:\n");
     if (!n)
         append(&lines, "memory: %s shared, and %s of scratch a thread\n",
                bytes_text(p->schedule.shared_bytes), bytes_text(p->schedule.scratch_bytes));
@@ -182,7 +182,8 @@ stage_view view_stage(inspection *subject, int index) {
     } else {
         view_lowered(subject, index, &view, &notes);
     }
-    view.printed =
-        list_trace(view.trace, &(print_hooks){describe_value, view.plan ? introduce_kernels : NULL, &notes});
+    print_hooks hooks = {describe_value, view.plan ? introduce_kernels : NULL, &notes,
+                         .folds_constants = index >= STAGE_DIFFERENTIATED};
+    view.printed = list_trace(view.trace, &hooks);
     return view;
 }

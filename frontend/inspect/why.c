@@ -2,7 +2,6 @@
 
 #include "passes/program.h"
 #include "runtime/suggestion.h"
-#include "trace/naming.h"
 #include "trace/op.h"
 #include "trace/print.h"
 
@@ -33,7 +32,8 @@ static const char *subject(const explanation *e, const flag *step) {
 }
 
 static const char *cause(const explanation *e, const flag *step, const flag *next) {
-    const char *op = call_of(e, step) ? call_of(e, step)->op->name : "", *operand = next ? subject(e, next) : "";
+    const char *op = call_of(e, step) ? call_of(e, step)->op->name : "",
+               *operand = next ? subject(e, next) : "";
     switch (step->reason) {
     case FLAG_INPUT:
         if (!step->requires_grad)
@@ -41,7 +41,8 @@ static const char *cause(const explanation *e, const flag *step, const flag *nex
         return step->is_leaf ? "is an input, and a leaf that requires grad"
                              : "is an input that requires grad, and is no leaf";
     case FLAG_SET:
-        return format("is made %s by %s", step->requires_grad ? "a leaf that requires grad" : "not to require grad", op);
+        return format("is made %s by %s",
+                      step->requires_grad ? "a leaf that requires grad" : "not to require grad", op);
     case FLAG_INHERITED: return format("gets it from %s, through %s", operand, op);
     case FLAG_WRITTEN: return format("is written by %s, and so gets it from %s", op, operand);
     case FLAG_NO_GRAD: return format("is cut off from %s, because %s runs under no_grad", operand, op);
@@ -114,14 +115,15 @@ static values find_values(const explanation *e, const char *name) {
     for (int i = 0; !s.found.count && i < e->captured->results.count; i++)
         if (strcmp(name, format("out%d", i)) == 0)
             PUSH(s.found, e->captured->results.at[i].value);
-    REQUIRE(s.found.count, FG_ERROR_ARGUMENT, "%s has no value named '%s'%s; its captured stage shows the names",
-            e->captured->name, name, suggestion_text(s.nearest));
+    REQUIRE(s.found.count, FG_ERROR_ARGUMENT,
+            "%s has no value named '%s'%s; its captured stage shows the names", e->captured->name, name,
+            suggestion_text(s.nearest));
     return (values){s.found.at, s.found.count};
 }
 
 const char *explain_requires_grad(const trace *captured, const char *name) {
     trace *probed = trace_copy(captured, KEEP_ALL);
-    explanation e = {probed, name_values(probed).of_value};
+    explanation e = {probed, list_trace(probed, NULL).names};
     values asked = find_values(&e, name);
     value **probes = NEW(value *, asked.count);
     for (int i = 0; i < asked.count; i++)

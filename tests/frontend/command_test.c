@@ -68,6 +68,55 @@ TEST(outputs_may_replace_the_inputs) {
     expect_file("in.safetensors", "out0 = 41; x = [2, 3]");
 }
 
+TEST(a_changed_input_is_not_lost_to_a_result_of_its_name) {
+    prepare("def f(out0: 'f32[2]'):\n  add_(out0, 1)\n  return out0 * 2", (test_run){0});
+    outcome done = fulgurite(RUN);
+    ck_assert_int_eq(done.status, 1);
+    expect_fragments(done.errors, "out0|rename the parameter");
+}
+
+TEST(a_printed_stage_draws_what_the_program_would) {
+    prepare("def f(x: 'f32[16]'): return dropout(x, 0.5) + rand([16])", (test_run){0});
+    ck_assert_int_eq(fulgurite(RUN "--repeat 2").status, 0);
+    ck_assert_int_eq(fulgurite("trace step.fg --stage fused >fused.fg").status, 0);
+    ck_assert_int_eq(fulgurite("run fused.fg --inputs in.safetensors --outputs fused --repeat 2").status, 0);
+    fg_safetensors *expected = fg_safetensors_load("out.safetensors"), *got = fg_safetensors_load("fused");
+    for (int i = 0; i < 16; i++)
+        ck_assert_double_eq_tol(element_of(got, "out0", i), element_of(expected, "out0", i), 1e-6);
+    fg_safetensors_free(expected);
+    fg_safetensors_free(got);
+}
+
+TEST(a_write_that_fails_halfway_leaves_the_inputs_as_they_were) {
+    prepare("def f(x: 'f32[4096]'): add_(x, 1)", (test_run){0});
+    ck_assert_int_eq(shell("cp in.safetensors before").status, 0);
+    outcome done = shell("ulimit -f 8; '" FULGURITE_COMMAND
+                         "' run step.fg --inputs in.safetensors --outputs in.safetensors");
+    ck_assert_int_eq(done.status, 1);
+    expect_fragments(done.errors, "in.safetensors: cannot write");
+    ck_assert_int_eq(shell("cmp before in.safetensors && ! ls .fulgurite*").status, 0);
+}
+
+static const struct {
+    const char *damage, *fragments;
+} damages[] = {
+    {"truncate -s -1", "truncated|tensor '"},
+    {"truncate -s 20", "truncated|header"},
+    {"truncate -s 0", "only 0 bytes"},
+    {"truncate -s +3", "last 3 bytes"},
+    {"sed -i 's/I64/I32/'", "'labels' is i32[1]|span 8"},
+    {"sed -i 's/I64/U64/'", "labels|U64|needs labels as i64[1]"},
+};
+
+TEST_LOOP(damaged_inputs_are_named, LENGTH(damages)) {
+    prepare(step, (test_run){0});
+    ck_assert_int_eq(shell("%s in.safetensors", damages[_i].damage).status, 0);
+    outcome done = fulgurite(RUN);
+    ck_assert_int_eq(done.status, 1);
+    expect_fragments(done.errors, "in.safetensors: ");
+    expect_fragments(done.errors, damages[_i].fragments);
+}
+
 TEST(timings_have_each_call_and_fit_in_the_run) {
     prepare(step, (test_run){0});
     outcome done = fulgurite(RUN "--repeat 4 --timings timings.json");
