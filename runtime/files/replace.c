@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define DESCRIPTORS "/proc/self/fd"
+
 struct output {
     const char *path;
     void (*produce)(output *out, void *context);
@@ -27,12 +29,22 @@ void output_write(output *out, const void *bytes, size_t count) {
     }
 }
 
-static void create_temporary(output *out, const char *folder) {
+/* A file with no name vanishes if the process is killed. Not every system can make one, and name it later. */
+static int open_nameless(const char *folder) {
+    return access(DESCRIPTORS, X_OK) == 0 ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666) : -1;
+}
+
+/* Names the file that is open, unless it has a name; with none open, creates one. */
+static void name_temporary(output *out, const char *folder) {
+    const char *nameless = out->descriptor >= 0 ? format(DESCRIPTORS "/%d", out->descriptor) : NULL;
     for (int attempt = 0; !out->temporary; attempt++) {
         const char *name = format("%s/.fulgurite-%d-%d.tmp", folder, getpid(), attempt);
-        out->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        REQUIRE(out->descriptor >= 0 || errno == EEXIST, FG_ERROR_FILE, "cannot write: %m");
-        out->temporary = out->descriptor >= 0 ? name : NULL;
+        if (!nameless)
+            out->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        bool named = nameless ? linkat(AT_FDCWD, nameless, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0
+                              : out->descriptor >= 0;
+        REQUIRE(named || errno == EEXIST, FG_ERROR_FILE, "cannot write: %m");
+        out->temporary = named ? name : NULL;
     }
 }
 
@@ -60,12 +72,14 @@ static void replace(void *context) {
     char resolved[PATH_MAX];
     const char *target = exists && realpath(out->path, resolved) ? resolved : out->path;
     const char *folder = dirname(format("%s", target));
-    create_temporary(out, folder);
+    if ((out->descriptor = open_nameless(folder)) < 0)
+        name_temporary(out, folder);
     if (exists)
         (void)fchmod(out->descriptor, previous.st_mode & ACCESSPERMS);
     out->produce(out, out->context);
-    REQUIRE(fsync(out->descriptor) == 0 && rename(out->temporary, target) == 0, FG_ERROR_FILE,
-            "cannot write: %m");
+    REQUIRE(fsync(out->descriptor) == 0, FG_ERROR_FILE, "cannot write: %m");
+    name_temporary(out, folder);
+    REQUIRE(rename(out->temporary, target) == 0, FG_ERROR_FILE, "cannot write: %m");
     out->temporary = NULL;
     flush_folder(folder);
 }
