@@ -42,7 +42,8 @@ fg_shape shape_to_public(shape sizes) {
 }
 
 shape shape_from_public(fg_shape sizes) {
-    REQUIRE(sizes.rank >= 0, FG_ERROR_SHAPE, "a shape cannot have %d dims", sizes.rank);
+    REQUIRE(sizes.rank >= 0 && sizes.rank <= MAX_RANK, FG_ERROR_LIMIT, "a shape cannot have %d dims",
+            sizes.rank);
     return shape_of(sizes.sizes, sizes.rank);
 }
 
