@@ -122,10 +122,10 @@ int main(int argc, char **argv) {
         if (i % 500 == 0)
             printf("Adam   %5d  loss %.3e  %.1f s\n", i, loss, seconds());
     }
-    printf("largest error after Adam %.3e\n", call_for_number(error, &weights, 1));
+    printf("largest error after Adam: %.3e\n", call_for_number(error, &weights, 1));
     if (iterations)
         finish_with_lbfgs(weights, iterations);
-    printf("largest error %.3e\n", call_for_number(error, &weights, 1));
+    printf("largest error: %.3e\n", call_for_number(error, &weights, 1));
 
     fg_function_free(step);
     fg_function_free(error);

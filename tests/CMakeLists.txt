@@ -13,6 +13,12 @@ target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_COMMAND="$<TARGET_F
 if(FULGURITE_SANITIZE MATCHES fuzzer)
     add_subdirectory(fuzz)
 endif()
+target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_C_COMPILER="${CMAKE_C_COMPILER}"
+                                                   FULGURITE_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
+if(FULGURITE_EXAMPLES)
+    add_dependencies(fulgurite_tests fashion_mnist fashion_cnn gpt2 pinn)
+    target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
+endif()
 
 # Tests of the project as a whole.
 set(project_tests ${CMAKE_CURRENT_SOURCE_DIR}/project)

@@ -153,7 +153,7 @@ static void require_own(uint32_t serial, int64_t first, int64_t count, int known
 }
 
 value *value_of(fg_tensor_proxy proxy) {
-    if (!proxy.trace_serial && !proxy.index)
+    if (fg_proxy_is_none(proxy))
         return NULL;
     REQUIRE(proxy.trace_serial != active->serial || proxy.index >= 0, FG_ERROR_ARGUMENT,
             "the function uses args[%d], but the call has %d inputs", ~proxy.index,

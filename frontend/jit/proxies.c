@@ -81,7 +81,7 @@ static arg item_of(const listing *job, int index) {
 static void list_step(void *context) {
     listing *job = context;
     REQUIRE(job->count >= 0 && (job->items || !job->count), FG_ERROR_ARGUMENT,
-            "the items are NULL, or their count negative");
+            "the items are NULL, or their count is out of range");
     arg *items = NEW(arg, job->count);
     for (int i = 0; i < job->count; i++)
         items[i] = item_of(job, i);

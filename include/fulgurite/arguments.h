@@ -28,7 +28,7 @@ static inline fg_arg fg_arg_runtime_proxy(fg_runtime_tensor_proxy x) {
     return fg_arg_proxy(x.proxy);
 }
 static inline fg_arg fg_arg_shape(fg_shape x) {
-    return fg_int_list(x.sizes, x.rank);
+    return fg_int_list(x.sizes, x.rank <= FG_MAX_RANK ? x.rank : -1);
 }
 static inline fg_arg fg_arg_itself(fg_arg x) {
     return x;

@@ -32,6 +32,10 @@ typedef struct fg_proxy_list {
     int32_t first, count;
 } fg_proxy_list;
 
+static inline bool fg_proxy_is_none(fg_tensor_proxy x) {
+    return !x.trace_serial && !x.index;
+}
+
 /* Poison is an f32 scalar whose every size reads 1, so that arithmetic on sizes stays safe. */
 FG_API fg_dtype fg_proxy_dtype(fg_tensor_proxy x);
 FG_API fg_shape fg_proxy_shape(fg_tensor_proxy x);

@@ -1,0 +1,65 @@
+/* The examples run, on inputs small enough for a test, and explain what is wrong with bad ones. */
+#include "support/calls.h"
+#include "support/shell.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef FULGURITE_EXAMPLES
+#define example(...) shell("'" FULGURITE_EXAMPLES "'/" __VA_ARGS__)
+
+static const char *const names[] = {"fashion_mnist", "fashion_cnn", "gpt2", "pinn"};
+
+TEST_LOOP(an_example_has_help_and_refuses_wrong_options, LENGTH(names)) {
+    enter_scratch_folder();
+    outcome help = example("%s --help", names[_i]), wrong = example("%s --seed x", names[_i]);
+    ck_assert(help.status == 0 && wrong.status == 2);
+    expect_fragments(help.output, "usage: |--seed");
+    expect_fragments(wrong.errors, "--seed cannot be 'x'");
+}
+
+enum { IMAGES = 40, SIDE = 28, CLASSES = 10 };
+
+/* Each class is a bright band of its own. zlib reads a file that is not compressed as it is. */
+static void write_idx(const char *path, bool images) {
+    FILE *file = fopen(path, "wb");
+    const uint32_t header[] = {htonl(images ? 0x803 : 0x801), htonl(IMAGES), htonl(SIDE), htonl(SIDE)};
+    ck_assert(file && fwrite(header, sizeof *header, images ? 4 : 2, file));
+    for (int i = 0; i < IMAGES; i++)
+        for (int pixel = 0; pixel < (images ? SIDE * SIDE : 1); pixel++)
+            (void)fputc(images ? 255 * (pixel / SIDE / 3 == i % CLASSES) : i % CLASSES, file);
+    ck_assert_int_eq(fclose(file), 0);
+}
+
+static double number_after(const char *label, outcome run) {
+    ck_assert_msg(run.status == 0 && strstr(run.output, label), "%.2000s", run.errors);
+    return strtod(strstr(run.output, label) + strlen(label), NULL);
+}
+
+TEST_LOOP(a_classifier_learns_bands, 2) {
+    enter_scratch_folder();
+    expect_fragments(example("%s --data .", names[_i]).errors, "train-images|dataset-fashion-mnist");
+    write_idx("train-images-idx3-ubyte.gz", true);
+    write_idx("t10k-images-idx3-ubyte.gz", true);
+    write_idx("train-labels-idx1-ubyte.gz", false);
+    write_idx("t10k-labels-idx1-ubyte.gz", false);
+    outcome run = example("%s --data . --batch 10 --epochs 15", names[_i]);
+    ck_assert_double_eq(number_after("\ntest accuracy ", run), 1);
+    ck_assert_int_eq(shell("truncate -s 30 t10k-labels*").status, 0);
+    expect_fragments(example("%s --data .", names[_i]).errors, "t10k-labels|truncated");
+}
+
+TEST(the_physics_informed_network_nears_the_exact_solution) {
+    enter_scratch_folder();
+    ck_assert_double_lt(number_after("\nlargest error: ", example("pinn --adam 500 --lbfgs 500")), 0.02);
+}
+
+TEST(gpt2_says_how_to_make_its_inputs) {
+    enter_scratch_folder();
+    outcome run = example("gpt2");
+    ck_assert_int_eq(run.status, 1);
+    expect_fragments(run.errors, "tokens.safetensors|gpt2_prepare.py");
+}
+#endif
