@@ -48,8 +48,7 @@ fg_executor option_executor(const command_line *line);
 void refuse_together(const command_line *line, const char *first, const char *second);
 
 /* The option `name` is given, and names a file to write. `precious` may be NULL. */
-void refuse_overwriting(const command_line *line, const char *name,
-                        const char *precious);
+void refuse_overwriting(const command_line *line, const char *name, const char *precious);
 
 /* Unwinds unless a file could be written there. */
 void require_writable(const char *path);

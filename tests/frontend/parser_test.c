@@ -85,9 +85,11 @@ static const struct {
     {"a, _ = unbind(x)\n    return a", "a, t0 = unbind(x); return a"},
     {"f32 = exp(x)\n    return f32", "f32 = exp(x); return f32"},
     {"größe = exp(x)\n    return größe", "größe = exp(x); return größe"},
-    {"return div(x, y, rounding_mode='fl' \"\\x6f\\157r\")", "t0 = div(x, y, rounding_mode=\"floor\"); return t0"},
+    {"return div(x, y, rounding_mode='fl' \"\\x6f\\157r\")",
+     "t0 = div(x, y, rounding_mode=\"floor\"); return t0"},
     {"with no_grad(): a = exp(x)\n    return log(a)", "with no_grad():; >a = exp(x); t0 = log(a); return t0"},
-    {"with no_grad():\n        with enable_grad():\n            a = exp(x)\n        return log(a)\n    nonsense",
+    {"with no_grad():\n        with enable_grad():\n            a = exp(x)\n        return log(a)\n    "
+     "nonsense",
      "a = exp(x); with no_grad():; >t0 = log(a); return t0"},
     {"with (enable_grad(), no_grad(),):\n        exp(x)", "with no_grad():; >exp(x); return"},
 };
@@ -107,8 +109,10 @@ static const char *const variants[] = {
     "def main(x: \"f32[2]\"):\r    with no_grad():\r        y = exp(x)\r    return y\r",
     "\xef\xbb\xbf"
     "def main(x: 'f32[2]'):\n\twith no_grad():\n\t\ty = exp(x)\n\treturn y",
-    "\n\n  \ndef main ( x : \" f32 [ 2, ] \" , ) :  \n\n with no_grad( ) :\t\n\n       y = exp( x , )  \n \t\n return y,\n  ",
-    "#!/usr/bin/env fulgurite\n\"\"\"It's \"a\"\nmodule. # no comment\"\"\"\ndef main(x: \"f32[2]\") -> \"f32[2]\":\n"
+    "\n\n  \ndef main ( x : \" f32 [ 2, ] \" , ) :  \n\n with no_grad( ) :\t\n\n       y = exp( x , )  \n "
+    "\t\n return y,\n  ",
+    "#!/usr/bin/env fulgurite\n\"\"\"It's \"a\"\nmodule. # no comment\"\"\"\ndef main(x: \"f32[2]\") -> "
+    "\"f32[2]\":\n"
     "    r'''A docstring \\d.\n'''\n    with no_grad():\n        y = exp(x)\n    return y\n",
     "# größe ✓ 日本語 \xe9\ndef main(\n  x: \"f32[2]\",  # é (\n):\n    with no_grad():\n# at the margin\n"
     "        y = \\\n  exp(\n\nx\n)\n              # deeper\n\f\n    return (y)  # no newline",
@@ -133,7 +137,8 @@ TEST(annotations_declare_parameters) {
 }
 
 TEST(a_node_has_the_line_on_which_its_expression_starts) {
-    const trace *parsed = parse_text(HEADER "    '''two\nlines'''\n    return add(\n        x,\n        exp(y))");
+    const trace *parsed =
+        parse_text(HEADER "    '''two\nlines'''\n    return add(\n        x,\n        exp(y))");
     ck_assert_int_eq(parsed->nodes.at[0]->origin.location.line, 6);
     ck_assert_int_eq(parsed->nodes.at[1]->origin.location.line, 4);
     ck_assert_str_eq(parsed->nodes.at[1]->origin.op, "add");
@@ -265,7 +270,7 @@ static const char *repeated(const char *piece, int count) {
 static const struct {
     const char *start, *piece, *end;
 } endless[] = {
-    {"return ", "(", "x"},          {"return ", "-", "x"},        {"return ", "x ** ", "x"},
+    {"return ", "(", "x"},        {"return ", "-", "x"},         {"return ", "x ** ", "x"},
     {"a = 0", "; a = [a]", "\n"}, {"a = 0", "; a = a, a", "\n"},
 };
 
@@ -283,7 +288,8 @@ TEST_LOOP(endless_nesting_is_refused_briefly, LENGTH(endless)) {
 
 static void check_long_programs(void *context) {
     enum { STEPS = 20000 };
-    ck_assert_int_eq(parse_text(format(HEADER "    return x%s", repeated(" + y", STEPS)))->nodes.count, STEPS);
+    ck_assert_int_eq(parse_text(format(HEADER "    return x%s", repeated(" + y", STEPS)))->nodes.count,
+                     STEPS);
     text lines = {0};
     append(&lines, HEADER "    v0 = x\n");
     for (int i = 0; i < STEPS; i++)

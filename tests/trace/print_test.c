@@ -85,12 +85,14 @@ TEST(names_become_valid_and_unique) {
 
 static void check_finals(void *context) {
     trace *built = trace_begin("swap", KEEP_PRIMITIVES);
-    value *a = trace_parameter("a", FG_F32, SHAPE(2))->value, *b = trace_parameter("b", FG_F32, SHAPE(2))->value;
+    value *a = trace_parameter("a", FG_F32, SHAPE(2))->value,
+          *b = trace_parameter("b", FG_F32, SHAPE(2))->value;
     built->parameters.at[0].final = b;
     built->parameters.at[1].final = a;
     trace_return(ir_flip(a, 0));
     const char *text = format("# a = [1, 2]\n# b = [3, 4]\n%s", print_trace(built, NULL));
-    expect_outputs(run_text(text, (test_run){FG_EXECUTOR_INTERPRETER}), "a = [3, 4]; b = [1, 2]; out0 = [2, 1]");
+    expect_outputs(run_text(text, (test_run){FG_EXECUTOR_INTERPRETER}),
+                   "a = [3, 4]; b = [1, 2]; out0 = [2, 1]");
 }
 
 TEST(closing_writes_do_not_reach_the_old_values) {
@@ -130,10 +132,12 @@ static void check_nested(void *context) {
     trace_return(CALL("exp", trace_parameter("x", FG_F32, SHAPE(2))->value));
     trace *outer = trace_begin("f", KEEP_ALL);
     apply(&call, (arg[]){arg_trace(body), ARG(trace_parameter("x", FG_F32, SHAPE(2))->value)});
-    const char *definition = "def f(\n    x: \"f32[2]\",\n):\n    def inner(\n        x: \"f32[2]\",\n    ):\n"
-                             "        t0 = exp(x)\n        return t0\n";
+    const char *definition =
+        "def f(\n    x: \"f32[2]\",\n):\n    def inner(\n        x: \"f32[2]\",\n    ):\n"
+        "        t0 = exp(x)\n        return t0\n";
     ck_assert_str_eq(code_of(outer), format("%s    call(inner, x)\n    return\n", definition));
-    expect_refusal(format("%s    exp(inner)\n", definition), (test_run){0}, FG_ERROR_ARGUMENT, ":9:|not a function");
+    expect_refusal(format("%s    exp(inner)\n", definition), (test_run){0}, FG_ERROR_ARGUMENT,
+                   ":9:|not a function");
 }
 
 TEST(a_nested_trace_is_a_nested_def) {
