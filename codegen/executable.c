@@ -34,6 +34,7 @@ static schedule schedule_copy(schedule s) {
     s.steps = COPY(schedule_step, s.steps, s.step_count);
     s.addresses = COPY(schedule_address, s.addresses, s.address_count);
     s.terms = COPY(schedule_term, s.terms, s.term_count);
+    s.regions = COPY(schedule_region, s.regions, s.region_count);
     s.literals = COPY(unsigned char, s.literals, s.literal_bytes);
     schedule_check *checks = COPY(schedule_check, s.checks, s.check_count);
     for (int i = 0; i < s.check_count; i++)

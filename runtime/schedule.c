@@ -1,86 +1,221 @@
+/* Each worker walks its task's steps, and a scout walks the same steps some way ahead of it, on into the task
+ * that the worker is likely to get next. The scout lists the memory that will be needed and is not in the
+ * cache, and products, which leave the memory system idle, fetch it as they go. */
 #include "runtime/schedule.h"
 
 #include "runtime/pool.h"
+
+#include <stdbool.h>
 
 typedef struct call {
     const schedule *program;
     void *const *arguments;
     char *workspace;
     const schedule_watcher *watcher;
-    const schedule_job *jobs; /* of the wave in progress */
+    const schedule_wave *wave;
+    int threads;
 } call;
 
-typedef struct task {
-    const call *call;
-    int worker;
-    uintptr_t bases[4]; /* by -1 - base */
+enum { TILE_DEPTH = 2, ANOTHER_JOB = 1 << 30 };
+
+/* A place in a task. The sets of loops are bits, by depth. */
+typedef struct walk {
+    int64_t task;
+    const schedule_job *job;
+    const schedule_step *step; /* a call, or NULL at the end */
+    int depth;
+    uint32_t advanced; /* the loops that are past their first step */
+    uint32_t changed;  /* the loops over tiles that have moved since the worker's last task */
     int64_t index[SCHEDULE_DEPTH];
-} task;
+    const schedule_step *loops[SCHEDULE_DEPTH];
+} walk;
 
-static void mark(const task *t, ptrdiff_t step) {
-    if (t->call->watcher)
-        t->call->watcher->mark(t->call->watcher->context, t->worker, (int)step);
-}
+/* At the start of each worker's scratch memory. */
+typedef struct worker {
+    const schedule_wave *wave; /* of its last task */
+    walk now, scout;
+    int address;        /* of the scout's step */
+    int64_t piece;      /* of that address's region */
+    int64_t lead;       /* pieces listed for the calls after the present one */
+    uintptr_t bases[4]; /* by -1 - base */
+    uintptr_t fetches[SCHEDULE_FETCHES + 1];
+} worker;
 
-static void run_call(const task *t, const schedule_step *step) {
-    const schedule *program = t->call->program;
-    void *addresses[SCHEDULE_ADDRESSES];
-    for (int i = 0; i < step->addresses.count; i++) {
-        const schedule_address *a = &program->addresses[step->addresses.first + i];
-        uintptr_t base = a->base < 0 ? t->bases[-1 - a->base] : (uintptr_t)t->call->arguments[a->base];
-        int64_t bytes = a->bytes;
-        for (int j = a->terms.first; j < a->terms.first + a->terms.count; j++)
-            bytes += t->index[program->terms[j].depth] * program->terms[j].bytes;
-        addresses[i] =
-            (void *)(base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr): a position has no object
-    }
-    program->functions[step->function](addresses);
-    mark(t, step - program->steps);
-}
+_Static_assert(sizeof(worker) <= SCHEDULE_WORKER_BYTES, "the plan leaves it this much room");
 
-static void run_steps(task *t, const schedule_step *step, int count, int depth) {
-    for (const schedule_step *end = step + count; step < end; step += 1 + step->length) {
-        if (!step->repeat)
-            run_call(t, step);
-        for (int64_t i = 0; i < step->repeat; i++) {
-            t->index[depth] = i;
-            run_steps(t, step + 1, step->length, depth + 1);
-        }
-    }
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
 }
 
 static int64_t count_tasks(const schedule_job *job) {
     return job->tiles[0] * job->tiles[1];
 }
 
-static void run_task(void *context, int64_t number, int worker) {
-    const call *c = context;
-    const schedule_job *job = c->jobs;
-    for (; number >= count_tasks(job); job++)
-        number -= count_tasks(job);
-
-    task t;
-    t.call = c;
-    t.worker = worker;
-    t.bases[-1 - BASE_SHARED] = (uintptr_t)c->workspace;
-    t.bases[-1 - BASE_SCRATCH] = (uintptr_t)c->workspace + schedule_workspace_bytes(c->program, worker);
-    t.bases[-1 - BASE_LITERALS] = (uintptr_t)c->program->literals;
-    t.bases[-1 - BASE_POSITION] = 0;
-    t.index[0] = number / job->tiles[1];
-    t.index[1] = number % job->tiles[1];
-    mark(&t, -1);
-    run_steps(&t, &c->program->steps[job->steps.first], job->steps.count, 2);
+/* Goes to the first call from `step` on, through the ends and starts of loops. */
+static void walk_to(const schedule *program, walk *w, const schedule_step *step) {
+    for (; w->depth > TILE_DEPTH; w->advanced &= ~(1U << --w->depth)) {
+        const schedule_step *loop = w->loops[w->depth - 1];
+        if (step <= loop + loop->length)
+            break;
+        if (++w->index[w->depth - 1] < loop->repeat) {
+            w->advanced |= 1U << (w->depth - 1);
+            step = loop + 1;
+            break;
+        }
+    }
+    bool ended = step == &program->steps[w->job->steps.first + w->job->steps.count];
+    for (; !ended && step->repeat; step++) {
+        w->loops[w->depth] = step;
+        w->index[w->depth++] = 0;
+    }
+    w->step = ended ? NULL : step;
 }
 
-static void run_jobs(call c, int count, int threads) {
-    int64_t tasks = 0;
-    for (int i = 0; i < count; i++)
-        tasks += count_tasks(&c.jobs[i]);
-    parallel_for(run_task, &c, tasks, threads);
+/* False if the wave has no such task. */
+static bool walk_begin(const call *c, walk *w, int64_t task) {
+    const schedule_job *job = &c->program->jobs[c->wave->jobs.first], *end = job + c->wave->jobs.count;
+    int64_t number = task;
+    for (; job < end && number >= count_tasks(job); job++)
+        number -= count_tasks(job);
+    if (task < 0 || job == end)
+        return false;
+    int64_t first = number / job->tiles[1], second = number % job->tiles[1];
+    w->changed =
+        job != w->job ? ANOTHER_JOB : (first != w->index[0]) | (uint32_t)(second != w->index[1]) << 1;
+    w->task = task;
+    w->job = job;
+    w->depth = TILE_DEPTH;
+    w->advanced = 0;
+    w->index[0] = first;
+    w->index[1] = second;
+    walk_to(c->program, w, &c->program->steps[job->steps.first]);
+    return true;
+}
+
+static uintptr_t locate(const call *c, const worker *me, const walk *w, const schedule_address *a) {
+    int64_t bytes = a->bytes;
+    for (int i = a->terms.first; i < a->terms.first + a->terms.count; i++)
+        bytes += w->index[c->program->terms[i].depth] * c->program->terms[i].bytes;
+    return (a->base < 0 ? me->bases[-1 - a->base] : (uintptr_t)c->arguments[a->base]) + (uintptr_t)bytes;
+}
+
+static const schedule_region *cold_region(const schedule *program, const walk *w, const schedule_address *a) {
+    const schedule_region *region = a->region < 0 ? NULL : &program->regions[a->region];
+    return region && !(region->repeats & w->advanced) && (w->changed & ~region->repeats) ? region : NULL;
+}
+
+static int64_t count_pieces(const schedule_region *region) {
+    return region ? region->counts[0] * region->counts[1] * region->counts[2] : 0;
+}
+
+/* Moves the scout to the start of the next call. False at the end of the wave. */
+static bool scout_on(const call *c, worker *me, int number) {
+    me->address = 0;
+    me->piece = 0;
+    if (me->scout.step)
+        walk_to(c->program, &me->scout, me->scout.step + 1);
+    return me->scout.step ||
+           (me->scout.task == me->now.task &&
+            walk_begin(c, &me->scout, parallel_next_task(me->now.task, number, c->threads)));
+}
+
+/* Lists `count` pieces of the region at `start`, from piece number `first` on. */
+static void list_pieces(schedule_region region, uintptr_t start, int64_t first, int64_t count,
+                        uintptr_t *list) {
+    int64_t length = region.counts[0], slab = length * region.counts[1];
+    for (const uintptr_t *last = list + count; list < last; first += slab - first % slab) {
+        const uintptr_t *end = list + least(last - list, slab - first % slab);
+        int64_t left = length - first % length, gap = region.pitches[0] - length * SCHEDULE_PIECE;
+        int64_t bytes =
+            first / slab * region.pitches[1] + first % slab * SCHEDULE_PIECE + first % slab / length * gap;
+        for (; list < end; bytes += SCHEDULE_PIECE) {
+            *list++ = start + (uintptr_t)bytes;
+            if (--left == 0) {
+                left = length;
+                bytes += gap;
+            }
+        }
+    }
+}
+
+static void list_fetches(const call *c, worker *me, int number) {
+    const schedule *program = c->program;
+    uintptr_t *list = me->fetches, *end = list + me->now.step->fetches;
+    if (me->lead < 0) { // the worker has overtaken its scout
+        me->scout = me->now;
+        me->address = me->now.step->addresses.count;
+        me->lead = 0;
+    }
+    for (int calls = 0; list < end && me->lead < program->longest_lead && calls < SCHEDULE_DEPTH;) {
+        if (!me->scout.step || me->address == me->scout.step->addresses.count) {
+            calls = scout_on(c, me, number) ? calls + 1 : SCHEDULE_DEPTH;
+            continue;
+        }
+        const schedule_address *a = &program->addresses[me->scout.step->addresses.first + me->address];
+        const schedule_region *region = cold_region(program, &me->scout, a);
+        int64_t count =
+            least(count_pieces(region) - me->piece, least(end - list, program->longest_lead - me->lead));
+        if (count > 0) {
+            list_pieces(*region, locate(c, me, &me->scout, a), me->piece, count, list);
+            list += count;
+            me->piece += count;
+            me->lead += count;
+        } else {
+
+            me->address++;
+            me->piece = 0;
+        }
+    }
+    *list = 0;
+}
+
+static void run_call(const call *c, worker *me, int number) {
+    const schedule *program = c->program;
+    const schedule_step *step = me->now.step;
+    uintptr_t addresses[SCHEDULE_ADDRESSES + 1];
+    for (int i = 0; i < step->addresses.count; i++) {
+        const schedule_address *a = &program->addresses[step->addresses.first + i];
+        addresses[i] = locate(c, me, &me->now, a);
+        me->lead -= count_pieces(cold_region(program, &me->now, a));
+    }
+    if (step->fetches)
+        list_fetches(c, me, number);
+    addresses[step->addresses.count] = (uintptr_t)me->fetches;
+    program->functions[step->function]((void *const *)addresses);
+}
+
+static worker *worker_at(const call *c, int number) {
+    return (worker *)(c->workspace + schedule_workspace_bytes(c->program, number));
+}
+
+static void mark(const call *c, int number, ptrdiff_t step) {
+    if (c->watcher)
+        c->watcher->mark(c->watcher->context, number, (int)step);
+}
+
+static void run_task(void *context, int64_t task, int number) {
+    const call *c = context;
+    worker *me = worker_at(c, number);
+    if (me->wave != c->wave) {
+        me->wave = c->wave;
+        me->now.job = NULL;
+        me->scout.task = -1;
+        me->bases[-1 - BASE_SHARED] = (uintptr_t)c->workspace;
+        me->bases[-1 - BASE_SCRATCH] = (uintptr_t)me + SCHEDULE_WORKER_BYTES;
+        me->bases[-1 - BASE_LITERALS] = (uintptr_t)c->program->literals;
+        me->bases[-1 - BASE_POSITION] = 0;
+    }
+    if (me->scout.task != task)
+        me->lead = -1;
+    mark(c, number, -1);
+    for (walk_begin(c, &me->now, task); me->now.step; walk_to(c->program, &me->now, me->now.step + 1)) {
+        run_call(c, me, number);
+        mark(c, number, me->now.step - c->program->steps);
+    }
 }
 
 size_t schedule_workspace_bytes(const schedule *program, int threads) {
-    return (size_t)(program->shared_bytes + threads * program->scratch_bytes);
+    return (size_t)(program->shared_bytes + threads * (SCHEDULE_WORKER_BYTES + program->scratch_bytes));
 }
 
 static const schedule_check *failed_check(const schedule *program, const char *workspace) {
@@ -92,10 +227,16 @@ static const schedule_check *failed_check(const schedule *program, const char *w
 
 const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
                                    int threads, const schedule_watcher *watcher) {
+    call c = {program, arguments, workspace, watcher, NULL, 0};
+    for (int i = 0; i < threads; i++)
+        worker_at(&c, i)->wave = NULL;
     for (int i = 0; i < program->wave_count; i++) {
-        const schedule_wave *wave = &program->waves[i];
-        run_jobs((call){program, arguments, workspace, watcher, &program->jobs[wave->jobs.first]},
-                 wave->jobs.count, wave->threaded ? threads : 1);
+        c.wave = &program->waves[i];
+        c.threads = c.wave->threaded ? threads : 1;
+        int64_t tasks = 0;
+        for (int j = 0; j < c.wave->jobs.count; j++)
+            tasks += count_tasks(&program->jobs[c.wave->jobs.first + j]);
+        parallel_for(run_task, &c, tasks, c.threads);
         const schedule_check *failed = i == program->checked_wave ? failed_check(program, workspace) : NULL;
         if (failed)
             return failed;

@@ -9,9 +9,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* After its own addresses comes that of a list of pieces to fetch into the cache, which ends with NULL. */
 typedef void schedule_function(void *const *addresses);
 
 enum { SCHEDULE_DEPTH = 24, SCHEDULE_ADDRESSES = 256 }; /* the most nested loops, and addresses of a call */
+
+enum {
+    SCHEDULE_PIECE = 256,    /* bytes that are fetched ahead together */
+    SCHEDULE_FETCHES = 1900, /* the most pieces that one call fetches */
+    SCHEDULE_WORKER_BYTES = 16384,
+};
 
 /* What an address counts from, if not from one of the call's arguments. A position counts from zero. */
 enum { BASE_SHARED = -1, BASE_SCRATCH = -2, BASE_LITERALS = -3, BASE_POSITION = -4 };
@@ -24,15 +31,24 @@ typedef struct schedule_term {
     int64_t depth, bytes; /* for each step of the loop at that depth; the first two count tasks */
 } schedule_term;
 
+/* What a call touches from an address on: `counts` of pieces in a run, of runs in a slab, and of slabs. */
+typedef struct schedule_region {
+    int64_t counts[3];
+    int64_t pitches[2]; /* in bytes, of runs and of slabs */
+    uint32_t repeats;   /* a bit for each depth at whose later steps it is still in the cache */
+} schedule_region;
+
 typedef struct schedule_address {
     int64_t base, bytes;
     schedule_range terms;
+    int32_t region; /* or -1 if it is not to be fetched ahead */
 } schedule_address;
 
 typedef struct schedule_step {
     int64_t repeat; /* 0 for a call; a loop repeats the `length` steps after it this often */
     int32_t length;
     int32_t function;
+    int32_t fetches; /* how many pieces the call has time to fetch */
     schedule_range addresses;
 } schedule_step;
 
@@ -58,11 +74,14 @@ typedef struct schedule {
     const schedule_step *steps;
     const schedule_address *addresses;
     const schedule_term *terms;
+    const schedule_region *regions;
     schedule_function *const *functions;
     const schedule_check *checks;
     const unsigned char *literals;
-    int32_t wave_count, job_count, step_count, address_count, term_count, function_count, check_count;
+    int32_t wave_count, job_count, step_count, address_count, term_count, region_count, function_count,
+        check_count;
     int32_t checked_wave; /* the checks are read after it; only later waves write to parameters */
+    int32_t longest_lead; /* the most pieces that may be fetched and not yet used */
     int64_t literal_bytes, shared_bytes, scratch_bytes;
 } schedule;
 

@@ -7,7 +7,8 @@
 /* Where each access of a nest is, at the current step of the loops that are open. */
 typedef const LLVMValueRef *cursor;
 
-/* Starts a `schedule_function`, and gives the addresses that it was called with. */
+/* Starts a `schedule_function`, and gives the addresses that it was called with. If the nest fetches, the
+ * list of pieces is one more. */
 cursor begin_function(const emitter *e, const char *name, const nest *n);
 
 /* `at`, moved `steps` along loop `l`. */

@@ -2,6 +2,7 @@
  * and multiplies it by one element of A for each row of the block. All strides are constants. */
 #include "codegen/llvm/forms.h"
 #include "passes/kernels/tuning.h"
+#include "runtime/schedule.h"
 
 enum { MULTIPLIES_PER_PASS = 24 }; /* enough to hide the loop's own instructions */
 
@@ -34,17 +35,52 @@ static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *bl
     }
 }
 
-static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueRef *block) {
-    int64_t extent = m->n->loops[l].extent;
-    bool innermost = l == m->n->loop_count - 2;
-    int64_t unroll = innermost ? min_i64(ceil_div(MULTIPLIES_PER_PASS, (int64_t)rows * m->vectors), 4) : 1;
-    while (extent % unroll != 0)
+/* Asks for the first piece of `list`, if there is one, and gives the rest. */
+static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
+    enum { READ = 0, NEAREST = 3, DATA = 1 };
+    LLVMTypeRef address = LLVMTypeOf(list), number = memory_type(e, FG_I32);
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), fetch = block_at_end(e, "fetch"),
+                      after = block_at_end(e, "multiply");
+    LLVMValueRef piece = LLVMBuildLoad2(e->builder, address, list, "");
+    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, piece, ""), after, fetch);
+    LLVMPositionBuilderAtEnd(e->builder, fetch);
+    for (int line = 0; line < SCHEDULE_PIECE; line += CACHE_LINE) {
+        LLVMValueRef arguments[] = {emit_offset(e, piece, FG_U8, line), LLVMConstInt(number, READ, false),
+                                    LLVMConstInt(number, NEAREST, false), LLVMConstInt(number, DATA, false)};
+        emit_intrinsic(e, "llvm.prefetch", &address, 1, arguments, LENGTH(arguments));
+    }
+    LLVMValueRef next = emit_offset(e, list, FG_I64, 1);
+    LLVMBuildBr(e->builder, after);
+    LLVMPositionBuilderAtEnd(e->builder, after);
+    LLVMValueRef rest = phi_starting(e, before, list);
+    phi_from(rest, fetch, next);
+    return rest;
+}
+
+static void emit_steps(const multiplier *m, cursor at, int64_t count, int rows, LLVMValueRef *block) {
+    int l = m->n->loop_count - 2;
+    int64_t unroll = min_i64(ceil_div(MULTIPLIES_PER_PASS, (int64_t)rows * m->vectors), 4);
+    while (count % unroll != 0)
         unroll--;
-    counted_loop sum = loop_open(m->e, extent / unroll, unroll, block, rows * m->vectors);
-    at = cursor_moved(m->e, m->n, at, l, sum.index);
-    for (int i = 0; i < unroll && innermost; i++)
+    counted_loop steps = loop_open(m->e, count / unroll, unroll, block, rows * m->vectors);
+    at = cursor_moved(m->e, m->n, at, l, steps.index);
+    for (int i = 0; i < unroll; i++)
         emit_step(m, cursor_moved(m->e, m->n, at, l, emit_index(m->e, i)), rows, block);
-    if (!innermost)
+    loop_close(m->e, &steps);
+}
+
+/* The loops of the sum from `l` on. They carry the block, and after it the list of pieces to fetch. */
+static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueRef *block) {
+    int64_t extent = m->n->loops[l].extent, count = (int64_t)rows * m->vectors;
+    bool innermost = l == m->n->loop_count - 2;
+    int64_t steps = !innermost ? 1 : m->n->fetches ? steps_per_fetch(m->n, m->e->target) : extent;
+    counted_loop sum = loop_open(m->e, extent / steps, steps, block, (int)count + 1);
+    at = cursor_moved(m->e, m->n, at, l, sum.index);
+    if (innermost && block[count])
+        block[count] = emit_fetch(m->e, block[count]);
+    if (innermost)
+        emit_steps(m, at, steps, rows, block);
+    else
         emit_sum(m, at, l + 1, rows, block);
     loop_close(m->e, &sum);
 }
@@ -71,13 +107,16 @@ static void add_earlier_blocks(const multiplier *m, cursor at, int rows, LLVMVal
 }
 
 /* `count` blocks of `rows` rows each. */
-static void emit_blocks(const multiplier *m, cursor at, int64_t count, int rows) {
-    counted_loop blocks = loop_open(m->e, count, rows, NULL, 0);
+static void emit_blocks(const multiplier *m, cursor at, int64_t count, int rows, LLVMValueRef *list) {
+    counted_loop blocks = loop_open(m->e, count, rows, list, 1);
     at = cursor_moved(m->e, m->n, at, m->row_loop, blocks.index);
-    LLVMValueRef *block = NEW(LLVMValueRef, rows * m->vectors);
+    LLVMValueRef *block = NEW(LLVMValueRef, rows * m->vectors + 1),
+                 *carried_list = &block[(ptrdiff_t)rows * m->vectors];
     for (int i = 0; i < rows * m->vectors; i++)
         block[i] = LLVMConstNull(register_type(m->e, m->dtype, m->lanes));
+    *carried_list = *list;
     emit_sum(m, at, m->row_loop + 1, rows, block);
+    *list = *carried_list;
     add_earlier_blocks(m, at, rows, block);
     for (int i = 0; i < rows * m->vectors; i++)
         emit_store(m->e, block[i], element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors), m->dtype,
@@ -91,16 +130,17 @@ void emit_product(const emitter *e, const nest *n, cursor at) {
     m.lanes = (int)min_i64(e->target->vector_bytes / dtype_size(m.dtype), span_of(m.columns).lanes);
     m.vectors = (int)ceil_div(m.columns, m.lanes);
 
+    LLVMValueRef list = n->fetches ? at[n->accesses.count] : NULL;
     counted_loop outer[MAX_LOOPS];
     for (; !n->loops[m.row_loop + 1].serial; m.row_loop++) {
-        outer[m.row_loop] = loop_open(e, n->loops[m.row_loop].extent, 1, NULL, 0);
+        outer[m.row_loop] = loop_open(e, n->loops[m.row_loop].extent, 1, &list, 1);
         at = cursor_moved(e, n, at, m.row_loop, outer[m.row_loop].index);
     }
     int64_t extent = n->loops[m.row_loop].extent, rows = block_rows(extent, m.columns, m.dtype, e->target);
-    emit_blocks(&m, at, extent / rows, (int)rows);
+    emit_blocks(&m, at, extent / rows, (int)rows, &list);
     if (extent % rows)
         emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, extent - extent % rows)), 1,
-                    (int)(extent % rows));
+                    (int)(extent % rows), &list);
     for (int l = m.row_loop - 1; l >= 0; l--)
         loop_close(e, &outer[l]);
 }

@@ -170,16 +170,21 @@ static void claim_scratch(const fuser *f, const group *g, const tiling *t) {
     }
 }
 
+static nest *ordered(nest *tiled, const candidate *chosen) {
+    nest_move_loop(tiled, fastest_cut(chosen), TILE_LOOPS - 1);
+    return tiled;
+}
+
 static kernel finish_group(const fuser *f, const group *g) {
     const candidate *best = best_candidate(g, f->program->machine);
     const tiling *t = &best->tiling;
-    kernel made = {g->wave, .cycles = best->cycles};
+    kernel made = {g->wave, .cycles = total_cycles(best, f->program->machine), .tile_bytes = best->bytes};
     claim_scratch(f, g, t);
     EACH (m, g->members) {
         PUSH(made.whole, m->nest);
-        PUSH(made.nests, tile_nest(m->nest, m->uses, t, false));
+        PUSH(made.nests, ordered(tile_nest(m->nest, m->uses, t, false), best));
         if (t->cuts[0].units % t->cuts[0].per_tile != 0)
-            PUSH(made.ragged, tile_nest(m->nest, m->uses, t, true));
+            PUSH(made.ragged, ordered(tile_nest(m->nest, m->uses, t, true), best));
     }
     return made;
 }

@@ -5,37 +5,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The cost model, in cycles. Its figures are typical of server and desktop cores; it only has to rank. */
-#define NEAR_PER_BYTE 0.025 /* from the core's own second-level cache */
-#define FAR_PER_BYTE 0.15   /* from anywhere else */
-#define RUN_START_BYTES 192 /* each contiguous run from far away costs as much as this many more bytes */
-#define TASK_CYCLES 150
-#define WAVE_CYCLES 2500    /* to wake the other threads and wait for them */
-#define STRAGGLING 0.1      /* of a task, that the other threads wait for the last */
 #define TWO_CUTS_CYCLES 1e5 /* less work than this is not cut two ways */
 
 enum { MOST_CANDIDATES = 96, MOST_TILES = 1 << 20 };
-
-static double count_tasks(const tiling *t) {
-    return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
-}
-
-/* How much of `bytes` falls out of the second-level cache, from 0 to 1. */
-static double overflow(double bytes, const target *machine) {
-    return fmin(fmax(bytes / (double)machine->l2_bytes - 0.5, 0), 1);
-}
-
-static double time_of(const candidate *c, const target *machine) {
-    double tasks = count_tasks(&c->tiling);
-    double cycles = c->cycles + c->refetching * overflow(c->bytes, machine) + tasks * TASK_CYCLES;
-    if (tasks == 1)
-        return cycles;
-    cut first = c->tiling.cuts[0];
-    double whole = (double)first.units / (double)first.per_tile * (double)cut_tiles(c->tiling.cuts[1]);
-    double rounds = fmin(ceil(tasks / machine->cores), ceil(whole / machine->cores - 0.25) + 0.25);
-    double ragged = whole < tasks ? 1.03 : 1; // it doubles the code
-    return ragged * cycles * (fmax(rounds, 1) + STRAGGLING) / whole + WAVE_CYCLES;
-}
 
 const candidate *best_candidate(const group *g, const target *machine) {
     const candidate *best = g->candidates.at;
@@ -145,39 +117,6 @@ static void note_touches(trial *t, const member *m) {
     }
 }
 
-/* Adds to `c` what moving a member's data costs. `seen` says which buffers the group has touched before. */
-static void add_traffic(candidate *c, const member *m, const int64_t *extents, const bool *seen,
-                        const target *machine) {
-    const nest *n = m->nest;
-    footprint prints[SCHEDULE_ADDRESSES];
-    double tasks = count_tasks(&c->tiling), bytes = 0;
-    for (int i = 0; i < n->accesses.count; i++) {
-        prints[i] =
-            n->accesses.at[i].buffer ? footprint_of(n, &n->accesses.at[i], extents) : (footprint){0, 1};
-        bytes += prints[i].bytes;
-    }
-    for (int i = 0; i < n->accesses.count; i++) {
-        const access *a = &n->accesses.at[i];
-        bool same_in_all = true;
-        for (const cut *along = c->tiling.cuts; along < c->tiling.cuts + TILE_LOOPS && along->units > 1;
-             along++)
-            same_in_all &= a->at.stride[m->uses[along->axis].loop] == 0;
-        double near = prints[i].bytes * NEAR_PER_BYTE;
-        double far = prints[i].bytes * FAR_PER_BYTE * (1 + RUN_START_BYTES / prints[i].run);
-        double cached = near + (far - near) * overflow(bytes, machine);
-        c->bytes += seen[i] ? 0 : prints[i].bytes;
-        if (seen[i] || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
-            c->cycles += tasks * cached;
-        } else if (same_in_all) {
-            double again = fmax(tasks - machine->cores, 0);
-            c->cycles += (tasks - again) * far + again * near;
-            c->refetching += again * (far - near);
-        } else {
-            c->cycles += tasks * far;
-        }
-    }
-}
-
 /* Keeps the candidates that the member admits, and adds its cost to each. */
 static void add_member(trial *t, const member *m, const target *machine) {
     const nest *n = m->nest;
@@ -192,8 +131,8 @@ static void add_member(trial *t, const member *m, const target *machine) {
         int64_t extents[MAX_LOOPS];
         if (!tile_extents(n, m->uses, &c->tiling, extents))
             continue;
-        c->cycles += count_tasks(&c->tiling) * arithmetic_cycles(n, extents, machine);
-        add_traffic(c, m, extents, seen, machine);
+        add_cost(c, n, m->uses, extents, seen, machine);
+
         t->candidates.at[kept++] = *c;
     }
     t->candidates.count = kept;

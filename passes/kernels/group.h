@@ -2,7 +2,7 @@
  * The choice among those is left until the last nest has joined. */
 #pragma once
 
-#include "passes/kernels/tiles.h"
+#include "passes/kernels/cost.h"
 #include "passes/table.h"
 
 enum { MAX_AXES = 6 };
@@ -11,13 +11,6 @@ typedef struct member {
     nest *nest;
     axis_use uses[MAX_AXES];
 } member;
-
-typedef struct candidate {
-    tiling tiling;
-    double cycles;     /* of all tiles together */
-    double bytes;      /* that one tile touches */
-    double refetching; /* the cycles to add if what all tiles read does not stay in the cache between them */
-} candidate;
 
 /* How a group uses a buffer. A period of 0 means that its accesses do not agree along that axis. */
 typedef struct touch {

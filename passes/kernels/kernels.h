@@ -26,6 +26,7 @@ enum { TILE_LOOPS = 2 };
 typedef struct kernel {
     int wave;              /* kernels of a wave are independent, and run at once */
     double cycles;         /* as estimated for one core */
+    double tile_bytes;     /* that one tile touches */
     VECTOR(nest *) whole;  /* its nests before tiling */
     VECTOR(nest *) nests;  /* their first TILE_LOOPS loops go over the tiles */
     VECTOR(nest *) ragged; /* likewise for the short tiles at the end, if there are any */
@@ -33,7 +34,8 @@ typedef struct kernel {
 } kernel;
 
 static inline int64_t kernel_tasks(const kernel *k) {
-    return (k->nests.at[0]->loops[0].extent + (k->ragged.count > 0)) * k->nests.at[0]->loops[1].extent;
+    const loop *whole = k->nests.at[0]->loops, *ragged = k->ragged.count ? k->ragged.at[0]->loops : NULL;
+    return whole[0].extent * whole[1].extent + (ragged ? ragged[0].extent * ragged[1].extent : 0);
 }
 
 typedef VECTOR(kernel) kernel_list;

@@ -83,6 +83,7 @@ typedef struct nest {
     VECTOR(instruction) body;
     const routine *routine;
 
+    bool fetches;                /* a product that also fetches what later calls need */
     bool leads;                  /* it feeds only the next nest, and belongs in a kernel with it */
     bool shared;                 /* its result serves many kernels, and belongs in none of them */
     VECTOR(const value *) roots; /* the values that it was made to compute */

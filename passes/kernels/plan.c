@@ -1,6 +1,7 @@
 /* Writes jobs down as the tables of a schedule. Calls that differ only in their addresses share a function,
  * so the layers of a network, or the steps of an unrolled loop, compile once. */
 #include "passes/kernels/steps.h"
+#include "passes/kernels/tuning.h"
 #include "passes/table.h"
 
 enum {
@@ -15,6 +16,7 @@ typedef struct writer {
     VECTOR(schedule_step) steps;
     VECTOR(schedule_address) addresses;
     VECTOR(schedule_term) terms;
+    VECTOR(schedule_region) regions;
     key words;
 } writer;
 
@@ -22,6 +24,7 @@ typedef struct writer {
 static void describe(key *words, const nest *n, int depth) {
     words->count = 0;
     PUSH(*words, n->form);
+    PUSH(*words, n->fetches);
     PUSH(*words, (int64_t)(intptr_t)n->routine);
     PUSH(*words, n->loop_count - depth);
     PUSH(*words, n->accesses.count);
@@ -62,9 +65,12 @@ static int64_t base_of(const buffer *b) {
     }
 }
 
-static void write_address(writer *w, const access *a, int depth) {
+static void write_address(writer *w, const access *a, int depth, const schedule_region *region) {
     int64_t size = a->buffer ? dtype_size(a->buffer->dtype) : 1;
-    schedule_address address = {BASE_POSITION, a->at.offset * size, {w->terms.count, 0}};
+    schedule_address address = {
+        BASE_POSITION, a->at.offset * size, {w->terms.count, 0}, region ? w->regions.count : -1};
+    if (region)
+        PUSH(w->regions, *region);
     if (a->buffer) {
         address.base = base_of(a->buffer);
         address.bytes += a->buffer->offset;
@@ -80,12 +86,16 @@ static void write_job(writer *w, const job *j) {
     PUSH(w->jobs, (schedule_job){{j->tiles[0], j->tiles[1]}, {w->steps.count, j->steps.count}});
     PUSH(w->plan->job_kernels, j->kernel);
     EACH (s, j->steps) {
-        schedule_step written = {s->repeat, s->length, 0, {w->addresses.count, 0}};
+        schedule_step written = {s->repeat, s->length, 0, 0, {w->addresses.count, 0}};
         if (s->call) {
             written.function = find_function(w, s);
             written.addresses.count = s->call->accesses.count;
-            EACH (a, s->call->accesses)
-                write_address(w, a, s->depth);
+            if (s->call->fetches)
+                written.fetches = (int32_t)min_i64(
+                    count_fetches(w->plan->functions.at[written.function], w->plan->program->machine),
+                    SCHEDULE_FETCHES);
+            for (int i = 0; i < s->call->accesses.count; i++)
+                write_address(w, &s->call->accesses.at[i], s->depth, s->regions ? s->regions[i] : NULL);
         }
         PUSH(w->steps, written);
     }
@@ -143,6 +153,7 @@ plan *make_plan(loop_program *program, kernel_list kernels) {
     *made = (plan){program, kernels, .schedule.checked_wave = last_gate_wave(&kernels)};
     schedule *s = &made->schedule;
     job_list jobs = block_kernels(program, &made->kernels);
+    mark_cold_regions(program, &jobs);
     plan_memory(program, &jobs, s);
 
     writer w = {.plan = made};
@@ -152,6 +163,8 @@ plan *make_plan(loop_program *program, kernel_list kernels) {
     s->steps = w.steps.at, s->step_count = w.steps.count;
     s->addresses = w.addresses.at, s->address_count = w.addresses.count;
     s->terms = w.terms.at, s->term_count = w.terms.count;
+    s->regions = w.regions.at, s->region_count = w.regions.count;
+    s->longest_lead = (int32_t)(lead_bytes(program->machine) / SCHEDULE_PIECE);
     s->checks = write_checks(program), s->check_count = program->conditions.count;
     s->literals = write_literals(program, s->literal_bytes);
     s->function_count = made->functions.count;

@@ -5,11 +5,12 @@
 #include "passes/kernels/kernels.h"
 
 typedef struct step {
-    const nest *call; /* or NULL for a loop */
-    int depth;        /* of a call: how many of its loops are the schedule's */
+    nest *call; /* or NULL for a loop */
+    int depth;  /* of a call: how many of its loops are the schedule's */
     int64_t repeat;
     int length;
-    int time; /* the steps that one nest of a kernel becomes have the same */
+    int time;                        /* the steps that one nest of a kernel becomes have the same */
+    const schedule_region **regions; /* by access, or NULL: what is worth fetching ahead */
 } step;
 
 typedef struct job {
@@ -23,6 +24,9 @@ typedef VECTOR(job) job_list;
 /* The steps of each kernel's whole tiles, then those of its ragged ones. Products become loops over blocks
  * that fit the caches, around calls that pack a block or multiply by one. */
 job_list block_kernels(loop_program *program, const kernel_list *kernels);
+
+/* Sets the regions of steps, and has the products of the same job fetch them. */
+void mark_cold_regions(const loop_program *program, job_list *jobs);
 
 /* Sets the offset of every buffer that is not an argument, and the sizes in `planned`. Buffers that are never
  * live together overlap. */

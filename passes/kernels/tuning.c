@@ -5,13 +5,21 @@
 
 enum {
     CALL_CYCLES = 40,
+    MULTIPLIES_PER_FETCH = 192, /* which asks of memory about half of what it can give one core */
     ROWS_TO_PACK = 40, /* with fewer rows than this, a block of B is not used enough to pay for its copy */
     MOST_ROWS = 14,    /* beyond this, the rows of A are too many streams */
 };
 
-static long knob(const char *name, long fallback) {
-    const char *v = getenv(name);
-    return v ? atol(v) : fallback;
+long knob(const char *name, long fallback) {
+    static _Thread_local struct {
+        const char *name, *v;
+    } seen[64];
+    int i = 0;
+    while (seen[i].name && seen[i].name != name)
+        i++;
+    if (!seen[i].name)
+        seen[i].name = name, seen[i].v = getenv(name);
+    return seen[i].v ? atol(seen[i].v) : fallback;
 }
 
 void nest_extents(const nest *n, int64_t *extents) {
@@ -150,6 +158,36 @@ int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *
         if (rows % even == 0)
             return even;
     return ceil_div(rows, ceil_div(rows, most));
+}
+
+static int last_row_loop(const nest *n) {
+    int l = 0;
+    while (!n->loops[l + 1].serial)
+        l++;
+    return l;
+}
+
+static int64_t rows_of_block(const nest *n, const target *machine) {
+    return block_rows(n->loops[last_row_loop(n)].extent, n->loops[n->loop_count - 1].extent,
+                      n->accesses.at[ACCESS_C].buffer->dtype, machine);
+}
+
+int64_t steps_per_fetch(const nest *n, const target *machine) {
+    int64_t bytes = n->loops[n->loop_count - 1].extent * dtype_size(n->accesses.at[ACCESS_C].buffer->dtype);
+    int64_t wanted = ceil_div(knob("MPF", MULTIPLIES_PER_FETCH),
+                              rows_of_block(n, machine) * ceil_div(bytes, machine->vector_bytes));
+    int64_t extent = n->loops[n->loop_count - 2].extent, steps = min_i64(wanted * 3 / 4, extent);
+    while (steps < 1 || extent % steps != 0)
+        steps++;
+    return steps;
+}
+
+int64_t count_fetches(const nest *n, const target *machine) {
+    int64_t count = 1;
+    for (int l = 0; l < n->loop_count - 1; l++)
+        count *= l == last_row_loop(n) ? ceil_div(n->loops[l].extent, rows_of_block(n, machine))
+                                       : n->loops[l].extent;
+    return count / steps_per_fetch(n, machine);
 }
 
 /* The step in bytes between the pieces of an operand that consecutive steps of the sum read. */

@@ -37,6 +37,18 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
 /* How many of `rows` rows a block of `columns` takes. */
 int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine);
 
+long knob(const char *name, long fallback);
+
+/* How far ahead of its use data may be fetched. */
+static inline int64_t lead_bytes(const target *machine) {
+    return knob("LEAD", machine->l2_bytes / 4);
+}
+
+/* For a product whose loops are in the code generator's order: the steps of its innermost sum for each piece
+ * that it fetches, and how many pieces that makes. */
+int64_t steps_per_fetch(const nest *n, const target *machine);
+int64_t count_fetches(const nest *n, const target *machine);
+
 /* A compact layout for what `a` touches in the loops from `first` on, contiguous along loop `innermost`. Rows
  * longer than `longest_dense` bytes are read a part at a time, so they are padded to spread each part over
  * all the sets of a cache. Gives the number of elements. */
