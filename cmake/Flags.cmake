@@ -11,6 +11,7 @@ add_compile_definitions(_GNU_SOURCE FULGURITE_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-unused-parameter
                     -Wno-missing-field-initializers -ffp-contract=off
                     -ffunction-sections -fdata-sections "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-float-conversion>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 # The static LLVM makes links slow with the default linker.

@@ -69,7 +69,7 @@ recording *recording_new(const plan *p) {
     r->plan = p;
     for (int i = 0; i < count_workers(p); i++) {
         uintptr_t room = (uintptr_t)NEW(worker_log, 2);
-        r->workers[i] = (worker_log *)(room + -room % CACHE_LINE); // NOLINT(performance-no-int-to-ptr)
+        r->workers[i] = (worker_log *)(room + -room % CACHE_LINE);
         *r->workers[i] =
             (worker_log){.steps = NEW(tally, p->schedule.step_count), .tasks = NEW(timed_task, MOST_TASKS)};
     }
@@ -79,7 +79,7 @@ recording *recording_new(const plan *p) {
 
 static double now(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 

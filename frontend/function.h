@@ -9,7 +9,7 @@
  * input of the call. It runs under `protect`, once for each new signature. */
 typedef void trace_builder(trace *begun, void *context);
 
-fg_function *function_new(trace_builder *build, void *context, const fg_jit_options *options);
+fg_function *function_new(trace_builder *build, void *context, const fg_jit_options *given);
 
 /* A function that replays `recorded`, which must outlive it. Inputs must have the dtypes and shapes of its
  * parameters; their strides, flags and aliasing are those of each call. */

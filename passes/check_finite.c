@@ -23,7 +23,7 @@ typedef struct checker {
     bool *deliberate;  /* by call: the user passed it a nan or an inf, as a number */
 } checker;
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as lists nest, which is bounded where they are made. */
+/* Recurses as deep as lists nest, which is bounded where they are made. */
 static bool are_finite(const arg *args, int count) {
     for (const arg *given = args; given < args + count; given++)
         if (given->kind == ARG_LIST ? !are_finite(given->items, given->count) : !isfinite(given->real))

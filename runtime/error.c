@@ -57,16 +57,18 @@ void propagate(fg_status status) {
 }
 
 static fg_status attempt(void (*body)(void *context), void *context) {
-    jmp_buf here;
+    jmp_buf here, *outer = handler;
     handler = &here;
-    if (setjmp(here))
+    if (setjmp(here)) {
+        handler = outer;
         return thrown;
+    }
     body(context);
+    handler = outer;
     return FG_OK;
 }
 
 fg_status protect(arena *memory, void (*body)(void *context), void *context) {
-    jmp_buf *outer_handler = handler;
     origin outer_origin = current_origin;
     arena *outer_arena = arena_switch(memory);
     current_origin = (origin){0};
@@ -75,6 +77,5 @@ fg_status protect(arena *memory, void (*body)(void *context), void *context) {
 
     arena_switch(outer_arena);
     current_origin = outer_origin;
-    handler = outer_handler;
     return status;
 }

@@ -43,7 +43,7 @@ __attribute__((constructor)) static void hold_lock_across_forks(void) {
 
 /* 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, ... cache lines. */
 static size_t class_bytes(int size_class) {
-    size_t lines = (size_t)(CLASSES_PER_DOUBLING + size_class % CLASSES_PER_DOUBLING);
+    size_t lines = CLASSES_PER_DOUBLING + (size_t)size_class % CLASSES_PER_DOUBLING;
     return MEMORY_ALIGNMENT * lines << size_class / CLASSES_PER_DOUBLING;
 }
 

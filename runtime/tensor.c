@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert((int)FG_MAX_RANK == (int)MAX_RANK, "the public limit on ranks is the internal one");
+_Static_assert(+FG_MAX_RANK == +MAX_RANK, "the public limit on ranks is the internal one");
 
 static const int64_t MAX_BYTES = INT64_C(1) << 56;
 

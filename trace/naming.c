@@ -38,7 +38,7 @@ const char *fresh_name(naming *names, const char *wanted) {
     return name;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as lists nest, which is bounded where they are made. */
+/* Recurses as deep as lists nest, which is bounded where they are made. */
 static void take_constants(naming *names, const arg *args, int count) {
     for (int i = 0; i < count; i++)
         if (args[i].kind == ARG_DTYPE)

@@ -9,7 +9,7 @@
 
 enum { INDENT_COLUMNS = 4 };
 
-/* NOLINTBEGIN(misc-no-recursion): as deep as lists and functions nest, which is bounded where they are made.
+/* Recurses as deep as lists and functions nest, which is bounded where they are made.
  */
 
 typedef struct printer {
@@ -285,7 +285,6 @@ static void list_function(listing *out, const trace *source, const char *name, p
         list_node(&p, *n);
     list_ending(&p);
 }
-/* NOLINTEND(misc-no-recursion) */
 
 listing list_trace(const trace *source, const print_hooks *hooks) {
     listing out = {0};

@@ -17,4 +17,4 @@ typedef enum eager_job {
 } eager_job;
 
 /* `result` is NULL for a job in place. */
-fg_status eager_run(eager_job job, fg_tensor *const *inputs, int input_count, fg_tensor **result);
+fg_status eager_run(eager_job job, fg_tensor *const *inputs, int input_count, fg_tensor **made);

@@ -1,4 +1,4 @@
-/* NOLINTBEGIN(misc-no-recursion): recursive descent, to MAX_NESTING. */
+/* A recursive descent, no deeper than MAX_NESTING. */
 #include "frontend/language/expression.h"
 
 #include "frontend/language/advice.h"
@@ -170,4 +170,3 @@ static object parse_product(parser *p) {
 object parse_expression(parser *p) {
     return parse_chain(p, "+-", parse_product);
 }
-/* NOLINTEND(misc-no-recursion) */

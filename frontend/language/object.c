@@ -18,7 +18,7 @@ static void require_no_overflow(bool overflowed) {
     REQUIRE(!overflowed, FG_ERROR_LIMIT, "this integer needs more than 128 bits; write it as a float");
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): to MAX_LIST_DEPTH. */
+/* Recurses to MAX_LIST_DEPTH. */
 arg object_arg(object x) {
     if (object_is_list(x)) {
         arg *items = NEW(arg, x.arg.count);

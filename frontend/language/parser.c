@@ -1,5 +1,5 @@
 /* Functions, blocks and statements. Like expressions, they take effect as they are read.
- * NOLINTBEGIN(misc-no-recursion): recursive descent, to MAX_NESTING. */
+ * A recursive descent, no deeper than MAX_NESTING. */
 #include "frontend/language/parser.h"
 
 #include "frontend/language/advice.h"
@@ -305,4 +305,3 @@ trace *parse_program(source program) {
     propagate(status);
     return file.parsed;
 }
-/* NOLINTEND(misc-no-recursion) */

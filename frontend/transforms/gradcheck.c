@@ -79,13 +79,15 @@ static void check_every_element(const checker *c) {
     int64_t inputs = s->inputs.count, results = s->results.count;
     double *unit = NEW(double, max_i64(inputs, results)), *derived = NEW(double, derivative_space(s)->count);
     double *columns = arena_allocate((size_t)inputs, (size_t)results * sizeof(double)); // [inputs, results]
-    for (int64_t i = 0; i < inputs; unit[i++] = 0) {
+    for (int64_t i = 0; i < inputs; i++) {
         unit[i] = 1;
         difference(c, unit, columns + i * results);
+        unit[i] = 0;
     }
-    for (int64_t i = 0; i < seed_space(s)->count; unit[i++] = 0) {
+    for (int64_t i = 0; i < seed_space(s)->count; i++) {
         unit[i] = 1;
         subject_derive(s, unit, NULL, derived);
+        unit[i] = 0;
         for (int64_t j = 0; j < derivative_space(s)->count; j++) {
             int64_t input = s->direction == REVERSE ? j : i, output = s->direction == REVERSE ? i : j;
             compare_element(c, input, output, derived[j], columns[input * results + output]);

@@ -21,7 +21,7 @@ static void describe(key *words, const arg *given) {
     case ARG_FLOAT: PUSH(*words, (element){.real = given->real}.integer); break;
     case ARG_STRING:
         for (const char *letter = given->string; *letter; letter++)
-            PUSH(*words, *letter);
+            PUSH(*words, (unsigned char)*letter);
         break;
     default: PUSH(*words, given->integer); break;
     }

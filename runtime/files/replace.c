@@ -74,7 +74,7 @@ static void replace(void *context) {
     const char *folder = dirname(format("%s", target));
     if ((out->descriptor = open_nameless(folder)) < 0)
         name_temporary(out, folder);
-    if (exists)
+    if (exists) // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): name_temporary has opened it
         (void)fchmod(out->descriptor, previous.st_mode & ACCESSPERMS);
     out->produce(out, out->context);
     REQUIRE(fsync(out->descriptor) == 0, FG_ERROR_FILE, "cannot write: %m");

@@ -3,8 +3,7 @@
  * to call from two threads. So we link a private copy of the threaded build, and the linker's --wrap hands
  * its question to this function. Any other OpenBLAS in the process is left as it is. */
 
-int __wrap_openblas_num_threads_env(void);
-
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*): the linker chooses the name
 int __wrap_openblas_num_threads_env(void) {
     return 1;
 }

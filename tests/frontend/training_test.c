@@ -114,7 +114,7 @@ static network new_network(fg_algorithm algorithm, uint64_t seed) {
 
 static fg_tensor_proxy output_of(const network *n, fg_tensor_proxy x) {
     fg_tensor_proxy hidden = fg_tanh(fg_linear_layer(n->first, x));
-    return fg_linear_layer(n->second, n->dropout ? fg_dropout(hidden, n->dropout) : hidden);
+    return fg_linear_layer(n->second, n->dropout > 0 ? fg_dropout(hidden, n->dropout) : hidden);
 }
 
 static fg_tensor_proxy loss_of(fg_tensor_proxy y) {

@@ -116,7 +116,7 @@ TEST(every_dtype_and_strided_tensors_and_metadata_round_trip) {
         fg_tensor *x = keep_tensor(fg_tensor_new_strided(dtype, FG_SHAPE(3, 3), (int64_t[]){1, 3}));
         for (int i = 0; i < 9; i++)
             element_store(dtype, fg_tensor_data(x), i,
-                          element_convert((element){.real = i / 2}, FG_F64, dtype));
+                          element_convert((element){.integer = i / 2}, FG_I64, dtype));
         expect_success(fg_safetensors_set(file, dtype_name(dtype), x));
     }
     expect_success(fg_safetensors_set_metadata(file, "note", "two\n\"lines\""));

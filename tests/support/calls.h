@@ -15,11 +15,11 @@ fg_tensor *requiring_grad(fg_tensor *tensor);
 /* Sets element i to sin(0.7 i + phase), and returns the tensor. */
 fg_tensor *fill_with_wave(fg_tensor *tensor, double phase);
 
-fg_tensor *keep_tensor(fg_tensor *tensor);         /* takes over the reference, which must not be NULL */
-fg_function *keep_function(fg_function *function); /* likewise */
-fg_module *keep_module(fg_module *model);
-fg_optimizer *keep_optimizer(fg_optimizer *optimizer);
-fg_safetensors *keep_file(fg_safetensors *file);
+fg_tensor *keep_tensor(fg_tensor *made);       /* takes over the reference, which must not be NULL */
+fg_function *keep_function(fg_function *made); /* likewise */
+fg_module *keep_module(fg_module *made);
+fg_optimizer *keep_optimizer(fg_optimizer *made);
+fg_safetensors *keep_file(fg_safetensors *made);
 
 /* Defines an fg_body. */
 #define BODY(name) static void name(fg_trace *traced, const fg_runtime_tensor_proxy *args, void *context)

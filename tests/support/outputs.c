@@ -57,11 +57,12 @@ static void expect_elements(const char *name, const fg_tensor *got, const elemen
     static const double tolerances[DTYPE_COUNT] = {
         [FG_F16] = 4e-3, [FG_BF16] = 3e-2, [FG_F32] = 1e-4, [FG_F64] = 1e-9};
     int64_t count = fg_tensor_count(got);
-    double tolerance = tolerances[got->dtype], typical = tolerance ? typical_magnitude(expected, count) : 0;
+    double tolerance = tolerances[got->dtype],
+           typical = tolerance > 0 ? typical_magnitude(expected, count) : 0;
     for (int64_t i = 0; i < count; i++) {
         element number = element_at(got, i);
-        if (tolerance ? !is_close(number.real, expected[i].real, tolerance, typical)
-                      : number.integer != expected[i].integer)
+        if (tolerance > 0 ? !is_close(number.real, expected[i].real, tolerance, typical)
+                          : number.integer != expected[i].integer)
             ck_abort_msg("%s[%ld] is %.17g, not %.17g", name, i, real_of(number, got->dtype),
                          real_of(expected[i], got->dtype));
     }

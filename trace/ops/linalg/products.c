@@ -232,7 +232,7 @@ static term read_operand(einsum_reader *reader, value *x) {
             "\"%s\" has %zu subscripts for an operand of shape %s", reader->equation, strlen(letters),
             shape_text(x->shape));
     for (int dim = 0; letters[dim]; dim++) {
-        int letter = letters[dim];
+        int letter = (unsigned char)letters[dim];
         int64_t size = x->shape.at[dim], known = reader->uses[letter]++ ? reader->size[letter] : 1;
         REQUIRE(size == known || size == 1 || known == 1, FG_ERROR_SHAPE,
                 "dim %d of the operand of shape %s does not broadcast with an earlier size of %" PRId64, dim,
