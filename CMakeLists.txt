@@ -21,6 +21,12 @@ fulgurite_layer(trace)
 fulgurite_layer(passes LINKS PkgConfig::XXHASH)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
 fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
+# What each compiled library is built with.
+fulgurite_embed_table(fulgurite_codegen carried
+                      codegen/library/link.sh include/fulgurite/base.h
+                      runtime/image.h runtime/schedule.h runtime/schedule.c runtime/pool.h runtime/pool.c
+                      runtime/standalone/standalone.h runtime/standalone/call.c runtime/standalone/state.c
+                      runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c)
 fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)
 
 add_library(fulgurite SHARED)

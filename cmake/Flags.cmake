@@ -13,6 +13,7 @@ add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-unused-
                     -ffunction-sections -fdata-sections "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-float-conversion>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+add_link_options(LINKER:--build-id) # the disk cache tells builds apart by it
 
 # The static LLVM makes links slow with the default linker.
 include(CheckLinkerFlag)

@@ -1,8 +1,10 @@
 #include "codegen/executable.h"
 
+#include "codegen/cache.h"
 #include "codegen/generate.h"
 #include "codegen/interpreter.h"
 #include "codegen/profile.h"
+#include "runtime/image.h"
 #include "trace/ops/routines.h"
 
 #include <string.h>
@@ -28,21 +30,6 @@ static void prepare_to_interpret(void *context) {
     job->made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
 }
 
-static schedule schedule_copy(schedule s) {
-    s.waves = COPY(schedule_wave, s.waves, s.wave_count);
-    s.jobs = COPY(schedule_job, s.jobs, s.job_count);
-    s.steps = COPY(schedule_step, s.steps, s.step_count);
-    s.addresses = COPY(schedule_address, s.addresses, s.address_count);
-    s.terms = COPY(schedule_term, s.terms, s.term_count);
-    s.regions = COPY(schedule_region, s.regions, s.region_count);
-    s.literals = COPY(unsigned char, s.literals, s.literal_bytes);
-    schedule_check *checks = COPY(schedule_check, s.checks, s.check_count);
-    for (int i = 0; i < s.check_count; i++)
-        checks[i].message = format("%s", checks[i].message);
-    s.checks = checks;
-    return s;
-}
-
 static schedule_function *routine_named(const char *symbol) {
     const op_group *routines = &routines_ops;
     for (const op *row = routines->rows; row < routines->rows + routines->count; row++)
@@ -54,28 +41,39 @@ static schedule_function *routine_named(const char *symbol) {
 /* Fills `functions`, and returns what holds them. */
 static loaded_code *load_functions(const generated *g, schedule_function **functions) {
     VECTOR(const char *) names = {0};
-    for (int i = 0; i < g->schedule.function_count; i++)
+    for (int i = 0; i < g->function_count; i++)
         if (!(functions[i] = routine_named(g->symbols[i])))
             PUSH(names, g->symbols[i]);
     void **addresses = NEW(void *, names.count);
     loaded_code *code = names.count ? code_load(g->code, names.at, names.count, addresses) : NULL;
-    for (int i = 0; i < g->schedule.function_count; i++)
+    for (int i = 0; i < g->function_count; i++)
         if (!functions[i])
             *(void **)&functions[i] = *addresses++;
     return code;
 }
 
+/* A profile needs the plan, which the cache does not keep. */
+static generated find_or_generate(const trace *functional, recording **profiled) {
+    cache_entry entry = profile_arena() ? (cache_entry){0} : cache_entry_for(functional, host_target());
+    generated g;
+    if (cache_read(&entry, &g))
+        return g;
+    const plan *p = lower(functional, host_target()).plan;
+    g = generate(p, "fg");
+    *profiled = profile_arena() ? recording_new(p) : NULL;
+    cache_write(&entry, &g);
+    return g;
+}
+
 static void prepare_to_run(void *context) {
     preparation *job = context;
-    const plan *p = lower(job->functional, host_target()).plan;
-    generated g = generate(p, "fg");
-    recording *recording = profile_arena() ? recording_new(p) : NULL;
+    recording *recording = NULL;
+    generated g = find_or_generate(job->functional, &recording);
 
     arena *scratch = arena_switch(&job->memory);
-    schedule_function **functions = NEW(schedule_function *, g.schedule.function_count);
-    job->made =
-        COPY(executable, (&(executable){.schedule = schedule_copy(g.schedule), .recording = recording}), 1);
-    job->made->schedule.functions = functions;
+    schedule_function **functions = NEW(schedule_function *, g.function_count);
+    schedule opened = image_open(COPY(char, g.image.bytes, g.image.size), functions);
+    job->made = COPY(executable, (&(executable){.schedule = opened, .recording = recording}), 1);
     arena_switch(scratch);
     job->made->code = load_functions(&g, functions);
 }
@@ -113,5 +111,6 @@ fg_status executable_run(const executable *code, void *const *arguments, void *w
     const schedule_check *failed =
         code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
                         : schedule_run(&code->schedule, arguments, workspace, threads, NULL);
-    return failed ? report((fg_status)failed->status, "%s", failed->message) : FG_OK;
+    return failed ? report((fg_status)failed->status, "%s", code->schedule.messages + failed->message)
+                  : FG_OK;
 }

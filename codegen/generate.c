@@ -2,6 +2,9 @@
 
 #include "codegen/llvm/forms.h"
 #include "passes/kernels/tuning.h"
+#include "runtime/image.h"
+
+#include <string.h>
 
 typedef struct function_list {
     const plan *plan;
@@ -34,10 +37,26 @@ static void emit_nest(const emitter *e, int item, const void *context) {
     LLVMBuildRetVoid(e->builder);
 }
 
+static blob image_of(schedule s) {
+#define CONTENTS(type, table, count) {(const char *)s.table, (size_t)s.count * sizeof *s.table},
+    const blob parts[] = {{(const char *)&s, sizeof s}, SCHEDULE_TABLES(CONTENTS)};
+#define CLEAR(type, table, count) s.table = NULL;
+    SCHEDULE_TABLES(CLEAR)
+
+    size_t size = 0;
+    for (int i = 0; i < LENGTH(parts); i++)
+        size += image_padded(parts[i].size);
+    char *image = NEW(char, size), *next = image;
+    for (int i = 0; i < LENGTH(parts); next += image_padded(parts[i++].size))
+        if (parts[i].size)
+            memcpy(next, parts[i].bytes, parts[i].size);
+    return (blob){image, size};
+}
+
 generated generate(const plan *p, const char *prefix) {
     function_list list = list_functions(p, prefix);
     objects code = compile_items(p->program->machine, emit_nest, p->functions.count, &list);
-    return (generated){p->schedule, code, list.symbols};
+    return (generated){image_of(p->schedule), code, p->functions.count, list.symbols};
 }
 
 const char *generate_text(const plan *p, bool assembly) {

@@ -23,6 +23,10 @@ enum {
 /* What an address counts from, if not from one of the call's arguments. A position counts from zero. */
 enum { BASE_SHARED = -1, BASE_SCRATCH = -2, BASE_LITERALS = -3, BASE_POSITION = -4 };
 
+/* These are stored as bytes (see image.h), so they have no padding, and only `schedule` has pointers. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
 typedef struct schedule_range {
     int32_t first, count;
 } schedule_range;
@@ -35,20 +39,20 @@ typedef struct schedule_term {
 typedef struct schedule_region {
     int64_t counts[3];
     int64_t pitches[2]; /* in bytes, of runs and of slabs */
-    uint32_t repeats;   /* a bit for each depth at whose later steps it is still in the cache */
+    uint64_t repeats;   /* a bit for each depth at whose later steps it is still in the cache */
 } schedule_region;
 
 typedef struct schedule_address {
     int64_t base, bytes;
     schedule_range terms;
-    int32_t region; /* or -1 if it is not to be fetched ahead */
+    int64_t region; /* or -1 if it is not to be fetched ahead */
 } schedule_address;
 
 typedef struct schedule_step {
     int64_t repeat; /* 0 for a call; a loop repeats the `length` steps after it this often */
     int32_t length;
     int32_t function;
-    int32_t fetches; /* how many pieces the call has time to fetch */
+    int64_t fetches; /* how many pieces the call has time to fetch */
     schedule_range addresses;
 } schedule_step;
 
@@ -65,25 +69,36 @@ typedef struct schedule_wave {
 typedef struct schedule_check {
     int64_t bytes; /* where in the shared workspace its bool is */
     int32_t status;
-    const char *message;
+    int32_t message; /* where it starts in `messages` */
 } schedule_check;
 
+/* Each table, as its entries' type, its name and its length's. A row here is all that it takes for the JIT,
+ * the disk cache and libraries to keep a new one. */
+#define SCHEDULE_TABLES(TABLE)                                                                               \
+    TABLE(schedule_wave, waves, wave_count)                                                                  \
+    TABLE(schedule_job, jobs, job_count)                                                                     \
+    TABLE(schedule_step, steps, step_count)                                                                  \
+    TABLE(schedule_address, addresses, address_count)                                                        \
+    TABLE(schedule_term, terms, term_count)                                                                  \
+    TABLE(schedule_region, regions, region_count)                                                            \
+    TABLE(schedule_check, checks, check_count)                                                               \
+    TABLE(char, messages, message_bytes)                                                                     \
+    TABLE(unsigned char, literals, literal_bytes)
+
+#define SCHEDULE_TABLE(type, table, count)                                                                   \
+    const type *table;                                                                                       \
+    int64_t count;
+
 typedef struct schedule {
-    const schedule_wave *waves;
-    const schedule_job *jobs;
-    const schedule_step *steps;
-    const schedule_address *addresses;
-    const schedule_term *terms;
-    const schedule_region *regions;
-    schedule_function *const *functions;
-    const schedule_check *checks;
-    const unsigned char *literals;
-    int32_t wave_count, job_count, step_count, address_count, term_count, region_count, function_count,
-        check_count;
+    SCHEDULE_TABLES(SCHEDULE_TABLE)
+    schedule_function *const *functions; /* the only other pointer: whoever opens an image gives it */
+    int32_t function_count;
     int32_t checked_wave; /* the checks are read after it; only later waves write to parameters */
-    int32_t longest_lead; /* the most pieces that may be fetched and not yet used */
-    int64_t literal_bytes, shared_bytes, scratch_bytes;
+    int64_t longest_lead; /* the most pieces that may be fetched and not yet used */
+    int64_t shared_bytes, scratch_bytes;
 } schedule;
+
+#pragma GCC diagnostic pop
 
 size_t schedule_workspace_bytes(const schedule *program, int threads);
 

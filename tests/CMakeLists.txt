@@ -40,3 +40,7 @@ if(NOT FULGURITE_SANITIZE)
     add_test(NAME page COMMAND ${project_tests}/page.sh $<TARGET_FILE:fulgurite_command>)
     set_tests_properties(page PROPERTIES SKIP_RETURN_CODE 77)
 endif()
+
+# No test may touch the user's cache of compiled code. Keep this last.
+get_directory_property(all_tests TESTS)
+set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT FULGURITE_CACHE_MEGABYTES=0)

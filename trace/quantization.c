@@ -37,6 +37,9 @@ const trace *expose_packed_bytes(const trace *source) {
     EACH (n, source->nodes)
         rewrite_node(&r, *n);
     trace *exposed = rewrite_end(&r);
+    for (int i = 0; i < source->parameters.count; i++)
+        if (source->parameters.at[i].scheme && source->parameters.at[i].final)
+            exposed->parameters.at[i].final = bytes_of(exposed->parameters.at[i].final);
     EACH (returned, exposed->results)
         if (returned->scheme)
             *returned = (result){bytes_of(returned->value), SHAPE(1)};

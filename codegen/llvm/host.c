@@ -1,6 +1,7 @@
-/* Describes this machine, or a lesser CPU whose code it can run. */
+/* Describes this machine, a lesser CPU whose code it can run, or a machine that a library is for. */
 #include "codegen/llvm/object.h"
 
+#include <fnmatch.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10 };
+enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10, USUAL_CORES = 4 };
 
 #define X86_V1 "+sse2"
 #define X86_V2 X86_V1 ",+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16"
@@ -28,8 +29,7 @@ static const struct level {
 
 static target host, lesser[LENGTH(levels)]; /* `vector_bytes` is 0 in those that this machine cannot run */
 
-/* Whether the comma-separated `list` has every entry of `wanted`. */
-static bool has_features(const char *list, const char *wanted) {
+bool has_features(const char *list, const char *wanted) {
     while (*wanted) {
         size_t length = strcspn(wanted, ",");
         const char *found = list;
@@ -93,5 +93,54 @@ const target *host_target(void) {
         append(&choices, ", %s", lesser[i].cpu);
     }
     fail(FG_ERROR_UNSUPPORTED, "FULGURITE_CPU is '%s', but this machine runs code for: native%s", wanted,
+         choices.at);
+}
+
+bool is_host_architecture(const char *triple) {
+    return strncmp(triple, host_target()->triple, strcspn(triple, "-") + 1) == 0;
+}
+
+static const target *target_at(const struct level *level) {
+    target *made = NEW(target, 1);
+    (void)snprintf(made->triple, sizeof made->triple, "%s-unknown-linux-gnu", level->architecture);
+    (void)snprintf(made->cpu, sizeof made->cpu, "%s", level->cpu);
+    (void)snprintf(made->features, sizeof made->features, "%s", level->features);
+    made->vector_bytes = level->vector_bytes;
+    made->vector_registers = level->vector_registers;
+    made->has_fma = level->has_fma;
+    made->l1_bytes = USUAL_L1_BYTES;
+    made->l2_bytes = USUAL_L2_BYTES;
+    made->cores = USUAL_CORES;
+    return made;
+}
+
+/* A library checks the features of an x86 CPU as it runs. For others it assumes none, and so needs no check.
+ */
+static const target *native_library_target(void) {
+    target *made = COPY(target, host_target(), 1);
+    if (is_host_architecture("aarch64-")) {
+        strcpy(made->cpu, "generic");
+        made->features[0] = 0;
+    }
+    return made;
+}
+
+const target *library_target(const char *triple, const char *cpu) {
+    bool is_native = cpu ? strcmp(cpu, "native") == 0 : !triple;
+    const char *machine = triple ? triple : host_target()->triple;
+    text choices = {0};
+    for (const struct level *level = levels; level < levels + LENGTH(levels); level++) {
+        const char *pattern = format("%s-*%s", level->architecture, triple ? "linux-gnu" : "");
+        if (fnmatch(pattern, machine, 0) != 0)
+            continue;
+        if (is_native && is_host_architecture(machine))
+            return native_library_target();
+        if (!cpu || strcmp(cpu, level->cpu) == 0)
+            return target_at(level);
+        append(&choices, "%s%s", choices.count ? ", " : "", level->cpu);
+    }
+    REQUIRE(choices.at, FG_ERROR_UNSUPPORTED,
+            "cannot compile for %s; the targets are x86_64-linux-gnu and aarch64-linux-gnu", machine);
+    fail(FG_ERROR_UNSUPPORTED, "cannot compile for the CPU %s; those of %s are: %s", cpu, machine,
          choices.at);
 }

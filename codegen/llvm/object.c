@@ -99,13 +99,12 @@ static void compile_module(void *context, int64_t number, int worker) {
 /* Copies what the modules made into the arena, each with a 0 after it, or passes on the first failure. */
 static void collect(void *context) {
     compilation *whole = context;
-    whole->made = (objects){NEW(object_code, whole->module_count), whole->module_count};
+    whole->made = (objects){NEW(blob, whole->module_count), whole->module_count};
     for (int i = 0; i < whole->module_count; i++) {
         const module *m = &whole->modules[i];
         REQUIRE(m->status == FG_OK, m->status, "%s", m->message);
         size_t size = LLVMGetBufferSize(m->made);
-        whole->made.at[i] =
-            (object_code){memcpy(NEW(char, size + 1), LLVMGetBufferStart(m->made), size), size};
+        whole->made.at[i] = (blob){memcpy(NEW(char, size + 1), LLVMGetBufferStart(m->made), size), size};
     }
 }
 

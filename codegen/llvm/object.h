@@ -6,14 +6,23 @@
 /* This machine. FULGURITE_CPU may name a lesser CPU, such as x86-64-v3, to compile for instead. Unwinds. */
 const target *host_target(void);
 
-/* Position-independent code that needs only libc and libm. */
-typedef struct object_code {
+/* What a library is compiled for; either name may be NULL. Once one is given, nothing in the target depends
+ * on this machine. Unwinds. */
+const target *library_target(const char *triple, const char *cpu);
+
+bool is_host_architecture(const char *triple);
+
+/* Whether the comma-separated `list` has every entry of `wanted`. */
+bool has_features(const char *list, const char *wanted);
+
+typedef struct blob {
     const char *bytes;
     size_t size;
-} object_code;
+} blob;
 
+/* Position-independent code that needs only libc and libm. */
 typedef struct objects {
-    object_code *at;
+    blob *at;
     int count;
 } objects;
 

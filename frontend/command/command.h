@@ -5,7 +5,7 @@
 #include "frontend/language/source.h"
 #include "fulgurite/function.h"
 
-enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 16 };
+enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 16, MOST_THREADS = 4096 };
 
 typedef struct command_option {
     const char *name;        /* "--stage" */
@@ -17,6 +17,7 @@ typedef struct command_line command_line;
 
 typedef struct command {
     const char *name, *usage, *summary;
+    bool takes_several; /* programs */
     command_option options[MAX_OPTIONS];
 
     /* Runs under `protect`. A failure is printed, and is exit status 1. */
@@ -25,12 +26,12 @@ typedef struct command {
 
 struct command_line {
     const command *command;
-    const char *operand;             /* the one word that is not an option, or NULL */
+    VECTOR(const char *) operands;   /* the words that are not options */
     const char *values[MAX_OPTIONS]; /* by option: NULL if absent, "" if present without a value */
     source program;                  /* once it is read: what a failure's message may quote */
 };
 
-extern const command gradcheck_command, run_command, trace_command;
+extern const command compile_command, gradcheck_command, run_command, trace_command;
 
 /* Takes the words that follow the subcommand's name. Prints help and exits, if they ask for it. */
 void read_command_line(command_line *line, char *const *words);

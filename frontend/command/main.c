@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&trace_command, &run_command, &gradcheck_command};
+static const command *const commands[] = {&trace_command, &run_command, &compile_command, &gradcheck_command};
 
 static void print_overview(void) {
     puts("usage: fulgurite COMMAND PROGRAM.fg [OPTION...]\n\n"

@@ -62,10 +62,10 @@ void read_command_line(command_line *line, char *const *words) {
     bool options_ended = false;
     for (; *words; words++) {
         if (options_ended || **words != '-') {
-            if (line->operand)
+            if (line->operands.count && !line->command->takes_several)
                 usage_error(line->command, "%s takes one program, but got %s and %s", line->command->name,
-                            line->operand, *words);
-            line->operand = *words;
+                            line->operands.at[0], *words);
+            PUSH(line->operands, *words);
         } else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {
             print_help(line->command);
             exit(EXIT_SUCCESS);
@@ -88,9 +88,9 @@ const char *required_option(const command_line *line, const char *name) {
 }
 
 const char *required_program(const command_line *line) {
-    if (!line->operand)
+    if (!line->operands.count)
         usage_error(line->command, "%s needs a program", line->command->name);
-    return line->operand;
+    return line->operands.at[0];
 }
 
 int option_count(const command_line *line, const char *name, int most, int absent) {

@@ -4,12 +4,14 @@
 #include "codegen/profile.h"
 #include "frontend/language/parser.h"
 #include "frontend/language/runner.h"
+#include "frontend/library/loaded.h"
+#include "frontend/library/run.h"
 #include "runtime/files/replace.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_THREADS = 4096, MOST_CALLS = 100000000 };
+enum { MOST_CALLS = 100000000 };
 
 static void write_contents(output *out, void *contents) {
     output_write(out, contents, strlen(contents));
@@ -45,7 +47,7 @@ static void check_destinations(const command_line *line) {
     for (int i = 1; i < LENGTH(files); i++) {
         if (!option_text(line, files[i]))
             continue;
-        refuse_overwriting(line, files[i], line->operand);
+        refuse_overwriting(line, files[i], required_program(line));
         for (int earlier = 0; i > 1 && earlier < i; earlier++)
             refuse_overwriting(line, files[i], option_text(line, files[earlier]));
         require_writable(option_text(line, files[i]));
@@ -64,24 +66,37 @@ static run_request read_request(const command_line *line) {
     };
 }
 
+static void check_kind_of_file(const command_line *line, bool is_library) {
+    static const char *const for_source[] = {"--executor", "--check-finite", "--profile", "--timeline"};
+    for (int i = 0; is_library && i < LENGTH(for_source); i++)
+        if (option_text(line, for_source[i]))
+            usage_error(line->command, "%s needs a program's source, not a library", for_source[i]);
+    if (!is_library && option_text(line, "--program"))
+        usage_error(line->command, "--program needs a library, and %s is not one", required_program(line));
+}
+
 static void perform_run(command_line *line) {
     const char *path = required_program(line);
     run_request request = read_request(line);
     fg_set_threads(option_count(line, "--threads", MOST_THREADS, 0));
+    bool is_library = is_elf_file(path);
+    check_kind_of_file(line, is_library);
     check_destinations(line);
 
     // The data is read before the clock starts, but a fault in the program is the first to be reported.
     request.inputs = fg_safetensors_load(request.inputs_name);
     const char *unreadable = request.inputs ? NULL : format("%s", fg_last_error());
     double start = seconds_now();
-    line->program = source_read(path);
-    request.captured = parse_program(line->program);
+    if (!is_library) {
+        line->program = source_read(path);
+        request.captured = parse_program(line->program);
+    }
     REQUIRE(request.inputs, FG_ERROR_FILE, "%s", unreadable);
 
     profile *timed =
         option_text(line, "--profile") || option_text(line, "--timeline") ? profile_start() : NULL;
     static run_report done; // so that the outputs of a run that then fails are not reported as a leak
-    done = run_program(request);
+    done = is_library ? run_library(request, path, option_text(line, "--program")) : run_program(request);
     if (option_text(line, "--timings"))
         write_timings(option_text(line, "--timings"), done.ready_at - start, done.call_seconds,
                       request.calls);
@@ -94,8 +109,8 @@ static void perform_run(command_line *line) {
 
 const command run_command = {
     .name = "run",
-    .usage = "PROGRAM.fg --inputs IN.safetensors --outputs OUT.safetensors [OPTION...]",
-    .summary = "Compile a program and call it on the tensors of a file.",
+    .usage = "PROGRAM.fg|LIBRARY.so --inputs IN.safetensors --outputs OUT.safetensors [OPTION...]",
+    .summary = "Call a program, or a compiled library, on the tensors of a file.",
     .options =
         {
             {"--inputs", "FILE", "has a tensor for each parameter, under its name"},
@@ -103,6 +118,7 @@ const command run_command = {
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
             {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
+            {"--program", "NAME", "which of a library's programs to call, if it has several"},
             {"--executor", "NAME", "jit or interpreter"},
             {"--threads", "N", "use at most N threads; by default, one for each core"},
             {"--repeat", "N", "make N calls on the same tensors, and write the last one's results"},

@@ -92,7 +92,7 @@ void draw_kernel_graph(text *out, const stage_view *fused) {
     append(out,
            "<section id=kernels><h2>kernels <small>%d in %d waves</small></h2><div class=scroller>"
            "<svg width=%d height=%d>\n",
-           p->kernels.count, p->schedule.wave_count, extent.x, extent.y);
+           p->kernels.count, (int)p->schedule.wave_count, extent.x, extent.y);
     draw_edges(out, p, corners);
     append(out, "</svg>\n");
 

@@ -48,15 +48,19 @@ static void release_all(fg_tensor **tensors, int count) {
 
 /* Reading the inputs. */
 
-static fg_tensor *read_input(const run *r, const char *name, const value *like) {
-    fg_tensor *found = fg_safetensors_get(r->request.inputs, name);
+fg_tensor *required_input(const run_request *request, const char *name, const value *like) {
+    fg_tensor *found = fg_safetensors_get(request->inputs, name);
     REQUIRE(found, FG_ERROR_FILE, "%s (the program needs %s as %s)", fg_last_error(), name,
             value_type_text(like));
     REQUIRE(found->dtype == like->dtype && shape_equal(found->shape, like->shape),
             found->dtype == like->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
-            "%s: %s is %s%s, but the program needs %s", r->request.inputs_name, name,
-            dtype_name(found->dtype), shape_text(found->shape), value_type_text(like));
-    return fg_tensor_retain(found);
+            "%s: %s is %s%s, but the program needs %s", request->inputs_name, name, dtype_name(found->dtype),
+            shape_text(found->shape), value_type_text(like));
+    return found;
+}
+
+static fg_tensor *read_input(const run *r, const char *name, const value *like) {
+    return fg_tensor_retain(required_input(&r->request, name, like));
 }
 
 static bool has_input(const run *r, const char *name) {
@@ -201,15 +205,15 @@ static void call_once(run *r, const fg_call_options *options, bool last_call) {
 
 /* Naming the outputs. */
 
-static void output(run *r, const char *name, fg_tensor *tensor) {
+void add_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor) {
     if (!tensor)
         return;
-    int count = fg_safetensors_count(r->report.outputs);
+    int count = fg_safetensors_count(outputs);
     fg_tensor *decoded = tensor->scheme ? made(tensor_row_major(tensor)) : fg_tensor_retain(tensor);
-    fg_status status = fg_safetensors_set(r->report.outputs, name, decoded);
+    fg_status status = fg_safetensors_set(outputs, name, decoded);
     fg_tensor_release(decoded);
     propagate(status);
-    REQUIRE(fg_safetensors_count(r->report.outputs) > count, FG_ERROR_ARGUMENT,
+    REQUIRE(fg_safetensors_count(outputs) > count, FG_ERROR_ARGUMENT,
             "%s names both a result and a parameter that the program changes; rename the parameter", name);
 }
 
@@ -223,12 +227,12 @@ static void collect_outputs(run *r) {
     for (int i = 0; i < r->input_count; i++) {
         const char *name = r->request.captured->parameters.at[i].value->name;
         if (r->stored[i] && fg_tensor_version(r->arguments[i]) != r->versions[i])
-            output(r, name, r->arguments[i]);
-        output(r, format("%s.grad", name), fg_tensor_grad(r->stored[i]));
+            add_output(r->report.outputs, name, r->arguments[i]);
+        add_output(r->report.outputs, format("%s.grad", name), fg_tensor_grad(r->stored[i]));
     }
     for (int i = 0; i < r->result_count; i++) {
-        output(r, format("out%d", i), r->results[i]);
-        output(r, format("out%d.tangent", i), r->result_tangents[i]);
+        add_output(r->report.outputs, format("out%d", i), r->results[i]);
+        add_output(r->report.outputs, format("out%d.tangent", i), r->result_tangents[i]);
         output_flag(r, format("out%d.requires_grad", i), fg_tensor_requires_grad(r->results[i]));
         output_flag(r, format("out%d.is_leaf", i), fg_tensor_is_leaf(r->results[i]));
     }

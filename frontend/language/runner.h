@@ -30,4 +30,10 @@ run_report run_program(run_request request);
 typedef void program_use(fg_function *function, fg_tensor *const *arguments, int count, void *context);
 void with_program(run_request request, program_use *use, void *context);
 
+/* The input of that name, borrowed. Unwinds unless it is there, with the type of `like`. */
+fg_tensor *required_input(const run_request *request, const char *name, const value *like);
+
 double seconds_now(void);
+
+/* Adds a tensor, unless it is NULL, to a run's outputs: decoded, if it is quantized. Unwinds. */
+void add_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor);

@@ -5,6 +5,7 @@
 #include "fulgurite/base.h"
 #include "fulgurite/function.h"
 #include "fulgurite/inspect.h"
+#include "fulgurite/library.h"
 #include "fulgurite/nn.h"
 #include "fulgurite/ops.h"
 #include "fulgurite/quantized.h"

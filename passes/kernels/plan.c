@@ -127,17 +127,20 @@ static const unsigned char *write_literals(const loop_program *program, int64_t 
     return data;
 }
 
-static const schedule_check *write_checks(const loop_program *program) {
+static void write_checks(const loop_program *program, schedule *s) {
+    text messages = {0};
     schedule_check *checks = NEW(schedule_check, program->conditions.count);
     for (int i = 0; i < program->conditions.count; i++) {
         condition c = program->conditions.at[i];
         origin at = c.ensure->origin;
         const char *where = at.location.file ? format("%s:%d: ", at.location.file, at.location.line) : "";
-        checks[i] = (schedule_check){
-            c.holds->offset, (int32_t)c.ensure->args[2].integer,
-            format("%s%s%s%s", where, at.op ? at.op : "", at.op ? ": " : "", c.ensure->args[1].string)};
+        checks[i] =
+            (schedule_check){c.holds->offset, (int32_t)c.ensure->args[2].integer, (int32_t)messages.count};
+        append(&messages, "%s%s%s%s%c", where, at.op ? at.op : "", at.op ? ": " : "",
+               c.ensure->args[1].string, 0);
     }
-    return checks;
+    s->checks = checks, s->check_count = program->conditions.count;
+    s->messages = messages.at, s->message_bytes = (int64_t)messages.count;
 }
 
 static int last_gate_wave(const kernel_list *kernels) {
@@ -164,8 +167,8 @@ plan *make_plan(loop_program *program, kernel_list kernels) {
     s->addresses = w.addresses.at, s->address_count = w.addresses.count;
     s->terms = w.terms.at, s->term_count = w.terms.count;
     s->regions = w.regions.at, s->region_count = w.regions.count;
-    s->longest_lead = (int32_t)(lead_bytes(program->machine) / SCHEDULE_PIECE);
-    s->checks = write_checks(program), s->check_count = program->conditions.count;
+    s->longest_lead = lead_bytes(program->machine) / SCHEDULE_PIECE;
+    write_checks(program, s);
     s->literals = write_literals(program, s->literal_bytes);
     s->function_count = made->functions.count;
     return made;

@@ -33,6 +33,7 @@ void register_test(const char *file, const TTest *test, int rounds) {
 
 int main(void) {
     setenv("FULGURITE_VERIFY", "1", false);
+    setenv("FULGURITE_CACHE_MEGABYTES", "0", true);
     srunner_run_all(runner, CK_ENV);
     return srunner_ntests_failed(runner) == 0 && srunner_ntests_run(runner) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

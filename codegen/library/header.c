@@ -1,0 +1,273 @@
+/* The header of a library: all that its user has to read. In the templates here, `@` stands for the
+ * library's name, and `$` for that in capitals. */
+#include "codegen/library/parts.h"
+
+#include "runtime/memory.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { COLUMNS = 100 };
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define DIGITS "0123456789"
+
+/* The keywords of C and C++, the usual macros, and the names that a prototype itself uses. */
+static const char reserved[] =
+    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t"
+    " class compl concept const consteval constexpr constinit const_cast continue co_await co_return co_yield"
+    " decltype default delete do double dynamic_cast else enum explicit export extern false float for friend"
+    " goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private"
+    " protected public register reinterpret_cast requires restrict return short signed sizeof static"
+    " static_assert static_cast struct switch template this thread_local throw true try typedef typeid"
+    " typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq"
+    " EOF I INFINITY NAN NULL complex errno imaginary linux noreturn stderr stdin stdout unix"
+    " int8_t int32_t int64_t size_t uint8_t uint16_t state workspace ";
+
+static const char opening[] = "#ifndef FULGURITE_$_LIBRARY_H\n"
+                              "#define FULGURITE_$_LIBRARY_H\n\n"
+                              "#include <stddef.h>\n"
+                              "#include <stdint.h>\n\n"
+                              "#ifdef __cplusplus\n"
+                              "extern \"C\" {\n"
+                              "#else\n"
+                              "#include <stdalign.h>\n"
+                              "#include <stdbool.h>\n"
+                              "#endif\n\n";
+
+static const char workspaces[] =
+    "/* The memory that calls work in. Calls may run at once if each has its own, and none writes a state\n"
+    " * that another uses. `threads` is the most that a call may use; 0 is one for each core. */\n"
+    "typedef struct @_workspace @_workspace;\n"
+    "size_t @_workspace_bytes(int threads);\n\n"
+    "/* Returns `memory`, which is still the caller's to free; or NULL if that is NULL, too small, or not\n"
+    " * aligned as a pointer is. */\n"
+    "@_workspace *@_workspace_init(void *memory, size_t bytes, int threads);\n\n"
+    "/* Why the last call that failed on this workspace did. */\n"
+    "const char *@_error(const @_workspace *workspace);\n\n";
+
+static const char files[] =
+    "/* The state as a safetensors file, with a tensor for each member. Loading ignores any others. Saving\n"
+    " * replaces the file whole, or not at all. */\n"
+    "int @_load(@_workspace *workspace, @_state *state, const char *path);\n"
+    "int @_save(@_workspace *workspace, const @_state *state, const char *path);\n\n";
+
+static const char closing[] =
+    "/* For bindings: this header as JSON, and a call of any of its entries by number. */\n"
+    "const char *@_signature(void);\n"
+    "int @_call(@_workspace *workspace, int entry, void *state, void *const *arguments);\n\n"
+    "#ifdef __cplusplus\n"
+    "}\n"
+    "#endif\n\n"
+    "#endif\n";
+
+static const struct {
+    const char *name;
+    fg_status status;
+    const char *meaning;
+} statuses[] = {
+    {"OK", FG_OK, "success"},
+    {"ERROR_ARGUMENT", FG_ERROR_ARGUMENT, "a NULL, an output that overlaps something, or a bad value"},
+    {"ERROR_AUTOGRAD", FG_ERROR_AUTOGRAD, "a backward that does not follow its call"},
+    {"ERROR_FILE", FG_ERROR_FILE, "a file that cannot be read or written, or does not fit"},
+    {"ERROR_INDEX", FG_ERROR_INDEX, "an index out of range"},
+    {"ERROR_LINALG", FG_ERROR_LINALG, "a singular or not positive definite matrix"},
+    {"ERROR_DIVIDE_BY_ZERO", FG_ERROR_DIVIDE_BY_ZERO, "an integer division by zero"},
+    {"ERROR_CHECK", FG_ERROR_CHECK, "a `check` that does not hold"},
+    {"ERROR_UNSUPPORTED", FG_ERROR_UNSUPPORTED, "this CPU lacks instructions that the library uses"},
+};
+
+static const char *const c_types[DTYPE_COUNT] = {
+    [FG_BOOL] = "bool",     [FG_U8] = "uint8_t",  [FG_I8] = "int8_t",
+    [FG_I32] = "int32_t",   [FG_I64] = "int64_t", [FG_F16] = "uint16_t",
+    [FG_BF16] = "uint16_t", [FG_F32] = "float",   [FG_F64] = "double",
+};
+
+/* Names. */
+
+const char *identifier_of(const char *name) {
+    char *made = format("%s%s", !*name || strchr(DIGITS, *name) ? "_" : "", name);
+    for (char *c = made; *c; c++)
+        if (!strchr(LETTERS DIGITS, *c))
+            *c = '_';
+    return made;
+}
+
+static const char *unique_identifier(dictionary *scope, const char *name) {
+    const char *made = identifier_of(name);
+    while (dictionary_get(scope, made) || strstr(reserved, format(" %s ", made)))
+        made = format("%s_", made);
+    dictionary_set(scope, made, scope);
+    return made;
+}
+
+static void check_symbols(const library *made) {
+    static const char *const own[] = {"workspace", "workspace_bytes", "workspace_init",
+                                      "error",     "state",           "load",
+                                      "save",      "signature",       "call"};
+    dictionary taken = {0};
+    for (int i = 0; i < LENGTH(own); i++)
+        dictionary_set(&taken, format("%s_%s", made->name, own[i]), &taken);
+    EACH (entry, made->entries) {
+        REQUIRE(!dictionary_get(&taken, entry->symbol), FG_ERROR_ARGUMENT,
+                "the library would have two things called %s; give `%s` another name", entry->symbol,
+                entry->source->name);
+        dictionary_set(&taken, entry->symbol, &taken);
+    }
+}
+
+static const char *expanded(const library *made, const char *template) {
+    char *capitals = format("%s", made->name);
+    for (char *c = capitals; *c; c++)
+        *c = (char)(*c >= 'a' && *c <= 'z' ? *c - 'a' + 'A' : *c);
+    text out = {0};
+    for (const char *c = template; *c; c++)
+        if (*c == '@' || *c == '$')
+            append(&out, "%s", *c == '@' ? made->name : capitals);
+        else
+            append(&out, "%c", *c);
+    return out.at;
+}
+
+/* Lines of code with their comments in one column. */
+
+typedef struct line {
+    const char *code, *comment;
+} line;
+
+typedef VECTOR(line) line_list;
+
+static void append_lines(text *out, line_list lines) {
+    int64_t width = 0;
+    EACH (each, lines)
+        width = max_i64(width, each->comment ? (int64_t)strlen(each->code) : 0);
+    EACH (each, lines)
+        if (each->comment)
+            append(out, "    %-*s /* %s */\n", (int)width, each->code, each->comment);
+        else
+            append(out, "    %s\n", each->code);
+}
+
+/* An empty tensor is a pointer among arguments, and an array of one in the state. */
+static line declare(dictionary *scope, const field *tensor, const char *before, const char *after,
+                    bool by_value) {
+    field stored = field_stored(tensor);
+    int64_t count = field_bytes(tensor) / dtype_size(stored.dtype);
+    const char *name = unique_identifier(scope, tensor->name);
+    const char *declarator = stored.sizes.rank && (count || by_value)
+                                 ? format("%s[%" PRId64 "]", name, max_i64(1, count))
+                                 : format("%s%s", by_value ? "" : "*", name);
+    return (line){format("%s%s %s%s", before, c_types[stored.dtype], declarator, after),
+                  format("%s: %s", tensor->name, field_type_text(tensor))};
+}
+
+/* The parts of the header. */
+
+static bool has_quantized_field(const library *made) {
+    bool found = false;
+    EACH (member, made->state)
+        found |= member->scheme != NULL;
+    EACH (entry, made->entries)
+        EACH (argument, entry->arguments)
+            found |= argument->scheme != NULL;
+    return found;
+}
+
+static void append_preamble(text *out, const library *made) {
+    append(out, HEADER_MARK " " FULGURITE_VERSION " for %s on %s. Do not edit.\n *\n", made->machine->cpu,
+           made->machine->triple);
+    append(out, " * Tensors are row-major, unless they list strides. f16 and bf16 are held as their bits.\n");
+    if (has_quantized_field(made))
+        append(out, " * A quantized tensor is its codes and scales, as fg_tensor_packed gives them.\n");
+    if (made->request->threads == 1)
+        append(out, " * A call of a program uses no thread, lock, allocation or system call.\n");
+    if (made->kind != LIBRARY_SHARED)
+        append(out, " * Link with%s -lm%s.\n", made->calls_lapack ? " -lopenblas" : "",
+               made->request->threads == 1 ? "" : " -pthread");
+    append(out, " */\n");
+}
+
+static void append_statuses(text *out, const library *made) {
+    line_list lines = {0};
+    for (int i = 0; i < LENGTH(statuses); i++)
+        PUSH(lines, (line){format("%s_%s = %d%s", expanded(made, "$"), statuses[i].name, statuses[i].status,
+                                  i + 1 < LENGTH(statuses) ? "," : ""),
+                           statuses[i].meaning});
+    append(
+        out,
+        "/* What a call returns. One that fails has changed neither the state nor its outputs. */\nenum {\n");
+    append_lines(out, lines);
+    append(out, "};\n\n");
+}
+
+static void append_state(text *out, const library *made) {
+    dictionary scope = {0};
+    line_list lines = {0};
+    EACH (member, made->state) {
+        line declared = declare(&scope, member, format("alignas(%d) ", MEMORY_ALIGNMENT), ";", true);
+        if (member->name == made->generator)
+            declared.comment = format("%s: a seed, and the count of calls that have drawn", member->name);
+        PUSH(lines, declared);
+    }
+    append(out,
+           "/* What lasts from call to call. Make it static, or get it from aligned_alloc or `new`. */\n");
+    append(out, "typedef struct %s_state {\n", made->name);
+    append_lines(out, lines);
+    append(out, "} %s_state;\n\n%s", made->name, expanded(made, files));
+}
+
+static void append_purpose(text *out, const library *made, const entry_point *entry) {
+    size_t line_start = out->count;
+    if (entry->kind == ENTRY_BACKWARD)
+        append(out, "/* The gradients of the call of %s just made on this workspace, with the same inputs.",
+               made->entries.at[entry->follows].symbol);
+    else
+        append(out, "/* Runs `%s`%s.", entry->source->name,
+               entry->kind == ENTRY_JVP ? ", and pushes tangents forward" : "");
+    name_list written = entry_members(entry, true);
+    append(out, "%s", written.count ? " It writes the state's" : "");
+    EACH (name, written) {
+        if (out->count - line_start + strlen(*name) > COLUMNS) {
+            line_start = out->count;
+            append(out, "\n *");
+        }
+        append(out, " %s%s", *name, name + 1 < written.at + written.count ? "," : ".");
+    }
+    append(out, " */\n");
+}
+
+static void append_entry(text *out, const library *made, const entry_point *entry) {
+    dictionary scope = {0};
+    line_list lines = {0};
+    const char *more = entry->arguments.count ? "," : "";
+    PUSH(lines, (line){format("%s_workspace *workspace%s", made->name, made->state.count ? "," : more)});
+    if (made->state.count)
+        PUSH(lines, (line){format("%s%s_state *state%s", entry_members(entry, true).count ? "" : "const ",
+                                  made->name, more)});
+    EACH (argument, entry->arguments) {
+        bool is_last = argument + 1 == entry->arguments.at + entry->arguments.count;
+        line declared =
+            declare(&scope, argument, is_output(argument) ? "" : "const ", is_last ? "" : ",", false);
+        declared.comment = format("%s %s", is_output(argument) ? "out" : "in ", declared.comment);
+        PUSH(lines, declared);
+    }
+    append_purpose(out, made, entry);
+    append(out, "int %s(\n", entry->symbol);
+    append_lines(out, lines);
+    append(out, ");\n\n");
+}
+
+const char *header_text(const library *made) {
+    check_symbols(made);
+    text out = {0};
+    append_preamble(&out, made);
+    append(&out, "%s", expanded(made, opening));
+    append_statuses(&out, made);
+    append(&out, "%s", expanded(made, workspaces));
+    if (made->state.count)
+        append_state(&out, made);
+    EACH (entry, made->entries)
+        append_entry(&out, made, entry);
+    append(&out, "%s", expanded(made, closing));
+    return out.at;
+}

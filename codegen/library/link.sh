@@ -1,0 +1,35 @@
+#!/bin/sh
+# Builds a library from the sources and objects in the current folder, and leaves it there as `library`.
+# Usage: link.sh shared|static|object COMPILER FILE_NAME
+# shellcheck disable=SC2086 # as in make, the compiler may be several words
+set -eu
+export LC_ALL=C # the order of the files decides the library's bytes
+kind=$1 cc=$2 file_name=$3
+
+flags="-std=gnu11 -O2 -fPIC -fvisibility=hidden -ffunction-sections -D_GNU_SOURCE -I. -Iinclude"
+libraries="-lm -pthread"
+[ -f runtime/pool.c ] || flags="$flags -DSTANDALONE_WITHOUT_POOL"
+[ ! -f runtime/routines/lapack.c ] || libraries="-lopenblas $libraries"
+
+jobs=""
+for source in *.c runtime/*.c runtime/*/*.c; do
+    $cc $flags -c "$source" &
+    jobs="$jobs $!"
+done
+failed=0
+for job in $jobs; do
+    wait "$job" || failed=1
+done
+[ "$failed" = 0 ]
+
+# One object, in which only the library's own functions are global.
+$cc -r -nostdlib ./*.o -o joined
+"$($cc -print-prog-name=objcopy)" --localize-hidden --redefine-syms=renamings joined library.o
+
+case $kind in
+object) mv library.o built ;;
+static) "$($cc -print-prog-name=ar)" rcsD built library.o ;;
+# Symbols are bound as it loads, so that a first call is like any other.
+shared) $cc -shared library.o -o built -Xlinker "-soname=$file_name" -Wl,-z,now,-z,defs,--gc-sections,--as-needed $libraries ;;
+esac
+mv built library

@@ -1,0 +1,95 @@
+/* A library's description of itself, as JSON. No name in it has a character that would need an escape.
+ *
+ * This is promised for good: docs/libraries.md defines each key. A key may be added; to remove one, or to
+ * change what one means, takes a new LIBRARY_FORMAT, and a reader for the old one. */
+#include "codegen/library/parts.h"
+
+#include "runtime/memory.h"
+
+#include <inttypes.h>
+
+static const char *truth(bool holds) {
+    return holds ? "true" : "false";
+}
+
+static void append_type(text *out, const field *tensor) {
+    append(out, "{\"name\": \"%s\", \"dtype\": \"%s\", \"shape\": %s, \"strides\": %s", tensor->name,
+           dtype_name(tensor->dtype), shape_text(tensor->sizes), shape_text(tensor->strides));
+    append(out, ", \"bytes\": %" PRId64, field_bytes(tensor));
+    if (tensor->scheme)
+        append(out, ", \"quantized\": \"%s\"", tensor->scheme->name);
+}
+
+static void append_state(text *out, const library *made) {
+    append(out, " \"state_bytes\": %" PRId64 ", \"state_alignment\": %d,\n \"state\": [", made->state_bytes,
+           MEMORY_ALIGNMENT);
+    EACH (member, made->state) {
+        append(out, "%s\n  ", member == made->state.at ? "" : ",");
+        append_type(out, member);
+        append(out, ", \"offset\": %" PRId64 "%s}", member->offset,
+               member->name == made->generator ? ", \"generator\": true" : "");
+    }
+    append(out, "],\n");
+}
+
+static const char *list_of(name_list names) {
+    text out = {0};
+    append(&out, "[");
+    EACH (name, names)
+        append(&out, "%s\"%s\"", name == names.at ? "" : ", ", *name);
+    return format("%s]", out.at);
+}
+
+static void append_argument(text *out, const field *argument) {
+    static const char *const roles[] = {
+        [ROLE_INPUT] = "input",   [ROLE_INPUT_TANGENT] = "input_tangent",   [ROLE_COTANGENT] = "cotangent",
+        [ROLE_RESULT] = "result", [ROLE_RESULT_TANGENT] = "result_tangent", [ROLE_GRADIENT] = "gradient"};
+    append_type(out, argument);
+    append(out, ",\n     \"output\": %s, \"role\": \"%s\"", truth(is_output(argument)),
+           roles[argument->role]);
+    if (argument->of)
+        append(out, ", \"of\": \"%s\"", argument->of);
+    if (argument->role == ROLE_RESULT)
+        append(out, ", \"requires_grad\": %s, \"is_leaf\": %s", truth(argument->requires_grad),
+               truth(argument->is_leaf));
+    append(out, "}");
+}
+
+static void append_entry(text *out, const entry_point *entry) {
+    static const char *const kinds[] = {
+        [ENTRY_FORWARD] = "forward", [ENTRY_BACKWARD] = "backward", [ENTRY_JVP] = "jvp"};
+    append(out, "{\"symbol\": \"%s\", \"program\": \"%s\", \"kind\": \"%s\",\n", entry->symbol,
+           entry->source->name, kinds[entry->kind]);
+    append(out, "   \"uses\": %s,\n   \"writes\": %s,\n   \"arguments\": [",
+           list_of(entry_members(entry, false)), list_of(entry_members(entry, true)));
+    EACH (argument, entry->arguments) {
+        append(out, "%s\n    ", argument == entry->arguments.at ? "" : ",");
+        append_argument(out, argument);
+    }
+    append(out, "]}");
+}
+
+static name_list feature_names(const target *machine) {
+    feature_list features = features_of(machine);
+    name_list names = {0};
+    EACH (feature, features)
+        PUSH(names, feature->name);
+    return names;
+}
+
+const char *signature_text(const library *made) {
+    text out = {0};
+    append(&out, "{\"format\": %d, \"name\": \"%s\", \"compiler\": \"fulgurite %s\",\n", LIBRARY_FORMAT,
+           made->name, FULGURITE_VERSION);
+    append(&out, " \"target\": \"%s\", \"cpu\": \"%s\", \"threads\": %d,\n \"features\": %s,\n",
+           made->machine->triple, made->machine->cpu, made->request->threads,
+           list_of(feature_names(made->machine)));
+    append_state(&out, made);
+    append(&out, " \"entries\": [");
+    EACH (entry, made->entries) {
+        append(&out, "%s\n  ", entry == made->entries.at ? "" : ",");
+        append_entry(&out, entry);
+    }
+    append(&out, "]}\n");
+    return out.at;
+}

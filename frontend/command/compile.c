@@ -1,0 +1,91 @@
+/* `fulgurite compile`: programs to a library and its header. */
+#include "frontend/command/command.h"
+
+#include "codegen/library/library.h"
+#include "frontend/language/parser.h"
+
+#include <string.h>
+
+static name_list option_names(const command_line *line, const char *option) {
+    name_list names = {0};
+    for (char *rest = option_text(line, option) ? format("%s", option_text(line, option)) : NULL; rest;)
+        PUSH(names, strsep(&rest, ","));
+    return names;
+}
+
+static library_program read_program(command_line *line, const char *path) {
+    line->program = source_read(path);
+    const trace *captured = parse_program(line->program);
+    name_list names = {0};
+    EACH (input, captured->parameters)
+        PUSH(names, input->value->name);
+    return (library_program){captured->name, program_new(captured), names.at};
+}
+
+/* Each program that has the parameter gets an entry of forward mode. */
+static void add_tangent(library_request *request, const char *name) {
+    bool found = false;
+    EACH (each, request->programs) {
+        const trace *captured = each->program->stages[STAGE_CAPTURED];
+        for (int slot = 0; slot < captured->parameters.count; slot++) {
+            if (strcmp(each->input_names[slot], name) != 0)
+                continue;
+            int same_as = captured->parameters.at[slot].same_as;
+            each->tangents = each->tangents ? each->tangents : NEW(bool, each->program->slot_count);
+            found = each->tangents[same_as < 0 ? slot : same_as] = true;
+        }
+    }
+    REQUIRE(found, FG_ERROR_ARGUMENT, "--jvp names \"%s\", which is not a parameter of any program", name);
+}
+
+/* Those that can have one get one. If none can, the first is left to say why. */
+static void add_backwards(library_request *request) {
+    bool any = false;
+    EACH (each, request->programs)
+        any |= each->backward = has_differentiable_result(each->program);
+    request->programs.at[0].backward |= !any;
+}
+
+static void perform_compile(command_line *line) {
+    required_program(line);
+    refuse_together(line, "--backward", "--jvp");
+    library_request request = {.path = required_option(line, "-o"),
+                               .state = option_names(line, "--state"),
+                               .target = option_text(line, "--target"),
+                               .cpu = option_text(line, "--cpu"),
+                               .compiler = option_text(line, "--cc"),
+                               .threads = option_count(line, "--threads", MOST_THREADS, 0)};
+    if (!is_library_path(request.path))
+        usage_error(line->command, "-o takes " LIBRARY_PATHS ", not %s", request.path);
+    require_writable(request.path);
+    EACH (path, line->operands) {
+        refuse_overwriting(line, "-o", *path);
+        library_program read = read_program(line, *path);
+        PUSH(request.programs, read);
+    }
+    name_list tangents = option_names(line, "--jvp");
+    EACH (name, tangents)
+        add_tangent(&request, *name);
+    if (option_text(line, "--backward"))
+        add_backwards(&request);
+    write_library(&request);
+}
+
+const command compile_command = {
+    .name = "compile",
+    .usage = "PROGRAM.fg... -o libNAME.so [OPTION...]",
+    .summary = "Compile programs to a library that needs only libc, and write its header.",
+    .takes_several = true,
+    .options =
+        {
+            {"-o", "FILE", "libNAME.so, libNAME.a or NAME.o; NAME.h goes beside it"},
+            {"--backward", NULL, "add an entry point that back-propagates through a call"},
+            {"--jvp", "X,W", "add an entry point that pushes tangents of X and W forward"},
+            {"--state", "X,W", "keep these in the state too, though no program writes them"},
+            {"--threads", "N", "use at most N threads; with 1, a call is fit for a real-time loop"},
+            {"--cpu", "NAME", "native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4"},
+            {"--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu"},
+            {"--cc", "COMMAND", "the C compiler that links; by default $CC, cc or TRIPLE-gcc"},
+        },
+    .perform = perform_compile,
+};

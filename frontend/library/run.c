@@ -1,0 +1,281 @@
+/* A signature names each argument as the files of a run do, so there is little to know here: an input is read
+ * under its name, and an output is written under its name. */
+#include "frontend/library/run.h"
+
+#include "frontend/library/loaded.h"
+#include "runtime/memory.h"
+#include "runtime/tensor.h"
+#include "trace/spelling.h"
+
+#include <string.h>
+
+typedef struct entry_call {
+    int number;
+    json_t *described;
+    VECTOR(void *) arguments;
+} entry_call;
+
+/* A tensor that the calls write, and how the signature describes it. */
+typedef struct written {
+    fg_tensor *tensor;
+    json_t *described;
+} written;
+
+typedef struct library_run {
+    run_request request;
+    const char *path, *program_name;
+    run_report report;
+    loaded_library library;
+    VECTOR(entry_call) calls; /* forward and perhaps backward, or else forward mode */
+    fg_tensor *state;         /* as bytes */
+    void *workspace;
+    VECTOR(written) outputs;
+    VECTOR(fg_tensor *) owned;
+} library_run;
+
+/* A tensor as the signature describes it. */
+typedef struct description {
+    value typed;
+    shape strides;
+    const scheme *scheme;
+} description;
+
+static const char *string_at(const library_run *r, json_t *object, const char *key) {
+    const char *found = json_string_value(json_object_get(object, key));
+    require_signature(&r->library, found);
+    return found;
+}
+
+static bool says(const library_run *r, json_t *object, const char *key, const char *expected) {
+    return strcmp(string_at(r, object, key), expected) == 0;
+}
+
+static shape shape_at(json_t *object, const char *key) {
+    shape list = {0};
+    for (size_t i = 0; i < json_array_size(json_object_get(object, key)); i++)
+        shape_push(&list, json_integer_value(json_array_get(json_object_get(object, key), i)));
+    return list;
+}
+
+static description describe(const library_run *r, json_t *object) {
+    arg dtype = {0};
+    require_signature(&r->library,
+                      named_constant(string_at(r, object, "dtype"), &dtype) && dtype.kind == ARG_DTYPE);
+    description made = {
+        {(fg_dtype)dtype.integer, .shape = shape_at(object, "shape"), .name = string_at(r, object, "name")},
+        shape_at(object, "strides")};
+    require_signature(&r->library, made.strides.rank == made.typed.shape.rank);
+    made.scheme =
+        json_object_get(object, "quantized") ? scheme_named(string_at(r, object, "quantized")) : NULL;
+    require_signature(&r->library, !made.scheme == !json_object_get(object, "quantized"));
+    return made;
+}
+
+/* Choosing the entries. */
+
+static json_t *entries_of(const library_run *r) {
+    return json_object_get(r->library.signature, "entries");
+}
+
+static void choose_program(library_run *r) {
+    text names = {0};
+    int count = 0;
+    const char *found = NULL;
+    for (size_t i = 0; i < json_array_size(entries_of(r)); i++) {
+        const char *name = string_at(r, json_array_get(entries_of(r), i), "program");
+        if (!says(r, json_array_get(entries_of(r), i), "kind", "forward"))
+            continue;
+        append(&names, "%s%s", count++ ? ", " : "", name);
+        found = !r->program_name || strcmp(r->program_name, name) == 0 ? name : found;
+    }
+    require_signature(&r->library, count);
+    REQUIRE(found && (r->program_name || count == 1), FG_ERROR_ARGUMENT,
+            "%s: choose one of its programs with --program: %s", r->path, names.at);
+    r->program_name = found;
+}
+
+static void add_call(library_run *r, const char *kind) {
+    for (size_t i = 0; i < json_array_size(entries_of(r)); i++) {
+        json_t *each = json_array_get(entries_of(r), i);
+        if (says(r, each, "program", r->program_name) && says(r, each, "kind", kind)) {
+            PUSH(r->calls, (entry_call){(int)i, each});
+            return;
+        }
+    }
+    fail(FG_ERROR_ARGUMENT, "%s: `%s` was compiled without --%s", r->path, r->program_name, kind);
+}
+
+static bool lists(const char *names, const char *name) {
+    return strstr(format(",%s,", names), format(",%s,", name));
+}
+
+static void check_tangents(const library_run *r) {
+    json_t *compiled = json_object_get(r->calls.at[0].described, "arguments");
+    text names = {0};
+    bool same = true;
+    for (size_t i = 0; i < json_array_size(compiled); i++) {
+        if (!says(r, json_array_get(compiled, i), "role", "input_tangent"))
+            continue;
+        const char *name = string_at(r, json_array_get(compiled, i), "of");
+        append(&names, "%s%s", names.count ? "," : "", name);
+        same &= lists(r->request.jvp, name);
+    }
+    require_signature(&r->library, names.at);
+    for (char *rest = format("%s", r->request.jvp); rest;)
+        same &= lists(names.at, strsep(&rest, ","));
+    REQUIRE(same, FG_ERROR_ARGUMENT, "%s: `%s` was compiled with --jvp %s, not %s", r->path, r->program_name,
+            names.at, r->request.jvp);
+}
+
+/* Making the tensors. */
+
+static fg_tensor *own(library_run *r, fg_tensor *tensor) {
+    propagate(tensor ? FG_OK : last_status());
+    PUSH(r->owned, tensor);
+    return tensor;
+}
+
+static fg_tensor *new_tensor(library_run *r, const description *d) {
+    if (d->scheme)
+        return own(r, tensor_empty_packed(d->typed.dtype, &d->typed.shape, d->scheme, BACKING_OWNED));
+    return own(r, fg_tensor_new_strided(d->typed.dtype, shape_to_public(d->typed.shape), d->strides.at));
+}
+
+static fg_tensor *read_input(library_run *r, const description *d) {
+    fg_tensor *given = required_input(&r->request, d->typed.name, &d->typed);
+    if (given->scheme == d->scheme && (d->scheme || shape_equal(given->strides, d->strides)))
+        return own(r, fg_tensor_retain(given));
+    if (d->scheme)
+        return own(r, fg_tensor_quantize(given, d->scheme->name));
+    fg_tensor *laid_out = new_tensor(r, d);
+    tensor_scatter(laid_out, own(r, tensor_row_major(given))->data);
+    return laid_out;
+}
+
+static bool has_name(json_t *names, const char *name) {
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (json_is_string(json_array_get(names, i)) &&
+            strcmp(json_string_value(json_array_get(names, i)), name) == 0)
+            return true;
+    return false;
+}
+
+static void release_state(void *state) {
+    fg_tensor_release(state);
+}
+
+static void fill_member(library_run *r, json_t *member) {
+    description d = describe(r, member);
+    json_t *entry = r->calls.at[0].described;
+    if (!has_name(json_object_get(entry, "uses"), d.typed.name) || json_object_get(member, "generator"))
+        return;
+    const fg_tensor *given = read_input(r, &d);
+    int64_t offset = json_integer_value(json_object_get(member, "offset"));
+    require_signature(&r->library, offset >= 0 && offset <= r->state->span - given->span);
+    char *data = memcpy(r->state->data + offset, given->data, (size_t)given->span);
+    if (!has_name(json_object_get(entry, "writes"), d.typed.name))
+        return;
+    fg_tensor *in_state = fg_tensor_wrap(given->dtype, shape_to_public(given->shape), d.strides.at, data,
+                                         release_state, fg_tensor_retain(r->state));
+    if (!in_state)
+        fg_tensor_release(r->state);
+    PUSH(r->outputs, (written){own(r, in_state), member});
+}
+
+static void make_state(library_run *r) {
+    json_t *members = json_object_get(r->library.signature, "state");
+    int64_t bytes = json_integer_value(json_object_get(r->library.signature, "state_bytes"));
+    r->state = own(r, fg_tensor_new(FG_U8, FG_SHAPE(bytes), NULL));
+    for (size_t i = 0; i < json_array_size(members); i++)
+        fill_member(r, json_array_get(members, i));
+}
+
+static fg_tensor *make_argument(library_run *r, json_t *argument) {
+    description d = describe(r, argument);
+    if (json_is_true(json_object_get(argument, "output"))) {
+        fg_tensor *made = new_tensor(r, &d);
+        PUSH(r->outputs, (written){made, argument});
+        return made;
+    }
+    if (!says(r, argument, "role", "cotangent") || shape_count(d.typed.shape) != 1 ||
+        fg_safetensors_get(r->request.inputs, d.typed.name))
+        return read_input(r, &d);
+    fg_tensor *unit = new_tensor(r, &d);
+    element_store(unit->dtype, unit->data, 0, (element){.real = 1});
+    return unit;
+}
+
+static void make_arguments(library_run *r) {
+    make_state(r);
+    EACH (call, r->calls) {
+        json_t *arguments = json_object_get(call->described, "arguments");
+        for (size_t i = 0; i < json_array_size(arguments); i++) {
+            void *address = make_argument(r, json_array_get(arguments, i))->data;
+            PUSH(call->arguments, address);
+        }
+    }
+}
+
+static void make_workspace(library_run *r) {
+    size_t bytes = r->library.workspace_bytes(fg_threads());
+    r->workspace = memory_allocate_data(bytes);
+    propagate(r->workspace ? FG_OK : FG_ERROR_MEMORY);
+    require_signature(&r->library, r->library.workspace_init(r->workspace, bytes, fg_threads()));
+}
+
+/* Running. */
+
+static void collect_outputs(library_run *r) {
+    static const char *const flags[] = {"requires_grad", "is_leaf"};
+    r->report.outputs = fg_safetensors_new();
+    propagate(r->report.outputs ? FG_OK : FG_ERROR_MEMORY);
+    EACH (each, r->outputs) {
+        const char *name = string_at(r, each->described, "name");
+        add_output(r->report.outputs, name, each->tensor);
+        for (int i = 0; i < LENGTH(flags); i++) {
+            json_t *truth = json_object_get(each->described, flags[i]);
+            if (truth)
+                propagate(fg_safetensors_set_metadata(r->report.outputs, format("%s.%s", name, flags[i]),
+                                                      json_is_true(truth) ? "true" : "false"));
+        }
+    }
+}
+
+static void perform(void *context) {
+    library_run *r = context;
+    library_open(&r->library, r->path);
+    choose_program(r);
+    add_call(r, r->request.jvp ? "jvp" : "forward");
+    if (r->request.jvp)
+        check_tangents(r);
+    if (r->request.backward)
+        add_call(r, "backward");
+    make_arguments(r);
+    make_workspace(r);
+    r->report.call_seconds = NEW(double, r->request.calls);
+    r->report.ready_at = seconds_now();
+
+    for (int i = 0; i < r->request.calls; i++) {
+        double start = seconds_now();
+        EACH (call, r->calls) {
+            int status = r->library.call(r->workspace, call->number, r->state->data, call->arguments.at);
+            REQUIRE(!status, (fg_status)status, "%s", r->library.error(r->workspace));
+        }
+        r->report.call_seconds[i] = seconds_now() - start;
+    }
+    collect_outputs(r);
+}
+
+run_report run_library(run_request request, const char *path, const char *program_name) {
+    library_run r = {request, path, program_name};
+    fg_status status = protect(arena_current(), perform, &r);
+    EACH (tensor, r.owned)
+        fg_tensor_release(*tensor);
+    memory_free(r.workspace);
+    library_close(&r.library);
+    fg_safetensors_free(request.inputs);
+    if (status)
+        fg_safetensors_free(r.report.outputs);
+    propagate(status);
+    return r.report;
+}
