@@ -53,7 +53,7 @@ static values operands_of(const call *c) {
     return (values){.at = operands.at, .count = operands.count};
 }
 
-static values record(const call *c, values results) {
+static values record(const call *c, values results, bool can_fail) {
     node *n = NEW(node, 1);
     *n = (node){.op = c->row,
                 .args = COPY(arg, c->args, c->schema.count),
@@ -62,7 +62,8 @@ static values record(const call *c, values results) {
                 .origin = current_origin,
                 .index = current_trace->nodes.count,
                 .no_grad = current_trace->no_grad,
-                .backward = current_trace->backward};
+                .backward = current_trace->backward,
+                .can_fail = can_fail};
     EACH (made, results)
         (*made)->node = n;
     PUSH(current_trace->nodes, n);
@@ -82,7 +83,7 @@ static values expand_in_place(const call *c) {
 
 static values expand(const call *c) {
     if (is_atomic(c))
-        return record(c, c->row->infer(c->args));
+        return record(c, c->row->infer(c->args), c->row->primitive == PRIM_ENSURE);
     if (c->in_place)
         return expand_in_place(c);
     if (!c->uniform)
@@ -94,28 +95,32 @@ typedef struct rehearsal {
     const call *call;
     origin origin;
     values results;
+    bool can_fail;
 } rehearsal;
 
 static void rehearse(void *context) {
     rehearsal *r = context;
     current_origin = r->origin;
     r->results = expand(r->call);
+    EACH (n, current_trace->nodes)
+        r->can_fail |= (*n)->can_fail;
 }
 
 /* What the call expands to in a scratch trace. The current trace is back in place even if it fails. */
-static values expand_in_scratch(const call *c) {
+static rehearsal expand_in_scratch(const call *c) {
     trace *outer = current_trace;
     trace_begin("scratch", KEEP_PRIMITIVES)->no_grad = outer->no_grad;
     rehearsal r = {.call = c, .origin = current_origin};
     fg_status status = protect(arena_current(), rehearse, &r);
     current_trace = outer;
     propagate(status);
-    return r.results;
+    return r;
 }
 
-static values infer_by_expanding(const call *c) {
+static values record_whole(const call *c) {
     arena mark = arena_mark();
-    values scratch = expand_in_scratch(c);
+    rehearsal rehearsed = expand_in_scratch(c);
+    values scratch = rehearsed.results;
 
     // The types move to the stack so that the scratch trace can be freed; a very long tuple keeps it.
     value few[8], *pointers[LENGTH(few)];
@@ -130,13 +135,13 @@ static values infer_by_expanding(const call *c) {
     values results = {.at = NEW(value *, scratch.count), .count = scratch.count, .bare = scratch.bare};
     for (int i = 0; i < results.count; i++)
         results.at[i] = value_new(scratch.at[i]->dtype, scratch.at[i]->shape);
-    return results;
+    return record(c, results, rehearsed.can_fail);
 }
 
 values apply(const op *row, const arg *args) {
     call c = call_of(row, args);
     if (!is_atomic(&c) && is_kept(&c, current_trace->keeps))
-        return record(&c, infer_by_expanding(&c));
+        return record_whole(&c);
     return expand(&c);
 }
 

@@ -67,6 +67,7 @@ struct node {
     int index;     /* its place in the trace */
     bool no_grad;  /* reverse mode does not pass through it */
     bool backward; /* it was made by reverse mode */
+    bool can_fail; /* it is a run-time check, or decomposes into one; so it is never dead code */
 };
 
 /* An input: what a runtime proxy holds, and so what a compiled function guards. */

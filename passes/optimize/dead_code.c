@@ -25,7 +25,7 @@ int *count_uses(const trace *source) {
 }
 
 static bool is_live(const node *n, const int *uses) {
-    bool live = node_primitive(n) == PRIM_ENSURE;
+    bool live = n->can_fail;
     EACH (made, n->results)
         live |= uses[(*made)->id] > 0;
     return live;
