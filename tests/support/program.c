@@ -2,7 +2,6 @@
 
 #include "frontend/inspect/inspect.h"
 #include "frontend/language/parser.h"
-#include "frontend/language/runner.h"
 #include "runtime/random.h"
 #include "runtime/tensor.h"
 
@@ -56,6 +55,8 @@ typedef struct job {
     test_run how;
     const trace *captured;
     fg_safetensors *tensors;
+    program_use *use;
+    void *context; /* of `use` */
 } job;
 
 static void perform(void (*body)(void *context), job *work) {
@@ -175,19 +176,31 @@ fg_safetensors *sample_inputs(const char *program_text, test_run how) {
 
 /* Running. */
 
-static void run(void *context) {
-    job *work = context;
+static run_request request_of(job *work) {
     sample_all(work);
     cleanups.count--; // the run frees them
-    run_request request = {work->captured,
-                           .check_finite = work->how.check_finite,
-                           .executor = work->how.executor,
-                           .backward = work->how.backward,
-                           .jvp = work->how.jvp,
-                           .inputs = work->tensors,
-                           .inputs_name = "inputs",
-                           .calls = (int)max_i64(work->how.repeat, 1)};
-    work->tensors = kept(run_program(request).outputs);
+    return (run_request){work->captured,
+                         .check_finite = work->how.check_finite,
+                         .executor = work->how.executor,
+                         .backward = work->how.backward,
+                         .jvp = work->how.jvp,
+                         .inputs = work->tensors,
+                         .inputs_name = "inputs",
+                         .calls = (int)max_i64(work->how.repeat, 1)};
+}
+
+static void run(void *context) {
+    job *work = context;
+    work->tensors = kept(run_program(request_of(work)).outputs);
+}
+
+static void hand_over(void *context) {
+    job *work = context;
+    with_program(request_of(work), work->use, work->context);
+}
+
+void with_text_function(const char *program_text, test_run how, program_use *use, void *context) {
+    perform(hand_over, &(job){program_text, .how = how, .use = use, .context = context});
 }
 
 const fg_safetensors *run_text(const char *program_text, test_run how) {

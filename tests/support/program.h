@@ -11,6 +11,7 @@
  * Otherwise floats are seeded in -2 .. 2, and integers and bools are 0 or 1. */
 #pragma once
 
+#include "frontend/language/runner.h"
 #include "fulgurite/fulgurite.h"
 #include "support/test.h"
 #include "trace/trace.h"
@@ -27,6 +28,9 @@ typedef struct test_run {
 
 /* The outputs: "out0", "x" if it was written, "x.grad", "out0.tangent", and the metadata. */
 const fg_safetensors *run_text(const char *program_text, test_run how);
+
+/* Hands `use` the function and the arguments that run_text would call it with. */
+void with_text_function(const char *program_text, test_run how, program_use *use, void *context);
 
 /* What run_text would pass, tangents and cotangents included. The caller may change it. */
 fg_safetensors *sample_inputs(const char *program_text, test_run how);
