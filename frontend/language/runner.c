@@ -205,7 +205,7 @@ static void call_once(run *r, const fg_call_options *options, bool last_call) {
 
 /* Naming the outputs. */
 
-void add_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor) {
+void run_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor) {
     if (!tensor)
         return;
     int count = fg_safetensors_count(outputs);
@@ -227,12 +227,12 @@ static void collect_outputs(run *r) {
     for (int i = 0; i < r->input_count; i++) {
         const char *name = r->request.captured->parameters.at[i].value->name;
         if (r->stored[i] && fg_tensor_version(r->arguments[i]) != r->versions[i])
-            add_output(r->report.outputs, name, r->arguments[i]);
-        add_output(r->report.outputs, format("%s.grad", name), fg_tensor_grad(r->stored[i]));
+            run_output(r->report.outputs, name, r->arguments[i]);
+        run_output(r->report.outputs, format("%s.grad", name), fg_tensor_grad(r->stored[i]));
     }
     for (int i = 0; i < r->result_count; i++) {
-        add_output(r->report.outputs, format("out%d", i), r->results[i]);
-        add_output(r->report.outputs, format("out%d.tangent", i), r->result_tangents[i]);
+        run_output(r->report.outputs, format("out%d", i), r->results[i]);
+        run_output(r->report.outputs, format("out%d.tangent", i), r->result_tangents[i]);
         output_flag(r, format("out%d.requires_grad", i), fg_tensor_requires_grad(r->results[i]));
         output_flag(r, format("out%d.is_leaf", i), fg_tensor_is_leaf(r->results[i]));
     }

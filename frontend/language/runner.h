@@ -36,4 +36,4 @@ fg_tensor *required_input(const run_request *request, const char *name, const va
 double seconds_now(void);
 
 /* Adds a tensor, unless it is NULL, to a run's outputs: decoded, if it is quantized. Unwinds. */
-void add_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor);
+void run_output(fg_safetensors *outputs, const char *name, fg_tensor *tensor);

@@ -231,7 +231,7 @@ static void collect_outputs(library_run *r) {
     propagate(r->report.outputs ? FG_OK : FG_ERROR_MEMORY);
     EACH (each, r->outputs) {
         const char *name = string_at(r, each->described, "name");
-        add_output(r->report.outputs, name, each->tensor);
+        run_output(r->report.outputs, name, each->tensor);
         for (int i = 0; i < LENGTH(flags); i++) {
             json_t *truth = json_object_get(each->described, flags[i]);
             if (truth)
