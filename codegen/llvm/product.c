@@ -137,10 +137,11 @@ void emit_product(const emitter *e, const nest *n, cursor at) {
         at = cursor_moved(e, n, at, m.row_loop, outer[m.row_loop].index);
     }
     int64_t extent = n->loops[m.row_loop].extent, rows = block_rows(extent, m.columns, m.dtype, e->target);
-    emit_blocks(&m, at, extent / rows, (int)rows, &list);
-    if (extent % rows)
-        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, extent - extent % rows)), 1,
-                    (int)(extent % rows), &list);
+    int64_t shorter = round_up(extent, rows) - extent, full = ceil_div(extent, rows) - shorter;
+    emit_blocks(&m, at, full, (int)rows, &list);
+    if (shorter)
+        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, full * rows)), shorter,
+                    (int)rows - 1, &list);
     for (int l = m.row_loop - 1; l >= 0; l--)
         loop_close(e, &outer[l]);
 }

@@ -42,6 +42,7 @@ static void in_schedule_loop(blocker *b, nest *n, int l, int depth, block_body *
 
 /* Runs `body` on each whole block of `size` steps of loop `l`, and then on the rest. */
 static void in_blocks(blocker *b, const nest *n, int l, int64_t size, int depth, block_body *body) {
+    size = min_i64(size, n->loops[l].extent);
     int64_t rest = n->loops[l].extent % size;
     nest *whole = nest_copy(n), *last = nest_copy(n);
     whole->loops[l].extent -= rest;
@@ -70,13 +71,20 @@ static void multiply_panel(blocker *b, nest *n, int depth) {
     add_call(b, n, depth);
 }
 
+static void multiply_panels(blocker *b, nest *n, int depth) {
+    in_blocks(b, n, n->loop_count - 1, b->blocks.columns, depth, multiply_panel);
+}
+
+/* Narrow panels go in groups that are wide enough to fetch ahead. */
 static void multiply_block(blocker *b, nest *n, int depth) {
     int rows = depth;
     while (!n->loops[rows + 1].serial)
         rows++;
     if (b->blocks.pack_a)
         pack(b, n, depth, ACCESS_A, rows);
-    in_blocks(b, n, n->loop_count - 1, b->blocks.columns, depth, multiply_panel);
+    int64_t piece = SCHEDULE_PIECE / dtype_size(n->accesses.at[ACCESS_B].buffer->dtype);
+    in_blocks(b, n, n->loop_count - 1, max_i64(piece / b->blocks.columns, 1) * b->blocks.columns, depth,
+              multiply_panels);
 }
 
 /* About `wanted` steps, and a divisor of `extent` if one is near. */

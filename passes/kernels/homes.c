@@ -22,14 +22,6 @@ placement next_part(const node *concat, const value *part, placement whole, int6
     return whole;
 }
 
-static int innermost_dim(shape sizes, shape strides) {
-    shape order = order_of(sizes, strides);
-    for (int i = sizes.rank - 1; i >= 0; i--)
-        if (sizes.at[order.at[i]] > 1)
-            return (int)order.at[i];
-    return -1;
-}
-
 static bool suits(const lowerer *l, const value *x, placement home) {
     primitive p = node_primitive(x->node);
     if (p == PRIM_NONE || p == PRIM_LITERAL)

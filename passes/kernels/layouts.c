@@ -1,5 +1,5 @@
-/* Layout choice: parameters have their strides, a contraction has its equation's order, and everything else
- * follows its operands. */
+/* Layout choice. Parameters have their strides, and most values follow their operands. A contraction can give
+ * its result in any order, so it looks the other way: at the parameter or result that it will end up in. */
 #include "passes/kernels/placement.h"
 #include "passes/mutation/strides.h"
 
@@ -49,6 +49,14 @@ shape order_of(shape sizes, shape strides) {
     return order;
 }
 
+int innermost_dim(shape sizes, shape strides) {
+    shape order = order_of(sizes, strides);
+    for (int i = sizes.rank - 1; i >= 0; i--)
+        if (sizes.at[order.at[i]] > 1)
+            return (int)order.at[i];
+    return -1;
+}
+
 shape strides_in_order(shape sizes, shape order) {
     return shape_permuted(dense_strides(shape_permuted(sizes, order)), shape_inverse(order));
 }
@@ -75,16 +83,34 @@ static shape following_operands(const node *n, const shape *layouts) {
     return order_of(leader->shape, layouts[leader->id]);
 }
 
-/* A product is vectorized along its result's innermost dim, which must not be a batch dim. */
-static shape contraction_order(const node *n) {
+static bool is_batch_dim(const equation *letters, int dim) {
+    char letter = letters->term[2][dim];
+    return strchr(letters->term[0], letter) && strchr(letters->term[1], letter);
+}
+
+/* Whether the operand that has the result's `dim` is contiguous along it. */
+static bool is_read_in_order(const node *n, const equation *letters, int dim, const shape *layouts) {
+    int which = strchr(letters->term[1], letters->term[2][dim]) != NULL;
+    const char *term = letters->term[which];
+    return layouts[n->operands.at[which]->id].at[strchr(term, letters->term[2][dim]) - term] == 1;
+}
+
+/* A product is vectorized along its result's innermost dim, which must not be a batch dim. The order that is
+ * wanted later is taken if its vectors are as full, and as easy to load, as those of the equation's. */
+static shape contraction_order(const node *n, const shape *layouts, shape wanted) {
+    enum { LONG_ENOUGH = 32 };
     equation letters = equation_of(n);
     shape sizes = n->results.at[0]->shape, order = shape_range(sizes.rank);
-    for (int dim = sizes.rank - 1; dim >= 0; dim--) {
-        char letter = letters.term[2][dim];
-        if (sizes.at[dim] > 1 && !(strchr(letters.term[0], letter) && strchr(letters.term[1], letter)))
-            return shape_inserted(shape_without(order, dim), sizes.rank - 1, dim);
-    }
-    return order;
+    int usual = sizes.rank - 1, other = wanted.rank ? innermost_dim(sizes, wanted) : -1;
+    while (usual >= 0 && (sizes.at[usual] == 1 || is_batch_dim(&letters, usual)))
+        usual--;
+    if (usual < 0)
+        return order;
+    if (other >= 0 && other != usual && !is_batch_dim(&letters, other) &&
+        sizes.at[other] >= min_i64(sizes.at[usual], LONG_ENOUGH) &&
+        is_read_in_order(n, &letters, other, layouts) >= is_read_in_order(n, &letters, usual, layouts))
+        return order_of(sizes, wanted);
+    return shape_inserted(shape_without(order, usual), sizes.rank - 1, usual);
 }
 
 static shape reduction_order(const node *n, const shape *layouts) {
@@ -94,7 +120,7 @@ static shape reduction_order(const node *n, const shape *layouts) {
     return order_of(n->results.at[0]->shape, strides);
 }
 
-static shape layout_of(const node *n, const value *made, const shape *layouts) {
+static shape layout_of(const node *n, const value *made, const shape *layouts, shape wanted) {
     primitive p = node_primitive(n);
     shape order = shape_range(made->shape.rank);
     placement viewed;
@@ -111,7 +137,7 @@ static shape layout_of(const node *n, const value *made, const shape *layouts) {
     else if (primitive_is_reduction(p))
         order = reduction_order(n, layouts);
     else if (p == PRIM_CONTRACT)
-        order = contraction_order(n);
+        order = contraction_order(n, layouts, wanted);
     shape strides = strides_in_order(made->shape, order);
 
     bool in_memory = !primitive_is_pointwise(p);
@@ -120,12 +146,44 @@ static shape layout_of(const node *n, const value *made, const shape *layouts) {
     return in_memory ? strides : shape_filled(strides.rank, 0);
 }
 
+/* The strides of an operand that would let `n` make its result with `strides`; of rank 0 if any will do. */
+static shape wanted_of_operand(const node *n, int operand, shape strides) {
+    primitive p = node_primitive(n);
+    shape sizes = n->results.at[0]->shape, reshaped;
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || (p == PRIM_PUT_ADD && operand == 0))
+        return strides;
+    if (p == PRIM_PERMUTE)
+        return shape_permuted(strides, shape_inverse(arg_shape(n->args[1])));
+    if (p == PRIM_RESHAPE && reshaped_strides(sizes, strides, n->operands.at[0]->shape, &reshaped))
+        return reshaped;
+    if (p == PRIM_REDUCE_SUM && shape_equal(arg_shape(n->args[1]), SHAPE(0))) // of a product's pieces
+        return shape_inserted(strides, 0, shape_count(sizes));
+    return (shape){0};
+}
+
+static shape *find_wanted_strides(const trace *source) {
+    shape *wanted = NEW(shape, source->value_count);
+    EACH (returned, source->results)
+        wanted[returned->value->id] = returned->strides;
+    EACH (input, source->parameters)
+        if (input->final)
+            wanted[input->final->id] = input->strides;
+    for (int i = source->nodes.count - 1; i >= 0; i--) {
+        const node *n = source->nodes.at[i];
+        shape strides = n->results.count ? wanted[n->results.at[0]->id] : (shape){0};
+        for (int j = 0; j < n->operands.count && strides.rank; j++)
+            if (!wanted[n->operands.at[j]->id].rank)
+                wanted[n->operands.at[j]->id] = wanted_of_operand(n, j, strides);
+    }
+    return wanted;
+}
+
 shape *choose_layouts(const trace *source) {
-    shape *layouts = NEW(shape, source->value_count);
+    shape *layouts = find_wanted_strides(source); // each is replaced by the choice
     EACH (input, source->parameters)
         layouts[input->value->id] = input->strides;
     EACH (n, source->nodes)
         EACH (made, (*n)->results)
-            layouts[(*made)->id] = layout_of(*n, *made, layouts);
+            layouts[(*made)->id] = layout_of(*n, *made, layouts, layouts[(*made)->id]);
     return layouts;
 }

@@ -40,13 +40,13 @@ static bool was_touched(forecast *f, const nest *n, const access *a) {
     return touched;
 }
 
-/* False if what `a` covers in one call is not evenly spaced runs. */
-static bool find_runs(const step *s, const access *a, schedule_region *region) {
+/* False if what `a` covers in the loops from `first` on is not evenly spaced runs that are worth a fetch. */
+static bool find_runs(const step *s, const access *a, int first, schedule_region *region) {
     int64_t size = dtype_size(a->buffer->dtype), counts[3] = {1, 1, 1}, strides[3] = {1, 0, 0};
     bool taken[MAX_LOOPS] = {false};
     for (int dims = 0;;) {
         int next = -1;
-        for (int l = s->depth; l < s->call->loop_count; l++)
+        for (int l = first; l < s->call->loop_count; l++)
             if (!taken[l] && a->at.stride[l] && s->call->loops[l].extent > 1 &&
                 (next < 0 || a->at.stride[l] < a->at.stride[next]))
                 next = l;
@@ -71,11 +71,14 @@ static bool find_runs(const step *s, const access *a, schedule_region *region) {
 static const schedule_region *cold_region(forecast *f, const step *s, const access *a, bool tiles_stay) {
     schedule_region region;
     if (!is_in_memory(a) || a->limit || was_touched(f, s->call, a) ||
-        2 * (f->clock - f->last_use[a->buffer->id]) < (double)f->machine->l2_bytes ||
-        !find_runs(s, a, &region))
+        2 * (f->clock - f->last_use[a->buffer->id]) < (double)f->machine->l2_bytes)
+        return NULL;
+    int first = s->depth; // if a call's runs are too short, the first call of a loop fetches for them all
+    if (!find_runs(s, a, first, &region) &&
+        (--first < TILE_LOOPS || !knob("GR", 1) || !find_runs(s, a, first, &region)))
         return NULL;
     for (int l = tiles_stay ? 0 : TILE_LOOPS; l < s->depth; l++)
-        region.repeats |= (uint32_t)(a->at.stride[l] == 0) << l;
+        region.repeats |= (uint32_t)(a->at.stride[l] == 0 || l >= first) << l;
     return COPY(schedule_region, &region, 1);
 }
 

@@ -21,6 +21,7 @@ placement placement_through(const index_map *map, int rank, placement whole);
 
 /* The dims from outermost to innermost. Those of size 1 or stride 0 keep their place. */
 shape order_of(shape sizes, shape strides);
+int innermost_dim(shape sizes, shape strides);    /* of those larger than 1, or -1 */
 shape strides_in_order(shape sizes, shape order); /* dense */
 
 /* Strides, by id, that only say in what order a value would best be stored: that of the memory it is computed

@@ -34,7 +34,8 @@ typedef struct product_blocks {
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine);
 
-/* How many of `rows` rows a block of `columns` takes. */
+/* How many of `rows` rows a block of `columns` takes. If that leaves some over, the last blocks take one
+ * less. */
 int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine);
 
 long knob(const char *name, long fallback);

@@ -72,11 +72,12 @@ static value *convolve(const arg *args, int spatial) {
     value *weight = args[WEIGHT].tensor;
     value *patches =
         slide(grouped_input(args, weight->shape.at[1] * groups, groups, spatial), &windows, ARG(0));
+    patches = ir_movedim(patches, patches->shape.rank - 1 - spatial, patches->shape.rank - 1);
 
     weight = ir_permute(widened(weight), shape_joined(dims_between(2, spatial + 2), SHAPE(1, 0)));
     weight = split_groups(weight, spatial + 1, groups);
     const char *hw = spatial == 1 ? "w" : "hw", *ij = spatial == 1 ? "j" : "ij", *g = groups == 1 ? "" : "g";
-    return finish(ir_contract(patches, weight, format("n%s%sc%s,%sc%so->n%s%so", hw, g, ij, ij, g, hw, g)),
+    return finish(ir_contract(patches, weight, format("n%s%s%sc,%sc%so->n%s%so", hw, g, ij, ij, g, hw, g)),
                   args, spatial);
 }
 
