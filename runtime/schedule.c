@@ -129,7 +129,7 @@ static void list_pieces(schedule_region region, uintptr_t start, int64_t first, 
         int64_t bytes =
             first / slab * region.pitches[1] + first % slab * SCHEDULE_PIECE + first % slab / length * gap;
         for (; list < end; bytes += SCHEDULE_PIECE) {
-            *list++ = start + (uintptr_t)bytes;
+            *list++ = ((start + (uintptr_t)bytes) & ~(uintptr_t)1) | (uintptr_t)region.written;
             if (--left == 0) {
                 left = length;
                 bytes += gap;

@@ -9,7 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* After its own addresses comes that of a list of pieces to fetch into the cache, which ends with NULL. */
+/* After its own addresses comes that of a list of pieces to fetch into the cache, which ends with NULL.
+ * Those at odd addresses are to be written. */
 typedef void schedule_function(void *const *addresses);
 
 enum { SCHEDULE_DEPTH = 24, SCHEDULE_ADDRESSES = 256 }; /* the most nested loops, and addresses of a call */
@@ -40,6 +41,7 @@ typedef struct schedule_region {
     int64_t counts[3];
     int64_t pitches[2]; /* in bytes, of runs and of slabs */
     uint64_t repeats;   /* a bit for each depth at whose later steps it is still in the cache */
+    int64_t written;    /* 1 or 0 */
 } schedule_region;
 
 typedef struct schedule_address {

@@ -35,25 +35,36 @@ static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *bl
     }
 }
 
-/* Asks for the first piece of `list`, if there is one, and gives the rest. */
-static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
-    enum { READ = 0, NEAREST = 3, DATA = 1 };
-    LLVMTypeRef address = LLVMTypeOf(list), number = memory_type(e, FG_I32);
-    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), fetch = block_at_end(e, "fetch"),
-                      after = block_at_end(e, "multiply");
-    LLVMValueRef piece = LLVMBuildLoad2(e->builder, address, list, "");
-    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, piece, ""), after, fetch);
-    LLVMPositionBuilderAtEnd(e->builder, fetch);
+static void emit_prefetches(const emitter *e, LLVMValueRef piece, bool to_write) {
+    enum { NEAREST = 3, DATA = 1 };
+    LLVMTypeRef address = LLVMTypeOf(piece), number = memory_type(e, FG_I32);
     for (int line = 0; line < SCHEDULE_PIECE; line += CACHE_LINE) {
-        LLVMValueRef arguments[] = {emit_offset(e, piece, FG_U8, line), LLVMConstInt(number, READ, false),
+        LLVMValueRef arguments[] = {emit_offset(e, piece, FG_U8, line), LLVMConstInt(number, to_write, false),
                                     LLVMConstInt(number, NEAREST, false), LLVMConstInt(number, DATA, false)};
         emit_intrinsic(e, "llvm.prefetch", &address, 1, arguments, LENGTH(arguments));
     }
+}
+
+/* Asks for the first piece of `list`, if there is one, and gives the rest. */
+static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), choose = block_at_end(e, "choose"),
+                      fetch[] = {block_at_end(e, "to_read"), block_at_end(e, "to_write")},
+                      after = block_at_end(e, "multiply");
+    LLVMValueRef piece = LLVMBuildLoad2(e->builder, LLVMTypeOf(list), list, "");
+    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, piece, ""), after, choose);
+    LLVMPositionBuilderAtEnd(e->builder, choose);
     LLVMValueRef next = emit_offset(e, list, FG_I64, 1);
-    LLVMBuildBr(e->builder, after);
+    LLVMValueRef is_odd = LLVMBuildPtrToInt(e->builder, piece, LLVMInt1TypeInContext(e->context), "");
+    LLVMBuildCondBr(e->builder, is_odd, fetch[1], fetch[0]);
     LLVMPositionBuilderAtEnd(e->builder, after);
     LLVMValueRef rest = phi_starting(e, before, list);
-    phi_from(rest, fetch, next);
+    for (int to_write = 0; to_write < 2; to_write++) {
+        LLVMPositionBuilderAtEnd(e->builder, fetch[to_write]);
+        emit_prefetches(e, piece, to_write);
+        LLVMBuildBr(e->builder, after);
+        phi_from(rest, fetch[to_write], next);
+    }
+    LLVMPositionBuilderAtEnd(e->builder, after);
     return rest;
 }
 

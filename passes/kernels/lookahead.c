@@ -64,6 +64,7 @@ static bool find_runs(const step *s, const access *a, int first, schedule_region
     int64_t straddle = strides[1] * size % CACHE_LINE ? CACHE_LINE : 0;
     *region = (schedule_region){{ceil_div(counts[0] * size + straddle, SCHEDULE_PIECE), counts[1], counts[2]},
                                 {strides[1] * size, strides[2] * size},
+                                0,
                                 0};
     return 2 * counts[0] * size >= SCHEDULE_PIECE;
 }
@@ -74,11 +75,12 @@ static const schedule_region *cold_region(forecast *f, const step *s, const acce
         2 * (f->clock - f->last_use[a->buffer->id]) < (double)f->machine->l2_bytes)
         return NULL;
     int first = s->depth; // if a call's runs are too short, the first call of a loop fetches for them all
-    if (!find_runs(s, a, first, &region) &&
-        (--first < TILE_LOOPS || !knob("GR", 1) || !find_runs(s, a, first, &region)))
+    if (!find_runs(s, a, first, &region) && (--first < TILE_LOOPS || !find_runs(s, a, first, &region)))
         return NULL;
     for (int l = tiles_stay ? 0 : TILE_LOOPS; l < s->depth; l++)
         region.repeats |= (uint32_t)(a->at.stride[l] == 0 || l >= first) << l;
+    EACH (other, s->call->accesses) // other cores must give up their copies, which takes as long as a fetch
+        region.written |= other->writes && other->buffer == a->buffer;
     return COPY(schedule_region, &region, 1);
 }
 
