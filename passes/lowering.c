@@ -13,6 +13,8 @@ lowering lower(const trace *functional, const target *machine) {
     sink_products(program);
     share_packed_operands(program);
     elide_copies(program);
-    l.plan = make_plan(program, fuse_kernels(program));
+    kernel_list kernels = fuse_kernels(program);
+    pad_rows(program, &kernels);
+    l.plan = make_plan(program, kernels);
     return l;
 }

@@ -9,9 +9,12 @@
 #define RUN_START_BYTES 192 /* each contiguous run from far away costs as much as this many more bytes */
 #define FETCHED_SHARE (0.01 * (double)knob("FS", 25))   /* of the cost remains when data is fetched ahead */
 #define FETCHING_SHARE (0.01 * (double)knob("FG_", 40)) /* of a product's time can hide fetches */
+#define REORDERING_SHARE                                                                                     \
+    0.1 /* for less, tasks keep the order of memory, so each core keeps to its part of it */
 #define TASK_CYCLES 150
-#define WAVE_CYCLES 2500                           /* to wake the other threads and wait for them */
-#define STRAGGLING (0.01 * (double)knob("ST", 25)) /* of a task, that the other threads wait for the last */
+#define WAVE_CYCLES (double)knob("WC", 5000)       /* to wake the other threads and wait for them */
+#define UNEVENNESS (0.01 * (double)knob("UE", 5))  /* of the speeds of cores */
+#define STRAGGLING (0.01 * (double)knob("ST", 30)) /* of a task, the most that threads wait for the last */
 
 static double count_tasks(const tiling *t) {
     return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
@@ -23,7 +26,10 @@ static double overflow(double bytes, const target *machine) {
 }
 
 int fastest_cut(const candidate *c) {
-    return c->early.reused[1] + c->late.reused[1] >= c->early.reused[0] + c->late.reused[0];
+    int inner = c->tiling.cuts[1].axis >= c->tiling.cuts[0].axis;
+    double gain =
+        c->early.reused[!inner] + c->late.reused[!inner] - c->early.reused[inner] - c->late.reused[inner];
+    return gain > REORDERING_SHARE * c->cycles ? !inner : inner;
 }
 
 double total_cycles(const candidate *c, const target *machine) {
@@ -42,7 +48,8 @@ double time_of(const candidate *c, const target *machine) {
     double whole = (double)first.units / (double)first.per_tile * (double)cut_tiles(c->tiling.cuts[1]);
     double rounds = fmin(ceil(tasks / machine->cores), ceil(whole / machine->cores - 0.25) + 0.25);
     double ragged = whole < tasks ? 1.02 : 1; // it doubles the code
-    return ragged * cycles * (fmax(rounds, 1) + STRAGGLING) / whole + WAVE_CYCLES;
+    double waiting = fmin(UNEVENNESS * (1 + rounds), STRAGGLING);
+    return ragged * cycles * (fmax(rounds, 1) + waiting) / whole + WAVE_CYCLES;
 }
 
 /* Adds `share` of the cost of bringing each tile's part of `a` from far away. */
@@ -73,6 +80,12 @@ static double spilled_bytes(const nest *n, const int64_t *extents, const target 
            a * passes * (panels - 1) * overflow(2 * a, machine);
 }
 
+/* A recurrent weight, say: it is read so often that it stays in every core's cache. */
+static bool is_hot(const buffer *b, const target *machine) {
+    enum { MANY_READERS = 8 };
+    return b->readers >= MANY_READERS && b->count > 1 && 3 * buffer_bytes(b) <= 2 * machine->l2_bytes;
+}
+
 void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *extents, const bool *seen,
               const target *machine) {
     footprint prints[SCHEDULE_ADDRESSES];
@@ -93,10 +106,11 @@ void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *
     for (int i = 0; i < n->accesses.count; i++) {
         const access *a = &n->accesses.at[i];
         double far = prints[i].bytes * (FAR_PER_BYTE * (1 + RUN_START_BYTES / prints[i].run) - NEAR_PER_BYTE);
-        c->cycles += tasks * prints[i].bytes * NEAR_PER_BYTE;
         if (!a->buffer)
             continue;
-        if (seen[i] || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
+        bool hot = is_hot(a->buffer, machine);
+        c->cycles += hot ? 0 : tasks * prints[i].bytes * NEAR_PER_BYTE;
+        if (seen[i] || hot || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
             (product ? &c->early : &c->late)->cycles += tasks * far * overflow(bytes, machine);
             continue;
         }

@@ -207,6 +207,9 @@ kernel_list fuse_kernels(loop_program *program) {
     for (int i = 0; i < count; i++) {
         axes[i] = seams_of(program->nests.at[i]);
         nest_coalesce(program->nests.at[i], 0);
+        EACH (a, program->nests.at[i]->accesses)
+            if (a->buffer && !a->writes)
+                a->buffer->readers++;
     }
     for (int first = 0, end = 1; first < count; first = end++) {
         while (end < count && end - first < LONGEST_RUN && program->nests.at[end - 1]->leads &&

@@ -43,6 +43,9 @@ typedef VECTOR(kernel) kernel_list;
 /* Groups nests into kernels and chooses their tiles. The kernels are in order of wave. */
 kernel_list fuse_kernels(loop_program *program);
 
+/* Spaces out the rows of the buffers that products walk down, so that they need no packing. */
+void pad_rows(loop_program *program, kernel_list *kernels);
+
 typedef struct plan {
     loop_program *program;
     kernel_list kernels;

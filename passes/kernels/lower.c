@@ -78,6 +78,20 @@ static affine by_letter(const body_builder *b, const char *all, const char *term
     return body_affine(b, where.offset, strides);
 }
 
+/* A reshape that merges dims out of their order in memory would break a product's loops into short, strided
+ * ones. That is how channels-last images are flattened; a copy costs far less. */
+static void untangle(lowerer *l, const value *x) {
+    if (l->stored[x->id].buffer || !primitive_is_view(node_primitive(x->node)))
+        return;
+    const value *viewed = x->node->operands.at[0];
+    untangle(l, viewed);
+    placement from = find_placement(l, viewed);
+    if (from.buffer && !find_placement(l, x).buffer &&
+        innermost_dim(viewed->shape, from.strides) !=
+            innermost_dim(viewed->shape, dense_strides(viewed->shape)))
+        store_row_major(l, x);
+}
+
 static access operand_access(body_builder *b, const value *x, const char *all, const char *term) {
     affine position = by_letter(b, all, term, (placement){.strides = dense_strides(x->shape)});
     element number;
@@ -119,6 +133,8 @@ static void lower_contraction(lowerer *l, const node *n, placement home) {
             body_add_loop(&b, count++, left->shape.at[dim], true);
         }
     }
+    EACH (operand, n->operands)
+        untangle(l, *operand);
     access operands[3];
     do {
         for (int i = 0; i < 2; i++)

@@ -24,6 +24,7 @@ typedef struct buffer {
     int argument;       /* of a parameter or a result: its place among the call's arguments */
     bool rewritten;     /* some element is written twice, so the order of its writers matters */
     bool pinned; /* it is never merged or shrunk; if shared, it is filled before any parameter is written */
+    int readers; /* nests, once they are fused */
     int64_t offset; /* in bytes, once memory is planned; -1 if nothing uses it */
 } buffer;
 

@@ -1,15 +1,17 @@
-/* A product needs the rows of B contiguous, and transposes each block that is not as it comes to it. When the
- * same small B serves many products or many tiles, as a recurrent or convolutional weight does, it is
- * transposed once beforehand instead. */
+/* A product wants each panel of B contiguous, and copies those that are not as it comes to them. When the
+ * same small B serves many products or many tiles, as a recurrent or convolutional weight does, it is laid
+ * out in panels once beforehand instead. */
 #include "passes/kernels/kernels.h"
 #include "passes/kernels/tuning.h"
 #include "passes/table.h"
 
-enum { ROWS_TO_SHARE = 2048 };
+enum { ROWS_TO_SHARE = 2048, USES_TO_SHARE = 4 };
 
 typedef struct operand {
     int products;
     int64_t rows;
+    bool gathered;
+    int64_t columns; /* of a panel */
     buffer *packed;
 } operand;
 
@@ -20,8 +22,11 @@ static operand *find_operand(table *operands, const nest *n, const target *machi
     nest_extents(n, extents);
     product_blocks blocks = choose_blocks(n, extents, machine);
     const access *b = &n->accesses.at[ACCESS_B];
-    if (blocks.n == 1 || b->at.stride[blocks.column_loop] == 1 || b->buffer->rewritten ||
-        2 * footprint_of(n, b, extents).bytes > (double)machine->l2_bytes)
+    double bytes = footprint_of(n, b, extents).bytes;
+    if (blocks.n == 1 || b->buffer->rewritten || 2 * bytes > (double)machine->l2_bytes)
+        return NULL;
+    bool gathered = b->at.stride[blocks.column_loop] != 1;
+    if (!gathered && (blocks.n == blocks.columns || bytes <= (double)machine->l1_bytes))
         return NULL;
 
     key words = {0};
@@ -34,9 +39,29 @@ static operand *find_operand(table *operands, const nest *n, const target *machi
             PUSH(words, i ? b->at.stride[l] : l == blocks.column_loop ? -extents[l] : extents[l]);
     }
     void **found = table_insert_key(operands, &words);
-    *found = *found ? *found : NEW(operand, 1);
+    *found =
+        *found ? *found : COPY(operand, (&(operand){.gathered = gathered, .columns = blocks.columns}), 1);
     ((operand *)*found)->rows += blocks.m;
     return *found;
+}
+
+static bool pays_to_share(const operand *b) {
+    return b->gathered ? b->products > 1 || b->rows >= ROWS_TO_SHARE : b->products >= USES_TO_SHARE;
+}
+
+static void read_packed(loop_program *program, nest *n, operand *shared) {
+    access *b = &n->accesses.at[ACCESS_B], packed = {shared->packed, .writes = false};
+    int columns = contiguous_loop(n, &n->accesses.at[ACCESS_C]);
+    if (n->loops[columns].extent % shared->columns == 0)
+        nest_split_loop(n, columns++, shared->columns);
+    int64_t size = packed_layout(n, b, 0, columns, program->machine->vector_bytes * 4, &packed.at);
+    if (!shared->packed) {
+        packed.buffer = shared->packed = buffer_new(program, BUFFER_SHARED, b->buffer->dtype, size);
+        packed.buffer->holds = b->buffer->holds;
+        PUSH(program->nests, copying_nest(n, b, &packed));
+        program->nests.at[program->nests.count - 1]->shared = true;
+    }
+    *b = packed;
 }
 
 void share_packed_operands(loop_program *program) {
@@ -50,20 +75,8 @@ void share_packed_operands(loop_program *program) {
 
     program->nests.count = 0;
     for (int i = 0; i < count; i++) {
-        operand *shared = found[i];
-        if (shared && (shared->products > 1 || shared->rows >= ROWS_TO_SHARE)) {
-            access *b = &nests[i]->accesses.at[ACCESS_B], packed = {shared->packed, .writes = false};
-            int64_t size =
-                packed_layout(nests[i], b, 0, contiguous_loop(nests[i], &nests[i]->accesses.at[ACCESS_C]),
-                              program->machine->vector_bytes * 4, &packed.at);
-            if (!shared->packed) {
-                packed.buffer = shared->packed = buffer_new(program, BUFFER_SHARED, b->buffer->dtype, size);
-                packed.buffer->holds = b->buffer->holds;
-                PUSH(program->nests, copying_nest(nests[i], b, &packed));
-                program->nests.at[program->nests.count - 1]->shared = true;
-            }
-            *b = packed;
-        }
+        if (found[i] && pays_to_share(found[i]))
+            read_packed(program, nests[i], found[i]);
         PUSH(program->nests, nests[i]);
     }
 }

@@ -3,8 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#define CROWDED_SLOWING 1.15
+
 enum {
     CALL_CYCLES = 40,
+    SECOND_LEVEL_CYCLES = 3,    /* for each vector of a stream from that cache */
     MULTIPLIES_PER_FETCH = 192, /* which asks of memory about half of what it can give one core */
     ROWS_TO_PACK = 40, /* with fewer rows than this, a block of B is not used enough to pay for its copy */
     MOST_ROWS = 14,    /* beyond this, the rows of A are too many streams */
@@ -190,12 +193,15 @@ int64_t count_fetches(const nest *n, const target *machine) {
     return count / steps_per_fetch(n, machine);
 }
 
-/* The step in bytes between the pieces of an operand that consecutive steps of the sum read. */
-static int64_t summing_pitch(const nest *n, const access *a) {
-    int64_t pitch = 0;
+int64_t summing_stride(const nest *n, const access *a) {
+    int64_t stride = 0;
     for (int l = 0; l < n->loop_count; l++)
-        pitch = n->loops[l].serial ? llabs(a->at.stride[l]) : pitch;
-    return pitch * dtype_size(a->buffer->dtype);
+        stride = n->loops[l].serial ? llabs(a->at.stride[l]) : stride;
+    return stride;
+}
+
+static int64_t summing_pitch(const nest *n, const access *a) {
+    return summing_stride(n, a) * dtype_size(a->buffer->dtype);
 }
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine) {
@@ -217,14 +223,17 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
     int64_t size = dtype_size(c->buffer->dtype), lanes = machine->vector_bytes / size;
     int64_t vectors = ceil_div(blocks.n, lanes), most = knob("NV", machine->vector_registers / 8);
     blocks.columns = min_i64(blocks.n, ceil_div(vectors, ceil_div(vectors, most)) * lanes);
+    int64_t row = round_up(blocks.columns, lanes) * size;
+    int64_t beside =
+        summing_pitch(n, a) >= CACHE_LINE ? 3 * CACHE_LINE / 2 : 0; // the lines of A that pass by
     blocks.depth =
-        min_i64(knob("KC", machine->l1_bytes * 2 / 3) / (round_up(blocks.columns, lanes) * size), 256);
+        min_i64(min_i64(machine->l1_bytes * 2 / 3 / row, machine->l1_bytes * 9 / 10 / (row + beside)), 256);
 
     int64_t depth = min_i64(blocks.depth, blocks.k), pitch = summing_pitch(n, b);
-    bool crowds =
-        pitch * depth > machine->l1_bytes && pitch % (2 * CACHE_LINE) == 0; // its rows share few sets
+    blocks.crowded =
+        pitch * depth > machine->l1_bytes && pitch % (2 * CACHE_LINE) == 0 && pitch > blocks.columns * size;
     bool gathered = blocks.n > 1 && b->at.stride[blocks.column_loop] != 1;
-    blocks.pack_b = gathered || (crowds && pitch > blocks.columns * size && blocks.m >= ROWS_TO_PACK);
+    blocks.pack_b = gathered || (blocks.crowded && blocks.m >= ROWS_TO_PACK);
     blocks.pack_a = summing_pitch(n, a) >= knob("PA", 1024) && summing_pitch(n, a) % (8 * CACHE_LINE) == 0 &&
                     blocks.row_loop >= 0 && a->at.stride[blocks.row_loop] == 1 &&
                     blocks.n >= 2 * blocks.columns && blocks.m * depth * size <= machine->l2_bytes / 2;
@@ -242,11 +251,15 @@ static double product_cycles(const nest *n, const int64_t *extents, const target
     // A step is bound by two multipliers, by two load ports, or by the multipliers' latency.
     double step = fmax(fmax(rows * vectors / 2, (rows + vectors) / 1.6), 4);
     double panels = (double)ceil_div(blocks.n, lanes) / vectors;
+    const access *b = &n->accesses.at[ACCESS_B];
+    step *= blocks.crowded && !blocks.pack_b ? CROWDED_SLOWING : 1;
     double cycles =
         m / rows * panels * (k * step + ceil(k / (double)blocks.depth) * (2 * rows * vectors + 16));
     if (blocks.pack_b)
-        cycles +=
-            panels * vectors * k * (n->accesses.at[ACCESS_B].at.stride[blocks.column_loop] == 1 ? 2 : 6);
+        cycles += panels * vectors * k * (b->at.stride[blocks.column_loop] == 1 ? 2 : 6);
+    else if (footprint_of(n, b, extents).bytes >
+             (double)machine->l1_bytes) // the first rows wait for each panel
+        cycles += panels * k * fmax(SECOND_LEVEL_CYCLES * vectors - step, 0);
     if (blocks.pack_a)
         cycles += (double)ceil_div(blocks.m, lanes) * k * 2;
     return cycles * count_steps(n, extents) / (m * (double)blocks.n * k);

@@ -29,8 +29,12 @@ typedef struct product_blocks {
     int row_loop, column_loop; /* or -1 if there is none */
     int64_t m, n, k;           /* all the rows that share B, the columns, and the length of the sum */
     int64_t columns, depth;
+    bool crowded;        /* the rows of B fall into too few sets of that cache to stay there */
     bool pack_a, pack_b; /* whether each block is first copied to compact memory */
 } product_blocks;
+
+/* Between the elements of an operand that consecutive steps of the sum read. */
+int64_t summing_stride(const nest *n, const access *a);
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine);
 

@@ -13,7 +13,7 @@ typedef struct product {
     value *a, *b;
     equation letters;
     int64_t m, n, k, batch;
-    char summed; /* the first summed letter of size above 1, or 0 */
+    char summed; /* the summed letter to cut into pieces, or 0 */
 } product;
 
 static int place_of(const char *term, char letter) {
@@ -113,13 +113,39 @@ static product mapped_product(const rewrite *r, const node *n) {
     return product_of(r->map[n->operands.at[0]->id], r->map[n->operands.at[1]->id], equation_of(n));
 }
 
-/* Whether a term's operands are less to copy than its result is to write and read back. */
-static bool is_short(const product *p) {
-    return p->summed && (double)p->k * (double)(p->m + p->n) < 2.0 * (double)p->m * (double)p->n;
+/* Of the ways to write a product, the one whose first operand has the result's first dim, and whose letters
+ * first appear in alphabetical order. */
+static product canonical(product p) {
+    int swapped = !strchr(p.letters.term[0], p.letters.term[2][0]);
+    char seen[2 * MAX_RANK + 1] = {0};
+    equation renamed = {0};
+    for (int i = 0; i < 3; i++) {
+        const char *term = p.letters.term[i < 2 ? i ^ swapped : i];
+        for (int dim = 0; term[dim]; dim++) {
+            if (!strchr(seen, term[dim]))
+                seen[strlen(seen)] = term[dim];
+            int place = place_of(seen, term[dim]);
+            renamed.term[i][dim] = (char)(place < 26 ? 'a' + place : 'A' + place - 26);
+        }
+    }
+    return product_of(swapped ? p.b : p.a, swapped ? p.a : p.b, renamed);
+}
+
+/* The product that a term of a sum is, perhaps permuted, if nothing else needs it. */
+static product product_in(const rewrite *r, const value *term, const int *uses) {
+    const value *x = node_primitive(term->node) == PRIM_PERMUTE ? term->node->operands.at[0] : term;
+    if (node_primitive(x->node) != PRIM_CONTRACT || uses[x->id] > 1 || uses[term->id] > 1)
+        return (product){0};
+    product p = mapped_product(r, x->node);
+    equation before = p.letters;
+    for (int i = 0; x != term && i < x->shape.rank; i++)
+        p.letters.term[2][i] = before.term[2][term->node->args[1].ints[i]];
+    return canonical(p);
 }
 
 static bool can_join(const product *p, const product *q) {
-    return !memcmp(&p->letters, &q->letters, sizeof p->letters) && shape_equal(p->a->shape, q->a->shape) &&
+    return q->summed && q->a->shape.rank < MAX_RANK && q->b->shape.rank < MAX_RANK &&
+           !memcmp(&p->letters, &q->letters, sizeof p->letters) && shape_equal(p->a->shape, q->a->shape) &&
            shape_equal(p->b->shape, q->b->shape);
 }
 
@@ -140,7 +166,20 @@ static values terms_of(value *total, const int *uses) {
     return (values){.at = terms.at, .count = terms.count};
 }
 
-/* The gradient of a weight that is used many times is a sum of short products. Gives it as one, or NULL. */
+/* Whether terms like `p` are better as one product: they are short, so that the operands are less to copy
+ * than the results are to add up; or so long that each would leave partial results of its own. */
+static bool pays_to_join(const product *p, int count) {
+    bool is_short = (double)p->k * (double)(p->m + p->n) < 2.0 * (double)p->m * (double)p->n;
+    return count >= 3 && p->m > 1 && p->n > 1 && (is_short || count_pieces(p) >= FEWEST_PIECES);
+}
+
+static value *stacked(value **parts, int count) {
+    for (int i = 0; i < count; i++)
+        parts[i] = ir_unsqueeze(parts[i], 0);
+    return ir_concat(tuple(parts, count), 0);
+}
+
+/* The gradient of a weight that is used many times is a sum of products. Gives it as one, or NULL. */
 static value *joined_sum(const rewrite *r, value *total, const int *uses) {
     values terms = terms_of(total, uses);
     VECTOR(value *) lefts = {0};
@@ -148,22 +187,25 @@ static value *joined_sum(const rewrite *r, value *total, const int *uses) {
     VECTOR(value *) others = {0};
     product first = {0};
     EACH (term, terms) {
-        bool is_product = node_primitive((*term)->node) == PRIM_CONTRACT && uses[(*term)->id] == 1;
-        product p = is_product ? mapped_product(r, (*term)->node) : (product){0};
-        if (!lefts.count)
-            first = p;
-        if (is_short(&p) && can_join(&first, &p)) {
+        product p = product_in(r, *term, uses);
+        first = lefts.count ? first : p;
+        if (can_join(&first, &p)) {
             PUSH(lefts, p.a);
             PUSH(rights, p.b);
         } else {
             PUSH(others, r->map[(*term)->id]);
         }
     }
-    if (lefts.count < 3)
+    if (!pays_to_join(&first, lefts.count))
         return NULL;
-    value *a = ir_concat(tuple(lefts.at, lefts.count), place_of(first.letters.term[0], first.summed));
-    value *b = ir_concat(tuple(rights.at, rights.count), place_of(first.letters.term[1], first.summed));
-    product joined = product_of(a, b, first.letters);
+    char which = unused_letter(&first.letters);
+    for (int i = 0; i < 2; i++)
+        insert_letter(first.letters.term[i], 0, which);
+    product joined =
+        product_of(stacked(lefts.at, lefts.count), stacked(rights.at, rights.count), first.letters);
+    if (count_pieces(&first) >=
+        FEWEST_PIECES) // each piece can then be done where its rows of all terms are made
+        joined.summed = first.summed;
     value *sum = shaped(&joined);
     EACH (other, others)
         sum = ir_add(sum, *other);
