@@ -3,6 +3,7 @@ project(fulgurite VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A tracing compiler 
 
 option(FULGURITE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FULGURITE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(FULGURITE_INSTALL "Add the rules for installing" ${PROJECT_IS_TOP_LEVEL})
 option(FULGURITE_WERROR "Treat warnings as errors" OFF)
 set(FULGURITE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -14,6 +15,7 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
+include(cmake/fulguriteLibrary.cmake)
 
 # Each layer sees itself and the layers above it in this list, and no others.
 fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
@@ -39,8 +41,17 @@ set_target_properties(fulgurite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 
 # The command holds the layers itself: with no library to load, it starts sooner.
 file(GLOB command_sources CONFIGURE_DEPENDS frontend/command/*.c)
 add_executable(fulgurite_command ${command_sources})
+add_executable(fulgurite::command ALIAS fulgurite_command)
 target_link_libraries(fulgurite_command PRIVATE ${FULGURITE_LAYER_TARGETS})
-set_target_properties(fulgurite_command PROPERTIES OUTPUT_NAME fulgurite)
+set_target_properties(fulgurite_command PROPERTIES OUTPUT_NAME fulgurite EXPORT_NAME command)
+
+include(cmake/Static.cmake)
+
+if(FULGURITE_INSTALL)
+    include(cmake/Install.cmake)
+elseif(NOT PROJECT_IS_TOP_LEVEL) # a parent project builds only what it uses
+    set_target_properties(fulgurite fulgurite_static fulgurite_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 if(FULGURITE_EXAMPLES)
     add_subdirectory(examples)

@@ -5,6 +5,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2")
+add_compile_options($<$<CONFIG:>:-O2>) # under a parent project that chose no build type
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # Static.cmake needs machine code
 
 add_compile_definitions(_GNU_SOURCE FULGURITE_VERSION="${PROJECT_VERSION}")
 # No contraction to FMA: the interpreter must round as its source reads.

@@ -1,0 +1,26 @@
+# Fills in fulgurite.1.in from the command's own help, so that the two cannot differ.
+# Usage: cmake -DPROGRAM=fulgurite -DVERSION=1.2.3 -DOUTPUT=fulgurite.1 -P ManPage.cmake
+
+function(read_help variable)
+    execute_process(COMMAND ${PROGRAM} ${ARGN} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
+    string(REPLACE "\\" "\\e" help "${help}")
+    set(${variable} "${help}" PARENT_SCOPE)
+endfunction()
+
+read_help(overview)
+string(REGEX MATCHALL "\n  [a-z]+" names "${overview}")
+foreach(name ${names})
+    string(STRIP ${name} name)
+    read_help(help ${name})
+    string(REGEX MATCH "^usage: fulgurite ${name} ([^\n]*)\n\n(.*)" whole "${help}")
+    string(APPEND SYNOPSIS ".SY \"fulgurite ${name}\"\n${CMAKE_MATCH_1}\n.YS\n")
+    string(REGEX REPLACE "\n  (-[^ ]+)(( [^ ]+)?)  +" "\n.TP\n\\\\fB\\1\\\\fI\\2\\\\fR\n" body "${CMAKE_MATCH_2}")
+    string(REGEX REPLACE "\n[\n ]+" "\n" body "${body}")
+    string(APPEND COMMANDS ".SS ${name}\n${body}")
+endforeach()
+foreach(part SYNOPSIS COMMANDS)
+    string(REPLACE "-" "\\-" ${part} "${${part}}")
+    string(STRIP "${${part}}" ${part})
+endforeach()
+configure_file(${CMAKE_CURRENT_LIST_DIR}/fulgurite.1.in ${OUTPUT} @ONLY)
+file(TOUCH ${OUTPUT})
