@@ -60,8 +60,6 @@ static void add_layout(hasher *h, const shape *strides, const scheme *packed) {
     add_string(h, packed ? packed->name : NULL);
 }
 
-/* NOLINTBEGIN(misc-no-recursion): as deep as lists and functions nest, which is bounded where they are made.
- */
 static void add_trace(hasher *h, const trace *t);
 
 static void add_arg(hasher *h, const arg *given) {
@@ -117,7 +115,6 @@ static void add_trace(hasher *h, const trace *t) {
         add_layout(h, &returned->strides, returned->scheme);
     }
 }
-/* NOLINTEND(misc-no-recursion) */
 
 /* The compiler. */
 

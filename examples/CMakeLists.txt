@@ -10,3 +10,8 @@ foreach(name fashion_mnist fashion_cnn fashion_quantized gpt2 gpt2_lora pinn)
     target_link_libraries(${name} PRIVATE example_support)
 endforeach()
 target_link_libraries(pinn PRIVATE ${LBFGS_LIBRARY})
+
+# This one sees only the library that is compiled from its programs.
+fulgurite_add_library(controller THREADS 1 PROGRAMS cartpole/initialize.fg cartpole/act.fg cartpole/update.fg)
+add_executable(cartpole cartpole/cartpole.c)
+target_link_libraries(cartpole PRIVATE controller m)

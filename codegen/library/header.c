@@ -148,13 +148,14 @@ static void append_lines(text *out, line_list lines) {
             append(out, "    %s\n", each->code);
 }
 
-/* An empty tensor is a pointer among arguments, and an array of one in the state. */
+/* An argument is a pointer, since GCC warns if a sized array is given the first row of a matrix. In the
+ * state, an empty tensor is an array of one. */
 static line declare(dictionary *scope, const field *tensor, const char *before, const char *after,
                     bool by_value) {
     field stored = field_stored(tensor);
     int64_t count = field_bytes(tensor) / dtype_size(stored.dtype);
     const char *name = unique_identifier(scope, tensor->name);
-    const char *declarator = stored.sizes.rank && (count || by_value)
+    const char *declarator = stored.sizes.rank && by_value
                                  ? format("%s[%" PRId64 "]", name, max_i64(1, count))
                                  : format("%s%s", by_value ? "" : "*", name);
     return (line){format("%s%s %s%s", before, c_types[stored.dtype], declarator, after),
