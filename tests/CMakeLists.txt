@@ -10,13 +10,17 @@ add_test(NAME suites COMMAND fulgurite_tests)
 add_dependencies(fulgurite_tests fulgurite_command)
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_COMMAND="$<TARGET_FILE:fulgurite_command>")
 
+fulgurite_add_library(learner THREADS 1 PROGRAMS codegen/library/act.fg codegen/library/update.fg)
+fulgurite_add_library(wide SHARED BACKWARD PROGRAMS codegen/library/wide.fg)
+target_link_libraries(fulgurite_tests PRIVATE learner wide)
+
 if(FULGURITE_SANITIZE MATCHES fuzzer)
     add_subdirectory(fuzz)
 endif()
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_C_COMPILER="${CMAKE_C_COMPILER}"
                                                    FULGURITE_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
 if(FULGURITE_EXAMPLES)
-    add_dependencies(fulgurite_tests fashion_mnist fashion_cnn gpt2 pinn)
+    add_dependencies(fulgurite_tests cartpole fashion_mnist fashion_cnn gpt2 pinn)
     target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
 endif()
 
@@ -39,6 +43,12 @@ add_test(NAME layering COMMAND ${project_tests}/layering.sh ${PROJECT_SOURCE_DIR
 if(NOT FULGURITE_SANITIZE)
     add_test(NAME page COMMAND ${project_tests}/page.sh $<TARGET_FILE:fulgurite_command>)
     set_tests_properties(page PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+if(FULGURITE_INSTALL AND PROJECT_IS_TOP_LEVEL AND NOT FULGURITE_SANITIZE)
+    foreach(way fetch package)
+        add_test(NAME install_${way}
+                 COMMAND ${project_tests}/install.sh ${way} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+    endforeach()
 endif()
 
 # No test may touch the user's cache of compiled code. Keep this last.

@@ -56,6 +56,15 @@ TEST(the_physics_informed_network_nears_the_exact_solution) {
     ck_assert_double_lt(number_after("\nlargest error: ", example("pinn --adam 500 --lbfgs 500")), 0.02);
 }
 
+TEST(the_cart_pole_learns_to_balance) {
+    enter_scratch_folder();
+    outcome run = example("cartpole 0 learned");
+    ck_assert_double_lt(number_after("episode    1: stood for", run), 2);
+    expect_fragments(run.output, "\nbalanced after|act:    median|update: median|99.9th percentile");
+    ck_assert(fg_safetensors_get(keep_file(fg_safetensors_load("learned")), "heads"));
+    ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/cartpole' | grep ' fg_'").output, "");
+}
+
 TEST(gpt2_says_how_to_make_its_inputs) {
     enter_scratch_folder();
     outcome run = example("gpt2");
