@@ -28,6 +28,9 @@ static const op_case cases[] = {
      "out0 = [1.2880225247, 71.257038967, 0.86004701538, inf]; "
      "x.grad = [-4.2274535334, 3.3844381327, 0.70315664065, nan]"},
 
+    {"x: f32[2] = [-0.0, 0]", "1 / trunc(x), 1 / sinh(x), 1 / atanh(x)",
+     "out0 = [-inf, inf]; out1 = [-inf, inf]; out2 = [-inf, inf]"},
+
     /* Precision at the ends of the range. */
     {"x: f32[2] = [-89, 89]", "sinh(x), cosh(x)",
      "out0 = [-2.2448e+38, 2.2448e+38]; out1 = [2.2448e+38, 2.2448e+38]"},

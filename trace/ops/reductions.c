@@ -35,10 +35,12 @@ static value *mean(const arg *args) {
     return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims, args[2]);
 }
 
-/* (input, dim, dtype) */
+/* (input, dim, dtype). A running total cannot be summed in parts, so one of f32 is kept in f64, as PyTorch's
+ * is. */
 static value *scan(primitive p, const arg *args) {
     value *x = summand(args[0].tensor, args[2]);
-    return ir_scan(p, x, wrap_dim(args[1].integer, x->shape.rank));
+    value *wide = x->dtype == FG_F32 ? ir_convert(x, FG_F64) : x;
+    return ir_convert(ir_scan(p, wide, wrap_dim(args[1].integer, x->shape.rank)), x->dtype);
 }
 
 static value *cumsum(const arg *args) {

@@ -23,9 +23,9 @@ static value *sign(const arg *args) {
     return dtype_is_signed(x->dtype) ? ir_where(ir_lt(x, 0), -1, positive) : positive;
 }
 
-/* An odd function of x, from its value at |x|. */
+/* An odd function of x, from its value at |x|. A zero keeps its sign. */
 static value *with_sign_of(value *x, value *at_magnitude) {
-    return ir_where(ir_lt(x, 0), ir_neg(at_magnitude), at_magnitude);
+    return ir_where(ir_lt(x, 0), ir_neg(at_magnitude), ir_where(ir_eq(x, 0), x, at_magnitude));
 }
 
 static value *reciprocal(const arg *args) {

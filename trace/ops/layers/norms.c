@@ -191,7 +191,7 @@ static const op rows[] = {
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, " AFFINE
      "training: Bool = False, momentum: Float = 0.1, eps: Float = 1e-5",
      OP_SEE_THROUGH, .decompose = batch_norm},
-    {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints = 1, eps: Float = 1e-12", OP_WIDEN,
+    {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints? = 1, eps: Float = 1e-12", OP_WIDEN,
      .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},
