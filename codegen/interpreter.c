@@ -157,6 +157,8 @@ element interpret_pointwise(primitive p, fg_dtype from, fg_dtype to, const eleme
         return operands[operands[0].integer ? 1 : 2];
     if (p == PRIM_CONVERT)
         return element_convert(operands[0], from, to);
+    if (decoded_format(p))
+        return (element){minifloat_value(decoded_format(p), (int)operands[0].integer) * operands[1].real};
     if (dtype_is_float(from))
         return real_result(p, from, operands[0].real, operands[1].real, operands[2].real);
     return (element){.integer = (int64_t)integer_result(p, from, operands[0].integer, operands[1].integer)};
@@ -433,6 +435,9 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_LE:
     case PRIM_WHERE:
     case PRIM_CONVERT:
+    case PRIM_DECODE_E4M3:
+    case PRIM_DECODE_E5M2:
+    case PRIM_DECODE_E2M1:
     case PRIM_BIT_AND:
     case PRIM_SHIFT_RIGHT:
     case PRIM_QUOTIENT:

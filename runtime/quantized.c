@@ -4,16 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
-const minifloat E4M3 = {8, 3, -6, 448, false};
-static const minifloat E5M2 = {8, 2, -14, 57344, true};
-static const minifloat E2M1 = {4, 1, 0, 6, false};
+const minifloat MINIFLOATS[FORMAT_COUNT] = {
+    [FORMAT_E4M3] = {8, 3, -6, 448, false},
+    [FORMAT_E5M2] = {8, 2, -14, 57344, true},
+    [FORMAT_E2M1] = {4, 1, 0, 6, false},
+};
 
 const scheme SCHEMES[SCHEME_COUNT] = {
     {"fp8_e4m3", &E4M3, 0, SCALING_EXACT},
-    {"fp8_e5m2", &E5M2, 0, SCALING_EXACT},
+    {"fp8_e5m2", &MINIFLOATS[FORMAT_E5M2], 0, SCALING_EXACT},
     {"fp8_blockwise", &E4M3, 128, SCALING_POWER_OF_TWO},
     {"mxfp8", &E4M3, 32, SCALING_EXPONENT},
-    {"nvfp4", &E2M1, 16, SCALING_TWO_LEVELS},
+    {"nvfp4", &MINIFLOATS[FORMAT_E2M1], 16, SCALING_TWO_LEVELS},
 };
 
 const scheme *scheme_named(const char *name) {
@@ -43,7 +45,7 @@ packing packing_of(const scheme *how, const shape *sizes) {
     return p;
 }
 
-static float minifloat_value(const minifloat *format, int code) {
+float minifloat_value(const minifloat *format, int code) {
     int sign = 1 << (format->bits - 1), unit = 1 << format->fraction_bits;
     int exponent = (code & (sign - 1)) / unit, fraction = code % unit;
     int scale = format->least_exponent - format->fraction_bits;

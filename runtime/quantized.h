@@ -15,7 +15,23 @@ typedef struct minifloat {
     bool has_infinity; /* as the code after the largest; any others beyond it are nan */
 } minifloat;
 
-extern const minifloat E4M3;
+enum { FORMAT_E4M3, FORMAT_E5M2, FORMAT_E2M1, FORMAT_COUNT };
+extern const minifloat MINIFLOATS[FORMAT_COUNT];
+#define E4M3 (MINIFLOATS[FORMAT_E4M3])
+
+float minifloat_value(const minifloat *format, int code);
+
+enum { F32_FRACTION_BITS = 23, F32_BIAS = 127 };
+
+/* How many more bits of fraction an f32 has. */
+static inline int minifloat_dropped_bits(const minifloat *format) {
+    return F32_FRACTION_BITS - format->fraction_bits;
+}
+
+/* How much larger the exponent field of an f32 is, for the same number. */
+static inline int minifloat_extra_bias(const minifloat *format) {
+    return F32_BIAS - 1 + format->least_exponent;
+}
 
 /* How a block's scale is chosen and stored. */
 typedef enum scaling {

@@ -2,8 +2,8 @@
  * with the args given here.
  *
  * In a trace that keeps primitives, the operands of a pointwise primitive are all tensors of one shape and
- * one dtype (`where`'s condition aside). Only `convert`, `where`, the sources and the primitives that move
- * data see f16 and bf16; arithmetic on them is written as a cast to f32 and a cast back. */
+ * one dtype (`where`'s condition and codes aside). Only `convert`, `where`, the sources and the primitives
+ * that move data see f16 and bf16; arithmetic on them is written as a cast to f32 and a cast back. */
 #pragma once
 
 #include "trace/trace.h"
@@ -46,6 +46,12 @@ typedef enum primitive {
     PRIM_WHERE,       /* where(condition, a, b) */
     PRIM_CONVERT,     /* convert(x, dtype), as element_convert defines it */
     PRIM_REINTERPRET, /* the i32 with the bits of an f32, or the reverse */
+
+    /* decode_e4m3(codes, scale): the value of each u8 code times the f32 scale, in the order of MINIFLOATS.
+     * Only a code's low bits count. */
+    PRIM_DECODE_E4M3,
+    PRIM_DECODE_E5M2,
+    PRIM_DECODE_E2M1,
 
     /* Pointwise, on integers. */
     PRIM_BIT_AND,
@@ -110,6 +116,11 @@ static inline bool primitive_is_view(primitive p) {
 }
 static inline bool primitive_is_reduction(primitive p) {
     return p >= PRIM_REDUCE_SUM && p <= PRIM_REDUCE_MIN;
+}
+
+/* NULL for a primitive that decodes none. */
+static inline const minifloat *decoded_format(primitive p) {
+    return p >= PRIM_DECODE_E4M3 && p <= PRIM_DECODE_E2M1 ? &MINIFLOATS[p - PRIM_DECODE_E4M3] : NULL;
 }
 
 const op *primitive_op(primitive p); /* any but PRIM_NONE and PRIM_ROUTINE */

@@ -1,5 +1,7 @@
 #include "codegen/llvm/frame.h"
 
+#include <string.h>
+
 enum { WIDEST_SHUFFLED_STRIDE = 4 }; /* up to here, loading the gaps too is quicker than a gather */
 
 static LLVMTypeRef address_type(const emitter *e) {
@@ -17,6 +19,14 @@ static LLVMValueRef address_plus(const emitter *e, LLVMValueRef address, fg_dtyp
 
 LLVMValueRef emit_offset(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t elements) {
     return elements ? address_plus(e, address, dtype, emit_index(e, elements)) : address;
+}
+
+void emit_prefetch(const emitter *e, LLVMValueRef address, bool to_write) {
+    enum { NEAREST = 3, DATA = 1 };
+    LLVMTypeRef type = address_type(e), number = memory_type(e, FG_I32);
+    LLVMValueRef arguments[] = {address, LLVMConstInt(number, to_write, false),
+                                LLVMConstInt(number, NEAREST, false), LLVMConstInt(number, DATA, false)};
+    emit_intrinsic(e, "llvm.prefetch", &type, 1, arguments, LENGTH(arguments));
 }
 
 cursor begin_function(const emitter *e, const char *name, const nest *n) {
@@ -72,6 +82,35 @@ void loop_close(const emitter *e, const counted_loop *opened) {
         LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, opened->count * opened->step), "");
     LLVMBuildCondBr(e->builder, more, opened->head, after);
     LLVMPositionBuilderAtEnd(e->builder, after);
+}
+
+/* So that registers are saved around the calls on the rare path, and not on the common one. */
+static void mark_unlikely(const emitter *e, LLVMValueRef branch) {
+    LLVMTypeRef weight = LLVMInt32TypeInContext(e->context);
+    LLVMMetadataRef weights[] = {
+        LLVMMDStringInContext2(e->context, "branch_weights", strlen("branch_weights")),
+        LLVMValueAsMetadata(LLVMConstInt(weight, 1, false)),
+        LLVMValueAsMetadata(LLVMConstInt(weight, 1 << 20, false))};
+    LLVMSetMetadata(
+        branch, LLVMGetMDKindIDInContext(e->context, "prof", strlen("prof")),
+        LLVMMetadataAsValue(e->context, LLVMMDNodeInContext2(e->context, weights, LENGTH(weights))));
+}
+
+rare_path rare_path_open(const emitter *e, LLVMValueRef condition) {
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), rare = block_at_end(e, "unusual");
+    rare_path opened = {before, block_at_end(e, "usual")};
+    mark_unlikely(e, LLVMBuildCondBr(e->builder, condition, rare, opened.join));
+    LLVMPositionBuilderAtEnd(e->builder, rare);
+    return opened;
+}
+
+LLVMValueRef rare_path_close(const emitter *e, rare_path opened, LLVMValueRef rare, LLVMValueRef usual) {
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(e->builder);
+    LLVMBuildBr(e->builder, opened.join);
+    LLVMPositionBuilderAtEnd(e->builder, opened.join);
+    LLVMValueRef answer = phi_starting(e, opened.before, usual);
+    phi_from(answer, last, rare);
+    return answer;
 }
 
 span span_of(int64_t active) {
@@ -145,6 +184,19 @@ static LLVMValueRef strided_offsets(const emitter *e, int64_t stride, int lanes)
     return emit_ramp(e, narrow ? FG_I32 : FG_I64, stride, lanes);
 }
 
+/* Few CPUs can mask a load of narrow elements. So this takes two halves, of which the second ends at the last
+ * element that is wanted. */
+static LLVMValueRef load_narrow_with_gaps(const emitter *e, LLVMValueRef address, fg_dtype dtype, int stride,
+                                          int lanes) {
+    int half = lanes * stride / 2, *picks = NEW(int, lanes);
+    LLVMValueRef first = emit_load(e, address, dtype, 1, span_of(half));
+    LLVMValueRef second =
+        emit_load(e, emit_offset(e, address, dtype, half - (stride - 1)), dtype, 1, span_of(half));
+    for (int i = 0; i < lanes; i++)
+        picks[i] = i * stride + (2 * i < lanes ? 0 : stride - 1);
+    return emit_shuffle(e, first, second, picks, lanes);
+}
+
 LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part) {
     bool whole = part.active == part.lanes;
     if (part.lanes == 1 || (stride == 1 && whole)) {
@@ -162,6 +214,8 @@ LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, i
         span with_gaps = {span_of(part.lanes * stride).lanes, (part.active - 1) * (int)stride + 1};
         return emit_lanes(e, emit_load(e, address, dtype, 1, with_gaps), 0, (int)stride, part.lanes);
     }
+    if ((stride == 2 || stride == 4) && whole)
+        return load_narrow_with_gaps(e, address, dtype, (int)stride, part.lanes);
     return emit_gather(e, address, dtype, strided_offsets(e, stride, part.lanes), part);
 }
 

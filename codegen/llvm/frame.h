@@ -16,6 +16,7 @@ cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValue
 
 LLVMValueRef emit_index(const emitter *e, int64_t number); /* an i64 */
 LLVMValueRef emit_offset(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t elements);
+void emit_prefetch(const emitter *e, LLVMValueRef address, bool to_write); /* any address will do */
 
 /* A loop of at least one step. Between `loop_open` and `loop_close`, `carried` holds what each step hands to
  * the next. A loop of exactly one step emits nothing. */
@@ -30,6 +31,14 @@ typedef struct counted_loop {
 counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried,
                        int carried_count);
 void loop_close(const emitter *e, const counted_loop *opened);
+
+/* What is emitted between these two runs only if the i1 `condition` holds. Closing gives `rare` if it did. */
+typedef struct rare_path {
+    LLVMBasicBlockRef before, join;
+} rare_path;
+
+rare_path rare_path_open(const emitter *e, LLVMValueRef condition);
+LLVMValueRef rare_path_close(const emitter *e, rare_path opened, LLVMValueRef rare, LLVMValueRef usual);
 
 /* The first `active` of `lanes` lanes. Memory is never touched for the others. */
 typedef struct span {

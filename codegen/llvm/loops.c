@@ -192,12 +192,23 @@ static void emit_inside(const walker *w, scope s) {
         emit_passes(w, s, extent - extent % width, 1, span_of(extent % width));
 }
 
+static void emit_if_ready(const walker *w, const scope *s, int i) {
+    const instruction *step = &w->n->body.at[i];
+    if (s->values[i] || step->opcode == OPCODE_STORE || w->depends[i] & ~s->open)
+        return;
+    for (int j = 0; j < 3; j++)
+        if (step->in[j] >= 0)
+            emit_if_ready(w, s, step->in[j]);
+    s->values[i] = emit_instruction(w, s, i);
+}
+
 static void emit_scope(const walker *w, scope s) {
     const nest *n = w->n;
     s.values = COPY(LLVMValueRef, s.values, n->body.count);
-    for (int i = 0; i < n->body.count; i++)
-        if (!s.values[i] && n->body.at[i].opcode != OPCODE_STORE && !(w->depends[i] & ~s.open))
-            s.values[i] = emit_instruction(w, &s, i);
+    for (int loads = 0; loads < 2; loads++) // a load waits for its first use, which may follow a branch
+        for (int i = 0; i < n->body.count; i++)
+            if (loads || n->body.at[i].opcode != OPCODE_LOAD)
+                emit_if_ready(w, &s, i);
     if (s.level != w->first_serial) {
         emit_inside(w, s);
         return;

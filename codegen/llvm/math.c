@@ -1,10 +1,9 @@
 #include "codegen/llvm/math.h"
 
-#include "codegen/llvm/lanes.h"
+#include "codegen/llvm/frame.h"
 #include "codegen/llvm/polynomials.h"
 
 #include <math.h>
-#include <string.h>
 
 /* What differs between f32 and f64. */
 typedef struct precision {
@@ -191,35 +190,12 @@ LLVMValueRef emit_erf(const emitter *e, LLVMValueRef x) {
     return holds_f64(x) ? emit_libm(e, "erf", &x, 1) : saturating(e, x, 4, &ERF_F32, &ERF_DIVISOR_F32);
 }
 
-/* So that registers are saved around the calls on the rare path, and not on the common one. */
-static void mark_unlikely(const emitter *e, LLVMValueRef branch) {
-    LLVMTypeRef weight = LLVMInt32TypeInContext(e->context);
-    LLVMMetadataRef weights[] = {
-        LLVMMDStringInContext2(e->context, "branch_weights", strlen("branch_weights")),
-        LLVMValueAsMetadata(LLVMConstInt(weight, 1, false)),
-        LLVMValueAsMetadata(LLVMConstInt(weight, 1 << 20, false))};
-    LLVMSetMetadata(
-        branch, LLVMGetMDKindIDInContext(e->context, "prof", strlen("prof")),
-        LLVMMetadataAsValue(e->context, LLVMMDNodeInContext2(e->context, weights, LENGTH(weights))));
-}
-
 /* `usual`, but with libm's answer in the lanes of `unusual`. Vectors that have no such lane skip the calls.
  */
 static LLVMValueRef libm_where(const emitter *e, LLVMValueRef unusual, const char *name, LLVMValueRef x,
                                LLVMValueRef usual) {
-    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder);
-    LLVMBasicBlockRef slow = block_at_end(e, "unusual"), join = block_at_end(e, "usual");
-    mark_unlikely(e, LLVMBuildCondBr(e->builder, any_lane(e, unusual), slow, join));
-
-    LLVMPositionBuilderAtEnd(e->builder, slow);
-    LLVMValueRef mended = choose(e, unusual, emit_libm(e, name, &x, 1), usual);
-    slow = LLVMGetInsertBlock(e->builder);
-    LLVMBuildBr(e->builder, join);
-
-    LLVMPositionBuilderAtEnd(e->builder, join);
-    LLVMValueRef answer = phi_starting(e, before, usual);
-    phi_from(answer, slow, mended);
-    return answer;
+    rare_path slow = rare_path_open(e, any_lane(e, unusual));
+    return rare_path_close(e, slow, choose(e, unusual, emit_libm(e, name, &x, 1), usual), usual);
 }
 
 /* Counts quarter turns, in f64 so that little is lost near a zero. cos is sin, a quarter turn further on. */

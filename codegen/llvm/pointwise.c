@@ -3,6 +3,7 @@
 #include "codegen/llvm/cast.h"
 #include "codegen/llvm/lanes.h"
 #include "codegen/llvm/math.h"
+#include "codegen/llvm/minifloat.h"
 #include "runtime/random.h"
 #include "trace/op.h"
 
@@ -161,6 +162,8 @@ LLVMValueRef emit_pointwise(const emitter *e, primitive p, fg_dtype from, fg_dty
         return emit_cast(e, operands[0], from, to);
     if (p == PRIM_REINTERPRET)
         return dtype_is_float(from) ? bits_of(e, operands[0]) : real_from_bits(e, operands[0]);
+    if (decoded_format(p))
+        return emit_decoded(e, decoded_format(p), operands[0], operands[1]);
     REQUIRE(!dtype_is_half(from), FG_ERROR_INTERNAL, "%s does not take %s", primitive_op(p)->name,
             dtype_name(from));
     if (dtype_is_float(from))

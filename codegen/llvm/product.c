@@ -35,16 +35,6 @@ static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *bl
     }
 }
 
-static void emit_prefetches(const emitter *e, LLVMValueRef piece, bool to_write) {
-    enum { NEAREST = 3, DATA = 1 };
-    LLVMTypeRef address = LLVMTypeOf(piece), number = memory_type(e, FG_I32);
-    for (int line = 0; line < SCHEDULE_PIECE; line += CACHE_LINE) {
-        LLVMValueRef arguments[] = {emit_offset(e, piece, FG_U8, line), LLVMConstInt(number, to_write, false),
-                                    LLVMConstInt(number, NEAREST, false), LLVMConstInt(number, DATA, false)};
-        emit_intrinsic(e, "llvm.prefetch", &address, 1, arguments, LENGTH(arguments));
-    }
-}
-
 /* Asks for the first piece of `list`, if there is one, and gives the rest. */
 static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), choose = block_at_end(e, "choose"),
@@ -60,7 +50,8 @@ static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     LLVMValueRef rest = phi_starting(e, before, list);
     for (int to_write = 0; to_write < 2; to_write++) {
         LLVMPositionBuilderAtEnd(e->builder, fetch[to_write]);
-        emit_prefetches(e, piece, to_write);
+        for (int line = 0; line < SCHEDULE_PIECE; line += CACHE_LINE)
+            emit_prefetch(e, emit_offset(e, piece, FG_U8, line), to_write);
         LLVMBuildBr(e->builder, after);
         phi_from(rest, fetch[to_write], next);
     }

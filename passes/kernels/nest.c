@@ -172,6 +172,9 @@ int primitive_work(primitive p) {
     switch (p) {
     case PRIM_MAXIMUM:
     case PRIM_MINIMUM: return 2;
+    case PRIM_DECODE_E4M3:
+    case PRIM_DECODE_E5M2: return 5;
+    case PRIM_DECODE_E2M1: return 10;
     case PRIM_DIV:
     case PRIM_SQRT:
     case PRIM_EXP:

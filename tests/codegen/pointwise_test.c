@@ -32,6 +32,8 @@ static int operand_count(primitive p) {
 }
 
 static fg_dtype operand_dtype(const kernel *k, int operand) {
+    if (decoded_format(k->p) && operand == 0)
+        return FG_U8;
     return k->p == PRIM_WHERE && operand == 0 ? FG_BOOL : k->from;
 }
 
@@ -244,6 +246,8 @@ static bool takes(primitive p, fg_dtype from, fg_dtype to) {
         return true;
     if (p == PRIM_REINTERPRET)
         return (from == FG_F32 && to == FG_I32) || (from == FG_I32 && to == FG_F32);
+    if (decoded_format(p))
+        return from == FG_F32 && to == FG_F32;
     if (to != (p >= PRIM_EQ && p <= PRIM_LE ? FG_BOOL : from))
         return false;
     if (p == PRIM_WHERE || dtype_is_half(from))

@@ -10,7 +10,7 @@
 
 static const char NO_FLOAT_RESULT[] = "", NO_FLOAT_OPERAND[] = "", SEEN_ONLY_BY_PASSES[] = "";
 
-/* Only composites call routines, and have the rules for them. */
+/* Only composites call routines or decode, and have the rules for them. */
 static const char OPERANDS_ARE_DATA[] = "";
 
 static const char *const samples[PRIM_COUNT] = {
@@ -46,6 +46,9 @@ static const char *const samples[PRIM_COUNT] = {
     [PRIM_WHERE] = "where(lt(x, 0), x, y)",
     [PRIM_CONVERT] = "convert(x, f64)",
     [PRIM_REINTERPRET] = NO_FLOAT_RESULT, /* or else no float operand */
+    [PRIM_DECODE_E4M3] = OPERANDS_ARE_DATA,
+    [PRIM_DECODE_E5M2] = OPERANDS_ARE_DATA,
+    [PRIM_DECODE_E2M1] = OPERANDS_ARE_DATA,
     [PRIM_BIT_AND] = NO_FLOAT_RESULT,
     [PRIM_SHIFT_RIGHT] = NO_FLOAT_RESULT,
     [PRIM_QUOTIENT] = NO_FLOAT_RESULT,

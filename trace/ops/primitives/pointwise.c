@@ -31,6 +31,13 @@ static values infer_reinterpret(const arg *args) {
     return one(value_new(x->dtype == FG_F32 ? FG_I32 : FG_F32, x->shape));
 }
 
+static values infer_decode(const arg *args) {
+    const value *codes = args[0].tensor, *scale = args[1].tensor;
+    REQUIRE(codes->dtype == FG_U8 && scale->dtype == FG_F32, FG_ERROR_DTYPE,
+            "needs u8 and f32, not %s and %s", value_type_text(codes), value_type_text(scale));
+    return one(value_new(FG_F32, codes->shape));
+}
+
 static values infer_on_integers(const arg *args) {
     REQUIRE(!dtype_is_float(args[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
             value_type_text(args[0].tensor));
@@ -42,6 +49,8 @@ static values infer_random_bits(const arg *args) {
             value_type_text(args[0].tensor));
     return infer_like_first(args);
 }
+
+#define DECODER(name) name, "codes: Data, scale: Data", OP_POINTWISE | OP_INTERNAL, .infer = infer_decode
 
 static const op rows[] = {
     {"round_down", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_FLOOR,
@@ -56,6 +65,9 @@ static const op rows[] = {
      .infer = infer_convert, .vjp = convert_vjp},
     {"reinterpret", "x: Tensor", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_REINTERPRET,
      .infer = infer_reinterpret},
+    {DECODER("decode_e4m3"), .primitive = PRIM_DECODE_E4M3},
+    {DECODER("decode_e5m2"), .primitive = PRIM_DECODE_E5M2},
+    {DECODER("decode_e2m1"), .primitive = PRIM_DECODE_E2M1},
     {"bit_and", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_BIT_AND,
      .infer = infer_on_integers},
     {"shift_right", "a: Operand, count: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_SHIFT_RIGHT,

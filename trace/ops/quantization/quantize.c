@@ -9,7 +9,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { F32_BYTES = 4, F32_EXPONENT_MASK = 0x7f800000, LARGEST_EXPONENT_BYTE = 254 };
+enum { F32_BYTES = 4, WORD_NIBBLES = 8, F32_EXPONENT_MASK = 0x7f800000, LARGEST_EXPONENT_BYTE = 254 };
 
 static const scheme *scheme_of(arg name) {
     const scheme *how = scheme_named(name.string);
@@ -105,7 +105,7 @@ static scales two_level_scales(const scheme *how, value *amax) {
     whole = ir_where(ir_lt(whole, INFINITY), whole, NAN);
     value *g = multiplier(E4M3.largest * how->codes->largest, whole);
     value *codes = minifloat_encode(&E4M3, ir_mul(amax, ir_mul(g, 1 / how->codes->largest)));
-    value *b = minifloat_decode(&E4M3, codes);
+    value *b = minifloat_decode(&E4M3, codes, ARG(1));
     value *s = ir_minimum(ir_div(1, ir_mul(b, ir_div(1, g))), FLT_MAX);
     value *block_bytes = flat(ir_convert(codes, FG_U8));
     return (scales){s, ir_concat(TUPLE(block_bytes, bytes_of_f32(whole)), 0)};
@@ -140,38 +140,40 @@ static value *bytes_at(value *bytes, int64_t start, int64_t rows, int64_t column
     return ir_reshape(ir_narrow(bytes, 0, start, rows * columns), SHAPE(rows, columns));
 }
 
-static value *f32_of_bytes(value *bytes) {
+static value *i32_of_bytes(value *bytes) {
     value *bits = NULL;
     for (int i = 0; i < F32_BYTES; i++)
         bits = ir_accumulate(bits, ir_mul(ir_convert(every(bytes, F32_BYTES, i), FG_I32), 1 << 8 * i));
-    return ir_reinterpret(bits);
+    return bits;
 }
 
 static value *read_codes(const scheme *how, const packing *layout, value *bytes) {
     value *codes = bytes_at(bytes, 0, layout->rows, layout->row_bytes);
     if (how->codes->bits == 8)
-        return ir_convert(codes, FG_I32);
-    codes = ir_convert(spread(codes, 2, layout->columns), FG_I32);
-    return ir_shift_right(codes, ir_mul(ir_bit_and(ir_iota(codes->shape, 1, FG_I32), 1), 4));
+        return codes;
+
+    if (layout->columns % WORD_NIBBLES != 0) {
+        codes = ir_convert(spread(codes, 2, layout->columns), FG_I32);
+        return ir_shift_right(codes, ir_mul(ir_bit_and(ir_iota(codes->shape, 1, FG_I32), 1), 4));
+    }
+    // The nibbles of a word fill a vector's lanes better than those of a byte.
+    value *shifts = ir_mul(ir_iota(SHAPE(WORD_NIBBLES), 0, FG_I32), 4);
+    codes = ir_shift_right(ir_unsqueeze(i32_of_bytes(codes), 2), shifts);
+    return ir_reshape(codes, SHAPE(layout->rows, layout->columns));
 }
 
 static value *read_scales(const scheme *how, const packing *layout, value *bytes) {
     value *stored =
         bytes_at(bytes, layout->scales_at, layout->rows, layout->blocks_per_row * layout->scale_bytes);
     if (layout->scale_bytes == F32_BYTES)
-        return f32_of_bytes(stored);
-    stored = ir_convert(stored, FG_I32);
+        return ir_reinterpret(i32_of_bytes(stored));
     if (how->scaling == SCALING_EXPONENT) {
+        stored = ir_convert(stored, FG_I32);
         value *power = power_of_two(stored);
         return ir_where(ir_le(stored, LARGEST_EXPONENT_BYTE), power, NAN);
     }
-    value *whole = f32_of_bytes(bytes_at(bytes, layout->tensor_scale_at, 1, F32_BYTES));
-    return ir_mul(ir_mul(minifloat_decode(&E4M3, stored), whole), 1 / (E4M3.largest * how->codes->largest));
-}
-
-/* A product that is read by way of its bits cannot be fused into a sum, so it is rounded. That is free. */
-static value *rounded(value *product) {
-    return ir_reinterpret(ir_reinterpret(product));
+    value *whole = ir_reinterpret(i32_of_bytes(bytes_at(bytes, layout->tensor_scale_at, 1, F32_BYTES)));
+    return ir_mul(minifloat_decode(&E4M3, stored, ARG(whole)), 1 / (E4M3.largest * how->codes->largest));
 }
 
 static value *unpack(const arg *args) {
@@ -184,9 +186,9 @@ static value *unpack(const arg *args) {
             FG_ERROR_SHAPE, "%s is not a %s in %s", value_type_text(bytes), value_type_text(made), how->name);
     if (!layout.bytes)
         return made;
-    value *codes = minifloat_decode(how->codes, read_codes(how, &layout, bytes));
-    value *decoded = ir_mul(codes, spread(read_scales(how, &layout, bytes), layout.block, layout.columns));
-    return ir_convert(ir_reshape(rounded(decoded), made->shape), made->dtype);
+    value *codes = read_codes(how, &layout, bytes);
+    value *each = spread(read_scales(how, &layout, bytes), layout.block, layout.columns);
+    return ir_convert(ir_reshape(minifloat_decode(how->codes, codes, ARG(each)), made->shape), made->dtype);
 }
 
 /* The ops that users call. */

@@ -1,0 +1,96 @@
+/* A code's fields, moved to where an f32 has them, are its value but for the bias, subnormals included. So
+ * one multiplication usually both corrects the bias and scales. This is the inner loop of a product with a
+ * quantized weight, where each instruction counts. */
+#include "codegen/llvm/minifloat.h"
+
+#include "codegen/llvm/frame.h"
+
+#include <math.h>
+
+enum { F32_LEAST_NORMAL = 0x00800000, F32_INFINITY = 0x7f800000, PREFETCHED_BYTES = 2048 };
+
+static int magnitude_mask(const minifloat *format) {
+    return (1 << (format->bits - 1)) - 1;
+}
+
+static int bias_bits(const minifloat *format) {
+    return minifloat_extra_bias(format) << F32_FRACTION_BITS;
+}
+
+static LLVMValueRef fields_in_f32(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    LLVMValueRef x = LLVMBuildSExt(e->builder, codes, type_beside(e, FG_I32, codes), "");
+    int spare = 32 - format->bits, dropped = minifloat_dropped_bits(format);
+    x = format->bits == 8 ? with_integer(e, LLVMShl, x, dropped)
+                          : with_integer(e, LLVMAShr, with_integer(e, LLVMShl, x, spare), spare - dropped);
+    return with_integer(e, LLVMAnd, x, INT32_MIN + (magnitude_mask(format) << dropped));
+}
+
+/* Some CPUs are slow to multiply a subnormal f32. That is rare in a byte, but an eighth of all nibbles, which
+ * are therefore read as if normal and then corrected: 1.f becomes 0.f where that is nearer to zero. */
+static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    LLVMValueRef fields = fields_in_f32(e, format, codes);
+    LLVMValueRef normal =
+        with_integer(e, LLVMAdd, with_integer(e, LLVMAnd, fields, INT32_MAX), bias_bits(format));
+    LLVMValueRef real = real_from_bits(e, normal);
+    LLVMValueRef subnormal =
+        multiply_add(e, real, real_like(real, 2), real_like(real, -ldexp(1, format->least_exponent)));
+    LLVMValueRef magnitude = INTRINSIC(e, "llvm.smin", bits_of(e, subnormal), normal);
+    return real_from_bits(
+        e, LLVMBuildOr(e->builder, magnitude, with_integer(e, LLVMAnd, fields, INT32_MIN), ""));
+}
+
+static LLVMValueRef byte_value(const emitter *e, const minifloat *format, LLVMValueRef fields) {
+    LLVMValueRef x = product(e, fields, real_like(fields, ldexp(1, minifloat_extra_bias(format))));
+    LLVMValueRef magnitude = INTRINSIC(e, "llvm.fabs", x);
+    LLVMValueRef beyond = real_like(x, NAN);
+    if (format->has_infinity)
+        beyond = choose(e, test_real(e, magnitude, LLVMRealOEQ, ldexp(2, ilogb(format->largest))),
+                        product(e, x, real_like(x, INFINITY)), beyond);
+    return choose(e, test_real(e, magnitude, LLVMRealOLE, format->largest), x, beyond);
+}
+
+/* The one lane that `x` was spread from, or else `x`. */
+static LLVMValueRef unspread(LLVMValueRef x) {
+    return LLVMIsAShuffleVectorInst(x) && lanes_of(LLVMGetOperand(x, 0)) == 1 ? LLVMGetOperand(x, 0) : x;
+}
+
+/* What was loaded, loaded once more. Given one load, LLVM would take its register apart for the other uses,
+ * which is slower than reading each part from memory. */
+static LLVMValueRef loaded_again(const emitter *e, LLVMValueRef x) {
+    if (!LLVMIsALoadInst(x))
+        return x;
+    LLVMValueRef again = LLVMBuildLoad2(e->builder, LLVMTypeOf(x), LLVMGetOperand(x, 0), "");
+    LLVMSetAlignment(again, LLVMGetAlignment(x));
+    LLVMSetVolatile(again, true);
+    return again;
+}
+
+/* Whether a code is not finite, or a scale is not a positive, normal number with room for the bias. */
+static LLVMValueRef any_is_rare(const emitter *e, const minifloat *format, LLVMValueRef codes,
+                                LLVMValueRef scales) {
+    int ignored = 1 << (format->bits - 1) | (format->has_infinity ? (1 << format->fraction_bits) - 1 : 0);
+    LLVMValueRef odd = test_integer(e, with_integer(e, LLVMOr, codes, (int8_t)ignored), LLVMIntEQ, -1);
+    LLVMValueRef above_least = with_integer(e, LLVMSub, bits_of(e, scales), F32_LEAST_NORMAL);
+    LLVMValueRef large =
+        test_integer(e, above_least, LLVMIntUGE, F32_INFINITY - F32_LEAST_NORMAL - bias_bits(format));
+    return LLVMBuildOr(e->builder, any_lane(e, odd), any_lane(e, large), "");
+}
+
+static LLVMValueRef decoded_bytes(const emitter *e, const minifloat *format, LLVMValueRef codes,
+                                  LLVMValueRef scales) {
+    LLVMValueRef fields = real_from_bits(e, fields_in_f32(e, format, codes));
+    LLVMValueRef usual = product(
+        e, fields, real_from_bits(e, with_integer(e, LLVMAdd, bits_of(e, scales), bias_bits(format))));
+    if (LLVMIsALoadInst(codes))
+        emit_prefetch(e, emit_offset(e, LLVMGetOperand(codes, 0), FG_U8, PREFETCHED_BYTES), false);
+
+    rare_path rare =
+        rare_path_open(e, any_is_rare(e, format, loaded_again(e, codes), loaded_again(e, unspread(scales))));
+    return rare_path_close(e, rare, product(e, byte_value(e, format, fields), scales), usual);
+}
+
+LLVMValueRef emit_decoded(const emitter *e, const minifloat *format, LLVMValueRef codes,
+                          LLVMValueRef scales) {
+    return format->bits == 8 ? decoded_bytes(e, format, codes, scales)
+                             : product(e, nibble_value(e, format, codes), scales);
+}
