@@ -6,9 +6,10 @@
 lowering lower(const trace *functional, const target *machine) {
     lowering l = {.decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES)};
     const trace *shaped = split_reductions(shape_products(simplify(l.decomposed)));
-    l.simplified = simplify(shaped);
+    l.simplified = decode_for_each_reader(simplify(shaped), machine);
 
     loop_program *program = lower_to_nests(l.simplified, machine);
+    bind_expansions(program);
     merge_nests(program);
     sink_products(program);
     share_packed_operands(program);

@@ -117,10 +117,19 @@ static void find_host(fuser *f, nest *const *nests, int count, bool gated) {
     *best = swapped;
 }
 
+/* How many of the first nests cannot be parted. */
+static int inseparable(nest *const *nests) {
+    int count = 1;
+    while (nests[count - 1]->bound)
+        count++;
+    return count;
+}
+
 static bool pays_to_keep_together(fuser *f, nest *const *nests, const seams *axes, int count) {
     double apart = 0;
-    for (int i = 0; i < count; i++) {
-        try_group(&f->other, NULL, &nests[i], 1, &axes[i], f->program->machine);
+    for (int i = 0, part = 0; i < count; i += part) {
+        part = inseparable(&nests[i]);
+        try_group(&f->other, NULL, &nests[i], part, &axes[i + part - 1], f->program->machine);
         apart += f->other.time;
     }
     return f->fresh.time <= apart;
@@ -129,9 +138,9 @@ static bool pays_to_keep_together(fuser *f, nest *const *nests, const seams *axe
 /* Places a run of nests, all but the last of which lead into it. */
 static void place_run(fuser *f, nest *const *nests, const seams *axes, int count) {
     try_group(&f->fresh, NULL, nests, count, &axes[count - 1], f->program->machine);
-    if (count > 1 && !pays_to_keep_together(f, nests, axes, count)) {
-        for (int i = 0; i < count; i++)
-            place_run(f, &nests[i], &axes[i], 1);
+    if (count > inseparable(nests) && !pays_to_keep_together(f, nests, axes, count)) {
+        for (int i = 0; i < count; i += inseparable(&nests[i]))
+            place_run(f, &nests[i], &axes[i], inseparable(&nests[i]));
         return;
     }
     bool gated = false;
@@ -211,11 +220,13 @@ kernel_list fuse_kernels(loop_program *program) {
             if (a->buffer && !a->writes)
                 a->buffer->readers++;
     }
-    for (int first = 0, end = 1; first < count; first = end++) {
-        while (end < count && end - first < LONGEST_RUN && program->nests.at[end - 1]->leads &&
-               !program->nests.at[end]->shared)
-            end++;
-        place_run(&f, &program->nests.at[first], &axes[first], end - first);
+    nest **nests = program->nests.at;
+    for (int first = 0, end = 0; first < count; first = end) {
+        int parts = 0;
+        do
+            end += inseparable(&nests[end]);
+        while (end < count && ++parts < LONGEST_RUN && nests[end - 1]->leads && !nests[end]->shared);
+        place_run(&f, &nests[first], &axes[first], end - first);
     }
 
     kernel_list kernels = {0};

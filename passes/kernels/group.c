@@ -103,12 +103,31 @@ static axis_use find_use(const trial *t, const nest *n, int axis) {
     return (axis_use){0};
 }
 
+static touch ends_of(const nest *n, const access *a) {
+    touch ends = {a->buffer, .first = a->at.offset, .last = a->at.offset + a->index_stride * a->limit};
+    for (int l = 0; l < n->loop_count; l++)
+        *(a->at.stride[l] < 0 ? &ends.first : &ends.last) += a->at.stride[l] * (n->loops[l].extent - 1);
+    return ends;
+}
+
+/* One part of a parameter, such as a quantized tensor's scales, brings no other into the cache. */
+static bool was_touched(const trial *t, const nest *n, const access *a) {
+    const touch *known = find_touch(t, a->buffer);
+    if (!known || a->buffer->kind != BUFFER_PARAMETER)
+        return known;
+    touch ends = ends_of(n, a);
+    return ends.first <= known->last && known->first <= ends.last;
+}
+
 static void note_touches(trial *t, const member *m) {
     EACH (a, m->nest->accesses) {
         if (!a->buffer)
             continue;
         const touch *known = find_touch(t, a->buffer);
-        touch updated = {a->buffer, a->writes || (known && known->written), {0}};
+        touch updated = ends_of(m->nest, a);
+        updated.written = a->writes || (known && known->written);
+        updated.first = known ? min_i64(known->first, updated.first) : updated.first;
+        updated.last = known ? max_i64(known->last, updated.last) : updated.last;
         for (int axis = 0; axis < MAX_AXES; axis++) {
             int64_t period = period_of(m->nest, a, m->uses[axis]);
             updated.periods[axis] = !known || known->periods[axis] == period ? period : 0;
@@ -122,7 +141,7 @@ static void add_member(trial *t, const member *m, const target *machine) {
     const nest *n = m->nest;
     bool seen[SCHEDULE_ADDRESSES];
     for (int i = 0; i < n->accesses.count; i++) {
-        seen[i] = find_touch(t, n->accesses.at[i].buffer);
+        seen[i] = was_touched(t, n, &n->accesses.at[i]);
         for (int j = 0; j < i; j++)
             seen[i] |= access_equal(&n->accesses.at[i], &n->accesses.at[j]);
     }
@@ -189,6 +208,32 @@ static void thin_candidates(trial *t, const target *machine) {
     t->candidates.count = kept;
 }
 
+/* How many times too large a tile of what the bound members store is, or 1 if it is not. */
+static double excess(const trial *t, const candidate *c, const target *machine) {
+    double most = 1;
+    EACH (m, t->members) {
+        const access *stored = first_output(m->nest);
+        if (!m->nest->bound)
+            continue;
+        int64_t allowed =
+            max_i64(machine->l2_bytes / dtype_size(stored->buffer->dtype), stored->buffer->count / 8);
+        most = fmax(most, (double)tile_count(m->nest, stored, m->uses, &c->tiling) / (double)allowed);
+    }
+    return most;
+}
+
+/* A new group must keep some candidate, even if all are too large. */
+static void drop_large_tiles(trial *t, const target *machine) {
+    double least = t->into ? 1 : INFINITY;
+    EACH (c, t->candidates)
+        least = fmin(least, excess(t, c, machine));
+    int kept = 0;
+    EACH (c, t->candidates)
+        if (excess(t, c, machine) <= least)
+            t->candidates.at[kept++] = *c;
+    t->candidates.count = kept;
+}
+
 void try_group(trial *t, group *into, nest *const *nests, int count, const seams *last,
                const target *machine) {
     t->into = into;
@@ -206,8 +251,13 @@ void try_group(trial *t, group *into, nest *const *nests, int count, const seams
         PUSH(t->candidates, into->candidates.at[i]);
 
     place_members(t, last);
-    EACH (m, t->members)
+    bool any_bound = false;
+    EACH (m, t->members) {
         add_member(t, m, machine);
+        any_bound |= m->nest->bound;
+    }
+    if (any_bound)
+        drop_large_tiles(t, machine);
     thin_candidates(t, machine);
     t->time = INFINITY;
     EACH (c, t->candidates)

@@ -17,6 +17,7 @@ typedef struct touch {
     const buffer *buffer;
     bool written;
     int64_t periods[MAX_AXES];
+    int64_t first, last; /* the elements at either end */
 } touch;
 
 typedef struct group {

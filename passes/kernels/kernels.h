@@ -7,6 +7,9 @@
 /* One nest for each stored value. Nothing is updated in place yet, but for what has a single reader. */
 loop_program *lower_to_nests(const trace *simplified, const target *machine);
 
+/* Moves the nests that decode a large operand of a product to just before it, and marks them `bound`. */
+void bind_expansions(loop_program *program);
+
 /* Joins nests that walk the same space and share data, so that values pass in registers. */
 void merge_nests(loop_program *program);
 

@@ -5,7 +5,7 @@
 enum { LOOK_BACK = 12, LONGEST_BODY = 160, MOST_ACCESSES = 24 };
 
 static bool is_mergeable(const nest *n) {
-    bool mergeable = n->form == FORM_LOOPS && !nest_writes_parameter(n) && !nest_is_gate(n);
+    bool mergeable = n->form == FORM_LOOPS && !n->bound && !nest_writes_parameter(n) && !nest_is_gate(n);
     EACH (step, n->body)
         if (step->opcode == OPCODE_STORE)
             mergeable &= !n->accesses.at[step->access].buffer->rewritten &&
@@ -171,6 +171,10 @@ void sink_products(loop_program *program) {
         int to = nests[i]->form == FORM_PRODUCT ? reader[nests[i]->accesses.at[ACCESS_C].buffer->id] : NONE;
         if (to > i && is_mergeable(nests[to]) && !nest_has_serial_loops(nests[to])) {
             nests[i]->leads = true;
+            int first = first_bound(program, program->nests.count);
+            for (int j = first; j < program->nests.count; j++)
+                PUSH(waiting[to], program->nests.at[j]);
+            program->nests.count = first;
             PUSH(waiting[to], nests[i]);
             continue;
         }

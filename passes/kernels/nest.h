@@ -86,6 +86,7 @@ typedef struct nest {
 
     bool fetches;                /* a product that also fetches what later calls need */
     bool leads;                  /* it feeds only the next nest, and belongs in a kernel with it */
+    bool bound;                  /* likewise, whatever that costs: what it stores is too large to keep */
     bool shared;                 /* its result serves many kernels, and belongs in none of them */
     VECTOR(const value *) roots; /* the values that it was made to compute */
 } nest;
@@ -107,6 +108,13 @@ typedef struct loop_program {
 buffer *buffer_new(loop_program *program, buffer_kind kind, fg_dtype dtype, int64_t count);
 static inline int64_t buffer_bytes(const buffer *b) {
     return b->count * dtype_size(b->dtype);
+}
+
+/* Where the bound nests that come just before nest number `next` start. */
+static inline int first_bound(const loop_program *program, int next) {
+    while (next > 0 && program->nests.at[next - 1]->bound)
+        next--;
+    return next;
 }
 
 bool access_equal(const access *a, const access *b); /* the same elements at the same steps */

@@ -70,7 +70,7 @@ void share_packed_operands(loop_program *program) {
     nest **nests = COPY(nest *, program->nests.at, count);
     operand **found = NEW(operand *, count);
     for (int i = 0; i < count; i++)
-        if ((found[i] = find_operand(&operands, nests[i], program->machine)))
+        if (first_bound(program, i) == i && (found[i] = find_operand(&operands, nests[i], program->machine)))
             found[i]->products++;
 
     program->nests.count = 0;

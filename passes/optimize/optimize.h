@@ -1,6 +1,7 @@
 /* Passes from primitives to primitives that keep the results and make them cheaper to compute. */
 #pragma once
 
+#include "passes/target.h"
 #include "trace/build.h"
 
 /* How often each value is an operand, a result or a parameter's final value, by id. */
@@ -22,3 +23,6 @@ trace *shape_products(const trace *source);
 
 /* Does long reductions in two levels, so that they run in parallel and their rounding errors stay small. */
 trace *split_reductions(const trace *source);
+
+/* Keeps large quantized tensors packed until each use. It comes last, since `simplify` would undo it. */
+const trace *decode_for_each_reader(const trace *source, const target *machine);
