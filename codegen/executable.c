@@ -5,9 +5,12 @@
 #include "codegen/interpreter.h"
 #include "codegen/profile.h"
 #include "runtime/image.h"
+#include "runtime/memory.h"
 #include "trace/ops/routines.h"
 
 #include <string.h>
+
+enum { NODES_TO_TIDY = 500 }; /* compiling fewer leaves little free memory in the heap */
 
 struct executable {
     arena memory;            /* holds this struct too */
@@ -86,6 +89,8 @@ executable *executable_new(const trace *functional, executor kind) {
                                kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
     current_trace = outer;
     arena_free(&scratch);
+    if (functional->nodes.count >= NODES_TO_TIDY)
+        memory_return_freed();
     if (status != FG_OK)
         arena_free(&job.memory);
     propagate(status);

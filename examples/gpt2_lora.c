@@ -7,6 +7,7 @@
 #include "support/example.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 enum { WIDTH = 768, HEADS = 12, BLOCKS = 12 };
@@ -16,6 +17,11 @@ typedef struct model {
     fg_module *down[BLOCKS], *up[BLOCKS];
     fg_optimizer *adamw;
 } model;
+
+/* The logits magnify the errors of the embeddings, so those keep 8 bits. */
+static const char *scheme_for(const char *name, const char *scheme) {
+    return strcmp(scheme, "nvfp4") == 0 && strncmp(name, "h.", 2) != 0 ? "fp8_e4m3" : scheme;
+}
 
 /* The model shares the file's tensors, whatever they are stored as. GPT-2's file also has causal masks. */
 static fg_module *load_frozen(const char *path, const char *scheme) {
@@ -27,8 +33,8 @@ static fg_module *load_frozen(const char *path, const char *scheme) {
         int rank = fg_tensor_shape(stored).rank;
         if (rank > 2)
             continue;
-        fg_tensor *kept =
-            checked(scheme && rank == 2 ? fg_tensor_quantize(stored, scheme) : fg_tensor_retain(stored));
+        fg_tensor *kept = checked(scheme && rank == 2 ? fg_tensor_quantize(stored, scheme_for(name, scheme))
+                                                      : fg_tensor_retain(stored));
         checked(fg_add_buffer(frozen, name, FG_F32, FG_SHAPE()));
         check(fg_module_set(frozen, name, kept));
         fg_tensor_release(kept);

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Downloads GPT-2 (124M, 550 MB) and tokenizes a text, for the gpt2 example.
 
-Needs: pip install huggingface_hub numpy safetensors tokenizers
+Needs: pip install huggingface_hub numpy safetensors "tokenizers<1"
 """
 
 import argparse

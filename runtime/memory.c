@@ -2,6 +2,7 @@
 
 #include "runtime/error.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -37,6 +38,12 @@ void *memory_allocate_data(size_t bytes) {
 
 void memory_free(void *memory) {
     free(memory);
+}
+
+void memory_return_freed(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 int64_t memory_allocation_count(void) {

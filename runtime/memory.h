@@ -16,6 +16,9 @@ void *memory_allocate_data(size_t bytes);
 
 void memory_free(void *memory);
 
+/* Gives back to the system what is free in the middle of the heap, as much is after compiling. */
+void memory_return_freed(void);
+
 /* For tests: the number of allocations so far, and which one is to fail (none if negative). */
 int64_t memory_allocation_count(void);
 void memory_fail_at(int64_t allocation);
