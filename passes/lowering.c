@@ -11,7 +11,7 @@ lowering lower(const trace *functional, const target *machine) {
     loop_program *program = lower_to_nests(l.simplified, machine);
     bind_expansions(program);
     merge_nests(program);
-    sink_products(program);
+    sink_gradients(program);
     share_packed_operands(program);
     elide_copies(program);
     kernel_list kernels = fuse_kernels(program);

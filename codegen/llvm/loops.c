@@ -8,8 +8,6 @@
 #include "codegen/llvm/forms.h"
 #include "passes/kernels/tuning.h"
 
-typedef uint32_t loop_set;
-
 typedef struct walker {
     const emitter *e;
     const nest *n;
@@ -202,17 +200,22 @@ static void emit_if_ready(const walker *w, const scope *s, int i) {
     s->values[i] = emit_instruction(w, s, i);
 }
 
-static void emit_scope(const walker *w, scope s) {
+/* Skips the rest of the scope, to the block returned, unless the last store's index is in this tile. */
+static LLVMBasicBlockRef emit_sieve(const walker *w, const scope *s, const LLVMValueRef *known_before) {
+    const instruction *store = &w->n->body.at[w->n->body.count - 1];
+    const access *to = &w->n->accesses.at[store->access];
+    if (!to->sifts || known_before[store->in[0]] || !s->values[store->in[0]])
+        return NULL;
+    LLVMValueRef inside = test_integer(w->e, s->values[store->in[0]], LLVMIntULT, to->limit);
+    LLVMBasicBlockRef taken = block_at_end(w->e, "taken"), skipped = block_at_end(w->e, "skipped");
+    LLVMBuildCondBr(w->e->builder, LLVMBuildExtractElement(w->e->builder, inside, emit_index(w->e, 0), ""),
+                    taken, skipped);
+    LLVMPositionBuilderAtEnd(w->e->builder, taken);
+    return skipped;
+}
+
+static void emit_totalling(const walker *w, scope s) {
     const nest *n = w->n;
-    s.values = COPY(LLVMValueRef, s.values, n->body.count);
-    for (int loads = 0; loads < 2; loads++) // a load waits for its first use, which may follow a branch
-        for (int i = 0; i < n->body.count; i++)
-            if (loads || n->body.at[i].opcode != OPCODE_LOAD)
-                emit_if_ready(w, &s, i);
-    if (s.level != w->first_serial) {
-        emit_inside(w, s);
-        return;
-    }
     bool across_lanes = w->vector.loop >= 0 && n->loops[w->vector.loop].serial;
     s.totals = NEW(LLVMValueRef, n->body.count);
     for (int i = 0; i < n->body.count; i++)
@@ -222,22 +225,26 @@ static void emit_scope(const walker *w, scope s) {
     store_totals(w, &s);
 }
 
-static loop_set *find_dependences(const nest *n) {
-    loop_set *depends = NEW(loop_set, n->body.count);
-    for (int i = 0; i < n->body.count; i++) {
-        const instruction *step = &n->body.at[i];
-        for (int l = 0; l < n->loop_count && step->access >= 0; l++)
-            depends[i] |= (loop_set)(n->accesses.at[step->access].at.stride[l] != 0) << l;
-        for (int j = 0; j < 3; j++)
-            depends[i] |= step->in[j] < 0 ? 0 : depends[step->in[j]];
+static void emit_scope(const walker *w, scope s) {
+    const nest *n = w->n;
+    const LLVMValueRef *known_before = s.values;
+    s.values = COPY(LLVMValueRef, s.values, n->body.count);
+    for (int loads = 0; loads < 2; loads++) // a load waits for its first use, which may follow a branch
+        for (int i = 0; i < n->body.count; i++)
+            if (loads || n->body.at[i].opcode != OPCODE_LOAD)
+                emit_if_ready(w, &s, i);
+    LLVMBasicBlockRef skipped = emit_sieve(w, &s, known_before);
+    (s.level == w->first_serial ? emit_totalling : emit_inside)(w, s);
+    if (skipped) {
+        LLVMBuildBr(w->e->builder, skipped);
+        LLVMPositionBuilderAtEnd(w->e->builder, skipped);
     }
-    return depends;
 }
 
 void emit_loops(const emitter *e, const nest *n, cursor at) {
     int64_t extents[MAX_LOOPS];
     nest_extents(n, extents);
-    walker w = {e, n, .vector = choose_vector_loop(n, extents, e->target), .depends = find_dependences(n)};
+    walker w = {e, n, .vector = choose_vector_loop(n, extents, e->target), .depends = nest_dependences(n)};
     for (int serial = 0, level = 0; serial < 2; serial++) {
         w.first_serial = level;
         for (int l = 0; l < n->loop_count; l++)

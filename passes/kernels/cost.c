@@ -10,7 +10,8 @@
 #define FETCHED_SHARE (0.01 * (double)knob("FS", 25))   /* of the cost remains when data is fetched ahead */
 #define FETCHING_SHARE (0.01 * (double)knob("FG_", 40)) /* of a product's time can hide fetches */
 #define REORDERING_SHARE                                                                                     \
-    0.1 /* for less, tasks keep the order of memory, so each core keeps to its part of it */
+    0.1                  /* for less, tasks keep the order of memory, so each core keeps to its part of it */
+#define SIFTING_CYCLES 3 /* to look at one index */
 #define TASK_CYCLES 150
 #define WAVE_CYCLES (double)knob("WC", 5000)       /* to wake the other threads and wait for them */
 #define UNEVENNESS (0.01 * (double)knob("UE", 5))  /* of the speeds of cores */
@@ -58,7 +59,8 @@ static void add_traffic(traffic *to, double share, const tiling *t, const axis_u
     double tasks = count_tasks(t), distinct = tasks;
     bool same[TILE_LOOPS];
     for (int i = 0; i < TILE_LOOPS; i++) {
-        same[i] = t->cuts[i].units == 1 || a->at.stride[uses[t->cuts[i].axis].loop] == 0;
+        same[i] = t->cuts[i].units == 1 ||
+                  (stride_along(a, uses[t->cuts[i].axis]) == 0 && uses[t->cuts[i].axis].loop != BY_INDEX);
         distinct /= same[i] ? (double)cut_tiles(t->cuts[i]) : 1;
     }
     to->cycles += share * tasks;
@@ -78,6 +80,17 @@ static double spilled_bytes(const nest *n, const int64_t *extents, const target 
     return 2 * c * (passes - 1) *
                overflow(c + a + (double)blocks.n * depth * size + (double)machine->l2_bytes / 8, machine) +
            a * passes * (panels - 1) * overflow(2 * a, machine);
+}
+
+static double sifting_cycles(const nest *n, const axis_use *uses, const tiling *t) {
+    double cycles = 0;
+    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++)
+        cycles = c->units > 1 && uses[c->axis].loop == BY_INDEX ? SIFTING_CYCLES : cycles;
+    for (int l = 0; l < n->loop_count && cycles > 0; l++)
+        cycles *= n->accesses.at[n->body.at[n->body.count - 1].access].at.stride[l]
+                      ? 1
+                      : (double)n->loops[l].extent;
+    return cycles;
 }
 
 /* A recurrent weight, say: it is read so often that it stays in every core's cache. */
@@ -100,6 +113,7 @@ void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *
     bool product = n->form == FORM_PRODUCT;
     double early = product ? 1 : fmin((double)lead_bytes(machine) / fmax(fresh, 1), 1);
     c->cycles += arithmetic + (product ? tasks * spilled_bytes(n, extents, machine) * FAR_PER_BYTE : 0);
+    c->cycles += tasks * sifting_cycles(n, uses, &c->tiling);
     c->multiplying += product ? arithmetic : 0;
     c->bytes += fresh;
 

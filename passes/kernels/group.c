@@ -25,9 +25,9 @@ static const access *first_output(const nest *n) {
 
 seams seams_of(const nest *n) {
     seams found = {0};
-    for (int l = 0; l < n->loop_count && found.count < MAX_AXES; l++) {
-        int64_t extent = n->loops[l].extent, period = period_of(n, first_output(n), (axis_use){l, extent});
-        if (period && !n->loops[l].serial) {
+    for (int l = BY_INDEX; l < n->loop_count && found.count < MAX_AXES; l++) {
+        int64_t extent = extent_along(n, l), period = period_of(n, first_output(n), (axis_use){l, extent});
+        if (period) {
             found.periods[found.count] = period;
             found.extents[found.count++] = extent;
         }

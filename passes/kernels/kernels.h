@@ -13,8 +13,10 @@ void bind_expansions(loop_program *program);
 /* Joins nests that walk the same space and share data, so that values pass in registers. */
 void merge_nests(loop_program *program);
 
-/* Moves a product down to the map that alone reads it: a weight's gradient to the optimizer's update. */
-void sink_products(loop_program *program);
+bool nest_is_mergeable(const nest *n); /* it only maps or reduces, into buffers that are written once */
+
+/* Moves a gradient's nests down to the map that alone reads it. */
+void sink_gradients(loop_program *program);
 
 /* Lays out once an operand that products would otherwise transpose again and again. */
 void share_packed_operands(loop_program *program);

@@ -4,7 +4,7 @@
 
 enum { LOOK_BACK = 12, LONGEST_BODY = 160, MOST_ACCESSES = 24 };
 
-static bool is_mergeable(const nest *n) {
+bool nest_is_mergeable(const nest *n) {
     bool mergeable = n->form == FORM_LOOPS && !n->bound && !nest_writes_parameter(n) && !nest_is_gate(n);
     EACH (step, n->body)
         if (step->opcode == OPCODE_STORE)
@@ -99,7 +99,7 @@ static bool append_body(nest *into, const nest *later) {
 }
 
 static nest *merged(const nest *earlier, const nest *later) {
-    if (!is_mergeable(earlier) || !shares_buffer(earlier, later, true))
+    if (!nest_is_mergeable(earlier) || !shares_buffer(earlier, later, true))
         return NULL;
     arena mark = arena_mark();
     nest *a = nest_copy(earlier), *b = nest_copy(later);
@@ -147,39 +147,8 @@ static void drop_unread_stores(loop_program *program) {
 void merge_nests(loop_program *program) {
     int kept = 0;
     EACH (n, program->nests)
-        if (!is_mergeable(*n) || !merge_upward(program->nests.at, kept, *n))
+        if (!nest_is_mergeable(*n) || !merge_upward(program->nests.at, kept, *n))
             program->nests.at[kept++] = *n;
     program->nests.count = kept;
     drop_unread_stores(program);
-}
-
-void sink_products(loop_program *program) {
-    enum { NONE = -1, MANY = -2 };
-    int *reader = NEW(int, program->buffers.count), count = program->nests.count;
-    for (int id = 0; id < program->buffers.count; id++)
-        reader[id] = program->buffers.at[id]->rewritten ? MANY : NONE;
-    for (int i = 0; i < count; i++)
-        EACH (a, program->nests.at[i]->accesses)
-            if (a->buffer && !a->writes)
-                reader[a->buffer->id] =
-                    reader[a->buffer->id] == NONE || reader[a->buffer->id] == i ? i : MANY;
-
-    nest **nests = COPY(nest *, program->nests.at, count);
-    VECTOR(nest *) *waiting = arena_allocate((size_t)count, sizeof *waiting); // for each nest, its products
-    program->nests.count = 0;
-    for (int i = 0; i < count; i++) {
-        int to = nests[i]->form == FORM_PRODUCT ? reader[nests[i]->accesses.at[ACCESS_C].buffer->id] : NONE;
-        if (to > i && is_mergeable(nests[to]) && !nest_has_serial_loops(nests[to])) {
-            nests[i]->leads = true;
-            int first = first_bound(program, program->nests.count);
-            for (int j = first; j < program->nests.count; j++)
-                PUSH(waiting[to], program->nests.at[j]);
-            program->nests.count = first;
-            PUSH(waiting[to], nests[i]);
-            continue;
-        }
-        EACH (product, waiting[i])
-            PUSH(program->nests, *product);
-        PUSH(program->nests, nests[i]);
-    }
 }

@@ -142,6 +142,28 @@ nest *copying_nest(const nest *like, const access *from, const access *to) {
     return copy;
 }
 
+loop_set *nest_dependences(const nest *n) {
+    loop_set *depends = NEW(loop_set, n->body.count);
+    for (int i = 0; i < n->body.count; i++) {
+        const instruction *step = &n->body.at[i];
+        for (int l = 0; l < n->loop_count && step->access >= 0; l++)
+            depends[i] |= (loop_set)(n->accesses.at[step->access].at.stride[l] != 0) << l;
+        for (int j = 0; j < 3; j++)
+            depends[i] |= step->in[j] < 0 ? 0 : depends[step->in[j]];
+    }
+    return depends;
+}
+
+const instruction *nest_slice_scatter(const nest *n) {
+    const instruction *store = n->body.count ? &n->body.at[n->body.count - 1] : NULL;
+    if (!store || store->opcode != OPCODE_STORE || store->in[0] < 0)
+        return NULL;
+    loop_set moving = 0;
+    for (int l = 0; l < n->loop_count; l++)
+        moving |= (loop_set)(n->accesses.at[store->access].at.stride[l] != 0) << l;
+    return nest_dependences(n)[store->in[0]] & moving ? NULL : store;
+}
+
 bool nest_has_serial_loops(const nest *n) {
     bool serial = false;
     for (int l = 0; l < n->loop_count; l++)

@@ -41,6 +41,7 @@ typedef struct access {
 
     /* If `limit` is not 0, the address also has index_stride * (a computed index, clamped below `limit`). */
     int64_t index_stride, limit;
+    bool sifts; /* a step whose index is not below `limit` is skipped instead: it is another tile's */
 } access;
 
 typedef enum opcode {
@@ -140,6 +141,13 @@ void nest_prune(nest *n);
 
 /* A nest that copies `from`, an access of `like`, to `to`: the loops of `like` along which `to` moves. */
 nest *copying_nest(const nest *like, const access *from, const access *to);
+
+typedef uint32_t loop_set;
+
+loop_set *nest_dependences(const nest *n); /* by instruction, the loops that it changes along */
+
+/* The store of a scatter that moves whole slices, as an embedding's gradient does; or NULL. */
+const instruction *nest_slice_scatter(const nest *n);
 
 bool nest_has_serial_loops(const nest *n);
 bool nest_is_copy(const nest *n); /* one load, stored as it is */

@@ -36,7 +36,7 @@ static void describe(key *words, const nest *n, int depth) {
     EACH (a, n->accesses) {
         PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
         PUSH(*words, a->index_stride);
-        PUSH(*words, a->limit);
+        PUSH(*words, a->sifts ? -a->limit : a->limit);
     }
     EACH (s, n->body) {
         int64_t fields[] = {s->opcode, s->primitive, s->dtype,  s->in[0],

@@ -14,6 +14,12 @@ typedef struct axis_use {
     int64_t span;
 } axis_use;
 
+/* In place of a loop: a scatter's computed index. Each tile then looks at every index, and takes its own. */
+enum { BY_INDEX = -1 };
+
+int64_t stride_along(const access *a, axis_use use);
+int64_t extent_along(const nest *n, int loop); /* 0 if the nest cannot be cut along it */
+
 /* An axis, taken as `units` equal parts, with `per_tile` of them to a tile. */
 typedef struct cut {
     int axis;

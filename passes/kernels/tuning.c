@@ -240,26 +240,35 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
     return blocks;
 }
 
-static double product_cycles(const nest *n, const int64_t *extents, const target *machine) {
-    product_blocks blocks = choose_blocks(n, extents, machine);
+/* All the rows of a product, by one panel of B. */
+static double panel_cycles(const nest *n, const int64_t *extents, const product_blocks *blocks,
+                           int64_t columns, const target *machine) {
+    const access *b = &n->accesses.at[ACCESS_B];
     fg_dtype dtype = n->accesses.at[ACCESS_C].buffer->dtype;
-    int64_t lanes = machine->vector_bytes / dtype_size(dtype);
-    int64_t extent = blocks.row_loop < 0 ? 1 : extents[blocks.row_loop];
-    double rows = (double)block_rows(extent, blocks.columns, dtype, machine);
-    double vectors = (double)ceil_div(blocks.columns, lanes), m = (double)blocks.m, k = (double)blocks.k;
+    int64_t extent = blocks->row_loop < 0 ? 1 : extents[blocks->row_loop];
+    double count = (double)ceil_div(extent, block_rows(extent, columns, dtype, machine));
+    double rows = (double)extent / count, k = (double)blocks->k;
+    double vectors = (double)ceil_div(columns * dtype_size(dtype), machine->vector_bytes);
 
     // A step is bound by two multipliers, by two load ports, or by the multipliers' latency.
     double step = fmax(fmax(rows * vectors / 2, (rows + vectors) / 1.6), 4);
-    double panels = (double)ceil_div(blocks.n, lanes) / vectors;
-    const access *b = &n->accesses.at[ACCESS_B];
-    step *= blocks.crowded && !blocks.pack_b ? CROWDED_SLOWING : 1;
+    step *= blocks->crowded && !blocks->pack_b ? CROWDED_SLOWING : 1;
     double cycles =
-        m / rows * panels * (k * step + ceil(k / (double)blocks.depth) * (2 * rows * vectors + 16));
-    if (blocks.pack_b)
-        cycles += panels * vectors * k * (b->at.stride[blocks.column_loop] == 1 ? 2 : 6);
-    else if (footprint_of(n, b, extents).bytes >
-             (double)machine->l1_bytes) // the first rows wait for each panel
-        cycles += panels * k * fmax(SECOND_LEVEL_CYCLES * vectors - step, 0);
+        (double)blocks->m / rows * (k * step + ceil(k / (double)blocks->depth) * (2 * rows * vectors + 16));
+    if (blocks->pack_b)
+        return cycles + vectors * k * (b->at.stride[blocks->column_loop] == 1 ? 2 : 6);
+    if (footprint_of(n, b, extents).bytes > (double)machine->l1_bytes) // the first rows wait for the panel
+        return cycles + k * fmax(SECOND_LEVEL_CYCLES * vectors - step, 0);
+    return cycles;
+}
+
+static double product_cycles(const nest *n, const int64_t *extents, const target *machine) {
+    product_blocks blocks = choose_blocks(n, extents, machine);
+    int64_t lanes = machine->vector_bytes / dtype_size(n->accesses.at[ACCESS_C].buffer->dtype);
+    int64_t panels = blocks.n / blocks.columns, rest = blocks.n % blocks.columns;
+    double m = (double)blocks.m, k = (double)blocks.k;
+    double cycles = (double)panels * panel_cycles(n, extents, &blocks, blocks.columns, machine) +
+                    (rest ? panel_cycles(n, extents, &blocks, rest, machine) : 0);
     if (blocks.pack_a)
         cycles += (double)ceil_div(blocks.m, lanes) * k * 2;
     return cycles * count_steps(n, extents) / (m * (double)blocks.n * k);
