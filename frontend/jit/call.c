@@ -20,6 +20,7 @@ typedef struct call {
     int argument_count;
     fg_tensor **buffers;
     tape_node *node;
+    fg_tensor **rebased; /* by output of the node, if any is an input that is a view: see view_plan_rebase */
 } call;
 
 /* Choosing the code. */
@@ -193,6 +194,24 @@ static fg_tensor *make_result(const call *c, int slot) {
     return made;
 }
 
+static fg_status plan_rebases(call *c) {
+    slot_list outputs = c->binding.specialization->outputs;
+    fg_tensor **slots = c->binding.slots;
+    fg_status status = FG_OK;
+    for (int i = 0; !status && i < outputs.count && outputs.at[i] < c->program->input_count; i++) {
+        fg_tensor *view = slots[outputs.at[i]], *before = view->base;
+        if (!before)
+            continue;
+        if (!c->rebased && !(c->rebased = recycle_take_zeroed((size_t)outputs.count * sizeof *c->rebased)))
+            return FG_ERROR_MEMORY;
+        for (int earlier = 0; earlier < i; earlier++)
+            before = slots[outputs.at[earlier]]->base == view->base ? c->rebased[earlier] : before;
+        status =
+            view_plan_rebase(view, c->node ? (history){c->node, i} : view->history, before, &c->rebased[i]);
+    }
+    return status;
+}
+
 static fg_status prepare(call *c) {
     const trace *derived = c->variant->derived.trace;
     int count = derived->parameters.count + derived->results.count;
@@ -210,7 +229,7 @@ static fg_status prepare(call *c) {
     if (c->program->has_backward &&
         !(c->node = record_begin(c->binding.specialization, c->binding.slots, c->buffers, c->meta)))
         return FG_ERROR_MEMORY;
-    return FG_OK;
+    return plan_rebases(c);
 }
 
 /* Applying the effects. */
@@ -236,18 +255,17 @@ static void update_inputs(const call *c) {
     }
 }
 
-static fg_status update_views(const call *c) {
+static void update_views(const call *c) {
     fg_tensor **slots = c->binding.slots;
-    fg_status status = FG_OK;
-    EACH (slot, c->binding.specialization->outputs)
-        if (!status && *slot < c->program->input_count && slots[*slot]->base)
-            status = view_rebase(slots[*slot]);
+    slot_list outputs = c->binding.specialization->outputs;
+    for (int i = 0; c->rebased && i < outputs.count; i++)
+        if (c->rebased[i])
+            view_rebase(slots[outputs.at[i]], c->rebased[i]);
     for (int slot = c->program->input_count; slot < c->program->slot_count; slot++) {
         const effect *e = &c->program->effects[slot];
         if (e->same_as < 0 && e->base >= 0 && dtype_is_float(e->dtype))
             view_link(slots[slot], slots[e->base]);
     }
-    return status;
 }
 
 static fg_status update_grads(const call *c) {
@@ -270,8 +288,8 @@ static fg_status commit(const call *c) {
     update_inputs(c);
     if (c->node)
         record_end(c->node, c->binding.slots);
-    fg_status status = update_views(c);
-    return status ? status : update_grads(c);
+    update_views(c);
+    return update_grads(c);
 }
 
 static fg_tensor *tangent_of(const call *c, int slot) {
@@ -301,6 +319,9 @@ static void end_call(call *c) {
         fg_tensor_release(c->arguments[i]);
     for (int slot = c->binding.specialization->signature.bound.count; slot < c->program->slot_count; slot++)
         fg_tensor_release(c->binding.slots[slot]);
+    for (int i = 0; c->rebased && i < c->binding.specialization->outputs.count; i++)
+        fg_tensor_release(c->rebased[i]);
+    recycle_give(c->rebased);
     tape_release(c->node);
     recycle_give(c->arguments);
     binding_end(&c->binding);

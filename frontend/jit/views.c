@@ -28,30 +28,43 @@ static fg_tensor *positions_in_base(const fg_tensor *view) {
     return positions;
 }
 
-static fg_status adopt_history(fg_tensor *heir, eager_job job, fg_tensor *view) {
-    fg_tensor *positions = positions_in_base(view), *result = NULL;
+/* Reads the view out of `base`; or, if `written` is not NULL, puts that in its place. */
+static fg_status trace_through(const fg_tensor *view, fg_tensor *base, fg_tensor *written,
+                               fg_tensor **result) {
+    fg_tensor *positions = positions_in_base(view);
     if (!positions)
         return FG_ERROR_MEMORY;
-    fg_tensor *inputs[] = {view->base, positions, view};
+    fg_tensor *inputs[] = {base, positions, written};
     bool grad_enabled = fg_set_grad_enabled(true);
-    fg_status status = eager_run(job, inputs, job == EAGER_READ_VIEW ? 2 : 3, &result);
+    fg_status status =
+        eager_run(written ? EAGER_WRITE_VIEW : EAGER_READ_VIEW, inputs, written ? 3 : 2, result);
     fg_set_grad_enabled(grad_enabled);
-    if (!status)
-        tensor_set_history(heir, result->history);
-    fg_tensor_release(result);
     fg_tensor_release(positions);
     return status;
 }
 
 fg_status view_refresh(fg_tensor *tensor) {
-    return tensor_is_outdated(tensor) ? adopt_history(tensor, EAGER_READ_VIEW, tensor) : FG_OK;
+    fg_tensor *fresh = NULL;
+    fg_status status = tensor_is_outdated(tensor) ? trace_through(tensor, tensor->base, NULL, &fresh) : FG_OK;
+    if (fresh)
+        tensor_set_history(tensor, fresh->history);
+    fg_tensor_release(fresh);
+    return status;
 }
 
-fg_status view_rebase(fg_tensor *view) {
-    view->era = view->base->era;
-    fg_status status = adopt_history(view->base, EAGER_WRITE_VIEW, view);
-    view->era = view->base->era;
+fg_status view_plan_rebase(fg_tensor *view, history written, fg_tensor *before, fg_tensor **planned) {
+    fg_tensor *stand_in = fg_tensor_detach(view);
+    if (!stand_in)
+        return FG_ERROR_MEMORY;
+    tensor_set_history(stand_in, written);
+    fg_status status = trace_through(view, before, stand_in, planned);
+    fg_tensor_release(stand_in);
     return status;
+}
+
+void view_rebase(fg_tensor *view, const fg_tensor *planned) {
+    tensor_set_history(view->base, planned->history);
+    view->era = view->base->era;
 }
 
 /* Another input that shares both memory and history with input `slot`, or -1. */

@@ -14,5 +14,9 @@ fg_status view_refresh(fg_tensor *tensor);
 /* Before a call: refuses a write that is wrong because of a base that the trace cannot see. */
 fg_status views_check_writes(const binding *call);
 
-/* After a call has given `view` a new history. */
-fg_status view_rebase(fg_tensor *view);
+/* Before a call gives `view` the history `written`: makes a tensor with the history that its base will then
+ * have. `before` is the base, or what this made for another of its views. */
+fg_status view_plan_rebase(fg_tensor *view, history written, fg_tensor *before, fg_tensor **planned);
+
+/* After that call. It cannot fail. */
+void view_rebase(fg_tensor *view, const fg_tensor *planned);

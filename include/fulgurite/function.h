@@ -66,7 +66,7 @@ FG_API fg_status fg_compile(fg_function *function, fg_tensor *const *inputs, int
                             const fg_call_options *options, int *result_count);
 
 /* Adds the gradient of the scalar `loss` to the `grad` of each leaf that it depends on, and frees what the
- * calls on the way had saved. */
+ * calls on the way had saved. If it fails midway, some leaves may have their gradients and others not. */
 FG_API fg_status fg_backward(fg_tensor *loss);
 
 typedef struct fg_backward_options {
