@@ -3,6 +3,7 @@
 #include "codegen/llvm/object.h"
 
 #include "codegen/llvm/backend.h"
+#include "runtime/lock.h"
 #include "runtime/pool.h"
 
 #include <llvm-c/Analysis.h>
@@ -109,8 +110,10 @@ static void collect(void *context) {
 }
 
 static objects compile(compilation whole) {
+    forks_defer();
     backend_start(whole.machine->triple);
     parallel_for(compile_module, &whole, whole.module_count, available_cores());
+    forks_allow();
 
     arena *callers = arena_switch(NULL);
     fg_status status = protect(callers, collect, &whole);

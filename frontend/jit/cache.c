@@ -17,10 +17,10 @@ struct fg_function {
     int cache_limit;
     bool silent;
 
-    pthread_mutex_t tracing; /* the user's code runs on one thread at a time; warm calls go on meanwhile */
+    lock tracing; /* the user's code runs on one thread at a time; warm calls go on meanwhile */
     int traces;
 
-    pthread_mutex_t matching; /* the cache, and its signatures' working space */
+    lock matching; /* the cache, and its signatures' working space */
     specialization *cache;
 
     char name[];
@@ -50,8 +50,6 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
     made->recipe = (recipe){made->name, build, context,
                             options.executor ? options.executor : default_executor(), options.check_finite};
     made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
-    made->tracing = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-    made->matching = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     return made;
 }
 
@@ -119,8 +117,6 @@ void fg_function_free(fg_function *function) {
     if (!function)
         return;
     release_all(function->cache);
-    pthread_mutex_destroy(&function->tracing);
-    pthread_mutex_destroy(&function->matching);
     memory_free(function);
     recycle_trim();
 }
@@ -144,7 +140,7 @@ void binding_end(binding *found) {
 
 /* Leaves `found` empty if nothing matches; `why` then says how the call differs from the last one. */
 static fg_status search(fg_function *function, const request *call, binding *found, mismatch *why) {
-    pthread_mutex_lock(&function->matching);
+    lock_take(&function->matching);
     specialization **link = &function->cache;
     for (; *link && !signature_match(&(*link)->signature, call, why); why = NULL)
         link = &(*link)->next;
@@ -155,12 +151,12 @@ static fg_status search(fg_function *function, const request *call, binding *fou
         function->cache = match;
     }
     fg_status status = match ? bind_to(match, found) : FG_OK;
-    pthread_mutex_unlock(&function->matching);
+    lock_give(&function->matching);
     return status;
 }
 
 static void insert(fg_function *function, specialization *fresh) {
-    pthread_mutex_lock(&function->matching);
+    lock_take(&function->matching);
     fresh->next = function->cache;
     function->cache = fresh;
     specialization **link = &function->cache;
@@ -168,7 +164,7 @@ static void insert(fg_function *function, specialization *fresh) {
         link = &(*link)->next;
     specialization *evicted = *link;
     *link = NULL;
-    pthread_mutex_unlock(&function->matching);
+    lock_give(&function->matching);
     release_all(evicted);
 }
 
@@ -197,9 +193,10 @@ static fg_status trace_unless_found(fg_function *function, const request *call, 
 }
 
 static fg_status lock_tracing(fg_function *function) {
-    return pthread_mutex_lock(&function->tracing) == 0
-               ? FG_OK
-               : report(FG_ERROR_ARGUMENT, "`%s` calls itself while it is being traced", function->name);
+    if (lock_is_mine(&function->tracing))
+        return report(FG_ERROR_ARGUMENT, "`%s` calls itself while it is being traced", function->name);
+    lock_take(&function->tracing);
+    return FG_OK;
 }
 
 fg_status function_bind(fg_function *function, const request *call, binding *found) {
@@ -208,7 +205,7 @@ fg_status function_bind(fg_function *function, const request *call, binding *fou
     if (status || found->specialization || (status = lock_tracing(function)))
         return status;
     status = trace_unless_found(function, call, found);
-    pthread_mutex_unlock(&function->tracing);
+    lock_give(&function->tracing);
     return status;
 }
 
@@ -226,6 +223,6 @@ static void capture_aside(void *context) {
 void function_capture(fg_function *function, const request *call, signature *made) {
     propagate(lock_tracing(function));
     fg_status status = protect(arena_current(), capture_aside, &(capturing){&function->recipe, call, made});
-    pthread_mutex_unlock(&function->tracing);
+    lock_give(&function->tracing);
     propagate(status);
 }

@@ -1,9 +1,9 @@
 #include "frontend/jit/settings.h"
 
 #include "frontend/jit/capture.h"
+#include "runtime/lock.h"
 #include "runtime/pool.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -71,18 +71,18 @@ typedef struct logger {
 } logger;
 
 static logger current_logger;
-static pthread_mutex_t logger_lock = PTHREAD_MUTEX_INITIALIZER;
+static lock logger_lock;
 
 void fg_set_log(void (*log)(const char *message, void *context), void *context) {
-    pthread_mutex_lock(&logger_lock);
+    lock_take(&logger_lock);
     current_logger = (logger){log, context};
-    pthread_mutex_unlock(&logger_lock);
+    lock_give(&logger_lock);
 }
 
 void log_message(const char *message) {
-    pthread_mutex_lock(&logger_lock);
+    lock_take(&logger_lock);
     logger chosen = current_logger;
-    pthread_mutex_unlock(&logger_lock);
+    lock_give(&logger_lock);
     if (chosen.log)
         chosen.log(message, chosen.context);
 }

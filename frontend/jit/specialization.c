@@ -86,7 +86,6 @@ fg_status specialization_new(const recipe *source, const request *call, speciali
     if (!fresh)
         return FG_ERROR_MEMORY;
     atomic_init(&fresh->references, 1);
-    pthread_mutex_init(&fresh->compiling, NULL);
     fg_status status = protect_trace(&fresh->memory, trace_function, &(tracing){fresh, source, call});
     if (status)
         specialization_release(fresh);
@@ -115,7 +114,6 @@ void specialization_release(specialization *shared) {
         next = each->next;
         variant_free(each);
     }
-    pthread_mutex_destroy(&shared->compiling);
     arena_free(&shared->memory);
     memory_free(shared);
 }
@@ -205,10 +203,10 @@ fg_status specialization_variant(specialization *owner, variant_kind kind, bool 
                                  const variant **found) {
     if ((*found = find_variant(owner, kind, meta, present)))
         return FG_OK;
-    pthread_mutex_lock(&owner->compiling);
+    lock_take(&owner->compiling);
     fg_status status =
         find_variant(owner, kind, meta, present) ? FG_OK : add_variant(owner, kind, meta, present);
-    pthread_mutex_unlock(&owner->compiling);
+    lock_give(&owner->compiling);
     *found = find_variant(owner, kind, meta, present);
     return status;
 }

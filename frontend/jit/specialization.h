@@ -5,8 +5,7 @@
 #include "codegen/executable.h"
 #include "frontend/jit/capture.h"
 #include "passes/program.h"
-
-#include <pthread.h>
+#include "runtime/lock.h"
 
 /* What a function is made from. */
 typedef struct recipe {
@@ -38,7 +37,7 @@ typedef struct specialization {
     slot_list edges;       /* of a call's tape node: the slots that take a gradient */
     bool *is_whole_buffer; /* by slot: a result that is the first to be exactly its buffer */
 
-    pthread_mutex_t compiling;
+    lock compiling;
     struct variant *_Atomic variants;
     struct specialization *next; /* in the function's cache */
 } specialization;
