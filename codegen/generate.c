@@ -1,6 +1,7 @@
 #include "codegen/generate.h"
 
 #include "codegen/llvm/forms.h"
+#include "passes/describe.h"
 #include "passes/kernels/tuning.h"
 #include "runtime/image.h"
 
@@ -13,10 +14,8 @@ typedef struct function_list {
 
 static function_list list_functions(const plan *p, const char *prefix) {
     function_list list = {p, NEW(const char *, p->functions.count)};
-    for (int i = 0; i < p->functions.count; i++) {
-        const nest *n = p->functions.at[i];
-        list.symbols[i] = n->routine ? n->routine->symbol : format("%s_%s_%d", prefix, nest_kind(n), i);
-    }
+    for (int i = 0; i < p->functions.count; i++)
+        list.symbols[i] = function_symbol(p, i, prefix);
     return list;
 }
 

@@ -217,7 +217,8 @@ static void append_tables(text *out, const recording *r) {
         whole->bytes += kernels[i].bytes;
     }
     for (int i = 0; i < p->functions.count; i++)
-        functions[i].what = format("function %d: %s", i, describe_nest(p->functions.at[i], 0));
+        functions[i].what =
+            format("%s: %s", function_symbol(p, i, "fg"), describe_nest(p->functions.at[i], 0));
     qsort(functions, (size_t)p->functions.count, sizeof *functions, longest_first);
     append_rows(out, kernels, count + 2, whole->seconds);
     append(out, "\n");

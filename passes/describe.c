@@ -3,6 +3,7 @@
 #include "passes/kernels/tuning.h"
 
 #include <limits.h>
+#include <string.h>
 
 enum { LONGEST_DESCRIPTION = 8, NO_KERNEL = INT_MAX };
 
@@ -15,6 +16,23 @@ const char *describe_nest(const nest *n, int first) {
         append(&line, tile->loops[l].serial ? "%s(%lld)" : "%s%lld", l ? " x " : " ",
                (long long)tile->loops[l].extent);
     return line.at;
+}
+
+const char *function_symbol(const plan *p, int number, const char *prefix) {
+    const nest *n = p->functions.at[number];
+    if (n->routine)
+        return n->routine->symbol;
+    text name = {0};
+    append(&name, "%s_%s_%d", prefix, nest_kind(n), number);
+    const node *made = n->roots.count ? n->roots.at[0]->node : NULL;
+    if (made && made->origin.op) {
+        const char *op = made->origin.op; // a custom function's may be any text
+        int length = (int)strspn(op, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+        append(&name, "_%.*s%s", length, op, made->backward ? "_backward" : "");
+    }
+    if (made && made->origin.location.line > 0)
+        append(&name, "_line%d", made->origin.location.line);
+    return name.at;
 }
 
 const char *describe_kernel(const plan *p, int number) {

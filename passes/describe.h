@@ -15,6 +15,10 @@ fused_trace arrange_by_kernel(const lowering *l);
 /* Such as "product 16 x 256 x 784", of the loops from `first` on. */
 const char *describe_nest(const nest *n, int first);
 
+/* Such as "fg_product_3_linear_backward_line12", after the first op that the function was made for. It is
+ * what profiles, perf and gdb show. */
+const char *function_symbol(const plan *p, int number, const char *prefix);
+
 /* One line, such as "kernel 2, wave 1: 8 tiles of product 16 x 256 x 784, map". */
 const char *describe_kernel(const plan *p, int number);
 

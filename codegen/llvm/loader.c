@@ -1,7 +1,9 @@
 /* Links object code into this process. Each program gets an LLJIT of its own: programs may then use the same
  * names, threads share nothing and take no lock, and unloading gives back all that loading took. */
+#include "codegen/llvm/announce.h"
 #include "codegen/llvm/backend.h"
 #include "codegen/llvm/object.h"
+#include "runtime/lock.h"
 #include "runtime/memory.h"
 
 #include <gnu/lib-names.h>
@@ -9,6 +11,7 @@
 
 struct loaded_code {
     LLVMOrcLLJITRef linker;
+    announcement *announced;
     char *complaint; /* the first, which is the cause of any that follow */
 };
 
@@ -50,34 +53,47 @@ static bool add_objects(loaded_code *loaded, objects code) {
     return true;
 }
 
-static bool find_addresses(loaded_code *loaded, const char *const *names, int count, void **addresses) {
-    for (int i = 0; i < count; i++) {
-        LLVMOrcExecutorAddress address = 0;
-        if (note_error(loaded, LLVMOrcLLJITLookup(loaded->linker, &address, names[i])))
-            return false;
-        addresses[i] = (void *)(uintptr_t)address;
-    }
-    return !loaded->complaint; // a lookup succeeds even if an object that it calls into did not link
+static uint64_t find_address(void *context, const char *name) {
+    loaded_code *loaded = context;
+    LLVMOrcExecutorAddress address = 0;
+    return note_error(loaded, LLVMOrcLLJITLookup(loaded->linker, &address, name)) ? 0 : address;
+}
+
+static fg_status load(loaded_code *loaded, objects code, const char *const *names, int count,
+                      void **addresses) {
+    if (start_linker(loaded) && add_objects(loaded, code))
+        for (int i = 0; i < count && !loaded->complaint; i++)
+            addresses[i] = (void *)(uintptr_t)find_address(loaded, names[i]);
+    if (loaded->complaint) // a lookup succeeds even if an object that it calls into did not link
+        return report(FG_ERROR_INTERNAL, "cannot load the compiled code: %s", loaded->complaint);
+    EACH (object, code)
+        if (!announce(&loaded->announced, *object, find_address, loaded))
+            return FG_ERROR_MEMORY;
+    return FG_OK;
 }
 
 loaded_code *code_load(objects code, const char *const *names, int count, void **addresses) {
-    backend_start(host_target()->triple);
+    const target *machine = host_target();
     loaded_code *loaded = memory_allocate(sizeof *loaded);
     propagate(loaded ? FG_OK : FG_ERROR_MEMORY);
-    if (!start_linker(loaded) || !add_objects(loaded, code) ||
-        !find_addresses(loaded, names, count, addresses)) {
-        fg_status status = report(FG_ERROR_INTERNAL, "cannot load the compiled code: %s", loaded->complaint);
+    forks_defer();
+    backend_start(machine->triple);
+    fg_status status = load(loaded, code, names, count, addresses);
+    forks_allow();
+    if (status)
         code_unload(loaded);
-        propagate(status);
-    }
+    propagate(status);
     return loaded;
 }
 
 void code_unload(loaded_code *code) {
     if (!code)
         return;
+    forks_defer();
+    withdraw(code->announced);
     if (code->linker)
         note_error(code, LLVMOrcDisposeLLJIT(code->linker));
+    forks_allow();
     LLVMDisposeErrorMessage(code->complaint);
     memory_free(code);
 }
