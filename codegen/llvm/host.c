@@ -28,6 +28,7 @@ static const struct level {
 };
 
 static target host, lesser[LENGTH(levels)]; /* `vector_bytes` is 0 in those that this machine cannot run */
+static const target *pretended;
 
 bool has_features(const char *list, const char *wanted) {
     while (*wanted) {
@@ -73,6 +74,11 @@ static void describe_host(void) {
         (void)snprintf(lesser[i].cpu, sizeof lesser[i].cpu, "%s", level->cpu);
         (void)snprintf(lesser[i].features, sizeof lesser[i].features, "%s", level->features);
     }
+    host.has_bf16_dot = host.vector_bytes == 64 && has_features(host.features, "+avx512bf16");
+}
+
+void pretend_host_is(const target *machine) {
+    pretended = machine;
 }
 
 const target *host_target(void) {
@@ -81,6 +87,8 @@ const target *host_target(void) {
     REQUIRE(host.vector_bytes, FG_ERROR_UNSUPPORTED, "cannot compile for %s; use the interpreter",
             host.triple);
 
+    if (pretended)
+        return pretended;
     const char *wanted = getenv("FULGURITE_CPU");
     if (!wanted || !*wanted || strcmp(wanted, "native") == 0)
         return &host;

@@ -1,6 +1,7 @@
 #include "codegen/llvm/math.h"
 
 #include "codegen/llvm/frame.h"
+#include "codegen/llvm/object.h"
 #include "codegen/llvm/polynomials.h"
 
 #include <math.h>
@@ -92,7 +93,7 @@ LLVMValueRef emit_exp(const emitter *e, LLVMValueRef x) {
     double lowest = -vanishing * M_LN2;
     x = at_most(e, x, (is->bias + 1.25) * M_LN2);
 
-    if (e->target->vector_bytes == AVX512_BYTES && lanes_of(x) >= avx512_lanes(x)) {
+    if (has_features(e->target->features, "+avx512vl") && lanes_of(x) >= avx512_lanes(x)) {
         reduced parts = reduce(e, x, is->ln2, vanishing);
         LLVMValueRef kept = test_real(e, x, LLVMRealUGT, lowest);
         return avx512_scale(e, polynomial(e, is->exp, parts.rest), parts.count, kept);

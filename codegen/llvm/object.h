@@ -6,6 +6,10 @@
 /* This machine. FULGURITE_CPU may name a lesser CPU, such as x86-64-v3, to compile for instead. Unwinds. */
 const target *host_target(void);
 
+/* For tests, until it is called with NULL. The features must be this machine's, but LLVM makes vectors of any
+ * width from those, so every tiling can be run anywhere. */
+void pretend_host_is(const target *machine);
+
 /* What a library is compiled for; either name may be NULL. Once one is given, nothing in the target depends
  * on this machine. Unwinds. */
 const target *library_target(const char *triple, const char *cpu);

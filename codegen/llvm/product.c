@@ -1,6 +1,7 @@
 /* The inner part of a product. A block of C stays in registers while each step of the sum loads one row of B,
  * and multiplies it by one element of A for each row of the block. All strides are constants. */
 #include "codegen/llvm/forms.h"
+#include "codegen/llvm/object.h"
 #include "passes/kernels/tuning.h"
 #include "runtime/schedule.h"
 
@@ -23,7 +24,29 @@ static LLVMValueRef element_address(const multiplier *m, cursor at, int operand,
     return emit_offset(m->e, at[operand], m->dtype, row * stride + (int64_t)vector * m->lanes);
 }
 
+/* `total` plus the two products of the pairs of bf16 that each lane of `a` and `b` holds. */
+static LLVMValueRef emit_pair_products(const emitter *e, LLVMValueRef a, LLVMValueRef b, LLVMValueRef total) {
+    enum { HALF_BITS = 16, FEWEST_LANES = 4 };
+    int lanes = lanes_of(total);
+    if (lanes >= FEWEST_LANES && has_features(e->target->features, "+avx512bf16")) {
+        LLVMTypeRef pairs = LLVMVectorType(LLVMBFloatTypeInContext(e->context), 2 * (unsigned)lanes);
+        LLVMValueRef arguments[] = {total, LLVMBuildBitCast(e->builder, b, pairs, ""),
+                                    LLVMBuildBitCast(e->builder, a, pairs, "")};
+        return emit_intrinsic(e, format("llvm.x86.avx512bf16.dpbf16ps.%d", 32 * lanes), NULL, 0, arguments,
+                              3);
+    }
+    for (int upper = 1; upper >= 0; upper--) {
+        LLVMValueRef halves[] = {a, b};
+        for (int i = 0; i < 2; i++)
+            halves[i] = real_from_bits(e, with_integer(e, upper ? LLVMAnd : LLVMShl, bits_of(e, halves[i]),
+                                                       upper ? -(1 << HALF_BITS) : HALF_BITS));
+        total = multiply_add(e, halves[0], halves[1], total);
+    }
+    return total;
+}
+
 static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
+    bool in_pairs = m->n->accesses.at[ACCESS_A].buffer->dtype == FG_I32;
     LLVMValueRef *b = NEW(LLVMValueRef, m->vectors);
     for (int v = 0; v < m->vectors; v++)
         b[v] = emit_load(m->e, element_address(m, at, ACCESS_B, 0, v), m->dtype, 1, vector_span(m, v));
@@ -31,7 +54,7 @@ static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *bl
         LLVMValueRef a = emit_load(m->e, element_address(m, at, ACCESS_A, row, 0), m->dtype, 0, span_of(1));
         a = emit_lanes(m->e, a, 0, 0, m->lanes);
         for (int v = 0; v < m->vectors; v++, block++)
-            *block = multiply_add(m->e, a, b[v], *block);
+            *block = (in_pairs ? emit_pair_products : multiply_add)(m->e, a, b[v], *block);
     }
 }
 

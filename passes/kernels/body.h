@@ -39,6 +39,9 @@ void store_value(lowerer *l, const value *x, placement to);
 /* Stores `x` in row-major order, and reads it from there from now on. */
 placement store_row_major(lowerer *l, const value *x);
 
+/* Stores the bf16 that `x` was cast from, with each two neighbours along `dim` in one i32. */
+placement store_pairs(lowerer *l, const value *x, int dim);
+
 /* The general form of store_value. */
 typedef struct transfer {
     const value *x;

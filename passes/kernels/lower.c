@@ -101,6 +101,12 @@ static access operand_access(body_builder *b, const value *x, const char *all, c
     return b->spoiled ? (access){0} : b->nest->accesses.at[b->nest->body.at[load].access];
 }
 
+static access paired_access(const body_builder *b, const value *x, const char *all, const char *term,
+                            char paired) {
+    placement pairs = store_pairs(b->lowerer, x, (int)(strchr(term, paired) - term));
+    return (access){pairs.buffer, .at = by_letter(b, all, term, pairs)};
+}
+
 /* Makes B the operand that varies along the rows of C, which are what a vector holds. */
 static void orient_product(nest *n) {
     access *a = &n->accesses.at[ACCESS_A], *b = &n->accesses.at[ACCESS_B];
@@ -121,7 +127,7 @@ static void lower_contraction(lowerer *l, const node *n, placement home) {
     const value *made = n->results.at[0], *left = n->operands.at[0];
     equation letters = equation_of(n);
     body_builder b = {l, .nest = NEW(nest, 1)};
-    char all[MAX_LOOPS + 1] = {0};
+    char all[MAX_LOOPS + 1] = {0}, paired = paired_letter(n, l->program->machine);
     int count = 0;
     for (shape order = order_of(made->shape, home.strides); count < order.rank; count++) {
         all[count] = letters.term[2][order.at[count]];
@@ -130,15 +136,17 @@ static void lower_contraction(lowerer *l, const node *n, placement home) {
     for (int dim = 0; dim < left->shape.rank; dim++) {
         if (!strchr(all, letters.term[0][dim])) {
             all[count] = letters.term[0][dim];
-            body_add_loop(&b, count++, left->shape.at[dim], true);
+            body_add_loop(&b, count, left->shape.at[dim] / (all[count] == paired ? 2 : 1), true);
+            count++;
         }
     }
-    EACH (operand, n->operands)
-        untangle(l, *operand);
+    for (int i = 0; i < 2 && !paired; i++)
+        untangle(l, n->operands.at[i]);
     access operands[3];
     do {
         for (int i = 0; i < 2; i++)
-            operands[i] = operand_access(&b, n->operands.at[i], all, letters.term[i]);
+            operands[i] = paired ? paired_access(&b, n->operands.at[i], all, letters.term[i], paired)
+                                 : operand_access(&b, n->operands.at[i], all, letters.term[i]);
     } while (body_must_restart(&b));
     operands[ACCESS_C] = (access){home.buffer, by_letter(&b, all, letters.term[2], home), .writes = true};
 

@@ -192,6 +192,7 @@ bool nest_writes_parameter(const nest *n) {
 
 int primitive_work(primitive p) {
     switch (p) {
+    case PRIM_IOTA: return 0;
     case PRIM_MAXIMUM:
     case PRIM_MINIMUM: return 2;
     case PRIM_DECODE_E4M3:

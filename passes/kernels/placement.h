@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/kernels/nest.h"
+#include "passes/table.h"
 
 typedef struct placement {
     buffer *buffer; /* NULL if there is none */
@@ -32,6 +33,9 @@ shape *choose_layouts(const trace *source);
  * reads it. */
 bool *choose_roots(const trace *source, const target *machine);
 
+/* The summed letter along which a contraction takes its bf16 operands two at a time, or 0 if it does not. */
+char paired_letter(const node *contraction, const target *machine);
+
 /* A value that must end up in a given place: a result, a check's condition, or a parameter's new contents. */
 typedef struct delivery {
     placement to;
@@ -47,6 +51,7 @@ typedef struct lowerer {
     placement *homes;  /* where each root is to be stored */
     placement *stored; /* where each value can be loaded from by now */
     delivery **deliveries;
+    table pairs; /* by value and dim */
 } lowerer;
 
 placement new_placement(loop_program *program, const value *x, shape order);

@@ -44,7 +44,7 @@ static void store_exit(const value *x, bool *roots, demand *demands) {
     roots[x->id] |= !primitive_is_view(node_primitive(x->node));
 }
 
-static void mark_required(const trace *source, bool *roots, demand *demands) {
+static void mark_required(const trace *source, bool *roots, demand *demands, const target *machine) {
     EACH (input, source->parameters) {
         roots[input->value->id] = true;
         if (input->final)
@@ -57,9 +57,10 @@ static void mark_required(const trace *source, bool *roots, demand *demands) {
         primitive p = node_primitive(n);
         EACH (made, n->results)
             roots[(*made)->id] |= !can_inline(p);
-        if (p == PRIM_CONTRACT || p == PRIM_TAKE)
+        bool multiplies = p == PRIM_CONTRACT && !paired_letter(n, machine);
+        if (multiplies || p == PRIM_TAKE)
             store_base(n->operands.at[0], roots);
-        if (p == PRIM_CONTRACT)
+        if (multiplies)
             store_base(n->operands.at[1], roots);
     }
 }
@@ -123,7 +124,7 @@ bool *choose_roots(const trace *source, const target *machine) {
     demand *demands = NEW(demand, source->value_count);
     for (int id = 0; id < source->value_count; id++)
         demands[id].reader = NO_READER;
-    mark_required(source, roots, demands);
+    mark_required(source, roots, demands, machine);
     for (int i = source->nodes.count - 1; i >= 0; i--)
         pass_on_demand(source->nodes.at[i], roots, demands);
 

@@ -1,19 +1,26 @@
-/* Random programs on the JIT, in this CPU's code and in AVX2's: against the interpreter, and against itself
- * on other numbers of threads. */
+/* Random programs on the JIT, in this CPU's code, in AVX2's and for imagined machines: against the
+ * interpreter, and against itself on other numbers of threads. */
 #include "support/random/trial.h"
 
 #include <string.h>
 
+static void expect_jit_gives(const trial *t, const fg_safetensors *expected,
+                             const fg_safetensors *disturbed[2]) {
+    const fg_safetensors *got = run_text(t->program.text, mode_of(t, FG_EXECUTOR_JIT));
+    ck_assert_int_eq(fg_safetensors_count(got), fg_safetensors_count(expected));
+    for (int i = 0; i < fg_safetensors_count(expected); i++)
+        expect_tensor_near(t, fg_safetensors_name(expected, i), got, expected, disturbed);
+}
+
 static void check_jit(const trial *t) {
     const fg_safetensors *expected = run_text(t->program.text, mode_of(t, FG_EXECUTOR_INTERPRETER)),
                          *disturbed[2] = {0};
-    for (int cpu = CPU_HOST; cpu <= CPU_AVX2 && select_cpu(cpu); cpu++) {
-        const fg_safetensors *got = run_text(t->program.text, mode_of(t, FG_EXECUTOR_JIT));
-        ck_assert_int_eq(fg_safetensors_count(got), fg_safetensors_count(expected));
-        for (int i = 0; i < fg_safetensors_count(expected); i++)
-            expect_tensor_near(t, fg_safetensors_name(expected, i), got, expected, disturbed);
-    }
+    for (int cpu = CPU_HOST; cpu <= CPU_AVX2 && select_cpu(cpu); cpu++)
+        expect_jit_gives(t, expected, disturbed);
     select_cpu(CPU_HOST);
+    imagine_machine((int)(t->wanted.seed / 4 % IMAGINED_COUNT));
+    expect_jit_gives(t, expected, disturbed);
+    imagine_machine(IMAGINED_NONE);
 }
 
 static recipe varied(int round, int64_t room) {
