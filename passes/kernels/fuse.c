@@ -5,10 +5,11 @@
  * keeps attention's scores in scratch memory, and takes a block of rows through all the layers of a small
  * network with no barrier. */
 #include "passes/kernels/group.h"
+#include "passes/kernels/tuning.h"
 
 #include <stdlib.h>
 
-enum { MOST_TRIALS = 4, LONGEST_RUN = 4 };
+enum { MOST_TRIALS = 4, LONGEST_RUN = 4, SHARED_CYCLES = 100000 };
 
 typedef VECTOR(group *) group_list;
 
@@ -209,7 +210,22 @@ static int by_wave_then_size(const void *a, const void *b) {
     return first->number - second->number;
 }
 
+static void decide_on_threads(loop_program *program) {
+    double cycles = 0;
+    EACH (n, program->nests) {
+        int64_t extents[MAX_LOOPS];
+        nest_extents(*n, extents);
+        cycles += arithmetic_cycles(*n, extents, program->machine);
+    }
+    if ((program->one_thread = cycles < SHARED_CYCLES)) {
+        target *lone = COPY(target, program->machine, 1);
+        lone->cores = 1;
+        program->machine = lone;
+    }
+}
+
 kernel_list fuse_kernels(loop_program *program) {
+    decide_on_threads(program);
     fuser f = {program, .histories = NEW(history, program->buffers.count)};
     int count = program->nests.count;
     seams *axes = NEW(seams, count);

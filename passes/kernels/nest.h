@@ -102,6 +102,7 @@ typedef struct condition {
 /* A functional trace as nests, in an order that computes it. */
 typedef struct loop_program {
     const target *machine;
+    bool one_thread; /* it is too small to share: its data would spend longer going between cores */
     VECTOR(buffer *) buffers;
     VECTOR(nest *) nests;
     VECTOR(condition) conditions;

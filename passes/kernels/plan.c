@@ -110,7 +110,7 @@ static void write_waves(writer *w, const job_list *jobs) {
         }
         schedule_wave *wave = &w->waves.at[j->kernel->wave];
         cycles += j->kernel->cycles;
-        wave->threaded = cycles >= THREADED_CYCLES;
+        wave->threaded = cycles >= THREADED_CYCLES && !w->plan->program->one_thread;
         wave->jobs.count++;
         write_job(w, j);
     }
