@@ -29,8 +29,33 @@ static value *gather(const arg *args) {
     return ir_reshape(ir_take(reached_part(x, "input", dim, places), dim, places), index->shape);
 }
 
-/* (input, dim, index), and the elements to put or add there. */
-static value *scatter_with(primitive p, const arg *args, value *source) {
+typedef value *putter(value *base, int dim, value *index, value *x);
+
+static value *put(value *base, int dim, value *index, value *x) {
+    return ir_put(PRIM_PUT, base, dim, index, x);
+}
+
+static value *put_added(value *base, int dim, value *index, value *x) {
+    return ir_put(PRIM_PUT_ADD, base, dim, index, x);
+}
+
+/* A number is raised to its count of hits. For a tensor, each place along `dim` looks through all the
+ * indices: that is quadratic, but PyTorch deprecates this form, and it does not earn a primitive. */
+static value *put_multiplied(value *base, int dim, value *index, value *x) {
+    element number;
+    if (constant_of(x, &number)) {
+        value *hits = put_added(ir_full(base->shape, FG_I64, 0), dim, index, ir_like(index, 1));
+        return ir_mul(
+            base, ir_convert(ir_binary(PRIM_POW, ARG(ir_constant(number, x->dtype)), ARG(hits)), x->dtype));
+    }
+    value *places = along_dim(ir_iota(SHAPE(base->shape.at[dim]), 0, FG_I64), dim, base->shape.rank + 1);
+    value *factors = ir_where(ir_eq(ir_unsqueeze(index, dim), places), ir_unsqueeze(x, dim),
+                              ir_full((shape){0}, x->dtype, 1));
+    return ir_mul(base, ir_reduce(PRIM_REDUCE_PROD, factors, SHAPE(dim + 1)));
+}
+
+/* (input, dim, index), and the elements to put there. */
+static value *scatter_with(putter *combine, const arg *args, value *source) {
     value *x = at_least_1d(args[0].tensor), *index = at_least_1d(args[2].tensor);
     int dim = wrap_dim(args[1].integer, x->shape.rank), rank = x->shape.rank;
     require_same_dtype(x, source);
@@ -40,28 +65,25 @@ static value *scatter_with(primitive p, const arg *args, value *source) {
     }
     index = checked_index(index, x->shape.at[dim]);
     value *part = reached_part(x, "input", dim, index);
-    part = ir_put(p, part, dim, index, reached_part(at_least_1d(source), "src", -1, index));
+    part = combine(part, dim, index, reached_part(at_least_1d(source), "src", -1, index));
     if (!shape_equal(part->shape, x->shape))
         part = ir_place(x, part, shape_filled(rank, 0), shape_filled(rank, 1));
     return ir_reshape(part, args[0].tensor->shape);
 }
 
-static value *scatter(const arg *args) {
-    return scatter_with(PRIM_PUT, args, args[3].tensor);
-}
-
 static value *scatter_add(const arg *args) {
-    return scatter_with(PRIM_PUT_ADD, args, args[3].tensor);
+    return scatter_with(put_added, args, args[3].tensor);
 }
 
-static value *scatter_number(const arg *args) {
-    value *x = args[0].tensor, *index = args[2].tensor, *number = ir_operand(args[3], x->dtype);
+/* (input, dim, index, a tensor or a number, reduce) */
+static value *scatter(const arg *args) {
+    value *source = args[3].tensor;
+    if (!source)
+        source = ir_broadcast(ir_operand(args[3], args[0].tensor->dtype), args[2].tensor->shape);
     if (args[4].kind == ARG_NONE)
-        return scatter_with(PRIM_PUT, args, ir_broadcast(number, index->shape));
-    if (choice_of(args[4], "reduce", "add, multiply") == 0)
-        return scatter_with(PRIM_PUT_ADD, args, ir_broadcast(number, index->shape));
-    value *hits = CALL("scatter", ir_full(x->shape, FG_I64, 0), args[1], index, 1, KEYWORD(reduce, "add"));
-    return ir_mul(x, ir_convert(ir_binary(PRIM_POW, ARG(number), ARG(hits)), x->dtype));
+        return scatter_with(put, args, source);
+    return scatter_with(choice_of(args[4], "reduce", "add, multiply") ? put_multiplied : put_added, args,
+                        source);
 }
 
 /* A list of slices along `dim` of `x`, checked. */
@@ -220,8 +242,8 @@ static value *embedding_bag(const arg *args) {
 static const op rows[] = {
     {"index_select", INDEXED, .decompose = index_select},
     {"gather", INDEXED, .decompose = gather},
-    {"scatter", INDEXED ", src: Tensor", .decompose = scatter},
-    {"scatter", INDEXED ", value: Number, *, reduce: Str? = None", .decompose = scatter_number},
+    {"scatter", INDEXED ", src: Tensor, *, reduce: Str? = None", .decompose = scatter},
+    {"scatter", INDEXED ", value: Number, *, reduce: Str? = None", .decompose = scatter},
     {"scatter_add", INDEXED ", src: Tensor", .decompose = scatter_add},
     {"index_add", INDEXED ", source: Tensor, *, alpha: Number = 1", .decompose = index_add},
     {"index_copy", INDEXED ", source: Tensor", .autocast = AUTOCAST_WIDEST, .decompose = index_copy},
