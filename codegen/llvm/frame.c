@@ -55,7 +55,8 @@ cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValue
 
 counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried,
                        int carried_count) {
-    counted_loop opened = {emit_index(e, 0), count, step, NULL, carried, NULL, carried_count};
+    counted_loop opened = {emit_index(e, 0), emit_index(e, count * step), count, step, NULL, carried, NULL,
+                           carried_count};
     if (count == 1)
         return opened;
     LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder);
@@ -78,8 +79,7 @@ void loop_close(const emitter *e, const counted_loop *opened) {
     for (int i = 0; i < opened->carried_count; i++)
         if (opened->phis[i])
             phi_from(opened->phis[i], last, opened->carried[i]);
-    LLVMValueRef more =
-        LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, opened->count * opened->step), "");
+    LLVMValueRef more = LLVMBuildICmp(e->builder, LLVMIntNE, next, opened->end, "");
     LLVMBuildCondBr(e->builder, more, opened->head, after);
     LLVMPositionBuilderAtEnd(e->builder, after);
 }

@@ -22,6 +22,7 @@ void emit_prefetch(const emitter *e, LLVMValueRef address, bool to_write); /* an
  * the next. A loop of exactly one step emits nothing. */
 typedef struct counted_loop {
     LLVMValueRef index; /* 0, step, 2 * step, ... */
+    LLVMValueRef end;   /* where it stops; a loop of several steps may be given an earlier one */
     int64_t count, step;
     LLVMBasicBlockRef head;
     LLVMValueRef *carried, *phis;

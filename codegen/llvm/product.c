@@ -82,12 +82,20 @@ static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     return rest;
 }
 
-static void emit_steps(const multiplier *m, cursor at, int64_t count, int rows, LLVMValueRef *block) {
+/* The innermost loop of the sum from step `first` on, for at most `most` steps. */
+static void emit_steps(const multiplier *m, cursor at, LLVMValueRef first, int64_t most, int rows,
+                       LLVMValueRef *block) {
     int l = m->n->loop_count - 2;
+    int64_t extent = m->n->loops[l].extent;
     int64_t unroll = min_i64(ceil_div(MULTIPLIES_PER_PASS, (int64_t)rows * m->vectors), 4);
-    while (count % unroll != 0)
+    while (extent % unroll != 0 || most % unroll != 0)
         unroll--;
-    counted_loop steps = loop_open(m->e, count / unroll, unroll, block, rows * m->vectors);
+    LLVMValueRef end = NULL;
+    if (extent % most != 0)
+        end = INTRINSIC(m->e, "llvm.umin", emit_index(m->e, most),
+                        LLVMBuildSub(m->e->builder, emit_index(m->e, extent), first, ""));
+    counted_loop steps = loop_open(m->e, most / unroll, unroll, block, rows * m->vectors);
+    steps.end = end ? end : steps.end;
     at = cursor_moved(m->e, m->n, at, l, steps.index);
     for (int i = 0; i < unroll; i++)
         emit_step(m, cursor_moved(m->e, m->n, at, l, emit_index(m->e, i)), rows, block);
@@ -99,12 +107,12 @@ static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueR
     int64_t extent = m->n->loops[l].extent, count = (int64_t)rows * m->vectors;
     bool innermost = l == m->n->loop_count - 2;
     int64_t steps = !innermost ? 1 : m->n->fetches ? steps_per_fetch(m->n, m->e->target) : extent;
-    counted_loop sum = loop_open(m->e, extent / steps, steps, block, (int)count + 1);
+    counted_loop sum = loop_open(m->e, ceil_div(extent, steps), steps, block, (int)count + 1);
     at = cursor_moved(m->e, m->n, at, l, sum.index);
     if (innermost && block[count])
         block[count] = emit_fetch(m->e, block[count]);
     if (innermost)
-        emit_steps(m, at, steps, rows, block);
+        emit_steps(m, at, sum.index, steps, rows, block);
     else
         emit_sum(m, at, l + 1, rows, block);
     loop_close(m->e, &sum);

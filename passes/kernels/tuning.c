@@ -179,18 +179,16 @@ int64_t steps_per_fetch(const nest *n, const target *machine) {
     int64_t bytes = n->loops[n->loop_count - 1].extent * dtype_size(n->accesses.at[ACCESS_C].buffer->dtype);
     int64_t wanted = ceil_div(knob("MPF", MULTIPLIES_PER_FETCH),
                               rows_of_block(n, machine) * ceil_div(bytes, machine->vector_bytes));
-    int64_t extent = n->loops[n->loop_count - 2].extent, steps = min_i64(wanted * 3 / 4, extent);
-    while (steps < 1 || extent % steps != 0)
-        steps++;
-    return steps;
+    int64_t extent = n->loops[n->loop_count - 2].extent;
+    return min_i64(round_up(ceil_div(extent, ceil_div(extent, wanted)), 4), extent);
 }
 
 int64_t count_fetches(const nest *n, const target *machine) {
     int64_t count = 1;
-    for (int l = 0; l < n->loop_count - 1; l++)
+    for (int l = 0; l < n->loop_count - 2; l++)
         count *= l == last_row_loop(n) ? ceil_div(n->loops[l].extent, rows_of_block(n, machine))
                                        : n->loops[l].extent;
-    return count / steps_per_fetch(n, machine);
+    return count * ceil_div(n->loops[n->loop_count - 2].extent, steps_per_fetch(n, machine));
 }
 
 int64_t summing_stride(const nest *n, const access *a) {
