@@ -12,6 +12,7 @@ lowering lower(const trace *functional, const target *machine) {
     bind_expansions(program);
     merge_nests(program);
     sink_gradients(program);
+    straighten_gathers(program);
     share_packed_operands(program);
     elide_copies(program);
     kernel_list kernels = fuse_kernels(program);

@@ -82,6 +82,20 @@ static double spilled_bytes(const nest *n, const int64_t *extents, const target 
            a * passes * (panels - 1) * overflow(2 * a, machine);
 }
 
+/* A cut within each span of a loop leaves it in pieces, which its extent does not show. */
+static double vector_waste(const nest *n, const axis_use *uses, const tiling *t, const target *machine) {
+    const access *written = nest_output(n);
+    int64_t width = machine->vector_bytes / max_i64(dtype_size(written->buffer->dtype), 4) *
+                    (n->form == FORM_PRODUCT ? 2 : 1);
+    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS && c->units > 1; c++) {
+        axis_use use = uses[c->axis];
+        int64_t piece = use.span / c->units * c->per_tile;
+        if (use.loop != BY_INDEX && use.span < n->loops[use.loop].extent && written->at.stride[use.loop] == 1)
+            return (double)round_up(piece, width) / (double)piece;
+    }
+    return 1;
+}
+
 static double sifting_cycles(const nest *n, const axis_use *uses, const tiling *t) {
     double cycles = 0;
     for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++)
@@ -102,7 +116,9 @@ static bool is_hot(const buffer *b, const target *machine) {
 void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *extents, const bool *seen,
               const target *machine) {
     footprint prints[SCHEDULE_ADDRESSES];
-    double tasks = count_tasks(&c->tiling), arithmetic = tasks * arithmetic_cycles(n, extents, machine),
+    double tasks = count_tasks(&c->tiling),
+           arithmetic =
+               tasks * arithmetic_cycles(n, extents, machine) * vector_waste(n, uses, &c->tiling, machine),
            bytes = 0, fresh = 0;
     for (int i = 0; i < n->accesses.count; i++) {
         prints[i] =
@@ -124,6 +140,8 @@ void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *
             continue;
         bool hot = is_hot(a->buffer, machine);
         c->cycles += hot ? 0 : tasks * prints[i].bytes * NEAR_PER_BYTE;
+        if (a->writes && !seen[i] && prints[i].run < prints[i].bytes) // lines that it shares with other tiles
+            c->cycles += tasks * prints[i].bytes / prints[i].run * (double)knob("WR", 16);
         if (seen[i] || hot || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
             (product ? &c->early : &c->late)->cycles += tasks * far * overflow(bytes, machine);
             continue;

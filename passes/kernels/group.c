@@ -16,17 +16,10 @@ const candidate *best_candidate(const group *g, const target *machine) {
     return best;
 }
 
-static const access *first_output(const nest *n) {
-    const access *a = n->accesses.at;
-    while (!a->writes)
-        a++;
-    return a;
-}
-
 seams seams_of(const nest *n) {
     seams found = {0};
     for (int l = BY_INDEX; l < n->loop_count && found.count < MAX_AXES; l++) {
-        int64_t extent = extent_along(n, l), period = period_of(n, first_output(n), (axis_use){l, extent});
+        int64_t extent = extent_along(n, l), period = period_of(n, nest_output(n), (axis_use){l, extent});
         if (period) {
             found.periods[found.count] = period;
             found.extents[found.count++] = extent;
@@ -179,7 +172,7 @@ static void place_members(trial *t, const seams *last) {
             if (t->into || round > 0) {
                 m->uses[axis] = find_use(t, m->nest, axis);
             } else if (axis < last->count) {
-                axis_use use = use_with_period(m->nest, first_output(m->nest), last->periods[axis]);
+                axis_use use = use_with_period(m->nest, nest_output(m->nest), last->periods[axis]);
                 m->uses[axis] = agrees(t, m->nest, axis, use) ? use : (axis_use){0};
             }
         }
@@ -212,7 +205,7 @@ static void thin_candidates(trial *t, const target *machine) {
 static double excess(const trial *t, const candidate *c, const target *machine) {
     double most = 1;
     EACH (m, t->members) {
-        const access *stored = first_output(m->nest);
+        const access *stored = nest_output(m->nest);
         if (!m->nest->bound)
             continue;
         int64_t allowed =

@@ -18,6 +18,9 @@ bool nest_is_mergeable(const nest *n); /* it only maps or reduces, into buffers 
 /* Moves a gradient's nests down to the map that alone reads it. */
 void sink_gradients(loop_program *program);
 
+/* Copies what a nest would gather to where it can be loaded. */
+void straighten_gathers(loop_program *program);
+
 /* Lays out once an operand that products would otherwise transpose again and again. */
 void share_packed_operands(loop_program *program);
 

@@ -164,6 +164,13 @@ const instruction *nest_slice_scatter(const nest *n) {
     return nest_dependences(n)[store->in[0]] & moving ? NULL : store;
 }
 
+const access *nest_output(const nest *n) {
+    const access *a = n->accesses.at;
+    while (!a->writes)
+        a++;
+    return a;
+}
+
 bool nest_has_serial_loops(const nest *n) {
     bool serial = false;
     for (int l = 0; l < n->loop_count; l++)

@@ -151,6 +151,7 @@ loop_set *nest_dependences(const nest *n); /* by instruction, the loops that it 
 /* The store of a scatter that moves whole slices, as an embedding's gradient does; or NULL. */
 const instruction *nest_slice_scatter(const nest *n);
 
+const access *nest_output(const nest *n); /* the first */
 bool nest_has_serial_loops(const nest *n);
 bool nest_is_copy(const nest *n); /* one load, stored as it is */
 bool nest_is_gate(const nest *n); /* it must be done before any parameter is written */

@@ -30,7 +30,7 @@ void nest_extents(const nest *n, int64_t *extents) {
         extents[l] = n->loops[l].extent;
 }
 
-static double count_steps(const nest *n, const int64_t *extents) {
+double count_steps(const nest *n, const int64_t *extents) {
     double steps = 1;
     for (int l = 0; l < n->loop_count; l++)
         steps *= (double)extents[l];

@@ -72,3 +72,4 @@ typedef struct footprint {
 footprint footprint_of(const nest *n, const access *a, const int64_t *extents);
 
 void nest_extents(const nest *n, int64_t *extents);
+double count_steps(const nest *n, const int64_t *extents);

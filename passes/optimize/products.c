@@ -50,27 +50,15 @@ static value *spread(value *x, const char *term, const char *all) {
     return ir_reshape(ir_permute(x, order), sizes);
 }
 
-/* Whether `x` is decoded as it is read, in rows that the sum runs across. */
-static bool is_decoded_across(const value *x, const char *term, const char *kept) {
-    while (node_primitive(x->node) == PRIM_RESHAPE || node_primitive(x->node) == PRIM_CONVERT)
-        x = x->node->operands.at[0];
-    return decoded_format(node_primitive(x->node)) && *term && strchr(kept, term[strlen(term) - 1]);
-}
-
-/* Sums come last, unless that would walk down whole columns of codes and use little of each cache line. */
 static value *as_reduction(const product *p) {
-    const char *kept = p->letters.term[2];
-    bool sums_first = is_decoded_across(p->a, p->letters.term[0], kept) ||
-                      is_decoded_across(p->b, p->letters.term[1], kept);
     text all = {0};
-    append(&all, "%s", sums_first ? "" : kept);
+    append(&all, "%s", p->letters.term[2]);
     shape summed = {0};
     for (const char *letter = p->letters.term[0]; *letter; letter++)
         if (!strchr(p->letters.term[2], *letter)) {
             shape_push(&summed, (int64_t)all.count);
             append(&all, "%c", *letter);
         }
-    append(&all, "%s", sums_first ? kept : "");
     value *terms = ir_mul(spread(p->a, p->letters.term[0], all.at), spread(p->b, p->letters.term[1], all.at));
     return ir_reduce(PRIM_REDUCE_SUM, terms, summed);
 }

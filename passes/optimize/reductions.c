@@ -4,6 +4,7 @@
  * A reduction along rows keeps many running totals in vector lanes and can be long. One down the columns has
  * a single total for each, and is split early; its partial results can then be made tile by tile, beside
  * whatever produces the rows. */
+#include "passes/kernels/placement.h"
 #include "passes/optimize/optimize.h"
 
 enum {
@@ -24,12 +25,13 @@ static primitive combining(primitive reduction) {
 }
 
 /* The number of elements that one partial result should cover, or 0 if the reduction is short enough. */
-static int64_t piece_length(const value *x, shape dims) {
-    int64_t count = shape_count(x->shape), length = shape_count(shape_permuted(x->shape, dims));
-    int64_t inner = shape_count(shape_part(x->shape, (int)dims.at[dims.rank - 1] + 1, x->shape.rank));
+static int64_t piece_length(shape sizes, shape dims) {
+    int64_t count = shape_count(sizes), length = shape_count(shape_permuted(sizes, dims));
+    int64_t inner = shape_count(shape_part(sizes, (int)dims.at[dims.rank - 1] + 1, sizes.rank));
     if (inner == 1)
         return length > (count / length < FEW_ROWS ? LONGEST_LONE_ROW : LONGEST_ROW) ? ROW_PIECE : 0;
-    bool leading = dims.at[0] == 0 && count >= LARGE_TABLE && length >= (int64_t)8 * COLUMN_PIECE;
+    bool leading = shape_count(shape_part(sizes, 0, (int)dims.at[0])) == 1 && count >= LARGE_TABLE &&
+                   length >= (int64_t)8 * COLUMN_PIECE;
     return leading || length > LONGEST_COLUMN ? COLUMN_PIECE : 0;
 }
 
@@ -42,7 +44,7 @@ static value *outermost_last(primitive p, value *x, shape dims) {
 }
 
 static value *reduce_in_levels(primitive p, value *x, shape dims) {
-    int64_t piece = dims.rank && x->shape.rank < MAX_RANK ? piece_length(x, dims) : 0;
+    int64_t piece = dims.rank && x->shape.rank < MAX_RANK ? piece_length(x->shape, dims) : 0;
     if (!piece)
         return ir_reduce(p, x, dims);
     int dim = (int)dims.at[0];
@@ -65,17 +67,39 @@ static value *reduce_in_levels(primitive p, value *x, shape dims) {
     return reduce_in_levels(p, ir_reduce(p, pieces, dims), SHAPE(dim));
 }
 
+/* Rows and columns are those of memory, so `x` is seen with its dims in that `order`. NULL if it is short. */
+static value *split_in_order(primitive p, value *x, shape dims, shape order) {
+    bool reduced[MAX_RANK] = {false};
+    for (int i = 0; i < dims.rank; i++)
+        reduced[dims.at[i]] = true;
+    shape moved = {0}, kept = {0};
+    for (int i = 0; i < order.rank; i++)
+        shape_push(reduced[order.at[i]] ? &moved : &kept, reduced[order.at[i]] ? i : order.at[i]);
+    if (!dims.rank || !piece_length(shape_permuted(x->shape, order), moved))
+        return NULL;
+    shape places = shape_filled(kept.rank, 0); // of each dim of the result, among those that are kept
+    for (int i = 0; i < kept.rank; i++)
+        for (int j = 0; j < kept.rank; j++)
+            places.at[i] += kept.at[j] < kept.at[i];
+    return ir_permute(reduce_in_levels(p, ir_permute(x, order), moved), shape_inverse(places));
+}
+
 trace *split_reductions(const trace *source) {
+    const shape *layouts = choose_layouts(source);
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
     EACH (each, source->nodes) {
         const node *n = *each;
-        if (!primitive_is_reduction(node_primitive(n))) {
-            rewrite_node(&r, n);
-            continue;
-        }
+        value *split = NULL;
         rewrite_enter(n);
-        value *x = r.map[n->operands.at[0]->id];
-        rewrite_bind(&r, n, one(reduce_in_levels(node_primitive(n), x, arg_shape(n->args[1]))));
+        if (primitive_is_reduction(node_primitive(n))) {
+            const value *x = n->operands.at[0];
+            split = split_in_order(node_primitive(n), r.map[x->id], arg_shape(n->args[1]),
+                                   order_of(x->shape, layouts[x->id]));
+        }
+        if (split)
+            rewrite_bind(&r, n, one(split));
+        else
+            rewrite_node(&r, n);
     }
     return rewrite_end(&r);
 }
