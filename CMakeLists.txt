@@ -4,6 +4,7 @@ project(fulgurite VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A tracing compiler 
 option(FULGURITE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FULGURITE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FULGURITE_INSTALL "Add the rules for installing" ${PROJECT_IS_TOP_LEVEL})
+option(FULGURITE_PYTHON "Build the Python package's extension, as `pip install .` does" OFF)
 option(FULGURITE_WERROR "Treat warnings as errors" OFF)
 set(FULGURITE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -51,6 +52,10 @@ if(FULGURITE_INSTALL)
     include(cmake/Install.cmake)
 elseif(NOT PROJECT_IS_TOP_LEVEL) # a parent project builds only what it uses
     set_target_properties(fulgurite fulgurite_static fulgurite_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+if(FULGURITE_PYTHON)
+    add_subdirectory(frontend/python)
 endif()
 
 if(FULGURITE_EXAMPLES)

@@ -28,11 +28,6 @@ struct fg_function {
 
 /* Making and freeing. */
 
-static fg_executor default_executor(void) {
-    const char *name = getenv("FULGURITE_EXECUTOR");
-    return name && strcmp(name, "interpreter") == 0 ? FG_EXECUTOR_INTERPRETER : FG_EXECUTOR_JIT;
-}
-
 fg_function *function_new(trace_builder *build, void *context, const fg_jit_options *given) {
     fg_jit_options options = {0};
     if (read_options("fg_jit_with", given, &options, sizeof options))

@@ -5,6 +5,7 @@
 #include "runtime/pool.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 static _Thread_local bool grad_disabled;
@@ -97,4 +98,9 @@ fg_status read_options(const char *function, const void *given, void *defaults, 
                       given_size, size);
     memcpy(defaults, given, given_size);
     return FG_OK;
+}
+
+fg_executor default_executor(void) {
+    const char *name = getenv("FULGURITE_EXECUTOR");
+    return name && strcmp(name, "interpreter") == 0 ? FG_EXECUTOR_INTERPRETER : FG_EXECUTOR_JIT;
 }

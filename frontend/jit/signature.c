@@ -43,6 +43,12 @@ void signature_begin(signature *made, const char *name, const request *call) {
         add_parameter(made, format("input%d", i), call->inputs[i]);
 }
 
+value *signature_add_input(signature *made, const char *name, fg_tensor *tensor) {
+    made->input_count++;
+    int index = add_parameter(made, name, tensor);
+    return made->trace->parameters.at[index].value;
+}
+
 static fg_tensor *fetched(const signature *known, const fetch *source) {
     return source->slot ? *source->slot : known->bound.at[source->owner]->grad;
 }

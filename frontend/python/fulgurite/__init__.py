@@ -1,0 +1,10 @@
+"""Compiles PyTorch code, up to whole training steps, for the CPU. docs/python.md is the manual."""
+
+import torch  # noqa: F401  (a missing PyTorch is best reported before the extension asks for it)
+
+from fulgurite._export import export
+from fulgurite._function import Function, Stage, jit, last_traces
+from fulgurite._native import VERSION as __version__
+from fulgurite._native import TraceError
+
+__all__ = ["Function", "Stage", "TraceError", "__version__", "export", "jit", "last_traces"]

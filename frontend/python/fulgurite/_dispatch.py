@@ -1,0 +1,314 @@
+"""Brings every PyTorch call in a traced function to the op table. The first of these that applies is taken:
+
+1. a lowering in _ops/, for what the table spells differently or does not have;
+2. the table's op of the same name, if the arguments fit;
+3. PyTorch's own definition: a function's Python body, the parsing and composites of its dispatcher, or one of
+   its decompositions. The calls that these make come back here.
+
+So there are two modes, for PyTorch's Python functions and for the ATen ops below them. The second also sees
+what bypasses the first, such as TorchScript, so nothing is ever computed from real tensors while tracing.
+"""
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from fulgurite import _native as native
+from fulgurite._constants import tensors_in, untraced
+from fulgurite._native import TraceError
+from fulgurite._ops import LOWERINGS, lay_out
+from fulgurite._tracer import Mismatch, Tracer, Unsupported, describe
+
+_TABLE = frozenset(native.OPS) - {"grad", "jacobian", "check", "quantize", "dequantize"}
+_OPTIONS = {
+    "device",
+    "layout",
+    "pin_memory",
+    "non_blocking",
+    "memory_format",
+    "generator",
+    "requires_grad",
+    "out",
+}
+_FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
+_ADVICE = (
+    'Do that outside the function, or use torch.compile(backend="fulgurite"), which leaves it to PyTorch'
+)
+
+
+@functools.cache
+def _name_of(function: Any) -> str:
+    """PyTorch's name for a function, method, property or ATen op. Another library's has a dot in it."""
+    if isinstance(function, OpOverload | OpOverloadPacket):
+        namespace, _, name = getattr(function, "overloadpacket", function)._qualified_op_name.partition("::")
+        return name if namespace == "aten" else f"{namespace}.{name}"
+    if function is Tensor.where:  # the one method whose arguments are in another order than its function's
+        return "Tensor.where"
+    name = getattr(function, "__name__", repr(function))
+    if name in ("__get__", "__set__", "__delete__"):
+        owner = function.__self__
+        return getattr(owner, "fget", owner).__name__ + "=" * (name != "__get__")
+    module = getattr(function, "__module__", None) or "torch"
+    return name if module.partition(".")[0] == "torch" else f"{module}.{name}"
+
+
+@functools.cache
+def _defaults_of(function: Any) -> dict[str, object]:
+    if not isinstance(function, types.FunctionType):
+        return {}
+    return {
+        name: each.default
+        for name, each in inspect.signature(function, follow_wrapped=False).parameters.items()
+    }
+
+
+def _without_defaults(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch's Python functions pass on every keyword, even those that are deprecated or private."""
+    defaults = _defaults_of(function) if kwargs else {}
+
+    def is_default(name: str, given: object) -> bool:
+        return name in defaults and type(given) is type(defaults[name]) and given == defaults[name]
+
+    return {
+        name: given for name, given in kwargs.items() if not is_default(name, given) and name != "_stacklevel"
+    }
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    if options.get("device") is not None and torch.device(options["device"]).type != "cpu":
+        raise Unsupported("only tensors on the CPU can be compiled")
+    if options.get("layout") not in (None, torch.strided):
+        raise Unsupported("only dense tensors can be compiled")
+    if options.get("generator") not in (None, torch.default_generator):
+        raise Unsupported("random ops draw from the default generator, and cannot follow another")
+
+
+def _shaped_like(function: Any, name: str, made: Any) -> Any:
+    """Gives a tuple of results the fields that PyTorch's has."""
+    named = (
+        isinstance(made, tuple)
+        and not isinstance(function, OpOverload)
+        and getattr(torch.return_types, name, None)
+    )
+    return named(made) if named and type(made) is tuple else made
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        self.dispatcher = dispatcher
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.dispatcher.intercept(self.dispatcher.function, func, args, kwargs or {})
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        super().__init__()
+        self.dispatcher = dispatcher
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import all of Dynamo
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self, torch._C._EnableTorchFunction(), self.dispatcher.seeing(False):
+            return self.dispatcher.intercept(self.dispatcher.operator, func, args, kwargs or {})
+
+
+class Dispatcher:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self._functions = _Functions(self)
+        self._depth = 0
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self._functions, _Operators(self):
+            yield
+
+    @contextlib.contextmanager
+    def seeing(self, wanted: bool = True) -> Iterator[None]:
+        """Puts our mode for functions on or off. PyTorch takes it off while it handles a call."""
+        is_on = torch.overrides._get_current_function_mode() is self._functions
+        with contextlib.ExitStack() as stack:
+            if wanted != is_on:
+                stack.enter_context(self._functions if wanted else torch.overrides._pop_mode_temporarily())
+            yield
+
+    # The user's own calls.
+
+    def intercept(self, handle: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+        if self.tracer.surroundings.importing:  # a module's own tensors must outlive the trace
+            with untraced():
+                return function(*args, **kwargs)
+        if self._depth:
+            return handle(function, args, kwargs)
+        tracer, constants = self.tracer, self.tracer.scope.constants
+        writes, draws, is_constant = tracer.writes, tracer.draws, constants.has_all(args, kwargs)
+        self._depth += 1
+        try:
+            if torch._C._are_functorch_transforms_active():
+                raise Unsupported(
+                    "torch.func's transforms cannot be compiled, though torch.autograd.grad can"
+                )
+            made = handle(function, args, kwargs)
+        except Unsupported as refusal:
+            made = (
+                self._evaluate(function, args, kwargs) if is_constant and tracer.writes == writes else refusal
+            )
+            if isinstance(made, Unsupported) or made is NotImplemented:
+                error = TraceError(f"{describe(tracer.where())}: {_name_of(function)}: {refusal}. {_ADVICE}")
+                error.op = _name_of(function)  # type: ignore[attr-defined]
+                raise error from None
+            return made
+        finally:
+            self._depth -= 1
+        if is_constant and tracer.draws == draws:
+            constants.note(function, args, kwargs, made)
+        elif tracer.writes != writes:
+            constants.forget()
+        return made
+
+    def _evaluate(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Has PyTorch make a call on constants. NotImplemented if it would not give the same at each call."""
+        name = _name_of(function)
+        writes = (
+            name == "__setitem__" or name.endswith("=") or (name.endswith("_") and not name.endswith("__"))
+        )
+        if writes or any(kwargs.get(option) for option in ("generator", "requires_grad")) or "out" in kwargs:
+            return NotImplemented
+        with untraced():
+            state = torch.get_rng_state()
+            made = self.tracer.scope.constants.evaluate(function, args, kwargs)
+            if not torch.equal(state, torch.get_rng_state()):
+                torch.set_rng_state(state)
+                return NotImplemented
+        try:
+            return tree_map_only(Tensor, self.tracer.literal, made)
+        except Unsupported as refusal:
+            return refusal
+
+    # The two levels.
+
+    def function(self, function: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return self._with_options(function, args, _without_defaults(function, kwargs))
+        except Mismatch:
+            pass
+        if isinstance(function, types.FunctionType):
+            with self._functions:
+                return torch.overrides.redispatch_function(function, (), args, kwargs)
+        if _name_of(function).endswith("="):
+            raise Unsupported("this attribute of a tensor cannot be set in compiled code")
+        lifted, lifted_kwargs = tree_map_only(Tensor, self.tracer.lift, (args, kwargs))
+        made = function(*lifted, **lifted_kwargs)
+        return args[0] if lifted and made is lifted[0] else made
+
+    def operator(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        if op.namespace == "profiler":
+            with untraced():
+                return op(*args, **kwargs)
+        try:
+            return self._with_options(op, args, kwargs)
+        except Mismatch as mismatch:
+            reason = str(mismatch)
+        with self._functions:
+            made = decomposition_table[op](*args, **kwargs) if op in decomposition_table else NotImplemented
+        if made is NotImplemented:  # in inference mode, composites arrive whole
+            made = op.decompose(*args, **kwargs)
+        if made is NotImplemented:
+            raise Unsupported(f"fulgurite has no {op}" + (f" of this form: {reason}" if reason else ""))
+        return made
+
+    # Lowering.
+
+    def _with_options(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Applies the keywords that many of PyTorch's functions share."""
+        name = _name_of(function)
+        if _OPTIONS.isdisjoint(kwargs) or name in ("requires_grad_", "is_contiguous"):
+            return self._lower(function, name, args, kwargs)
+        _check_options(kwargs)
+        made = self._lower(function, name, args, {key: kwargs[key] for key in kwargs if key not in _OPTIONS})
+        with self._functions:
+            if kwargs.get("memory_format") not in (None, torch.preserve_format):
+                made = lay_out(made, kwargs["memory_format"])
+            if kwargs.get("requires_grad"):
+                made.requires_grad_()
+            if kwargs.get("out") is None:
+                return made
+            for target, source in zip(tensors_in(kwargs["out"]), tensors_in(made), strict=True):
+                if target.shape != source.shape:
+                    raise Unsupported("`out` must already have the result's shape")
+                target.copy_(source)
+        return kwargs["out"]
+
+    def _lower(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in LOWERINGS:
+            lowering, signature = LOWERINGS[name]
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError:
+                made: Any = NotImplemented
+            else:
+                with self._functions:
+                    made = lowering(*args, **kwargs)
+            if made is not NotImplemented:
+                return _shaped_like(function, name, made)
+        if name in _TABLE:
+            return _shaped_like(function, name, self._apply(name, args, kwargs))
+        if name.startswith("_foreach_"):
+            return self._for_each(name.removeprefix("_foreach_"), args, kwargs)
+        if (
+            name.endswith("_")
+            and not name.startswith("_")
+            and (name[:-1] in _TABLE or name[:-1] in LOWERINGS)
+        ):
+            return self.tracer.apply("copy_", args[0], self._lower(function, name[:-1], args, kwargs))
+        raise Mismatch("")
+
+    def _apply(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        made = self.tracer.apply(name, *args, **kwargs)
+        usual = torch.get_default_dtype()
+        if usual == torch.float32 or getattr(made, "dtype", None) != torch.float32:
+            return made
+
+        # The table's default dtype is f32, whatever PyTorch's is.
+        given = [
+            getattr(each, "dtype", each) for each in (*args, *kwargs.values(), *tensors_in((args, kwargs)))
+        ]
+        if any(each is torch.float32 for each in given):
+            return made
+        if name in _FACTORIES:
+            return self.tracer.apply(name, *args, **kwargs | {"dtype": usual})
+        with self._functions:
+            args = tree_map_only(
+                Tensor, lambda x: x if name == "where" and x is args[0] else x.to(usual), args
+            )
+        return self.tracer.apply("to", self.tracer.apply(name, *args, **kwargs), usual)
+
+    def _for_each(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not hasattr(Tensor, name) or not isinstance(args[0], list | tuple):
+            raise Mismatch("")
+        with self._functions:
+            rows = zip(
+                *[each if isinstance(each, list | tuple) else [each] * len(args[0]) for each in args],
+                strict=True,
+            )
+            keyword = "value" if name.startswith(("addcmul", "addcdiv")) and len(args) == 4 else None
+            return tuple(
+                getattr(Tensor, name)(*row[:3], **{keyword: row[3]})
+                if keyword
+                else getattr(Tensor, name)(*row, **kwargs)
+                for row in rows
+            )

@@ -1,0 +1,166 @@
+"""`jit`: a function with a cache of traces, each behind its guards."""
+
+import collections
+import functools
+import inspect
+import logging
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import torch
+
+from fulgurite import _native as native
+from fulgurite._capture import Entry, capture
+from fulgurite._tracer import current, thread
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_M = TypeVar("_M", bound=torch.nn.Module)
+
+_CACHE_LIMIT = 64
+_RETRACES_BEFORE_WARNING = 8
+_log = logging.getLogger("fulgurite")
+
+
+class Function(Generic[_P, _R]):
+    """A callable that is traced and compiled for each new kind of call."""
+
+    __slots__ = ("__dict__", "__weakref__", "_closed", "_entries", "_last", "_retraces")
+    __wrapped__: Callable[_P, _R]
+
+    def __init__(self, function: Callable[_P, _R], *, closed: bool = False) -> None:
+        """A `closed` function depends on nothing but its arguments."""
+        functools.update_wrapper(self, function, updated=())
+        self._closed = closed
+        self._entries: tuple[
+            Entry, ...
+        ] = ()  # the most recently used first; replaced whole, for other threads
+        self._last: tuple[Entry, tuple[Any, ...], dict[str, Any]] | None = None
+        self._retraces: collections.Counter[str] = collections.Counter()
+
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if thread.tracer:
+            return self.__wrapped__(*args, **kwargs)
+        entries = self._entries
+        refusal: object = None
+        for entry in entries:
+            objects = entry.check(args, kwargs)
+            if type(objects) is list:
+                inputs = entry.gather(objects)
+                buffers = entry.run(inputs, entry.without_grad)
+                if type(buffers) is list:
+                    if entry is not entries[0]:
+                        self._put_first(entry)
+                    self._last = entry, args, kwargs
+                    return entry.finish(objects, inputs, buffers)
+                refusal = refusal or buffers
+            refusal = refusal or objects
+        return self._trace_and_run(args, kwargs, refusal)
+
+    def _put_first(self, entry: Entry) -> None:
+        self._entries = (entry, *[other for other in self._entries if other is not entry])[:_CACHE_LIMIT]
+
+    def _trace_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: object) -> Any:
+        if refusal:
+            self._explain(refusal)
+        entry, objects = capture(self.__wrapped__, args, kwargs, self._closed, recompute)
+        self._put_first(entry)
+        self._last = entry, args, kwargs
+        inputs = entry.gather(objects)
+        buffers = entry.run(inputs, entry.without_grad)
+        if isinstance(buffers, str):
+            raise native.TraceError(f"a tensor changed while `{entry.name}` was traced: {buffers}")
+        return entry.finish(objects, inputs, buffers)
+
+    def _explain(self, refusal: object) -> None:
+        """Says why the latest trace does not fit: a guard's position, or what the compiler said of a
+        tensor."""
+        latest = self._entries[0]
+        if not isinstance(refusal, int):
+            _log.info("tracing `%s` again: %s", latest.name, refusal)
+            return
+        label = latest.labels[refusal]
+        _log.info("tracing `%s` again: `%s` has changed", latest.name, label)
+        self._retraces[label] += 1
+        if self._retraces[label] == _RETRACES_BEFORE_WARNING and not self._closed:
+            warnings.warn(
+                f"`{latest.name}` has been compiled again {_RETRACES_BEFORE_WARNING} times because "
+                f"`{label}` changed. Hold a number that varies in a tensor, and keep other state outside",
+                stacklevel=4,
+            )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        holder = inspect.getmodule(self.__wrapped__)
+        name = getattr(self, "__qualname__", "")
+        return name if getattr(holder, name, None) is self else (jit, (self.__wrapped__,))
+
+
+@functools.partial(Function, closed=True)
+def recompute(program: native.Program, present: bytes, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
+    """The backward of a call as a compiled function of its own, which is how it gets a backward in turn."""
+    tracer = current()
+    gradients = tracer.recorder.backward_of(program, present, [tracer.lift(each).handle for each in tensors])
+    return [gradient and tracer.proxy(gradient) for gradient in gradients]  # type: ignore[misc]
+
+
+def _compiled_module(module: _M) -> _M:
+    """A second object on the module's own state, of a subclass that differs only in being called."""
+    cls, compiled = type(module), Function(module)
+    members = {
+        "__call__": staticmethod(compiled),
+        "__module__": cls.__module__,
+        "__qualname__": cls.__qualname__,
+        "__reduce_ex__": lambda self, protocol: (jit, (module,)),
+    }
+    made: _M = object.__new__(type(cls.__name__, (cls,), members))
+    object.__setattr__(made, "__dict__", vars(module))
+    return made
+
+
+@overload
+def jit(function: _M, /) -> _M: ...  # type: ignore[overload-overlap]
+@overload
+def jit(function: Callable[_P, _R], /) -> Function[_P, _R]: ...  # type: ignore[overload-cannot-match]
+def jit(function: Any, /) -> Any:
+    """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
+
+    A module gives a module with the same parameters, buffers, attributes and `state_dict()`.
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
+    if isinstance(function, Function) or isinstance(type(function).__call__, Function):
+        return function
+    return _compiled_module(function) if isinstance(function, torch.nn.Module) else Function(function)
+
+
+def last_call(compiled: Any) -> tuple[Function[..., Any], Entry, tuple[Any, ...], dict[str, Any]]:
+    candidates = (compiled, getattr(compiled, "__func__", None), getattr(type(compiled), "__call__", None))  # noqa: B004
+    function = next((each for each in candidates if isinstance(each, Function)), None)
+    if function is None:
+        raise TypeError(f"expected what fulgurite.jit returns, not a {type(compiled).__name__}")
+    if function._last is None:
+        raise ValueError("the function has not been traced yet; call it once first")
+    return function, *function._last
+
+
+class Stage(str):
+    """The text of a trace, in the trace language."""
+
+    name: str
+
+
+def last_traces(compiled: Callable[..., Any], /, *, backward: bool = False) -> list[Stage]:
+    """The stages of the trace that the latest call used, from "captured" to "fused".
+
+    With `backward`, those of what a later `backward()` through that call runs.
+    """
+    program, stages = last_call(compiled)[1].program, []
+    for name in native.STAGES[native.STAGES.index("differentiated") if backward else 0 :]:
+        stages.append(Stage(program.inspect(name, backward)))
+        stages[-1].name = name
+    return stages

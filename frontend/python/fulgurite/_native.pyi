@@ -1,0 +1,91 @@
+"""The contract of the extension in frontend/python/native."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from torch import Tensor
+
+# A value of a trace: its handle, dtype and sizes. Handles hold only while their recording lasts.
+_Value: TypeAlias = tuple[int, int, list[int]]
+
+VERSION: str
+OPS: list[str]
+STAGES: list[str]
+
+# An op's argument is None, a number, a string, a list, or a pair of one of these kinds and a number.
+ARG_TENSOR: int
+ARG_DTYPE: int
+ARG_TRACE: int
+
+# How a guard's step finds its object.
+CONSTANT: int
+ITEM: int
+ATTRIBUTE: int
+CALL_WITH: int
+CALL_ALONE: int
+
+# What it asks of that object.
+ANYTHING: int
+EQUAL: int
+OF_TYPE: int
+OF_LENGTH: int
+SAME_AS: int
+NUMBER: int
+
+MISSING: object  # what a step finds where there is nothing
+
+class TraceError(RuntimeError): ...
+class CheckError(RuntimeError, ValueError): ...
+
+class Guards:
+    def __init__(self, steps: tuple[tuple[int, int, object, int, object, int], ...]) -> None:
+        """Each step is (how to read, from which object, key, what to ask, expected object, number)."""
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | int:
+        """The arguments, the keywords and what each step found; or the place among those that fails."""
+
+class Recorder:
+    def input(self, given: Tensor | float, name: str) -> _Value: ...
+    def apply(
+        self,
+        name: str,
+        args: list[Any],
+        keywords: list[str],
+        location: tuple[str | None, int],
+        grad_enabled: bool,
+        autocast: int,
+    ) -> _Value | list[_Value] | str:
+        """The keywords name the last of `args`. A string says why they fit no overload."""
+    def backward_of(self, program: Program, present: bytes, given: list[int]) -> list[_Value | None]:
+        """Records a backward that can be differentiated: from sources and cotangents, a gradient by slot."""
+    def nest(self) -> int:
+        """Begins a nested trace, and gives the one to return to."""
+    def placeholder(self, like: int) -> _Value: ...
+    def unnest(self, outer: int, parameters: list[int], results: list[int]) -> int: ...
+    def state(self, handle: int) -> tuple[bool, bool, list[int]]:
+        """Its requires_grad, is_leaf and strides at this point."""
+    def reached(self, outputs: list[int], targets: list[int]) -> list[_Value | None]:
+        """None for each target that no gradient of the outputs reaches."""
+
+class Program:
+    def run(self, inputs: tuple[Any, ...], without_grad: tuple[int, ...]) -> list[Tensor] | str:
+        """The buffers, or why the inputs do not fit. It first clears `grad` at the given positions."""
+    def backward(self, present: bytes, given: list[Tensor]) -> list[Tensor | None]:
+        """From what was saved and the cotangents of the `present` slots, a gradient by slot."""
+    def describe(self) -> tuple[int, list[Any], list[tuple[int, int]], list[tuple[int, int]]]:
+        """The count of input slots, each slot's effect, what is saved, and the sources: passes/program.h."""
+    def inspect(self, stage: str, backward: bool) -> str: ...
+    def export(
+        self,
+        path: str,
+        state_path: str,
+        inputs: tuple[Any, ...],
+        names: list[str],
+        is_state: bytes,
+        result_count: int,
+        backward: bool,
+        target: str | None,
+        cpu: str | None,
+        threads: int,
+    ) -> None: ...
+
+def record(name: str, body: Callable[[Recorder], list[int]]) -> Program: ...

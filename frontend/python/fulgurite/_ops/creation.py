@@ -1,0 +1,92 @@
+"""Factories and random tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fulgurite._constants import tensors_in, untraced
+from fulgurite._ops.registry import define, lowers, op, same_as
+from fulgurite._tracer import Proxy, current
+
+
+@lowers("tensor")
+def tensor(data: Any, dtype: torch.dtype | None = None) -> Any:
+    if isinstance(data, Tensor):
+        return data.detach().to(dtype, copy=True)
+    if tensors_in(data):
+        items = [tensor(item, dtype) for item in data]
+        return torch.stack(
+            [x.reshape(()) if isinstance(item, Tensor) else x for item, x in zip(data, items, strict=True)]
+        )
+    if type(data) in (bool, int, float):
+        return NotImplemented
+    with untraced():
+        value = torch.tensor(data, dtype=dtype)
+    return current().literal(value)
+
+
+@lowers("as_tensor asarray")
+def as_tensor(data: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return data.to(dtype) if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype)
+
+
+@lowers("lift_fresh lift_fresh_copy")
+def lift_fresh(input: Tensor) -> Tensor:
+    """What torch.from_numpy and the like have just made."""
+    with untraced():
+        value = None if isinstance(input, Proxy) else input.clone()
+    return input if value is None else current().literal(value)
+
+
+def _in_dtype_of(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda input, *args, dtype=None, **kwargs: factory(*args, dtype=dtype or input.dtype, **kwargs)
+
+
+@lowers("new")
+def new(input: Tensor, *args: Any) -> Tensor:
+    are_sizes = args and all(isinstance(each, int | torch.Size) for each in args)
+    return input.new_zeros(*args) if are_sizes else input.new_tensor(args[0] if args else [])
+
+
+@lowers("normal")
+def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, dtype: torch.dtype | None = None) -> Any:
+    given = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if given:
+        size, dtype = torch.broadcast_shapes(*[x.shape for x in given]), given[0].dtype
+    with torch.no_grad():
+        return torch.randn(size, dtype=dtype) * std + mean
+
+
+@lowers("randint_like")
+def randint_like(input: Tensor, *bounds: Any, dtype: torch.dtype | None = None, **named: Any) -> Tensor:
+    low, high = (0, *bounds, *[named[key] for key in ("low", "high") if key in named])[-2:]
+    return torch.randint(low, high, input.shape, dtype=dtype or input.dtype)
+
+
+@lowers("bernoulli_")
+def bernoulli_(input: Tensor, p: Any = 0.5) -> Tensor:
+    return input.copy_(torch.rand(input.shape) < p)
+
+
+@lowers("exponential_")
+def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
+    uniform = torch.rand(input.shape, dtype=torch.promote_types(input.dtype, torch.float32))
+    return input.copy_((-torch.log1p(-uniform) / lambd).clamp(min=torch.finfo(input.dtype).tiny))
+
+
+define(
+    {
+        "empty": lambda *args, **kwargs: torch.zeros(*args, **kwargs),
+        "empty_like": same_as("zeros_like"),
+        "empty_strided empty_permuted": lambda size, stride, dtype=None: torch.zeros(size, dtype=dtype),
+        "scalar_tensor": lambda s, dtype=None: torch.full((), s, dtype=dtype or torch.get_default_dtype()),
+        "new_zeros new_empty": _in_dtype_of(torch.zeros),
+        "new_ones": _in_dtype_of(torch.ones),
+        "new_full": _in_dtype_of(torch.full),
+        "new_tensor": _in_dtype_of(torch.tensor),
+        "random_": lambda input, first, *rest: input.copy_(randint_like(input, first, *rest)),
+        "prims.iota": lambda length, *, start, step, dtype: op("arange", length, dtype=dtype) * step + start,
+    }
+)

@@ -1,0 +1,76 @@
+"""Views, and ops that only move elements."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fulgurite._ops.registry import define, lowers, op, same_as
+
+
+@lowers("unfold")
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Any:
+    """A copy, where PyTorch's is a view."""
+    if not input.dim():
+        return NotImplemented
+    dim = dimension % input.dim()
+    if not 0 <= size <= input.shape[dim]:
+        raise RuntimeError(
+            f"maximum size for tensor at dimension {dim} is {input.shape[dim]} but size is {size}"
+        )
+    places = torch.arange(0, input.shape[dim] - size + 1, step)[:, None] + torch.arange(size)
+    return input.index_select(dim, places.flatten()).unflatten(dim, places.shape).movedim(dim + 1, -1)
+
+
+@lowers("fill_diagonal_")
+def fill_diagonal_(input: Tensor, fill_value: Any) -> Any:
+    if input.dim() != 2:
+        return NotImplemented
+    input.diagonal().fill_(fill_value)
+    return input
+
+
+@lowers("prims.broadcast_in_dim")
+def broadcast_in_dim(input: Tensor, shape: list[int], dims: list[int]) -> Tensor:
+    sizes = dict(zip(dims, input.shape, strict=True))
+    return input.view([sizes.get(dim, 1) for dim in range(len(shape))]).expand(shape)
+
+
+@lowers("repeat_interleave")
+def repeat_interleave(
+    input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None
+) -> Any:
+    if not isinstance(repeats, Tensor) or output_size is None:
+        return NotImplemented
+    input, dim = (input.flatten(), 0) if dim is None else (input, dim)
+    ends = repeats.flatten().expand(input.shape[dim]).cumsum(0)
+    return input.index_select(dim, torch.searchsorted(ends, torch.arange(output_size), right=True))
+
+
+def _reversed_dims(input: Tensor) -> Tensor:
+    return input.permute(list(reversed(range(input.dim()))))
+
+
+define(
+    {
+        "T H": _reversed_dims,
+        "mT mH adjoint": lambda input: input.transpose(-2, -1),
+        "real conj conj_physical resolve_conj resolve_neg positive": lambda input: input,
+        "alias prims.view_of": lambda input: input.view(input.shape),
+        "view_as": lambda input, other: input.view(other.shape),
+        "reshape_as": lambda input, other: input.reshape(other.shape),
+        "ravel": lambda input: input.flatten(),
+        "_unsafe_view": same_as("reshape"),
+        "_reshape_alias": lambda input, size, stride: input.reshape(size),
+        "split_with_sizes unsafe_split unsafe_split_with_sizes": same_as("split"),
+        "concat concatenate prims.cat": same_as("cat"),
+        "constant_pad_nd": lambda input, pad, value=0: op("pad", input, pad, "constant", value),
+        "prims.transpose": same_as("permute"),
+        "prims.reshape": same_as("reshape"),
+        "prims.squeeze": same_as("squeeze"),
+        "prims.rev": same_as("flip"),
+        "prims.clone": same_as("clone"),
+        "prims.collapse_view prims.collapse": same_as("flatten"),
+        "prims.split_dim": lambda input, dim, size: input.unflatten(dim, (size, input.shape[dim] // size)),
+    }
+)

@@ -1,0 +1,168 @@
+"""Questions about a tensor, and its conversions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fulgurite._constants import untraced
+from fulgurite._ops.registry import define, lowers, op, refusing
+from fulgurite._tracer import Proxy, Unsupported, current
+
+NEEDS_ELEMENTS = (
+    "Python cannot branch on a tensor's value, or read it, while the function is traced. Choose between "
+    "tensors with torch.where, or return the tensor and use its value after the call"
+)
+NO_MEMORY = "a traced tensor has no memory to look at or to replace"
+NEEDS_SIZES = (
+    "the shape of its result depends on a tensor's values, and every shape must be known while tracing. "
+    "Keep the shape, and mask with torch.where"
+)
+
+
+@lowers("item _local_scalar_dense")
+def item(input: Tensor) -> Any:
+    if (value := current().scope.constants.value(input)) is None:
+        raise Unsupported(NEEDS_ELEMENTS)
+    with untraced():
+        return value.item()
+
+
+def _describe(input: Tensor, *args: Any, **kwargs: Any) -> str:
+    proxy = current().lift(input)
+    with untraced():
+        return Proxy.__repr__(proxy)
+
+
+def _channels_last(input: Tensor) -> Tensor:
+    return input.movedim(1, -1)
+
+
+def lay_out(input: Tensor, memory_format: torch.memory_format) -> Tensor:
+    if memory_format == torch.contiguous_format:
+        return op("contiguous", input)
+    return op("contiguous", _channels_last(input)).movedim(-1, 1)
+
+
+@lowers("stride")
+def stride(input: Tensor, dim: int | None = None) -> int | tuple[int, ...]:
+    strides = tuple(current().state(input)[2])
+    return strides if dim is None else strides[dim]
+
+
+def is_contiguous(input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+    sizes, strides = input.shape, input.stride()
+    with untraced():
+        return torch.empty_strided(sizes, strides, device="meta").is_contiguous(memory_format=memory_format)
+
+
+lowers("is_contiguous")(is_contiguous)
+
+
+def _cast(input: Tensor, dtype: torch.dtype | None, copy: bool = False) -> Any:
+    return (
+        input
+        if dtype in (None, input.dtype) and not copy
+        else op("to", input, dtype or input.dtype, copy=copy)
+    )
+
+
+@lowers("to")
+def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, other: Any = None) -> Any:
+    for given in (*args, other):
+        if isinstance(given, Tensor | torch.dtype):
+            dtype = getattr(given, "dtype", given)
+        elif isinstance(given, str | torch.device) and torch.device(given).type != "cpu":
+            raise Unsupported("only tensors on the CPU can be compiled")
+    flags = [given for given in args if isinstance(given, bool)]  # non_blocking, then copy
+    return _cast(input, _PYTHON_DTYPES.get(dtype or next(iter(args), None), dtype), copy or any(flags[1:]))
+
+
+_PYTHON_DTYPES: dict[object, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+def _caster(dtype: torch.dtype) -> Callable[[Tensor], Any]:
+    return lambda input: _cast(input, dtype)
+
+
+@lowers("type")
+def type_(input: Tensor, dtype: Any = None) -> Any:
+    with untraced():
+        model = torch.empty(0, dtype=current().lift(input).dtype)
+        if dtype is None:
+            return model.type()
+        dtype = model.type(dtype).dtype
+    return _cast(input, dtype)
+
+
+@lowers("data=")
+def set_data(input: Tensor, data: Tensor) -> None:
+    if (data.shape, data.dtype) != (input.shape, input.dtype):
+        raise Unsupported("`data` can be set only to a tensor of the same shape and dtype")
+    input.detach().copy_(data.detach().clone())
+
+
+def rebinding(name: str) -> Callable[..., Tensor]:
+    """An op that changes a tensor's shape or history in place makes the tensor stand for another value."""
+
+    def lowering(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        tracer = current()
+        if id(tracer.lift(input)) in tracer.real:
+            if name == "detach" and not input.requires_grad:
+                return input
+            raise Unsupported(
+                f"it would change a tensor of the caller's; assign the result of {name}() instead"
+            )
+        tracer.scope.stand_ins[id(input)] = input, getattr(input, name)(*args, **kwargs)
+        return input
+
+    return lowering
+
+
+@lowers("_is_all_true")
+def is_all_true(input: Tensor) -> Tensor:
+    """PyTorch validates arguments with this. The check is made when the code runs."""
+    op("check", input, "invalid values: an argument is outside of what a distribution or a check allows")
+    with untraced():
+        truth = torch.tensor(True)
+    return current().literal(truth)
+
+
+@lowers("_assert _assert_async")
+def assert_(condition: Any, message: str = "an assertion failed") -> Any:
+    if not isinstance(condition, Tensor):
+        return NotImplemented
+    op("check", condition.bool(), message)
+    return None
+
+
+_CASTS = {
+    "bool": torch.bool,
+    "byte": torch.uint8,
+    "char": torch.int8,
+    "int": torch.int32,
+    "long": torch.int64,
+}
+_CASTS |= {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32, "double": torch.float64}
+
+define({name: _caster(dtype) for name, dtype in _CASTS.items()})
+define({f"{name}_": rebinding(name) for name in ("detach", "squeeze", "unsqueeze", "t", "transpose")})
+define(
+    {
+        "__bool__ is_nonzero": lambda input: bool(item(input)),
+        "__int__": lambda input: int(item(input)),
+        "__float__": lambda input: float(item(input)),
+        "tolist numpy __array__ equal allclose __contains__": refusing(NEEDS_ELEMENTS),
+        "nonzero argwhere masked_select unique unique_consecutive bincount": refusing(NEEDS_SIZES),
+        "data_ptr untyped_storage storage __dlpack__ __reduce_ex__": refusing(NO_MEMORY),
+        "set_ resize_ resize_as_ as_strided as_strided_": refusing(NO_MEMORY),
+        "__repr__ __format__": _describe,
+        "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
+        "data": lambda input: input.detach(),
+        "cpu": lambda input: input,
+        "type_as": lambda input, other: _cast(input, other.dtype),
+        "prims.convert_element_type": _cast,
+        "_to_copy": lambda input, dtype=None: _cast(input, dtype, copy=True),
+    }
+)

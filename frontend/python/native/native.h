@@ -1,0 +1,70 @@
+/* fulgurite._native: what must be quick, or needs the compiler's own types. _native.pyi is its contract.
+ *
+ * Functions follow CPython's rule: NULL or false is a failure, with an exception set. Code that runs under
+ * `protect` holds only borrowed references, so unwinding leaks none. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "frontend/jit/specialization.h"
+
+extern PyObject *trace_error;
+
+/* Raises the exception that stands for `status`, with the library's last message. Returns NULL. */
+PyObject *raise_status(fg_status status);
+
+/* Runs `body` under `protect`, in an arena that lasts until `convert` has made its answer an object. */
+PyObject *compute(void (*body)(void *context), PyObject *(*convert)(void *context), void *context);
+
+/* Fills an entry of a new list with `item`, which it takes over. If that is NULL, so becomes the list. */
+void set_entry(PyObject **list, int index, PyObject *item);
+
+PyObject *shape_to_python(const shape *sizes);
+
+/* exchange.c */
+
+bool exchange_begin(PyObject *tensor_type);
+
+/* A PyTorch tensor with its flags, on memory that is only borrowed; or a number, as an f64 scalar. */
+fg_tensor *tensor_from_python(PyObject *given);
+
+/* A PyTorch tensor on the same memory, which it keeps alive. */
+PyObject *tensor_to_python(fg_tensor *tensor);
+
+/* guards.c */
+
+extern PyTypeObject guards_type;
+bool guards_begin(PyObject *module);
+
+/* recorder.c */
+
+extern PyTypeObject recorder_type;
+PyObject *record_program(PyObject *module, PyObject *args);
+
+/* program.c */
+
+typedef struct program_object {
+    PyObject ob_base;
+    specialization *traced;
+} program_object;
+
+extern PyTypeObject program_type;
+bool program_begin(PyObject *torch);
+PyObject *program_wrap(specialization *traced); /* takes over the reference */
+
+/* The tensors of one run: a variant's parameters, then its results. They start as NULL. */
+typedef struct operands {
+    fg_tensor **at;
+    int count;
+} operands;
+
+bool operands_begin(operands *list, int count);
+void operands_end(operands *list);
+
+/* Converts a tuple. A tensor that is given twice is one tensor here too; a number is never the same twice. */
+bool gather_inputs(PyObject *given, fg_tensor **inputs);
+
+/* export.c */
+
+PyObject *program_export(PyObject *self, PyObject *args);

@@ -1,0 +1,364 @@
+/* Recording a trace from Python. Unlike a C body's, an error here does not stick: it is raised at the op, and
+ * the program may catch it and go on. Python holds a value by its address, while the recording lasts. */
+#include "frontend/jit/settings.h"
+#include "frontend/python/native/native.h"
+#include "passes/autodiff/graph.h"
+#include "passes/mutation/passes.h"
+#include "trace/schema.h"
+
+typedef struct recorder {
+    PyObject ob_base;
+    PyObject *body;
+    arena *memory;
+    signature *signature; /* NULL once the recording is over */
+    trace *recording;     /* the signature's trace, or a nested one */
+    request call;
+    VECTOR(fg_tensor *) inputs;
+    arena lasting; /* for `inputs`, which are released even if the trace's own arena is gone */
+} recorder;
+
+/* What a method hands to the part of it that may unwind, and gets back. */
+typedef struct job {
+    recorder *self;
+    const char *name;
+    PyObject *first, *second, *present; /* borrowed */
+    fg_location where;
+    int grad_enabled, autocast;
+    fg_tensor *tensor;
+    values made;
+    bool refused; /* the args fit no overload */
+    const flag *flag;
+    shape strides;
+    const trace *nested;
+} job;
+
+static bool is_recording(const recorder *self) {
+    if (!self->signature)
+        PyErr_SetString(trace_error, "this trace is finished");
+    return self->signature;
+}
+
+static fg_status perform(void (*step)(void *context), job *work) {
+    current_trace = work->self->recording;
+    return protect(work->self->memory, step, work);
+}
+
+/* From Python. */
+
+static values values_of(PyObject *handles) {
+    values list = no_values((int)PyList_GET_SIZE(handles));
+    for (int i = 0; i < list.count; i++)
+        list.at[i] = PyLong_AsVoidPtr(PyList_GET_ITEM(handles, i));
+    return list;
+}
+
+static const char *text_of(PyObject *string) {
+    const char *letters = PyUnicode_AsUTF8(string);
+    REQUIRE(letters, FG_ERROR_ARGUMENT, "a string is not valid Unicode");
+    return format("%s", letters);
+}
+
+static arg arg_from(PyObject *given);
+
+static arg *args_from(PyObject *list) {
+    arg *items = NEW(arg, PyList_GET_SIZE(list));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
+        items[i] = arg_from(PyList_GET_ITEM(list, i));
+    return items;
+}
+
+static arg tagged_arg_from(PyObject *pair) {
+    long kind = PyLong_AsLong(PyTuple_GET_ITEM(pair, 0));
+    PyObject *payload = PyTuple_GET_ITEM(pair, 1);
+    if (kind == ARG_DTYPE)
+        return arg_dtype((fg_dtype)PyLong_AsLong(payload));
+    return kind == ARG_TRACE ? arg_trace(PyLong_AsVoidPtr(payload)) : arg_tensor(PyLong_AsVoidPtr(payload));
+}
+
+static arg arg_from(PyObject *given) {
+    if (PyBool_Check(given))
+        return arg_bool(given == Py_True);
+    if (PyLong_Check(given)) {
+        int overflow = 0;
+        int64_t integer = PyLong_AsLongLongAndOverflow(given, &overflow);
+        REQUIRE(!overflow, FG_ERROR_ARGUMENT, "an int does not fit in 64 bits");
+        return arg_int(integer);
+    }
+    if (PyFloat_Check(given))
+        return arg_float(PyFloat_AS_DOUBLE(given));
+    if (PyUnicode_Check(given))
+        return arg_string(text_of(given));
+    if (PyList_Check(given))
+        return arg_list(args_from(given), (int)PyList_GET_SIZE(given));
+    return PyTuple_Check(given) ? tagged_arg_from(given) : arg_none();
+}
+
+/* To Python. */
+
+static PyObject *value_to_python(const value *x) {
+    return x ? Py_BuildValue("NiN", PyLong_FromVoidPtr((void *)x), (int)x->dtype, shape_to_python(&x->shape))
+             : Py_NewRef(Py_None);
+}
+
+static PyObject *made_to_python(void *context) {
+    values made = ((job *)context)->made;
+    if (made.bare)
+        return value_to_python(made.at[0]);
+    PyObject *list = PyList_New(made.count);
+    for (int i = 0; list && i < made.count; i++)
+        set_entry(&list, i, value_to_python(made.at[i]));
+    return list;
+}
+
+static PyObject *make_values(void (*step)(void *context), job *work) {
+    fg_status status = perform(step, work);
+    if (status && work->refused)
+        return PyUnicode_DecodeUTF8(fg_last_error(), (Py_ssize_t)strlen(fg_last_error()), "replace");
+    return status ? raise_status(status) : made_to_python(work);
+}
+
+/* Inputs and ops. */
+
+static void add_input(void *context) {
+    job *work = context;
+    recorder *self = work->self;
+    arena_switch(&self->lasting);
+    PUSH(self->inputs, work->tensor);
+    arena_switch(self->memory);
+    fg_tensor_retain(work->tensor);
+    current_trace = self->signature->trace;
+    work->made = one(signature_add_input(self->signature, format("%s", work->name), work->tensor));
+}
+
+static PyObject *recorder_input(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "Os", &work.first, &work.name) ||
+        !(work.tensor = tensor_from_python(work.first)))
+        return NULL;
+    PyObject *made = make_values(add_input, &work);
+    fg_tensor_release(work.tensor);
+    return made;
+}
+
+static void apply_op(void *context) {
+    job *work = context;
+    const char *file = work->where.file ? format("%s", work->where.file) : NULL,
+               *name = format("%s", work->name);
+    current_origin = (origin){{file, work->where.line}, name};
+    current_trace->no_grad = !work->grad_enabled;
+    current_trace->autocast = (fg_dtype)work->autocast;
+
+    int count = (int)PyList_GET_SIZE(work->first), keywords = (int)PyList_GET_SIZE(work->second);
+    arg *args = args_from(work->first), *bound = NULL;
+    for (int i = 0; i < keywords; i++)
+        args[count - keywords + i].keyword = text_of(PyList_GET_ITEM(work->second, i));
+    work->refused = true;
+    op_bind(name, args, count, &bound);
+    work->refused = false;
+    work->made = apply_named(name, args, count);
+}
+
+static PyObject *recorder_apply(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "sO!O!(zi)pi", &work.name, &PyList_Type, &work.first, &PyList_Type,
+                          &work.second, &work.where.file, &work.where.line, &work.grad_enabled,
+                          &work.autocast))
+        return NULL;
+    return make_values(apply_op, &work);
+}
+
+static void inline_backward(void *context) {
+    job *work = context;
+    const specialization *called = ((program_object *)work->first)->traced;
+    trace *into = current_trace;
+    derivative derived =
+        program_recomputing_backward(called->program, (const bool *)PyBytes_AS_STRING(work->present));
+    const trace *copy = trace_copy(derived.trace, KEEP_ALL); // this trace may outlive that program
+    current_trace = into;
+    current_trace->no_grad = false;
+    values gradients = trace_inline(copy, values_of(work->second));
+    work->made = no_values(called->program->slot_count);
+    for (int slot = 0, next = 0; slot < work->made.count; slot++)
+        work->made.at[slot] = derived.reached[slot] ? gradients.at[next++] : NULL;
+}
+
+static PyObject *recorder_backward_of(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "O!SO!", &program_type, &work.first,
+                                                      &work.present, &PyList_Type, &work.second))
+        return NULL;
+    return make_values(inline_backward, &work);
+}
+
+/* Nested traces. One gains a parameter for each value of the outer trace that it meets, and learns their
+ * order when it ends. */
+
+static void begin_nested(void *context) {
+    ((job *)context)->self->recording = trace_begin("nested", KEEP_ALL);
+}
+
+static PyObject *recorder_nest(PyObject *self, PyObject *unused) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self))
+        return NULL;
+    trace *outer = work.self->recording;
+    fg_status status = perform(begin_nested, &work);
+    return status ? raise_status(status) : PyLong_FromVoidPtr(outer);
+}
+
+static void add_placeholder(void *context) {
+    job *work = context;
+    const value *typed = PyLong_AsVoidPtr(work->first);
+    const char *name = format("given%d", current_trace->parameters.count);
+    work->made = one(trace_parameter(name, typed->dtype, typed->shape)->value);
+}
+
+static PyObject *recorder_placeholder(PyObject *self, PyObject *handle) {
+    job work = {(recorder *)self, .first = handle};
+    return is_recording(work.self) ? make_values(add_placeholder, &work) : NULL;
+}
+
+static void return_values(void *context) {
+    values results = values_of(((job *)context)->first);
+    EACH (returned, results)
+        trace_return(*returned);
+}
+
+/* A rule is inlined after the passes that understand writes, so it goes through them by itself. */
+static void end_nested(void *context) {
+    job *work = context;
+    return_values(work);
+    values order = values_of(work->second);
+    REQUIRE(order.count == current_trace->parameters.count, FG_ERROR_INTERNAL, "a placeholder was left out");
+    for (int i = 0; i < order.count; i++)
+        current_trace->parameters.at[i] = (parameter){.value = order.at[i],
+                                                      .strides = dense_strides(order.at[i]->shape),
+                                                      .requires_grad = dtype_is_float(order.at[i]->dtype),
+                                                      .is_leaf = !dtype_is_float(order.at[i]->dtype),
+                                                      .same_as = -1};
+    work->nested = program_new(current_trace)->stages[STAGE_FUNCTIONAL];
+}
+
+static PyObject *recorder_unnest(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    PyObject *outer = NULL;
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "OO!O!", &outer, &PyList_Type, &work.second, &PyList_Type, &work.first))
+        return NULL;
+    fg_status status = perform(end_nested, &work);
+    work.self->recording = PyLong_AsVoidPtr(outer);
+    return status ? raise_status(status) : PyLong_FromVoidPtr((void *)work.nested);
+}
+
+/* Questions, which the passes answer from the trace so far. */
+
+static void derive_state(void *context) {
+    job *work = context;
+    views derived = derive_views(work->self->recording);
+    const value *asked = PyLong_AsVoidPtr(work->first), *tensor = derived.tensor_of[asked->id];
+    work->flag = flag_at(derive_requires_grad(&derived), tensor, derived.trace->nodes.count);
+    work->strides = derived.aliases[tensor->id].place.strides;
+}
+
+static PyObject *state_to_python(void *context) {
+    const job *work = context;
+    return Py_BuildValue("NNN", PyBool_FromLong(work->flag->requires_grad),
+                         PyBool_FromLong(work->flag->is_leaf), shape_to_python(&work->strides));
+}
+
+static PyObject *recorder_state(PyObject *self, PyObject *handle) {
+    job work = {(recorder *)self, .first = handle};
+    return is_recording(work.self) ? compute(derive_state, state_to_python, &work) : NULL;
+}
+
+/* What stands for one of a program's results in its differentiated trace: as a place where a gradient starts,
+ * or where one ends. */
+static value *port_of(const program *p, int result_index, bool ends) {
+    int slot = p->input_count + result_index;
+    slot = p->effects[slot].same_as < 0 ? slot : p->effects[slot].same_as;
+    value *leaf = p->ports->leaves.at[slot], *output = p->ports->outputs.at[slot];
+    return leaf && (ends || !output) ? leaf : output;
+}
+
+/* Returns the outputs and the targets from a copy of the trace, and sees which targets a gradient reaches. */
+static void find_reached(void *context) {
+    job *work = context;
+    values outputs = values_of(work->first), targets = values_of(work->second);
+    values ports = values_joined(outputs, targets);
+    const trace *extended = trace_extend(work->self->recording);
+    EACH (returned, ports)
+        trace_return(*returned);
+    const program *p = program_new(extended);
+    for (int i = 0; i < ports.count; i++)
+        ports.at[i] = port_of(p, i, i >= outputs.count);
+    values ends = tuple(ports.at + outputs.count, targets.count);
+    subgraph graph = subgraph_between(ends, tuple(ports.at, outputs.count), carries_gradient);
+    for (int i = 0; i < targets.count; i++)
+        if (!ends.at[i] || !table_get(&graph.upstream, ends.at[i]))
+            targets.at[i] = NULL;
+    work->made = targets;
+}
+
+static PyObject *recorder_reached(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "O!O!", &PyList_Type, &work.first, &PyList_Type, &work.second))
+        return NULL;
+    return compute(find_reached, made_to_python, &work);
+}
+
+PyTypeObject recorder_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "fulgurite._native.Recorder",
+    .tp_basicsize = sizeof(recorder),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_methods = (PyMethodDef[]){{"input", recorder_input, METH_VARARGS},
+                                  {"apply", recorder_apply, METH_VARARGS},
+                                  {"backward_of", recorder_backward_of, METH_VARARGS},
+                                  {"nest", recorder_nest, METH_NOARGS},
+                                  {"placeholder", recorder_placeholder, METH_O},
+                                  {"unnest", recorder_unnest, METH_VARARGS},
+                                  {"state", recorder_state, METH_O},
+                                  {"reached", recorder_reached, METH_VARARGS},
+                                  {0}},
+};
+
+/* The recording as a whole. Its call starts with no inputs, and gains each as the body meets it. */
+
+static void run_body(trace *begun, void *context) {
+    recorder *self = context;
+    self->memory = arena_current();
+    self->signature = current_capture()->signature;
+    self->recording = begun;
+    PyObject *results = PyObject_CallOneArg(self->body, (PyObject *)self);
+    if (results && !PyList_Check(results))
+        PyErr_SetString(PyExc_TypeError, "the body must return a list of handles");
+    fg_status status =
+        PyErr_Occurred() ? FG_ERROR_ARGUMENT : perform(return_values, &(job){self, .first = results});
+    Py_XDECREF(results);
+    self->signature = NULL;
+    self->call.inputs = self->inputs.at;
+    self->call.input_count = self->inputs.count;
+    propagate(status);
+}
+
+PyObject *record_program(PyObject *module, PyObject *args) {
+    const char *name = NULL;
+    PyObject *body = NULL;
+    recorder *self = PyArg_ParseTuple(args, "sO", &name, &body)
+                         ? (recorder *)PyType_GenericAlloc(&recorder_type, 0)
+                         : NULL;
+    if (!self)
+        return NULL;
+    self->body = body;
+    self->call = (request){.grad_enabled = true};
+    specialization *traced = NULL;
+    fg_status status =
+        specialization_new(&(recipe){name, run_body, self, default_executor()}, &self->call, &traced);
+    EACH (input, self->inputs)
+        fg_tensor_release(*input);
+    arena_free(&self->lasting);
+    Py_DECREF(self);
+    return !status ? program_wrap(traced) : PyErr_Occurred() ? NULL : raise_status(status);
+}

@@ -1,0 +1,56 @@
+"""Comparing a compiled function with eager PyTorch."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import fulgurite
+import torch
+from torch import Tensor, nn
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+
+
+def tensors(given: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(given) if isinstance(leaf, Tensor)]
+
+
+def pull_back(result: object) -> None:
+    """Back-propagates cotangents that depend only on each result's shape."""
+    outputs = [y for y in tensors(result) if y.requires_grad]
+    seeds = [torch.arange(y.numel(), dtype=y.dtype).cos().view(y.shape) for y in outputs]
+    torch.autograd.backward(outputs, seeds)
+
+
+def assert_same_state(got: nn.Module, expected: nn.Module, **tolerance: Any) -> None:
+    assert_close(got.state_dict(), expected.state_dict(), **tolerance)
+    assert_close([p.grad for p in got.parameters()], [p.grad for p in expected.parameters()], **tolerance)
+
+
+def check(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Results, flags, gradients and writes must be PyTorch's. Returns the compiled call's result."""
+    twin, twin_args, twin_kwargs = copy.deepcopy((function, args, kwargs))
+    expected, got = twin(*twin_args, **twin_kwargs), fulgurite.jit(function)(*args, **kwargs)
+    assert type(got) is type(expected)
+    assert_close(got, expected, equal_nan=True)
+    assert [(y.requires_grad, y.is_leaf) for y in tensors(got)] == [
+        (y.requires_grad, y.is_leaf) for y in tensors(expected)
+    ]
+    pull_back(got)
+    pull_back(expected)
+    for x, twin_x in zip(tensors((args, kwargs)), tensors((twin_args, twin_kwargs)), strict=True):
+        assert_close(x, twin_x, equal_nan=True)
+        assert_close(x.grad if x.is_leaf else None, twin_x.grad if x.is_leaf else None, equal_nan=True)
+    if isinstance(function, nn.Module) and isinstance(twin, nn.Module):
+        assert_same_state(function, twin)
+    return got
+
+
+def doubles(*sizes: int) -> Tensor:
+    return torch.randn(sizes, dtype=torch.float64, requires_grad=True)
+
+
+def line_of(function: Callable[..., Any], offset: int) -> str:
+    """How a message cites a line of a function."""
+    return f"{inspect.getfile(function)}:{inspect.getsourcelines(function)[1] + offset}:"

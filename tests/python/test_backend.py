@@ -1,0 +1,66 @@
+"""torch.compile(backend="fulgurite")."""
+
+import copy
+import warnings
+from typing import Any
+
+import pytest
+import torch
+from support import assert_same_state, doubles, line_of, pull_back
+from torch import Tensor, nn
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def fresh() -> None:
+    torch.compiler.reset()
+
+
+@pytest.mark.filterwarnings("error:.*fulgurite cannot")
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_model_trains_on_sizes_that_change(dynamic: bool | None) -> None:
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.LeakyReLU(), nn.Flatten(0)).double()
+    twin, compiled = copy.deepcopy(model), torch.compile(model, backend="fulgurite", dynamic=dynamic)
+    for rows in (2, 5, 7):
+        x = doubles(rows, 3)
+        got, expected = compiled(x), twin(x)
+        assert "Compiled" in got.grad_fn.name()
+        assert_close(got, expected)
+        pull_back((got, expected))
+    assert_same_state(model, twin)
+
+
+@pytest.mark.filterwarnings("error:.*fulgurite cannot")
+def test_symbolic_sizes_numbers_and_graph_breaks() -> None:
+    def function(x: Tensor, scale: float) -> Any:
+        y = x.view(x.shape[0] // 2, -1) * scale + torch.arange(x.shape[0] // 2)[:, None]
+        with torch.no_grad():
+            sign = 1 if y.sum() > 0 else -1
+        return y * sign, x.shape[0] + 1
+
+    compiled = torch.compile(function, backend="fulgurite", dynamic=True)
+    for size, scale in ((4, 0.5), (6, -20.0), (10, 3.0)):
+        x = doubles(size)
+        assert_close(compiled(x, scale), function(x, scale))
+
+
+def test_an_unsupported_op_runs_in_pytorch_with_one_warning() -> None:
+    def function(x: Tensor) -> Any:
+        y = torch.special.erfcx(x.sin()) * 2
+        y[0] += 1
+        with torch.no_grad(), torch.autocast("cpu"):
+            plain = torch.special.erfcx(y).float() @ y.float()
+        return y.cos(), plain
+
+    compiled = torch.compile(function, backend="fulgurite")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for size in (3, 3, 5):
+            x = doubles(size)
+            got, expected = compiled(x), function(x)
+            assert_close(got, expected)
+            assert not got[1].requires_grad
+            assert_close(torch.autograd.grad(got[0].sum(), x), torch.autograd.grad(expected[0].sum(), x))
+    (message,) = [str(each.message) for each in caught if "fulgurite" in str(each.message)]
+    assert message.startswith(line_of(function, 1))
+    assert "erfcx" in message

@@ -1,0 +1,171 @@
+"""Ops and layers as model code spells them: values, flags and gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import fulgurite
+import pytest
+import torch
+import torch.nn.functional as F
+from support import check, doubles
+from torch import Tensor, nn
+
+# Each is given x and y, both [3, 4], and i, which is [2, -1, 0].
+EXPRESSIONS = """
+(1 - x, 2 / x, 2**x, x % 2, 5 % x.detach(), -x, +x)
+(abs(x), x @ y.T, x.mT, i // 2, 7 // (i + 2), x == y, x == None)
+(~(x > 0) & (y > 0) | (x < y) ^ True, torch.logical_xor(x > 0, y), torch.isclose(x, y), x.signbit())
+(x.float(), x.to(i), x.to("cpu", torch.float32), i.type_as(x), x.type(torch.LongTensor), x.cpu(), x.data)
+(x[0], x[-1, 1:], x[..., ::2], x[None, :, None], x[:], x[1:1], x[True], x[i[0]], len(x), list(x))
+(x[i], x[:, i], x[i, i], x[i[:, None], i])
+(x[[0, 2]], x[[0, 1], [3, 2]], x[i.int(), None, 1:], x[1, i], x[range(2)])
+(x.view(3, 2, 2)[i, :, i % 2], x.view(3, 2, 2)[:, i % 2, i % 2], x.view(3, 2, 2)[0, :, i % 2], x.take(i))
+(x.view_as(y), x.unfold(1, 2, 1), x.tile(2))
+(x.swapaxes(0, 1), x.split([1, 3], 1), x.tensor_split(2), x.ravel())
+(torch.hstack([x, y]), torch.vstack([x, y]), torch.concat([x, y], axis=1), x.rot90(), torch.diag_embed(x))
+(torch.meshgrid(x[0], y[0], indexing="ij"), torch.broadcast_tensors(x, y[0]))
+(torch.block_diag(x, y), x.diff())
+(x.max(1), x.min(dim=0, keepdim=True).values, x.topk(2).indices)
+(x.sort(), x.median(), x.median(1), x.kthvalue(2))
+(x.sum(axis=0, keepdims=True), x.var(1, unbiased=False), x.std(False), torch.var_mean(x, 0), x.aminmax(dim=0))
+(x.norm(), x.norm(p=1, dim=1), torch.linalg.norm(x, dim=0))
+(x.dist(y), torch.cdist(x, y), x.trace(), x.nansum())
+(x.cummax(1), x.cummin(0), x.logcumsumexp(1), x.count_nonzero(), torch.bucketize(x.detach(), i.sort()[0]))
+(x.where(y > 0, y), x.clamp_min(0), x.clip(max=0), x.fmod(0.7))
+(x.fmax(y), x.hypot(y), x.lerp(y, 0.3), x.frac())
+(x.asinh(), (x * x + 1).acosh(), x.erfc(), x.exp2(), x.sigmoid().logit(), x.sinc(), torch.special.expit(x))
+(torch.einsum("ij,kj", x, y), torch.tensordot(x, y, 2))
+(x.mv(y[0]), torch.baddbmm(x[:, :3], x[None], y.T[None]))
+(torch.det(x[:, :3]), x[:, :3].inverse(), torch.kron(x, y), x[:, :3].matrix_power(2), x.inner(y))
+(x.new_zeros(2), x.new_ones((1, 2)), x.new_full((2,), 3))
+(x.new_tensor([1, 2]), torch.as_tensor([1.5]), torch.tensor([i[0], i[1]]))
+(x.index_fill(1, i, 2.0), x.masked_scatter(y > 0, y))
+(x.take_along_dim(y.argsort(), 1), x.index_put((i,), y, True))
+[x.scatter_reduce(0, (y > 0).long(), y, how) for how in ("sum", "mean", "amax", "amin")]
+[x.scatter_reduce(0, (y > 0).long(), y, how, include_self=False) for how in ("sum", "mean", "amax")]
+(x.repeat_interleave(i + 1, 0, output_size=4), x.clone().unsqueeze_(0).abs_(), x.clone().fill_diagonal_(1))
+(F.relu6(x), F.selu(x), F.celu(x, 2.0), F.prelu(x, y[0]))
+(F.hardsigmoid(x), F.softsign(x), F.logsigmoid(x), F.threshold(x, 0.1, 2))
+(F.softmin(x, 1), F.softshrink(x))
+(F.tanhshrink(x), F.pairwise_distance(x, y), F.bilinear(x, y, (x.T @ y)[None]))
+(F.triplet_margin_loss(x, y, x * y), F.margin_ranking_loss(x, y, y.sign()))
+(F.poisson_nll_loss(x, y), F.mse_loss(x, y))
+(F.cosine_embedding_loss(x, y, i.sign() * 2 - 1))
+(F.hinge_embedding_loss(x, y.sign()), F.soft_margin_loss(x, y.detach()))
+(torch.add(x.detach(), 1, out=torch.empty(3, 4, dtype=x.dtype)))
+(torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
+"""
+
+# The same, on z, a copy of x.
+STATEMENTS = """
+z[0] = 1; z[1:, ::2] = y[:2, :2]; z[..., -1] += y[:, 0]; z[2] = y[None, 0]
+z[y > 0] = 0; z[i > 0] = y[0]; z[:, y[0] > 0] = y[0, 0]
+z[i[::2]] = y[:2]; z[:, i] *= 2; z[i, i] = y[0, :3]; z[[0, 1], 2] = 5
+z.index_put_((i.abs() % 2, i), y[0, :3], accumulate=True); z.T[i] = y[:, 0]
+z **= 2; z /= y; z %= 3; z.clamp_min_(1); z.tril_(); z.detach_()
+"""
+
+
+@pytest.mark.parametrize("source", EXPRESSIONS.strip().splitlines())
+def test_expression(source: str) -> None:
+    function = eval(f"lambda x, y, i: {source}", {"torch": torch, "F": F})
+    check(function, doubles(3, 4), doubles(3, 4), torch.tensor([2, -1, 0]))
+
+
+@pytest.mark.parametrize("source", STATEMENTS.strip().splitlines())
+def test_statement(source: str) -> None:
+    namespace: dict[str, Any] = {}
+    exec(f"def function(x, y, i): z = x.clone(); {source}; return z", namespace)
+    check(namespace["function"], doubles(3, 4), doubles(3, 4), torch.tensor([2, -1, 0]))
+
+
+@pytest.mark.parametrize("index", [(0, 4), (1, -5), (3, 0), (-4, 3)])
+def test_an_index_out_of_range_does_not_spill_into_another_dim(index: tuple[int, int]) -> None:
+    with pytest.raises(IndexError):
+        fulgurite.jit(lambda x, i: x[i[:1], i[1:]])(torch.ones(3, 4), torch.tensor(index))
+
+
+def encoder() -> nn.TransformerEncoderLayer:
+    return nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
+
+
+LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "lstm": (lambda: nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True), (2, 3, 3)),
+    "projected lstm": (lambda: nn.LSTM(3, 4, proj_size=2, bias=False), (3, 3)),
+    "gru": (lambda: nn.GRU(3, 4, 2), (3, 2, 3)),
+    "rnn": (lambda: nn.RNN(3, 4, nonlinearity="relu"), (3, 2, 3)),
+    "lstm cell": (lambda: nn.LSTMCell(3, 4), (2, 3)),
+    "gru cell": (lambda: nn.GRUCell(3, 4), (3,)),
+    "encoder": (encoder, (2, 3, 8)),
+    "encoder in eval mode": (lambda: encoder().eval().requires_grad_(False), (2, 3, 8)),
+    "cnn": (
+        lambda: nn.Sequential(
+            nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect"),
+            nn.BatchNorm2d(3),
+            nn.ReLU(True),
+            nn.MaxPool2d(2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+        ),
+        (2, 2, 4, 4),
+    ),
+    "1-d": (
+        lambda: nn.Sequential(
+            nn.ConvTranspose1d(2, 3, 3, 2),
+            nn.AvgPool1d(2),
+            nn.InstanceNorm1d(3, affine=True, track_running_stats=True),
+            nn.AdaptiveMaxPool1d(3),
+            nn.AdaptiveAvgPool1d(2),
+        ),
+        (2, 2, 5),
+    ),
+    "3-d": (
+        lambda: nn.Sequential(
+            nn.Conv3d(2, 4, 2, padding=1, groups=2),
+            nn.MaxPool3d(2, 1),
+            nn.AvgPool3d(2, 1),
+            nn.AdaptiveAvgPool3d(1),
+        ),
+        (1, 2, 3, 3, 3),
+    ),
+    "resampling": (
+        lambda: nn.Sequential(
+            nn.PixelShuffle(2),
+            nn.Upsample(scale_factor=2, mode="bicubic"),
+            nn.Unfold(2, stride=2),
+            nn.Fold(8, 2, stride=2),
+        ),
+        (1, 4, 2, 2),
+    ),
+    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 4)), (2, 3)),
+    "spectral norm": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 4)), (2, 3)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(name: str) -> None:
+    make, sizes = LAYERS[name]
+    check(make().double(), doubles(*sizes))
+
+
+def test_attention_with_masks() -> None:
+    mask, padding = torch.ones(3, 3, dtype=torch.bool).triu(1), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool()
+    check(nn.MultiheadAttention(8, 2).double(), doubles(3, 2, 8), doubles(3, 2, 8), doubles(3, 2, 8), padding)
+    model = nn.Transformer(8, 2, 1, 1, 8, dropout=0.0, batch_first=True).double()
+    check(model, doubles(2, 3, 8), doubles(2, 3, 8), tgt_mask=mask, src_key_padding_mask=padding)
+
+
+def test_channels_last() -> None:
+    def function(x: Tensor) -> Any:
+        y = x.contiguous(memory_format=torch.channels_last)
+        return y, y.stride(), y.is_contiguous(), y.is_contiguous(memory_format=torch.channels_last)
+
+    check(function, doubles(2, 3, 2, 2))
+
+
+def test_random_layers_keep_their_means() -> None:
+    def function(x: Tensor) -> Any:
+        drawn = F.dropout2d(x), x.new_empty(x.shape).bernoulli_(0.5) * 2, torch.empty_like(x).exponential_()
+        return [each.mean() for each in (*drawn, torch.randint_like(x, 3), F.gumbel_softmax(x, dim=3) * 2)]
+
+    assert fulgurite.jit(function)(torch.ones(64, 64, 1, 2)) == pytest.approx([1] * 5, abs=0.06)
