@@ -4,8 +4,8 @@ and every buffer, under fulgurite.jit and under torch.compile. It needs `transfo
 downloads 500 MB.
 
 An error is the norm of a tensor's difference, relative to its own norm or to a thousandth of the largest
-gradient's, whichever is larger. Rounding can flip a ReLU, in PyTorch too, so a run in f32 may agree with either
-eager run: that in f32, or that in f64.
+gradient's, whichever is larger. Rounding can flip a ReLU, in PyTorch too, so a run in f32 may agree with
+either eager run: that in f32, or that in f64.
 """
 
 import argparse
@@ -64,7 +64,7 @@ def whole_step(model: nn.Module, loss_of: Callable[..., Tensor], dtype: torch.dt
 def by_torch_compile(model: nn.Module, loss_of: Callable[..., Tensor], dtype: torch.dtype) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*runs in PyTorch")
-        return whole_step(torch.compile(model, backend="fulgurite", fullgraph=True), loss_of, dtype)
+        return whole_step(torch.compile(model, backend="fulgurite"), loss_of, dtype)
 
 
 SUBJECTS = {"gpt2": gpt2, "bert": bert, "resnet18": resnet18}

@@ -27,7 +27,7 @@ from torch.utils._pytree import tree_map_only
 from fulgurite import _native as native
 from fulgurite._constants import tensors_in, untraced
 from fulgurite._native import TraceError
-from fulgurite._ops import LOWERINGS, lay_out
+from fulgurite._ops import LOWERINGS, NEEDS_ELEMENTS, lay_out
 from fulgurite._tracer import Mismatch, Tracer, Unsupported, describe
 
 _TABLE = frozenset(native.OPS) - {"grad", "jacobian", "check", "quantize", "dequantize"}
@@ -50,6 +50,8 @@ _ADVICE = (
 @functools.cache
 def _name_of(function: Any) -> str:
     """PyTorch's name for a function, method, property or ATen op. Another library's has a dot in it."""
+    if function is torch.ops.aten.view.default:  # a composite's reshape, as it sees every proxy as contiguous
+        return "reshape"
     if isinstance(function, OpOverload | OpOverloadPacket):
         namespace, _, name = getattr(function, "overloadpacket", function)._qualified_op_name.partition("::")
         return name if namespace == "aten" else f"{namespace}.{name}"
@@ -212,7 +214,12 @@ class Dispatcher:
         if _name_of(function).endswith("="):
             raise Unsupported("this attribute of a tensor cannot be set in compiled code")
         lifted, lifted_kwargs = tree_map_only(Tensor, self.tracer.lift, (args, kwargs))
-        made = function(*lifted, **lifted_kwargs)
+        try:
+            made = function(*lifted, **lifted_kwargs)
+        except RuntimeError as error:
+            if "is not allocated" in str(error):  # PyTorch's C++ has reached for a proxy's elements
+                raise Unsupported(NEEDS_ELEMENTS) from None
+            raise
         return args[0] if lifted and made is lifted[0] else made
 
     def operator(self, op: OpOverload, args: Any, kwargs: Any) -> Any:

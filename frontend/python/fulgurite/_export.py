@@ -54,7 +54,8 @@ def export(
             "function call zero_grad()"
         )
     library = Path(path)
-    state = library.with_name(library.stem.removeprefix("lib") + ".safetensors")
+    name = library.stem if library.suffix == ".o" else library.stem.removeprefix("lib")
+    state = library.with_name(f"{name}.safetensors")
     prefix = _prefix(objects, entry.labels)
     names = [re.sub("[^A-Za-z0-9_.]", "_", label.removeprefix(prefix)) for label in entry.input_labels]
     inputs = entry.gather(objects)
@@ -62,6 +63,7 @@ def export(
         index >= entry.argument_count or isinstance(x, torch.nn.Parameter) for index, x in enumerate(inputs)
     )
     entry.program.export(
+        name,
         os.fspath(library),
         os.fspath(state),
         inputs,

@@ -76,6 +76,7 @@ class Program:
     def inspect(self, stage: str, backward: bool) -> str: ...
     def export(
         self,
+        name: str,
         path: str,
         state_path: str,
         inputs: tuple[Any, ...],

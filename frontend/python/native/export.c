@@ -51,9 +51,9 @@ PyObject *program_export(PyObject *self, PyObject *args) {
     export job = {.program = {sizeof job.program}, .library = {sizeof job.library}};
     PyObject *inputs = NULL, *names = NULL, *state = NULL;
     int backward = 0;
-    if (!PyArg_ParseTuple(args, "ssO!O!Sipzzi", &job.path, &job.state_path, &PyTuple_Type, &inputs,
-                          &PyList_Type, &names, &state, &job.result_count, &backward, &job.library.target,
-                          &job.library.cpu, &job.library.threads) ||
+    if (!PyArg_ParseTuple(args, "sssO!O!Sipzzi", &job.program.name, &job.path, &job.state_path, &PyTuple_Type,
+                          &inputs, &PyList_Type, &names, &state, &job.result_count, &backward,
+                          &job.library.target, &job.library.cpu, &job.library.threads) ||
         !operands_begin(&job.inputs, (int)PyTuple_GET_SIZE(inputs)))
         return NULL;
     job.program.state = (const bool *)PyBytes_AS_STRING(state);

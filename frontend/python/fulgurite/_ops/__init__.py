@@ -3,8 +3,19 @@
 They are ordinary PyTorch code, traced in turn, so none has a derivative of its own.
 """
 
-from fulgurite._ops import arithmetic, autograd, creation, indexing, layers, recurrent, shapes, tensors  # noqa: F401
+from fulgurite._ops import (  # noqa: F401
+    arithmetic,
+    autograd,
+    creation,
+    indexing,
+    layers,
+    linalg,
+    logic,
+    recurrent,
+    shapes,
+    tensors,
+)
 from fulgurite._ops.registry import LOWERINGS
-from fulgurite._ops.tensors import lay_out
+from fulgurite._ops.tensors import NEEDS_ELEMENTS, lay_out
 
-__all__ = ["LOWERINGS", "lay_out"]
+__all__ = ["LOWERINGS", "NEEDS_ELEMENTS", "lay_out"]

@@ -1,4 +1,4 @@
-"""Operators, pointwise functions, reductions and linear algebra."""
+"""Operators, pointwise functions and reductions."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, same_as
-from fulgurite._tracer import Unsupported
 
 
 def _floating(x: Tensor) -> Tensor:
@@ -17,28 +16,6 @@ def _floating(x: Tensor) -> Tensor:
 
 def _reflected(name: str) -> Callable[..., Any]:
     return lambda input, other, **kwargs: op(name, other, input, **kwargs)
-
-
-def _comparing(name: str) -> Callable[..., Any]:
-    return lambda input, other: op(name, input, other) if other is not None else NotImplemented
-
-
-def _of_bools(logical: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def lowering(*operands: Any) -> Tensor:
-        tensors = [torch.as_tensor(each) for each in operands]
-        if any(each.dtype != torch.bool for each in tensors):
-            raise Unsupported("bitwise ops can be compiled only for bools")
-        return logical(*tensors)
-
-    return lowering
-
-
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda input, other: input.copy_(function(input, other))
-
-
-def _xor(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() != other.bool()
 
 
 @lowers("fmod prims.fmod")
@@ -124,47 +101,26 @@ def _running(extreme: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
     return lowering
 
 
-@lowers("cdist")
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: object = None) -> Tensor:
-    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+@lowers("digamma special_digamma special_psi")
+def digamma(input: Tensor) -> Tensor:
+    x = op("stand_in", _floating(input))
+    return op("jvp", [x.lgamma()], [x], [torch.ones_like(x)])[0]
 
 
-@lowers("einsum")
-def einsum(*args: Any) -> Any:
-    return (
-        op("einsum", args[0], args[1] if isinstance(args[1], list | tuple) else args[1:])
-        if isinstance(args[0], str)
-        else NotImplemented
-    )
-
-
-@lowers("baddbmm")
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    product = torch.bmm(batch1, batch2) * alpha
-    return product + input.to(product.dtype) * beta if beta else product
-
-
-@lowers("linalg_det det")
-def det(input: Tensor) -> Tensor:
-    sign, logarithm = torch.linalg.slogdet(input)
-    return sign * logarithm.exp()
-
-
-@lowers("logdet")
-def logdet(input: Tensor) -> Tensor:
-    sign, logarithm = torch.linalg.slogdet(input)
-    return torch.where(sign < 0, math.nan, logarithm)
-
-
-@lowers("linalg_cholesky_ex")
-def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    """A failure fails the call, whatever `check_errors` is."""
-    return torch.linalg.cholesky(input, upper=upper), torch.zeros(input.shape[:-2], dtype=torch.int32)
+@lowers("erfinv special_erfinv")
+def erfinv(input: Tensor) -> Tensor:
+    """Newton's method in f64, from Winitzki's approximation. Derivatives flow through the last two steps."""
+    y = input.double()
+    logarithm, shape = torch.log1p(-y.detach().square()), 0.147
+    middle = 2 / (math.pi * shape) + logarithm / 2
+    x = y.detach().sign() * ((middle.square() - logarithm / shape).sqrt() - middle).sqrt()
+    for target in (y.detach(), y.detach(), y.detach(), y, y):
+        x = x - (x.erf() - target) * x.square().exp() * (math.sqrt(math.pi) / 2)
+    return torch.where(y.abs() == 1, y.detach() * math.inf, x).to(_floating(input).dtype)
 
 
 _OPERATORS = {"pow": "pow", "floordiv": "floor_divide", "mod": "remainder", "truediv": "div", "div": "div"}
 _OPERATORS |= {"add": "add", "sub": "sub", "mul": "mul", "matmul": "matmul"}
-_LOGICAL = {"and": torch.logical_and, "or": torch.logical_or, "xor": _xor}
 _PRIMITIVES = (
     "abs neg sign reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc isfinite"
 )
@@ -172,15 +128,11 @@ _PRIMITIVES += " add sub mul pow maximum minimum remainder atan2 eq ne lt le gt 
 
 define({f"__{symbol}__": same_as(name) for symbol, name in _OPERATORS.items()})
 define({f"__r{symbol}__": _reflected(name) for symbol, name in _OPERATORS.items()})
-define({f"__{name}__": _comparing(name) for name in ("eq", "ne", "lt", "le", "gt", "ge")})
-define({f"__{name}__ __r{name}__ bitwise_{name}": _of_bools(each) for name, each in _LOGICAL.items()})
-define({f"__i{name}__": _in_place(_of_bools(each)) for name, each in _LOGICAL.items()})
 define({f"prims.{name}": same_as(name) for name in _PRIMITIVES.split()})
 define(
     {
-        "__invert__ bitwise_not": _of_bools(torch.logical_not),
         "rsub": _reflected("sub"),
-        "logical_xor": _xor,
+        "copysign": lambda input, other: _floating(input).abs() * (1 - 2 * torch.as_tensor(other).signbit()),
         "clip": same_as("clamp"),
         "clamp_min": lambda input, min: op("clamp", input, min),
         "clamp_max": lambda input, max: op("clamp", input, None, max),
@@ -195,9 +147,6 @@ define(
         "logcumsumexp": lambda input, dim: _doubling(input.clone(), dim, torch.logaddexp),
         "var_mean": _with_mean(torch.var),
         "std_mean": _with_mean(torch.std),
-        "mv": same_as("matmul"),
-        "inverse": same_as("linalg_inv"),
-        "slogdet": same_as("linalg_slogdet"),
         "prims.sum": lambda input, dims: op("sum", input, dims) if dims else input.clone(),
         "prims.div": lambda a, b: torch.div(
             a, b, rounding_mode=None if torch.result_type(a, b).is_floating_point else "trunc"

@@ -201,9 +201,17 @@ def index_put_(
 
 @lowers("index_fill")
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
-    filled = torch.atleast_1d(input.clone())
-    filled[(slice(None),) * (dim % filled.dim()) + (index,)] = value
-    return filled.view(input.shape)
+    x = torch.atleast_1d(input).movedim(dim, -1)
+    chosen = torch.zeros(x.shape[-1], dtype=torch.bool)
+    chosen[index] = True
+    return x.masked_fill(chosen, value).movedim(-1, dim).reshape(input.shape)
+
+
+@lowers("one_hot")
+def one_hot(input: Tensor, num_classes: int = -1) -> Any:
+    if num_classes < 0:
+        raise Unsupported("give num_classes, since every shape must be known while tracing")
+    return NotImplemented
 
 
 @lowers("masked_scatter")

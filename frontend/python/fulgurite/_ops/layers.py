@@ -1,6 +1,7 @@
 """The layers of torch.nn.functional that the table lacks."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -170,6 +171,19 @@ def embedding(first: Tensor, second: Tensor, *args: Any, **kwargs: Any) -> Any:
     if options and options[0]:
         raise Unsupported("scale_grad_by_freq cannot be compiled")
     return op("embedding", second, first, None if padding_idx < 0 else padding_idx)
+
+
+@lowers("gaussian_nll_loss")
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Any:
+    """PyTorch's own branches on the variance, to check it."""
+    var = torch.as_tensor(var, dtype=input.dtype)
+    op("check", ~(var < 0), "var has negative entry/entries")
+    var = var.unsqueeze(-1) if var.shape == input.shape[:-1] else var
+    var = var + (var.clamp(min=eps) - var).detach()
+    loss = (var.log() + (input - target).square() / var + full * math.log(2 * math.pi)) / 2
+    return {"none": torch.positive, "mean": torch.mean, "sum": torch.sum}[reduction](loss)
 
 
 @lowers("_weight_norm")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, same_as
+from fulgurite._tracer import Unsupported
 
 
 @lowers("unfold")
@@ -30,6 +31,13 @@ def fill_diagonal_(input: Tensor, fill_value: Any) -> Any:
     return input
 
 
+@lowers("diagonal_scatter")
+def diagonal_scatter(input: Tensor, src: Tensor, *args: int, **kwargs: int) -> Tensor:
+    made = input.clone()
+    made.diagonal(*args, **kwargs).copy_(src)
+    return made
+
+
 @lowers("prims.broadcast_in_dim")
 def broadcast_in_dim(input: Tensor, shape: list[int], dims: list[int]) -> Tensor:
     sizes = dict(zip(dims, input.shape, strict=True))
@@ -40,8 +48,10 @@ def broadcast_in_dim(input: Tensor, shape: list[int], dims: list[int]) -> Tensor
 def repeat_interleave(
     input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None
 ) -> Any:
-    if not isinstance(repeats, Tensor) or output_size is None:
+    if not isinstance(repeats, Tensor):
         return NotImplemented
+    if output_size is None:
+        raise Unsupported("give output_size, since every shape must be known while tracing")
     input, dim = (input.flatten(), 0) if dim is None else (input, dim)
     ends = repeats.flatten().expand(input.shape[dim]).cumsum(0)
     return input.index_select(dim, torch.searchsorted(ends, torch.arange(output_size), right=True))

@@ -1,0 +1,245 @@
+#!/usr/bin/env python3
+"""Times the Python package. It needs `safetensors`, and for the fine-tune `transformers`.
+
+call       A call on two small tensors, beside jax.jit's.
+step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside `fulgurite run` on the same
+           step with AdamW's settings as constants. They take turns, and each keeps its best round's median.
+fine-tune  200 steps of MiniLM on batches of 8, padded to multiples of 16 up to 128, beside eager PyTorch with
+           its fused AdamW. Each has a process of its own, and the disk cache is off.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import fulgurite
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+RATE = 1e-4
+
+CALL = """
+import timeit
+{setup}
+f = {engine}.jit(lambda x, y: x * y + x)
+print(min(timeit.repeat(lambda: f(x, y){wait}, number=2000, repeat=50)) / 2000)
+"""
+
+
+def output_of(*command: Any, **environment: str) -> str:
+    words = [str(word) for word in command]
+    return subprocess.run(
+        words, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def time_calls(options: argparse.Namespace) -> None:
+    ours = "import torch, fulgurite; x, y = torch.ones(8), torch.ones(8)"
+    theirs = "import jax; x, y = jax.numpy.ones(8), jax.numpy.ones(8)"
+    for title, python, script in (
+        ("fulgurite.jit", sys.executable, CALL.format(setup=ours, engine="fulgurite", wait="")),
+        ("jax.jit", options.jax_python, CALL.format(setup=theirs, engine="jax", wait=".block_until_ready()")),
+        ("jax.jit, not waited for", options.jax_python, CALL.format(setup=theirs, engine="jax", wait="")),
+    ):
+        print(f"call       {title:24} {float(output_of(python, '-c', script)) * 1e6:9.2f} us")
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.norm = heads, nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for part in self.qkv(self.norm(x)).chunk(3, -1)
+        )
+        x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class GPT(nn.Module):
+    def __init__(self, layers: int = 4, width: int = 256, length: int = 128) -> None:
+        super().__init__()
+        self.token = nn.Parameter(torch.randn(256, width) * 0.02)
+        self.position = nn.Parameter(torch.randn(length, width) * 0.02)
+        self.blocks = nn.Sequential(*[Block(width, 4) for _ in range(layers)], nn.LayerNorm(width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return F.linear(self.blocks(F.embedding(tokens, self.token) + self.position), self.token).flatten(
+            0, 1
+        )
+
+
+def workloads() -> dict[str, tuple[nn.Module, Tensor, Tensor, int]]:
+    """Each is a model, a batch, its labels, and the steps of a round."""
+    mlp = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10))
+    return {
+        "mlp": (mlp, torch.randn(128, 784), torch.randint(10, (128,)), 300),
+        "gpt": (GPT(), torch.randint(256, (8, 128)), torch.randint(256, (8 * 128,)), 10),
+    }
+
+
+def write_program(model: nn.Module, x: Tensor, y: Tensor, folder: Path) -> None:
+    """The step as a program of the trace language, and its inputs."""
+    names = {f"weight{index}": name for index, (name, _) in enumerate(model.named_parameters())}
+    tensors = {"x": x, "y": y, "count": torch.zeros(())}
+    for key, weight in zip(names, model.parameters(), strict=True):
+        tensors[key] = weight.detach().clone().requires_grad_()
+        tensors |= {f"{key}_{moment}": torch.zeros_like(weight) for moment in ("mean", "variance")}
+
+    @fulgurite.jit
+    def step(**given: Tensor) -> Tensor:
+        logits = torch.func.functional_call(
+            model, {name: given[key] for key, name in names.items()}, given["x"]
+        )
+        loss = F.cross_entropy(logits, given["y"])
+        grads = torch.autograd.grad(loss, [given[key] for key in names])
+        with torch.no_grad():
+            count = given["count"].add_(1)
+            rate, correction = RATE / (1 - 0.9**count), (1 - 0.999**count).sqrt()
+            for key, grad in zip(names, grads, strict=True):
+                mean = given[f"{key}_mean"].lerp_(grad, 0.1)
+                variance = given[f"{key}_variance"].mul_(0.999).addcmul_(grad, grad, value=0.001)
+                given[key].mul_(1 - RATE * 0.01).sub_(rate * mean / (variance.sqrt() / correction + 1e-8))
+        return loss.detach()
+
+    save_file(tensors, folder / "in")
+    step(**tensors)
+    (folder / "step.fg").write_text(fulgurite.last_traces(step)[0])
+
+
+def median_in_c(folder: Path, steps: int) -> float:
+    command = [
+        Path(sysconfig.get_path("scripts")) / "fulgurite",
+        "run",
+        folder / "step.fg",
+        "--repeat",
+        steps,
+    ]
+    files = ["--inputs", folder / "in", "--outputs", folder / "out", "--timings", folder / "timings"]
+    output_of(*command, *files, "--threads", torch.get_num_threads())
+    return statistics.median(json.loads((folder / "timings").read_text())["call_seconds"])
+
+
+def median_in_python(model: nn.Module, x: Tensor, y: Tensor, keeps_grads: bool) -> Callable[[int], float]:
+    optimizer = torch.optim.AdamW(model.parameters(), RATE)
+
+    @fulgurite.jit
+    def step(x: Tensor, y: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        if not keeps_grads:
+            optimizer.zero_grad()
+        return loss
+
+    def median(steps: int) -> float:
+        seconds = []
+        for _ in range(steps):
+            start = time.perf_counter()
+            step(x, y)
+            seconds.append(time.perf_counter() - start)
+        return statistics.median(seconds)
+
+    return median
+
+
+def time_steps(options: argparse.Namespace) -> None:
+    for name, (model, x, y, steps) in workloads().items():
+        with tempfile.TemporaryDirectory() as folder:
+            write_program(model, x, y, Path(folder))
+            ways = {
+                "C": lambda steps: median_in_c(Path(folder), steps),
+                "Python": median_in_python(model, x, y, keeps_grads=False),
+                "Python, keeping .grad": median_in_python(model, x, y, keeps_grads=True),
+            }
+            rounds = [[way(steps) for way in ways.values()] for _ in range(options.rounds)]
+        best = [min(each) for each in zip(*rounds, strict=True)]
+        for title, seconds in zip(ways, best, strict=True):
+            print(f"step {name}   {title:24} {seconds * 1e3:9.3f} ms  {seconds / best[0] - 1:+.1%}")
+
+
+def fine_tune(is_compiled: bool) -> None:
+    from transformers import AutoModelForSequenceClassification, get_linear_schedule_with_warmup, logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    model = AutoModelForSequenceClassification.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2"
+    ).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
+    scheduler = get_linear_schedule_with_warmup(optimizer, 20, 200)
+
+    batches = []
+    for longest in torch.randint(8, 129, (200,)).tolist():
+        lengths, labels = torch.randint(longest // 2, longest + 1, (8, 1)), torch.randint(2, (8,))
+        mask = (torch.arange(-(-longest // 16) * 16) < lengths).long()
+        tokens = (
+            torch.randint(2000, 3000, mask.shape) + labels[:, None] * 1000
+        )  # so there is something to learn
+        batches.append({"input_ids": tokens * mask, "attention_mask": mask, "labels": labels})
+
+    def step(batch: dict[str, Tensor]) -> Tensor:
+        optimizer.zero_grad()
+        loss = model(**batch).loss
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss
+
+    run: Callable[..., Tensor] = fulgurite.jit(step) if is_compiled else step
+    losses, start, processor = [], time.perf_counter(), time.process_time()
+    for batch in batches:
+        losses.append(run(batch).item())
+        scheduler.step()
+    print(
+        f"fine-tune  {'fulgurite.jit' if is_compiled else 'eager':24} {time.perf_counter() - start:9.1f} s   "
+        f"{time.process_time() - processor:.1f} s of CPU; the loss goes from "
+        f"{statistics.mean(losses[:20]):.3f} to {statistics.mean(losses[-20:]):.3f}"
+    )
+
+
+def time_fine_tunes(options: argparse.Namespace) -> None:
+    for figure in ("fine-tune-eager", "fine-tune-compiled"):
+        command = sys.executable, __file__, figure, "--threads", options.threads
+        print(output_of(*command, FULGURITE_CACHE_MEGABYTES="0"), end="")
+
+
+FIGURES: dict[str, Callable[[argparse.Namespace], None]] = {
+    "call": time_calls,
+    "step": time_steps,
+    "fine-tune": time_fine_tunes,
+    "fine-tune-eager": lambda options: fine_tune(is_compiled=False),
+    "fine-tune-compiled": lambda options: fine_tune(is_compiled=True),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("figures", nargs="*", default=["call", "step", "fine-tune"])
+    parser.add_argument("--jax-python", default=sys.executable, help="if JAX is in another environment")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(arguments.threads)
+    for chosen in arguments.figures:
+        FIGURES[chosen](arguments)

@@ -1,0 +1,130 @@
+"""The installed package: its command, its threads, the libraries that it exports, and its manual."""
+
+import copy
+import ctypes
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import fulgurite
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.testing import assert_close
+
+ROOT = Path(__file__).parents[2]
+COMMAND = Path(sysconfig.get_path("scripts")) / "fulgurite"
+
+
+def run(*command: Any, folder: Path) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_command_runs_a_printed_stage(tmp_path: Path) -> None:
+    compiled, x = fulgurite.jit(lambda x: x[:, 1:].softmax(1)), torch.randn(2, 3)
+    expected = compiled(x)
+    (tmp_path / "f.fg").write_text(fulgurite.last_traces(compiled)[0])
+    save_file({"x": x}, tmp_path / "in")
+    run(COMMAND, "run", "f.fg", "--inputs", "in", "--outputs", "out", folder=tmp_path)
+    assert_close(load_file(tmp_path / "out")["out0"], expected)
+
+
+def test_the_extension_shows_nothing_that_could_clash(tmp_path: Path) -> None:
+    symbols = run("nm", "-D", "--defined-only", "--just-symbols", fulgurite._native.__file__, folder=tmp_path)
+    assert symbols.split() == ["PyInit__native"]
+
+
+def test_threads_follow_pytorch(tmp_path: Path) -> None:
+    script = """if True:
+        import os, torch, fulgurite
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that compiling starts no thread
+        compiled, x = fulgurite.jit(lambda x: x @ x), torch.ones(512, 512)
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            expected = x @ x + 0
+            before = len(os.listdir("/proc/self/task"))
+            assert torch.equal(compiled(x), expected)
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run(sys.executable, "-c", script, folder=tmp_path).split() == ["0", "2"]
+
+
+def test_training_goes_on_in_a_library(tmp_path: Path) -> None:
+    model = nn.Sequential(nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
+    optimizer, x, y = torch.optim.AdamW(model.parameters(), 0.01), torch.randn(6, 4), torch.randn(6, 2)
+
+    def step(x: Tensor, y: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    compiled = fulgurite.jit(step)
+    compiled(x, y)
+    optimizer.param_groups[0]["lr"] = 0.02
+    before = copy.deepcopy(model.state_dict())
+    state = load_file(fulgurite.export(compiled, tmp_path / "libstep.so"))
+    assert_close({name: state[name] for name in before}, before)
+    assert_close(model.state_dict(), before)
+
+    save_file(state | {"x": x, "y": y}, tmp_path / "in")
+    run(
+        COMMAND, "run", "./libstep.so", "--inputs", "in", "--outputs", "out", "--repeat", "3", folder=tmp_path
+    )
+    losses, after = [step(x, y) for _ in range(3)], load_file(tmp_path / "out")
+    assert_close(after["out0"], losses[-1])
+    assert_close({name: after[name] for name in before}, dict(model.state_dict()))
+
+
+def test_a_module_exports_with_its_weights(tmp_path: Path) -> None:
+    model = fulgurite.jit(nn.Linear(3, 2))
+    model(torch.ones(3))
+    assert_close(load_file(fulgurite.export(model, tmp_path / "libpolicy.so")), dict(model.state_dict()))
+    assert ctypes.CDLL(str(tmp_path / "libpolicy.so")).policy_run
+
+
+def test_what_a_library_cannot_do_is_refused(tmp_path: Path) -> None:
+    w, kept = torch.ones(2, requires_grad=True), {}  # type: ignore[var-annotated]
+    cases = {"zero_grad": lambda x: (x * w).sum().backward(), "copy_": lambda x: kept.update(last=x * 2)}
+    for advice, function in cases.items():
+        compiled = fulgurite.jit(function)
+        compiled(torch.ones(2))
+        with pytest.raises(fulgurite.TraceError, match=advice):
+            fulgurite.export(compiled, tmp_path / "libf.so")
+    assert not list(tmp_path.iterdir())
+
+
+PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if "```py\n" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual(page: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """A page's examples run in order, in one folder. A C program is built on the library that they export."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "manual"}
+    for kind, source in re.findall(r"^```(py|c train\.c)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if kind == "py":
+            exec(source, namespace)
+        else:
+            (tmp_path / "train.c").write_text(source)
+            run(
+                "cc",
+                "-Wall",
+                "-Werror",
+                "train.c",
+                "-L.",
+                "-lstep",
+                "-Wl,-rpath,.",
+                "-o",
+                "train",
+                folder=tmp_path,
+            )
+            run("./train", folder=tmp_path)
