@@ -17,8 +17,12 @@
 #include "trace/autograd.h"
 #include "trace/build.h"
 
+/* A view of a view of a view, and so on past this depth, is read and written straight through its root. */
+enum { DEEPEST_REPLAY = 16 };
+
 typedef struct memory {
     int writes;
+    bool has_flagged_view; /* `requires_grad_` has given a view of it a history of its own */
 
     /* Inputs that overlap, each other or themselves, have no owner among them. If one is written, they all
      * become windows on this 1-dim value. */
@@ -34,6 +38,7 @@ typedef struct tensor {
     value *first;    /* the value that it was made with */
     bool opens_vmap; /* it is the first input of one */
 
+    int depth;      /* of views below its root; -1 if a `detach` is on the way */
     bool is_view;   /* its history is its parent's */
     value *history; /* if not: where its gradient goes */
     value *leaf;    /* the value at which it was a leaf that requires grad, if it ever was */
@@ -75,7 +80,18 @@ static bool owns_tangent(const state *s, const value *x) {
     return !s->aliases[x->id].parent || autograd_op_of(x->node) == AUTOGRAD_DETACH;
 }
 
-/* Makes `x` again from its parent, which is up to date. */
+static bool is_deep(const state *s, const value *x) {
+    const tensor *t = &s->tensors[x->id];
+    const alias *a = &s->aliases[x->id];
+    return t->depth > DEEPEST_REPLAY && !t->memory->flat && !t->memory->has_flagged_view && !a->frozen_by &&
+           strided_is_dense(&s->aliases[a->root->id].place);
+}
+
+static const value *remade_from(const state *s, const value *x) {
+    return is_deep(s, x) ? s->aliases[x->id].root : s->aliases[x->id].parent;
+}
+
+/* Makes `x` again from the tensor that remade_from gives, which is up to date. */
 static void refresh(state *s, const value *x) {
     const tensor *t = &s->tensors[x->id];
     const value *parent = s->aliases[x->id].parent;
@@ -85,6 +101,11 @@ static void refresh(state *s, const value *x) {
         elements = gather_strided(t->memory->flat, &place);
     } else if (autograd_op_of(x->node) == AUTOGRAD_DETACH) {
         elements = s->r.map[parent->id];
+    } else if (is_deep(s, x)) {
+        const value *root = s->aliases[x->id].root;
+        rewrite_enter(x->node);
+        elements = gather_strided(as_memory(s->r.map[root->id], &s->aliases[root->id].place),
+                                  &s->aliases[x->id].place);
     } else {
         rewrite_enter(x->node);
         elements = apply(x->node->op, rewrite_args(&s->r, x->node)).at[0];
@@ -95,7 +116,7 @@ static void refresh(state *s, const value *x) {
 
 static value *read_tensor(state *s, const value *x) {
     VECTOR(const value *) stale = {0};
-    for (const value *up = x; up && is_stale(s, up); up = s->aliases[up->id].parent)
+    for (const value *up = x; up && is_stale(s, up); up = remade_from(s, up))
         PUSH(stale, up);
     while (stale.count)
         refresh(s, stale.at[--stale.count]);
@@ -127,13 +148,18 @@ static value *written_value(const state *s, const node *write) {
 
 /* The value of `top`, once `source` is in its view `target`. */
 static value *after_write(const state *s, const value *top, const value *target, value *source) {
-    return scatter_up(path_between(s, top, target), s->r.map, source);
+    if (!is_deep(s, target))
+        return scatter_up(path_between(s, top, target), s->r.map, source);
+    const strided *whole = &s->aliases[top->id].place;
+    return from_memory(
+        scatter_strided(as_memory(s->r.map[top->id], whole), &s->aliases[target->id].place, source), whole);
 }
 
 /* A write is history as far up as the target's base, a tangent as far as the tangent's owner, and beyond that
  * only elements. The three are mostly one tensor. */
 static void write_tensor(state *s, const node *write) {
-    const value *target = write->operands.at[0], *root = s->aliases[target->id].root, *base = target;
+    const value *target = write->operands.at[0], *root = s->aliases[target->id].root;
+    const value *base = is_deep(s, target) ? root : target;
     while (s->tensors[base->id].is_view)
         base = s->aliases[base->id].parent;
     const value *owner = base;
@@ -178,6 +204,7 @@ static void change_flag(state *s, const node *n) {
         now = t->leaf = CALL("new_leaf", now);
     else
         now = graft(now, wanted ? t->leaf : NULL, now);
+    t->memory->has_flagged_view |= t->is_view;
     t->is_view = false;
     t->history = wanted ? t->leaf : NULL;
     set_value(s, x, now);
@@ -254,6 +281,8 @@ static void make_tensors(state *s, const node *n) {
         tensor *t = &s->tensors[x->id];
         t->memory = parent ? s->tensors[parent->id].memory : NEW(memory, 1);
         t->is_view = parent && autograd_op_of(n) != AUTOGRAD_DETACH;
+        int above = parent ? s->tensors[parent->id].depth : 0;
+        t->depth = !parent ? 0 : t->is_view && above >= 0 ? above + 1 : -1;
         t->history = t->is_view ? NULL : results.at[i];
         t->leaf = autograd_op_of(n) == AUTOGRAD_NEW_LEAF ? results.at[i] : NULL;
         set_value(s, x, t->first = results.at[i]);

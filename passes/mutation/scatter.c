@@ -45,6 +45,26 @@ value *scatter_up(values path, value *const *now, value *source) {
     return source;
 }
 
+static shape outermost_first(const strided *place) {
+    shape order = {.rank = place->sizes.rank};
+    for (int dim = 0; dim < order.rank; dim++) {
+        int slot = dim;
+        for (; slot > 0 && place->strides.at[order.at[slot - 1]] < place->strides.at[dim]; slot--)
+            order.at[slot] = order.at[slot - 1];
+        order.at[slot] = dim;
+    }
+    return order;
+}
+
+value *as_memory(value *x, const strided *place) {
+    return flat(ir_permute(x, outermost_first(place)));
+}
+
+value *from_memory(value *memory, const strided *place) {
+    shape order = outermost_first(place);
+    return ir_permute(ir_reshape(memory, shape_permuted(place->sizes, order)), shape_inverse(order));
+}
+
 static value *positions_of(const strided *place) {
     value *positions = ir_broadcast(ir_constant((element){.integer = place->offset}, FG_I64), place->sizes);
     for (int dim = 0; dim < place->sizes.rank; dim++)

@@ -59,6 +59,8 @@ static alias alias_of(const walk *w, const value *x) {
     const alias *parent = &w->aliases.at[n->operands.at[0]->id];
     alias view = *parent;
     view.parent = n->operands.at[0];
+    if (detaches && parent->parent && autograd_op_of(view.parent->node) == AUTOGRAD_DETACH)
+        view.parent = parent->parent; // so that a loop that detaches makes no chain
     view.scheme = detaches ? parent->scheme : NULL;
     if (detaches)
         view.frozen_by = NULL;
