@@ -1,5 +1,6 @@
 /* Writes jobs down as the tables of a schedule. Calls that differ only in their addresses share a function,
- * so the layers of a network, or the steps of an unrolled loop, compile once. */
+ * so the layers of a network, or the steps of an unrolled loop, compile once. So do calls that differ
+ * only in their numbers, once there are many: they then read those from the literals. */
 #include "passes/kernels/steps.h"
 #include "passes/kernels/tuning.h"
 #include "passes/table.h"
@@ -8,9 +9,17 @@ enum {
     THREADED_CYCLES = 8000
 }; /* a wave with less work is done sooner than other threads could be told of it */
 
+enum { MOST_VARIANTS = 8 }; /* of a function, that each have other numbers compiled in */
+
+typedef struct literal_number {
+    const buffer *home;
+    element number;
+} literal_number;
+
 typedef struct writer {
     plan *plan;
-    table functions;
+    table functions, variant_counts;
+    VECTOR(literal_number) numbers;
     VECTOR(schedule_wave) waves;
     VECTOR(schedule_job) jobs;
     VECTOR(schedule_step) steps;
@@ -20,8 +29,12 @@ typedef struct writer {
     key words;
 } writer;
 
+static bool is_number(const instruction *s) {
+    return s->opcode == OPCODE_CONSTANT && (s->dtype == FG_F32 || s->dtype == FG_F64);
+}
+
 /* All that decides a function's code. */
-static void describe(key *words, const nest *n, int depth) {
+static void describe(key *words, const nest *n, int depth, bool with_numbers) {
     words->count = 0;
     PUSH(*words, n->form);
     PUSH(*words, n->fetches);
@@ -39,15 +52,43 @@ static void describe(key *words, const nest *n, int depth) {
         PUSH(*words, a->sifts ? -a->limit : a->limit);
     }
     EACH (s, n->body) {
-        int64_t fields[] = {s->opcode, s->primitive, s->dtype,  s->in[0],
-                            s->in[1],  s->in[2],     s->access, s->number.integer};
+        int64_t fields[] = {
+            s->opcode, s->primitive, s->dtype,  s->in[0],
+            s->in[1],  s->in[2],     s->access, with_numbers || !is_number(s) ? s->number.integer : 0};
         for (int i = 0; i < LENGTH(fields); i++)
             PUSH(*words, fields[i]);
     }
 }
 
+static bool has_too_many_variants(writer *w, const step *s) {
+    describe(&w->words, s->call, s->depth, true);
+    if (table_find(&w->functions, w->words.at, (size_t)w->words.count * sizeof *w->words.at))
+        return false;
+    describe(&w->words, s->call, s->depth, false);
+    int **count = (int **)table_insert_key(&w->variant_counts, &w->words);
+    *count = *count ? *count : NEW(int, 1);
+    return ++**count > MOST_VARIANTS;
+}
+
+static nest *reading_its_numbers(writer *w, const nest *n) {
+    nest *reader = nest_copy(n);
+    int64_t *end = &w->plan->schedule.literal_bytes;
+    EACH (s, reader->body) {
+        if (!is_number(s) || reader->accesses.count == SCHEDULE_ADDRESSES)
+            continue;
+        buffer *home = NEW(buffer, 1);
+        *home = (buffer){
+            .kind = BUFFER_LITERAL, .dtype = s->dtype, .count = 1, .offset = round_up(*end, sizeof(double))};
+        *end = home->offset + buffer_bytes(home);
+        PUSH(w->numbers, (literal_number){home, s->number});
+        *s = (instruction){OPCODE_LOAD, PRIM_NONE, s->dtype, {-1, -1, -1}, reader->accesses.count};
+        PUSH(reader->accesses, (access){home});
+    }
+    return reader;
+}
+
 static int find_function(writer *w, const step *s) {
-    describe(&w->words, s->call, s->depth);
+    describe(&w->words, s->call, s->depth, true);
     void **number = table_insert_key(&w->functions, &w->words);
     if (!*number) {
         *number = COPY(int, &w->plan->functions.count, 1);
@@ -88,6 +129,9 @@ static void write_job(writer *w, const job *j) {
     EACH (s, j->steps) {
         schedule_step written = {s->repeat, s->length, 0, 0, {w->addresses.count, 0}};
         if (s->call) {
+            int planned = s->call->accesses.count;
+            if (has_too_many_variants(w, s))
+                s->call = reading_its_numbers(w, s->call);
             written.function = find_function(w, s);
             written.addresses.count = s->call->accesses.count;
             if (s->call->fetches)
@@ -95,7 +139,8 @@ static void write_job(writer *w, const job *j) {
                     count_fetches(w->plan->functions.at[written.function], w->plan->program->machine),
                     SCHEDULE_FETCHES);
             for (int i = 0; i < s->call->accesses.count; i++)
-                write_address(w, &s->call->accesses.at[i], s->depth, s->regions ? s->regions[i] : NULL);
+                write_address(w, &s->call->accesses.at[i], s->depth,
+                              s->regions && i < planned ? s->regions[i] : NULL);
         }
         PUSH(w->steps, written);
     }
@@ -116,9 +161,11 @@ static void write_waves(writer *w, const job_list *jobs) {
     }
 }
 
-static const unsigned char *write_literals(const loop_program *program, int64_t bytes) {
-    unsigned char *data = NEW(unsigned char, bytes);
-    EACH (each, program->buffers) {
+static const unsigned char *write_literals(const writer *w) {
+    unsigned char *data = NEW(unsigned char, w->plan->schedule.literal_bytes);
+    EACH (n, w->numbers)
+        element_store(n->home->dtype, data + n->home->offset, 0, n->number);
+    EACH (each, w->plan->program->buffers) {
         const buffer *b = *each;
         for (int i = 0; b->kind == BUFFER_LITERAL && b->offset >= 0 && i < b->count; i++)
             element_store(b->dtype, data + b->offset, i,
@@ -169,7 +216,7 @@ plan *make_plan(loop_program *program, kernel_list kernels) {
     s->regions = w.regions.at, s->region_count = w.regions.count;
     s->longest_lead = lead_bytes(program->machine) / SCHEDULE_PIECE;
     write_checks(program, s);
-    s->literals = write_literals(program, s->literal_bytes);
+    s->literals = write_literals(&w);
     s->function_count = made->functions.count;
     return made;
 }
