@@ -43,7 +43,8 @@ static bool is_kept(const call *c, granularity keeps) {
 
 static values operands_of(const call *c) {
     VECTOR(value *) operands = {0};
-    for (const arg *given = c->args; given < c->args + c->schema.count; given++) {
+    for (int place = 0; place < c->schema.count; place++) {
+        const arg *given = &c->args[place];
         if (given->tensor)
             PUSH(operands, given->tensor);
         for (int i = 0; given->kind == ARG_TENSORS && i < given->count; i++)
@@ -54,6 +55,10 @@ static values operands_of(const call *c) {
 }
 
 static values record(const call *c, values results, bool can_fail) {
+    bool as_written = current_trace->keeps == KEEP_ALL;
+    REQUIRE(current_trace->nodes.count < (as_written ? MAX_OPS : MAX_NODES), FG_ERROR_LIMIT,
+            "a program may have at most %d %s; split it, or call a shorter one in a loop",
+            as_written ? MAX_OPS : MAX_NODES, as_written ? "ops" : "nodes once its ops are expanded");
     node *n = NEW(node, 1);
     *n = (node){.op = c->row,
                 .args = COPY(arg, c->args, c->schema.count),

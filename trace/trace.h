@@ -99,6 +99,9 @@ typedef enum granularity {
     KEEP_PRIMITIVES, /* primitives with uniform operands */
 } granularity;
 
+/* Of a trace as the user wrote it, and of any later stage. */
+enum { MAX_OPS = 1000000, MAX_NODES = 5000000 };
+
 struct trace {
     const char *name;
     granularity keeps;

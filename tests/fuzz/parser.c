@@ -1,7 +1,9 @@
 /* Any bytes are either refused for a fault of their own, or are a program whose every stage before lowering
- * prints as a program again. */
+ * prints as a program again, and which is lowered to kernels without a fault. */
 #include "frontend/language/parser.h"
 
+#include "codegen/llvm/object.h"
+#include "passes/lowering.h"
 #include "passes/program.h"
 #include "trace/print.h"
 
@@ -22,6 +24,8 @@ static void read_and_print(void *context) {
         job->printed = print_trace(p->stages[i], NULL);
         parse_program(source_of("printed.fg", job->printed, strlen(job->printed)));
     }
+    job->printed = NULL;
+    lower(p->forward, host_target());
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
