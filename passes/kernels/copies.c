@@ -20,7 +20,8 @@ typedef struct lifetime {
 typedef struct elision {
     loop_program *program;
     lifetime *lifetimes; /* by buffer */
-    int last_gate;
+    bool *early;         /* by nest: a gate that can run at any time */
+    int last_gate;       /* of the others */
 } elision;
 
 static lifetime *lifetime_of(const elision *e, const buffer *b) {
@@ -90,12 +91,23 @@ static void elide_write_back(elision *e, lifetime *from, lifetime *to) {
         join(from, to, to->buffer);
 }
 
+/* A check of the inputs alone, as of most indices. */
+static bool is_early_gate(const nest *n) {
+    bool early = nest_is_gate(n);
+    EACH (a, n->accesses)
+        early &=
+            !a->buffer || (a->writes ? a->buffer->pinned
+                                     : a->buffer->kind != BUFFER_SHARED && a->buffer->kind != BUFFER_RESULT);
+    return early;
+}
+
 static void measure_lifetimes(elision *e) {
     for (int id = 0; id < e->program->buffers.count; id++)
         e->lifetimes[id] = (lifetime){NULL, e->program->buffers.at[id], NEVER, NEVER, -1, -1};
     for (int time = 0; time < e->program->nests.count; time++) {
         const nest *n = e->program->nests.at[time];
-        e->last_gate = nest_is_gate(n) ? time : e->last_gate;
+        e->early[time] = is_early_gate(n);
+        e->last_gate = nest_is_gate(n) && !e->early[time] ? time : e->last_gate;
         EACH (a, n->accesses) {
             if (!a->buffer)
                 continue;
@@ -107,8 +119,24 @@ static void measure_lifetimes(elision *e) {
     }
 }
 
+/* Moves the early gates ahead of the first write to a parameter, and of the products that lead to it. Drops
+ * the nests that are NULL. */
+static void hoist_gates(const elision *e) {
+    int count = e->program->nests.count, next = 0;
+    nest **nests = COPY(nest *, e->program->nests.at, count);
+    while (next < count && (!nests[next] || !nest_writes_parameter(nests[next])))
+        next++;
+    while (next > 0 && nests[next - 1] && nests[next - 1]->leads)
+        next--;
+    e->program->nests.count = 0;
+    for (int round = 0; round < 2; round++)
+        for (int i = 0; i < count; i++)
+            if (nests[i] && (i < next || e->early[i]) == (round == 0))
+                PUSH(e->program->nests, nests[i]);
+}
+
 void elide_copies(loop_program *program) {
-    elision e = {program, NEW(lifetime, program->buffers.count), -1};
+    elision e = {program, NEW(lifetime, program->buffers.count), NEW(bool, program->nests.count), -1};
     measure_lifetimes(&e);
     for (int time = 0; time < program->nests.count; time++) {
         const nest *n = program->nests.at[time];
@@ -122,12 +150,11 @@ void elide_copies(loop_program *program) {
             elide_start(&e, time, from, to);
     }
 
-    int kept = 0;
     EACH (n, program->nests) {
         EACH (a, (*n)->accesses)
             a->buffer = a->buffer ? lifetime_of(&e, a->buffer)->buffer : NULL;
-        if (!nest_is_copy(*n) || !access_equal(&(*n)->accesses.at[0], &(*n)->accesses.at[1]))
-            program->nests.at[kept++] = *n;
+        if (nest_is_copy(*n) && access_equal(&(*n)->accesses.at[0], &(*n)->accesses.at[1]))
+            *n = NULL;
     }
-    program->nests.count = kept;
+    hoist_gates(&e);
 }

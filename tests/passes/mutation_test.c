@@ -150,3 +150,11 @@ TEST(results_share_memory_exactly_where_they_are_views) {
     expect_floats(results[2], (float[]){2, 0, 6, 0});
     expect_floats(results[4], (float[]){2, 4, 6, 8});
 }
+
+TEST(a_later_check_of_the_inputs_leaves_a_write_in_place) {
+    const char *program_text = "def f(x: \"f32[256, 256]\", i: \"i64[8]\", table: \"f32[10, 4]\"):\n"
+                               "    mul_(x, x)\n"
+                               "    return embedding(i, table)\n";
+    ck_assert_int_eq(count_occurrences(stage_text(program_text, "fused"), "copy "), 0);
+    expect_executors_agree(program_text, (test_run){0});
+}
