@@ -78,7 +78,9 @@ def measure(folder: Path, scratch: Path, options: argparse.Namespace) -> str:
         files = ["--inputs", folder / "in.safetensors", "--outputs", os.devnull, "--timings", timings]
         numbers = ["--repeat", calls, "--threads", options.threads]
         environment = os.environ | {"FULGURITE_CACHE_DIR": cache, "FULGURITE_CACHE_MEGABYTES": "256"}
-        subprocess.run([options.fulgurite, "run", target, *map(str, files + numbers)], env=environment, check=True)
+        subprocess.run(
+            [options.fulgurite, "run", target, *map(str, files + numbers)], env=environment, check=True
+        )
         return json.loads(timings.read_text())
 
     subprocess.run([options.fulgurite, "compile", source, "-o", library], check=True)

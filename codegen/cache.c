@@ -137,10 +137,11 @@ static void take_census(void *context) {
     census *c = context;
     for (const struct dirent *item = readdir(c->listing); item; item = readdir(c->listing)) {
         struct stat facts;
-        if (!is_ours(item->d_name) || fstatat(dirfd(c->listing), item->d_name, &facts, AT_SYMLINK_NOFOLLOW))
+        const char *path = format("%s/%s", c->folder, item->d_name);
+        if (!is_ours(item->d_name) || lstat(path, &facts) != 0)
             continue;
         int64_t used_at = facts.st_mtim.tv_sec * 1000000 + facts.st_mtim.tv_nsec / 1000;
-        PUSH(c->files, (resident){format("%s/%s", c->folder, item->d_name), facts.st_size, used_at});
+        PUSH(c->files, (resident){path, facts.st_size, used_at});
         c->bytes += facts.st_size;
     }
 }

@@ -35,9 +35,10 @@ bool is_library_path(const char *path) {
 
 static library begin_library(const library_request *request) {
     const char *path = request->path;
-    REQUIRE(is_library_path(path), FG_ERROR_ARGUMENT, "%s: a library is called " LIBRARY_PATHS, path);
+    int kind = kind_of(path);
+    REQUIRE(kind >= 0 && is_library_path(path), FG_ERROR_ARGUMENT, "%s: a library is called " LIBRARY_PATHS, path);
     return (library){.request = request,
-                     .kind = kind_of(path),
+                     .kind = kind,
                      .name = identifier_of(stem_of(path)),
                      .header_path = format("%.*s%s.h", (int)(basename(path) - path), path, stem_of(path)),
                      .machine = library_target(request->target, request->cpu)};

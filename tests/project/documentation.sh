@@ -19,11 +19,19 @@ for page in "$root"/README*.md "$root"/docs/*.md; do
     ' "$page"
 done
 
+# A block that includes "NAME.h" calls the library that is compiled from the programs on its page.
+compile_library() {
+    local name
+    name=$(grep -oP '^#include "\K\w+(?=\.h")' "$1") || return 0
+    "$build/fulgurite" compile "${1%-*}"-*.fg -o "lib$name.a" && echo "lib$name.a"
+}
+
 try_example() {
     case $1 in
     *.fg) "$build/fulgurite" trace "$1" ;;
     *.c)
-        "${compile[@]}" -Wall -Wextra -Wno-unused-parameter -Werror -I"$root/include" "$1" -o example \
+        library=$(compile_library "$1") || return
+        "${compile[@]}" -Wall -Wextra -Wno-unused-parameter -Werror -I"$root/include" "$1" ${library:+"$library"} -o example \
             -L"$build" -Wl,-rpath,"$build" -lfulgurite -lm -pthread && ./example
         ;;
     esac
