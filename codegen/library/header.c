@@ -4,6 +4,7 @@
 
 #include "runtime/memory.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -93,9 +94,15 @@ const char *identifier_of(const char *name) {
     return made;
 }
 
+static bool is_reserved(const char *name) {
+    return strstr(reserved, format(" %s ", name)) || fnmatch("_[_A-Z]*", name, 0) == 0 ||
+           fnmatch("[A-Z]*_M[AI][XN]", name, 0) == 0;
+}
+
 static const char *unique_identifier(dictionary *scope, const char *name) {
     const char *made = identifier_of(name);
-    while (dictionary_get(scope, made) || strstr(reserved, format(" %s ", made)))
+    made = is_reserved(made) ? format("%s_", made) : made;
+    while (dictionary_get(scope, made))
         made = format("%s_", made);
     dictionary_set(scope, made, scope);
     return made;
@@ -109,7 +116,7 @@ static void check_symbols(const library *made) {
     for (int i = 0; i < LENGTH(own); i++)
         dictionary_set(&taken, format("%s_%s", made->name, own[i]), &taken);
     EACH (entry, made->entries) {
-        REQUIRE(!dictionary_get(&taken, entry->symbol), FG_ERROR_ARGUMENT,
+        REQUIRE(!dictionary_get(&taken, entry->symbol) && !is_reserved(entry->symbol), FG_ERROR_ARGUMENT,
                 "the library would have two things called %s; give `%s` another name", entry->symbol,
                 entry->source->name);
         dictionary_set(&taken, entry->symbol, &taken);

@@ -35,7 +35,7 @@ static const char step[] = "def step(x: \"f32[8, 4]\", y: \"i64[8]\", w: \"f32[3
 
 static const char views[] =
     "def f(a: \"f32[2, 3] strides=[1, 4]\", b: \"f32[2, 3] alias=a\", w: \"f64[3] requires_grad\",\n"
-    "      int: \"f16[0]\", h: \"f32[3] requires_grad non_leaf\"):\n"
+    "      int: \"f16[0]\", SIZE_MAX: \"u8[]\", h: \"f32[3] requires_grad non_leaf\"):\n"
     "    mul_(select(t(a), 0, 0), -1)\n"
     "    mul_(h, h)\n"
     "    y = exp(b * w) * h\n"

@@ -72,6 +72,23 @@ try_fetching() {
     cmake --build found | grep "Compiling the tensor programs" || fail "a changed program is not compiled again"
 }
 
+# check_cross_build PREFIX
+check_cross_build() {
+    cp -r "$root/examples/cartpole" cross
+    cat >cross/CMakeLists.txt <<-'END'
+		cmake_minimum_required(VERSION 3.25)
+		project(cross C)
+		find_package(fulgurite REQUIRED)
+		fulgurite_add_library(controller SHARED THREADS 1 PROGRAMS initialize.fg act.fg update.fg)
+		add_executable(cartpole cartpole.c)
+		target_link_libraries(cartpole controller m)
+	END
+    cmake -S cross -B crossed -G "Unix Makefiles" --log-level=WARNING -Dfulgurite_DIR="$1/lib/cmake/fulgurite" \
+        -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+    cmake --build crossed
+    readelf --file-header crossed/libcontroller.so | grep AArch64
+}
+
 try_package() {
     cpack --config "$build/CPackConfig.cmake" -B . -D CPACK_DEBIAN_COMPRESSION_TYPE=none
     dpkg-deb --field fulgurite_*.deb Depends | grep libjansson
@@ -79,6 +96,7 @@ try_package() {
     ! readelf --dynamic system/usr/bin/fulgurite system/usr/lib/libfulgurite.so | grep -E 'R(UN)?PATH' ||
         fail "the package looks for libraries in a folder of its own"
     check_installation "$scratch/system/usr"
+    [[ $(uname -m) != x86_64 ]] || check_cross_build "$scratch/system/usr"
 }
 
 case $way in
