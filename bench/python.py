@@ -2,14 +2,14 @@
 """Times the Python package. It needs `safetensors`, and for the fine-tune `transformers`.
 
 call       A call on two small tensors, beside jax.jit's.
-step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside `fulgurite run` on the same
-           step with AdamW's settings as constants. They take turns, and each keeps its best round's median.
+step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside the figures of compare.py.
+           They take turns, and each keeps its best round's median.
 fine-tune  200 steps of MiniLM on batches of 8, padded to multiples of 16 up to 128, beside eager PyTorch with
-           its fused AdamW. Each has a process of its own, and the disk cache is off.
+           its fused AdamW. Each has a process of its own, and the disk cache starts empty.
 """
 
 import argparse
-import json
+import functools
 import os
 import statistics
 import subprocess
@@ -24,10 +24,8 @@ from typing import Any
 import fulgurite
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from engines import Bench, settled
 from torch import Tensor, nn
-
-RATE = 1e-4
 
 CALL = """
 import timeit
@@ -86,59 +84,21 @@ class GPT(nn.Module):
         )
 
 
-def workloads() -> dict[str, tuple[nn.Module, Tensor, Tensor, int]]:
-    """Each is a model, a batch, its labels, and the steps of a round."""
+def workloads() -> dict[str, tuple[nn.Module, Tensor, Tensor]]:
+    """Those of workloads.py as modules, each with a batch and its labels."""
     mlp = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10))
     return {
-        "mlp": (mlp, torch.randn(128, 784), torch.randint(10, (128,)), 300),
-        "gpt": (GPT(), torch.randint(256, (8, 128)), torch.randint(256, (8 * 128,)), 10),
+        "mlp": (mlp, torch.randn(128, 784), torch.randint(10, (128,))),
+        "gpt": (GPT(), torch.randint(256, (8, 128)), torch.randint(256, (8 * 128,))),
     }
 
 
-def write_program(model: nn.Module, x: Tensor, y: Tensor, folder: Path) -> None:
-    """The step as a program of the trace language, and its inputs."""
-    names = {f"weight{index}": name for index, (name, _) in enumerate(model.named_parameters())}
-    tensors = {"x": x, "y": y, "count": torch.zeros(())}
-    for key, weight in zip(names, model.parameters(), strict=True):
-        tensors[key] = weight.detach().clone().requires_grad_()
-        tensors |= {f"{key}_{moment}": torch.zeros_like(weight) for moment in ("mean", "variance")}
-
-    @fulgurite.jit
-    def step(**given: Tensor) -> Tensor:
-        logits = torch.func.functional_call(
-            model, {name: given[key] for key, name in names.items()}, given["x"]
-        )
-        loss = F.cross_entropy(logits, given["y"])
-        grads = torch.autograd.grad(loss, [given[key] for key in names])
-        with torch.no_grad():
-            count = given["count"].add_(1)
-            rate, correction = RATE / (1 - 0.9**count), (1 - 0.999**count).sqrt()
-            for key, grad in zip(names, grads, strict=True):
-                mean = given[f"{key}_mean"].lerp_(grad, 0.1)
-                variance = given[f"{key}_variance"].mul_(0.999).addcmul_(grad, grad, value=0.001)
-                given[key].mul_(1 - RATE * 0.01).sub_(rate * mean / (variance.sqrt() / correction + 1e-8))
-        return loss.detach()
-
-    save_file(tensors, folder / "in")
-    step(**tensors)
-    (folder / "step.fg").write_text(fulgurite.last_traces(step)[0])
-
-
-def median_in_c(folder: Path, steps: int) -> float:
-    command = [
-        Path(sysconfig.get_path("scripts")) / "fulgurite",
-        "run",
-        folder / "step.fg",
-        "--repeat",
-        steps,
-    ]
-    files = ["--inputs", folder / "in", "--outputs", folder / "out", "--timings", folder / "timings"]
-    output_of(*command, *files, "--threads", torch.get_num_threads())
-    return statistics.median(json.loads((folder / "timings").read_text())["call_seconds"])
+def median_in_c(bench: Bench, steps: int) -> float:
+    return bench.run_fulgurite(steps, torch.get_num_threads()).step_seconds
 
 
 def median_in_python(model: nn.Module, x: Tensor, y: Tensor, keeps_grads: bool) -> Callable[[int], float]:
-    optimizer = torch.optim.AdamW(model.parameters(), RATE)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 
     @fulgurite.jit
     def step(x: Tensor, y: Tensor) -> Tensor:
@@ -156,17 +116,20 @@ def median_in_python(model: nn.Module, x: Tensor, y: Tensor, keeps_grads: bool) 
             start = time.perf_counter()
             step(x, y)
             seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds)
+        return settled(seconds)
 
     return median
 
 
 def time_steps(options: argparse.Namespace) -> None:
-    for name, (model, x, y, steps) in workloads().items():
+    for name, (model, x, y) in workloads().items():
         with tempfile.TemporaryDirectory() as folder:
-            write_program(model, x, y, Path(folder))
-            ways = {
-                "C": lambda steps: median_in_c(Path(folder), steps),
+            bench = Bench(
+                name, Path(folder), f"{sysconfig.get_path('scripts')}/fulgurite", options.jax_python
+            )
+            steps = bench.emit()
+            ways: dict[str, Callable[[int], float]] = {
+                "C": functools.partial(median_in_c, bench),
                 "Python": median_in_python(model, x, y, keeps_grads=False),
                 "Python, keeping .grad": median_in_python(model, x, y, keeps_grads=True),
             }
@@ -219,7 +182,8 @@ def fine_tune(is_compiled: bool) -> None:
 def time_fine_tunes(options: argparse.Namespace) -> None:
     for figure in ("fine-tune-eager", "fine-tune-compiled"):
         command = sys.executable, __file__, figure, "--threads", options.threads
-        print(output_of(*command, FULGURITE_CACHE_MEGABYTES="0"), end="")
+        with tempfile.TemporaryDirectory() as cache:
+            print(output_of(*command, FULGURITE_CACHE_DIR=cache), end="")
 
 
 FIGURES: dict[str, Callable[[argparse.Namespace], None]] = {

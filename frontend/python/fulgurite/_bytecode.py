@@ -19,7 +19,8 @@ _CONSTANT_OPS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _CHAIN_OPS = _CONSTANT_OPS | {"LOAD_ATTR", "BINARY_SUBSCR", "COPY"}
 
 
-def is_library(module: object) -> bool:
+@functools.cache
+def is_library(module: Hashable) -> bool:
     """Whether the module of that name is Python's, PyTorch's or ours, whose own state is taken as fixed."""
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 

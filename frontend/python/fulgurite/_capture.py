@@ -1,6 +1,7 @@
 """Traces one call of a function, and makes of it an entry for the function's cache."""
 
 import contextlib
+import functools
 import inspect
 import operator
 import random
@@ -77,6 +78,16 @@ def _host_randomness() -> dict[str, object]:
     return states
 
 
+@contextlib.contextmanager
+def _hidden_from_dynamo() -> Iterator[None]:
+    """The caller may be under torch.compile, which would otherwise compile the tracer's own frames."""
+    callback = torch._C._dynamo.eval_frame.set_eval_frame(None)
+    try:
+        yield
+    finally:
+        torch._C._dynamo.eval_frame.set_eval_frame(callback)
+
+
 def _gatherer(positions: list[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
     if len(positions) > 1:
         return operator.itemgetter(*positions)
@@ -100,11 +111,10 @@ class _Capture:
 
     @contextlib.contextmanager
     def _tracing(self, tracer: Tracer) -> Iterator[None]:
-        watching = contextlib.nullcontext() if self.closed else self.surroundings.watching()
         grad_enabled, randomness = torch.is_grad_enabled(), _host_randomness()
         thread.tracer = tracer
         try:
-            with patched(), Dispatcher(tracer).active(), watching:
+            with patched(), Dispatcher(tracer).active():
                 yield
             if torch.is_grad_enabled() != grad_enabled:
                 tracer.later.append((torch.set_grad_enabled, (not grad_enabled,)))
@@ -129,7 +139,8 @@ class _Capture:
                 tracer.lift(tensor)
         entry.argument_count = len(tracer.inputs)
         with self._tracing(tracer):
-            returned = self.function(*self.args, **self.kwargs)
+            call = functools.partial(self.function, *self.args, **self.kwargs)
+            returned = call() if self.closed else self.surroundings.watch(call)
 
         guards = GuardList(self.surroundings, self.args, self.kwargs)
         planner = Planner(self.surroundings, guards)
@@ -190,7 +201,7 @@ def capture(
             f"{describe(locate())}: a compiled function cannot be called under torch.func or forward mode; "
             "call the function that it was made from"
         )
-    with _one_at_a_time:
+    with _one_at_a_time, _hidden_from_dynamo():
         job = _Capture(function, args, kwargs, closed)
         entry = job.entry
         entry.program = native.record(entry.name, job.body)

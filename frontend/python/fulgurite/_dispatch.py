@@ -41,6 +41,7 @@ _OPTIONS = {
     "requires_grad",
     "out",
 }
+_SHAPE_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_floating_point"}
 _FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
 _ADVICE = (
     'Do that outside the function, or use torch.compile(backend="fulgurite"), which leaves it to PyTorch'
@@ -204,6 +205,8 @@ class Dispatcher:
     # The two levels.
 
     def function(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if _name_of(function) in _SHAPE_QUESTIONS and args and isinstance(args[0], Tensor):
+            return function(self.tracer.lift(args[0]), *args[1:], **kwargs)
         try:
             return self._with_options(function, args, _without_defaults(function, kwargs))
         except Mismatch:

@@ -53,7 +53,8 @@ class Function(Generic[_P, _R]):
                 if type(buffers) is list:
                     if entry is not entries[0]:
                         self._put_first(entry)
-                    self._last = entry, args, kwargs
+                    if not self._closed:
+                        self._last = entry, args, kwargs
                     return entry.finish(objects, inputs, buffers)
                 refusal = refusal or buffers
             refusal = refusal or objects
@@ -67,7 +68,7 @@ class Function(Generic[_P, _R]):
             self._explain(refusal)
         entry, objects = capture(self.__wrapped__, args, kwargs, self._closed, recompute)
         self._put_first(entry)
-        self._last = entry, args, kwargs
+        self._last = None if self._closed else (entry, args, kwargs)
         inputs = entry.gather(objects)
         buffers = entry.run(inputs, entry.without_grad)
         if isinstance(buffers, str):

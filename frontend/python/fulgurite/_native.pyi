@@ -1,6 +1,7 @@
 """The contract of the extension in frontend/python/native."""
 
 from collections.abc import Callable
+from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -90,3 +91,10 @@ class Program:
     ) -> None: ...
 
 def record(name: str, body: Callable[[Recorder], list[int]]) -> Program: ...
+def watch(
+    function: Callable[[], Any], seen: dict[int, CodeType], meet: Callable[[FrameType | None], bool]
+) -> Any:
+    """Calls `function`, and `meet` with each frame whose code's id is not in `seen`.
+
+    If that answers True, it hears nothing more until the frame returns, which it is told by a None.
+    """

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fulgurite._constants import untraced
+from fulgurite._ops.registry import op
 from fulgurite._tracer import Input, Unsupported, current
 
 
@@ -138,8 +139,8 @@ def adam(group: _Group) -> None:
             weight = _times(parameter, kept)
         elif decay is not None:
             gradient = gradient + _times(parameter, decay)
-        mean.copy_(mean + _times(gradient - mean, share1))
-        square_mean.copy_(_times(square_mean, beta2) + _times(gradient, share2) * gradient)
+        op("lerp_", mean, gradient, share1)
+        op("addcmul_", op("mul_", square_mean, beta2), gradient, gradient, value=share2)
         if group.group["amsgrad"]:
             highest = group.state(parameter, "max_exp_avg_sq")
             square_mean = highest.copy_(torch.maximum(highest, square_mean))

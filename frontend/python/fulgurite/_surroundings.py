@@ -8,17 +8,16 @@ guards, and _replay.py repeats the changes.
 
 import argparse
 import collections
-import contextlib
 import enum
 import functools
-import sys
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from fulgurite import _native as native
 from fulgurite._bytecode import ATTRIBUTE, GLOBAL, LIBRARY_ATTRIBUTE, VARIABLE, has_state, is_library, uses
 from fulgurite._native import MISSING
 
@@ -164,9 +163,7 @@ class Surroundings:
         self._waiting: dict[Cue, list[tuple[Shelf, Any]]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Shelf, Any]] = collections.deque()
         self._codes: dict[int, types.CodeType] = {}
-        self.importing: types.FrameType | None = (
-            None  # while the function imports a module, which is not traced
-        )
+        self.importing = False  # whether the function is importing a module, which is not traced
 
     # Finding.
 
@@ -258,7 +255,15 @@ class Surroundings:
 
     # Watching which code runs.
 
-    def _meet(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+    def watch(self, function: Callable[[], Any]) -> Any:
+        """Calls the function, and searches on as its code runs."""
+        return native.watch(function, self._codes, self._meet)
+
+    def _meet(self, frame: types.FrameType | None) -> bool:
+        self.importing = frame is not None and frame.f_code.co_name == "_find_and_load"
+        if frame is None or self.importing:
+            return self.importing
+        code, namespace = frame.f_code, frame.f_globals
         self._codes[id(code)] = code
         scopes: dict[Hashable, Hashable] = {GLOBAL: (GLOBAL, id(namespace)), VARIABLE: (VARIABLE, id(code))}
         for space, name, role in uses(code, namespace.get("__name__")):
@@ -267,27 +272,7 @@ class Surroundings:
                 self._stock(self.namespaces[id(namespace)])
             self._use((scopes.get(space, space), name), role)
         self._search()
-
-    def _on_event(self, frame: types.FrameType, event: str, _: object) -> None:
-        if self.importing:
-            if frame is self.importing and event == "return":
-                self.importing = None
-        elif event == "call" and id(frame.f_code) not in self._codes:
-            if frame.f_code.co_name == "_find_and_load":
-                self.importing = frame
-            else:
-                self._meet(frame.f_code, frame.f_globals)
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        profiler: Any = sys.getprofile()
-        sys.setprofile(self._on_event)
-        try:
-            yield
-        finally:
-            sys.setprofile(profiler if callable(profiler) else None)
-            if profiler and not callable(profiler):  # cProfile's
-                profiler.enable()
+        return False
 
     # What was found.
 

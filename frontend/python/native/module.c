@@ -98,7 +98,8 @@ static bool fill(PyObject *module) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyMethodDef functions[] = {{"record", record_program, METH_VARARGS}, {0}};
+    static PyMethodDef functions[] = {
+        {"record", record_program, METH_VARARGS}, {"watch", watch_call, METH_VARARGS}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fulgurite._native", NULL, -1, functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !fill(module))

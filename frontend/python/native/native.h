@@ -65,6 +65,10 @@ void operands_end(operands *list);
 /* Converts a tuple. A tensor that is given twice is one tensor here too; a number is never the same twice. */
 bool gather_inputs(PyObject *given, fg_tensor **inputs);
 
+/* watch.c */
+
+PyObject *watch_call(PyObject *module, PyObject *args);
+
 /* export.c */
 
 PyObject *program_export(PyObject *self, PyObject *args);
