@@ -205,8 +205,8 @@ static void append_tables(text *out, const recording *r) {
     row *kernels = NEW(row, count + 2), *functions = NEW(row, p->functions.count);
     add_steps(r, kernels, functions);
     row *idle = &kernels[count], *whole = idle + 1;
-    *whole =
-        (row){r->whole.seconds / (double)r->whole.calls, .what = format("in all, on %d threads", r->threads)};
+    *whole = (row){r->whole.seconds / (double)r->whole.calls,
+                   .what = format("in all, on %d thread%s", r->threads, r->threads > 1 ? "s" : "")};
     *idle = (row){whole->seconds, .what = "threads waiting for each other"};
     for (int i = 0; i < count; i++) {
         kernels[i].what = format("%s;%s", describe_kernel(p, i), source_lines(&p->kernels.at[i]));

@@ -45,7 +45,9 @@ static const char *cause(const explanation *e, const flag *step, const flag *nex
                       step->requires_grad ? "a leaf that requires grad" : "not to require grad", op);
     case FLAG_INHERITED: return format("gets it from %s, through %s", operand, op);
     case FLAG_WRITTEN: return format("is written by %s, and so gets it from %s", op, operand);
-    case FLAG_NO_GRAD: return format("is cut off from %s, because %s runs under no_grad", operand, op);
+    case FLAG_NO_GRAD:
+        return format("is cut off from %s, because %s %s", operand, op,
+                      strcmp(op, "grad") == 0 ? "is not given create_graph=True" : "runs under no_grad");
     case FLAG_DETACHED: return format("is cut off from %s, because %s passes no gradient to it", operand, op);
     case FLAG_NOT_FLOAT:
         return format("is cut off from %s, because %s gives %s, which is not floating-point", operand, op,

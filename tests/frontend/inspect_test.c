@@ -92,6 +92,7 @@ static const struct {
      "a is cut off from w, because exp runs under no_grad (f.fg:3)"},
     {HEADER "  i = argmax(w)\n  y = to(i, f32)",
      "i is cut off from w, because argmax gives i64, which is not floating-point"},
+    {HEADER "  y, = grad(sum(w * w), [w])", "because grad is not given create_graph=True (f.fg:2)"},
     {HEADER "  y = x * 2", "x is an input that does not require grad"},
     {HEADER "  y = x * 2\n  add_(y, w)", "y does not require grad at first:\n|In the end it requires grad:\n "
                                          " y is written by add_, and so gets it from w"},
