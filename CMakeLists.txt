@@ -19,7 +19,7 @@ include(cmake/Embed.cmake)
 include(cmake/fulguriteLibrary.cmake)
 
 # Each layer sees itself and the layers above it in this list, and no others.
-fulgurite_layer(runtime LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
+fulgurite_layer(runtime EXCLUDE "/runtime/distributed/mpi/" LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
 fulgurite_layer(trace)
 fulgurite_layer(passes LINKS PkgConfig::XXHASH)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
@@ -47,6 +47,7 @@ target_link_libraries(fulgurite_command PRIVATE ${FULGURITE_LAYER_TARGETS})
 set_target_properties(fulgurite_command PROPERTIES OUTPUT_NAME fulgurite EXPORT_NAME command)
 
 include(cmake/Static.cmake)
+include(cmake/Mpi.cmake)
 
 if(FULGURITE_INSTALL)
     include(cmake/Install.cmake)

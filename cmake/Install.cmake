@@ -19,6 +19,11 @@ install(EXPORT fulgurite NAMESPACE fulgurite:: FILE fulguriteTargets.cmake DESTI
 write_basic_package_version_file(${staged}/fulguriteConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/fulguriteConfig.cmake cmake/fulguriteLibrary.cmake ${staged}/fulguriteConfigVersion.cmake
         DESTINATION ${cmake_folder} COMPONENT development)
+if(TARGET fulgurite_mpi)
+    install(TARGETS fulgurite_mpi EXPORT fulgurite_mpi LIBRARY COMPONENT mpi)
+    install(EXPORT fulgurite_mpi NAMESPACE fulgurite:: FILE fulguriteMpi.cmake DESTINATION ${cmake_folder}
+            COMPONENT mpi)
+endif()
 
 # pkg-config
 file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR})
@@ -42,6 +47,9 @@ install(FILES ${staged}/fulgurite.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COM
 # The Debian package. A parent project has its own idea of what `cpack` makes.
 if(PROJECT_IS_TOP_LEVEL)
     set(CPACK_GENERATOR DEB)
+    foreach(component runtime development command) # not mpi, or all its users would have to install MPI
+        list(APPEND CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} ${PROJECT_NAME} ${component} /)
+    endforeach()
     set(CPACK_STRIP_FILES ON)
     set(CPACK_PACKAGE_CONTACT "The fulgurite maintainers" CACHE STRING "The Debian package's maintainer")
     set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

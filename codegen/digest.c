@@ -1,6 +1,7 @@
 /* The compiler is known by the linker's build ID, which is a hash of all its code, LLVM included. */
 #include "codegen/digest.h"
 
+#include "fulgurite/distributed.h"
 #include "trace/schema.h"
 
 #include <assert.h>
@@ -84,7 +85,6 @@ static void add_arg(hasher *h, const arg *given) {
     }
 }
 
-/* Its origin is in the messages of checks. */
 static void add_node(hasher *h, const node *n) {
     add_string(h, n->op->name);
     add_string(h, n->op->schema);
@@ -93,9 +93,6 @@ static void add_node(hasher *h, const node *n) {
     add_number(h, (int64_t)n->results.count << 2 | n->no_grad << 1 | n->backward);
     EACH (made, n->results)
         add_definition(h, *made);
-    add_string(h, n->origin.location.file);
-    add_number(h, n->origin.location.line);
-    add_string(h, n->origin.op);
 }
 
 static void add_trace(hasher *h, const trace *t) {
@@ -114,6 +111,28 @@ static void add_trace(hasher *h, const trace *t) {
         add_use(h, returned->value);
         add_layout(h, &returned->strides, returned->scheme);
     }
+}
+
+/* They are in the messages of checks. */
+static void add_origins(hasher *h, const trace *t) {
+    EACH (each, t->nodes) {
+        const node *n = *each;
+        add_string(h, n->origin.location.file);
+        add_number(h, n->origin.location.line);
+        add_string(h, n->origin.op);
+        for (int i = 0, count = op_schema(n->op).count; i < count; i++)
+            if (n->args[i].kind == ARG_TRACE)
+                add_origins(h, n->args[i].body);
+    }
+}
+
+digest digest_program(const trace *functional) {
+    hasher h;
+    XXH3_INITSTATE(&h);
+    XXH3_128bits_reset(&h);
+    add_string(&h, FULGURITE_VERSION);
+    add_trace(&h, functional);
+    return digest_of(XXH3_128bits_digest(&h));
 }
 
 /* The compiler. */
@@ -158,7 +177,9 @@ bool digest_compilation(const trace *functional, const target *machine, digest *
     if (!dl_iterate_phdr(add_build_id, &h))
         return false;
     add_bytes(&h, machine, sizeof *machine); // whole, so that no new property can be forgotten
+    add_number(&h, fg_rank_count());
     add_trace(&h, functional);
+    add_origins(&h, functional);
     *made = digest_of(XXH3_128bits_digest(&h));
     return true;
 }

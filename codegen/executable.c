@@ -1,13 +1,19 @@
 #include "codegen/executable.h"
 
 #include "codegen/cache.h"
+#include "codegen/digest.h"
 #include "codegen/generate.h"
 #include "codegen/interpreter.h"
 #include "codegen/profile.h"
+#include "passes/distributed/passes.h"
+#include "passes/optimize/optimize.h"
+#include "runtime/distributed/job.h"
 #include "runtime/image.h"
 #include "runtime/memory.h"
+#include "trace/collectives.h"
 #include "trace/ops/routines.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { NODES_TO_TIDY = 500 }; /* compiling fewer leaves little free memory in the heap */
@@ -17,7 +23,8 @@ struct executable {
     const trace *primitives; /* for the interpreter; else NULL */
     schedule schedule;
     loaded_code *code;
-    recording *recording; /* if it is being profiled */
+    recording *recording;    /* if it is being profiled */
+    const joint_call *joint; /* if it has collectives */
 };
 
 typedef struct preparation {
@@ -26,18 +33,39 @@ typedef struct preparation {
     executable *made;
 } preparation;
 
+/* The executors start different collectives, so ranks must also agree on which they use. */
+static const joint_call *joint_call_of(const trace *functional, executor kind) {
+    enum { SHOWN_INPUTS = 6 };
+    text inputs = {0};
+    for (int i = 0; i < functional->parameters.count && i <= SHOWN_INPUTS; i++)
+        append(&inputs, "%s%s", i ? ", " : "",
+               i < SHOWN_INPUTS ? value_type_text(functional->parameters.at[i].value) : "...");
+    joint_call *made = NEW(joint_call, 1);
+    *made = (joint_call){digest_program(functional).low + 2 * (uint64_t)kind, fg_rank_count()};
+    (void)snprintf(made->description, sizeof made->description,
+                   "%.200s(%.400s), with %d ops and the hash %08x%s", functional->name,
+                   inputs.count ? inputs.at : "", functional->nodes.count,
+                   (unsigned)(made->fingerprint >> 32), kind == EXECUTOR_JIT ? "" : ", interpreted");
+    return made;
+}
+
 static void prepare_to_interpret(void *context) {
     preparation *job = context;
     arena_switch(&job->memory);
-    job->made = NEW(executable, 1);
-    job->made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
+    executable *made = job->made = NEW(executable, 1);
+    made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
+    if (trace_has_collectives(made->primitives))
+        made->primitives = share_checks(eliminate_dead_code(made->primitives));
+    if (trace_has_collectives(made->primitives))
+        made->joint = joint_call_of(job->functional, EXECUTOR_INTERPRETER);
 }
 
 static schedule_function *routine_named(const char *symbol) {
-    const op_group *routines = &routines_ops;
-    for (const op *row = routines->rows; row < routines->rows + routines->count; row++)
-        if (strcmp(row->routine->symbol, symbol) == 0)
-            return row->routine->run;
+    const op_group *groups[] = {&routines_ops, &collectives_ops};
+    for (int i = 0; i < LENGTH(groups); i++)
+        for (const op *row = groups[i]->rows; row < groups[i]->rows + groups[i]->count; row++)
+            if (row->routine && strcmp(row->routine->symbol, symbol) == 0)
+                return row->routine->run;
     return NULL;
 }
 
@@ -77,6 +105,9 @@ static void prepare_to_run(void *context) {
     schedule_function **functions = NEW(schedule_function *, g.function_count);
     schedule opened = image_open(COPY(char, g.image.bytes, g.image.size), functions);
     job->made = COPY(executable, (&(executable){.schedule = opened, .recording = recording}), 1);
+    for (int i = 0; i < g.function_count && !job->made->joint; i++)
+        if (routine_named(g.symbols[i]) == routine_collective_start)
+            job->made->joint = joint_call_of(job->functional, EXECUTOR_JIT);
     arena_switch(scratch);
     job->made->code = load_functions(&g, functions);
 }
@@ -110,12 +141,21 @@ size_t executable_workspace_bytes(const executable *code, int threads) {
     return schedule_workspace_bytes(&code->schedule, threads);
 }
 
-fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
+static fg_status run(const executable *code, void *const *arguments, void *workspace, int threads) {
     if (code->primitives)
         return interpret(code->primitives, arguments);
+    static const schedule_watcher progress = {link_progress};
     const schedule_check *failed =
-        code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
-                        : schedule_run(&code->schedule, arguments, workspace, threads, NULL);
+        code->recording
+            ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
+            : schedule_run(&code->schedule, arguments, workspace, threads, code->joint ? &progress : NULL);
     return failed ? report((fg_status)failed->status, "%s", code->schedule.messages + failed->message)
                   : FG_OK;
+}
+
+fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
+    if (!code->joint)
+        return run(code, arguments, workspace, threads);
+    fg_status status = job_begin_call(code->joint);
+    return status ? status : job_end_call(run(code, arguments, workspace, threads));
 }

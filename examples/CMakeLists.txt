@@ -11,6 +11,11 @@ foreach(name fashion_mnist fashion_cnn fashion_quantized gpt2 gpt2_lora pinn)
 endforeach()
 target_link_libraries(pinn PRIVATE ${LBFGS_LIBRARY})
 
+if(TARGET fulgurite_mpi)
+    add_executable(fashion_mnist_mpi fashion_mnist_mpi.c)
+    target_link_libraries(fashion_mnist_mpi PRIVATE example_support fulgurite_mpi)
+endif()
+
 # This one sees only the library that is compiled from its programs.
 fulgurite_add_library(controller THREADS 1 PROGRAMS cartpole/initialize.fg cartpole/act.fg cartpole/update.fg)
 add_executable(cartpole cartpole/cartpole.c)

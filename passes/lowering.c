@@ -1,12 +1,13 @@
 /* The back half of the pipeline, on one screen. */
 #include "passes/lowering.h"
 
+#include "passes/distributed/passes.h"
 #include "passes/optimize/optimize.h"
 
 lowering lower(const trace *functional, const target *machine) {
     lowering l = {.decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES)};
-    const trace *shaped = split_reductions(shape_products(simplify(l.decomposed)));
-    l.simplified = decode_for_each_reader(simplify(shaped), machine);
+    const trace *shaped = split_reductions(shape_products(bucket_collectives(simplify(l.decomposed))));
+    l.simplified = decode_for_each_reader(share_checks(simplify(shaped)), machine);
 
     loop_program *program = lower_to_nests(l.simplified, machine);
     bind_expansions(program);

@@ -20,8 +20,13 @@ endif()
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_C_COMPILER="${CMAKE_C_COMPILER}"
                                                    FULGURITE_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
 if(FULGURITE_EXAMPLES)
-    add_dependencies(fulgurite_tests cartpole fashion_mnist fashion_cnn gpt2 pinn)
+    add_dependencies(fulgurite_tests cartpole fashion_mnist fashion_cnn fashion_quantized gpt2 pinn)
     target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
+endif()
+
+if(TARGET fulgurite_mpi AND FULGURITE_EXAMPLES AND MPIEXEC_EXECUTABLE)
+    add_dependencies(fulgurite_tests fashion_mnist_mpi)
+    target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 endif()
 
 # Tests of the project as a whole.

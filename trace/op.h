@@ -34,6 +34,7 @@ typedef enum autocast_class { AUTOCAST_KEEP, AUTOCAST_LOWER, AUTOCAST_F32, AUTOC
 typedef struct routine {
     const char *symbol;
     void (*run)(void *const *data);
+    bool communicates; /* see trace/collectives.h */
 } routine;
 
 struct op {

@@ -94,7 +94,8 @@ typedef enum primitive {
      * or all three, and the sizes of a letter are equal. */
     PRIM_CONTRACT,
 
-    /* A call of the row's `routine`, with dense row-major operands and results: sorting and LAPACK. */
+    /* A call of the row's `routine`, with dense row-major operands and results: sorting, LAPACK and
+     * collectives. */
     PRIM_ROUTINE,
 
     /* ensure(condition, message, status) has no result. It fails the call unless the 0-dim bool is true. */

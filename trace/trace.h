@@ -110,6 +110,7 @@ struct trace {
     VECTOR(result) results;
     int value_count;
     bool no_grad, backward; /* what new nodes are marked with */
+    bool data_parallel;     /* of a captured trace: a later backward averages the gradients of its leaves */
     fg_dtype autocast;      /* f16 or bf16 if ops that are applied by name get autocast's casts first */
 };
 

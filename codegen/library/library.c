@@ -61,6 +61,9 @@ static void compile_entries(library *made) {
         entry->code = generate(p, format("%s_kernel", entry->symbol));
         EACH (function, p->functions) {
             const routine *called = (*function)->routine;
+            current_origin = (origin){0};
+            REQUIRE(!called || !called->communicates, FG_ERROR_UNSUPPORTED,
+                    "`%s` has collectives, which a compiled library cannot run", entry->source->name);
             made->sorts |= called && called->run == routine_sorted_order;
             made->calls_lapack |= called && called->run != routine_sorted_order;
         }

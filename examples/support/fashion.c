@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 
 enum { IDX_OF_BYTES = 0x800, MOST_EXAMPLES = 1 << 21, TEST_BATCH = 250 };
@@ -108,25 +109,49 @@ static double fashion_accuracy(fashion *data, fg_function *count_right) {
     return right / data->count;
 }
 
+/* Gives the number of epochs that are done. */
+static int resume(classifier trained) {
+    int64_t epochs = 0;
+    if (trained.checkpoint && access(trained.checkpoint, F_OK) == 0)
+        check(fg_checkpoint_load(trained.checkpoint, trained.model, trained.optimizer, &epochs));
+    if (epochs && fg_rank() == 0)
+        printf("resuming after epoch %d\n", (int)epochs);
+    return (int)epochs;
+}
+
 void fashion_train(classifier trained, const char *folder, int epochs, int batch_size) {
     fashion train = fashion_load(folder, "train"), test = fashion_load(folder, "t10k");
-    int batches = train.count > batch_size ? train.count / batch_size : 1; // a smaller last one is left out
+    batch_size = batch_size < train.count ? batch_size : train.count;
+    int part = batch_size / fg_rank_count();
+    if (!part)
+        die("a batch of %d is too small for %d ranks", batch_size, fg_rank_count());
+    batch_size = part * fg_rank_count();
+    int batches = train.count / batch_size; // a smaller last one is left out
     double peak_rate = fg_optimizer_get(trained.optimizer, 0, FG_LEARNING_RATE);
-    printf("training on %d images, with %d threads\n", train.count, fg_threads());
+    bool leads = fg_rank() == 0;
+    if (leads)
+        printf("training on %d images, with %d threads\n", train.count, fg_threads());
 
-    for (int epoch = 0; epoch < epochs; epoch++) {
-        fashion_shuffle(&train);
+    for (int epoch = 0, done = resume(trained); epoch < epochs; epoch++) {
+        fashion_shuffle(&train); // alike on all ranks, and in a run that resumes
+        if (epoch < done)
+            continue;
         double loss = 0;
         for (int i = 0; i < batches; i++) {
             double rate = peak_rate * (1 - (epoch + (double)i / batches) / epochs);
             check(fg_optimizer_set(trained.optimizer, FG_ALL_GROUPS, FG_LEARNING_RATE, rate));
-            loss += call_for_number(trained.train_step, fashion_batch(&train, i * batch_size, batch_size), 2);
+            fg_tensor *const *batch = fashion_batch(&train, i * batch_size + fg_rank() * part, part);
+            loss += call_for_number(trained.train_step, batch, 2);
         }
-        printf("epoch %d/%d  loss %.4f  %.1f s\n", epoch + 1, epochs, loss / batches, seconds());
+        if (leads && trained.checkpoint)
+            check(fg_checkpoint_save(trained.checkpoint, trained.model, trained.optimizer, epoch + 1));
+        if (leads)
+            printf("epoch %d/%d  loss %.4f  %.1f s\n", epoch + 1, epochs, loss / batches, seconds());
     }
 
     check(fg_module_train(trained.model, false));
-    printf("test accuracy %.4f\n", fashion_accuracy(&test, trained.count_right));
+    if (leads)
+        printf("test accuracy %.4f\n", fashion_accuracy(&test, trained.count_right));
     fashion_free(&train);
     fashion_free(&test);
 }

@@ -13,8 +13,10 @@ typedef struct classifier {
     fg_optimizer *optimizer;
     fg_function *train_step;  /* gives the loss */
     fg_function *count_right; /* gives how many of the examples it classifies rightly */
+    const char *checkpoint;   /* if not NULL, saved after each epoch, and resumed from if it is there */
 } classifier;
 
 /* Trains with a learning rate that falls in a line to zero, and prints the test accuracy. Exits if the files
- * in `folder` are missing or damaged. */
+ * in `folder` are missing or damaged. In a job, the ranks take equal parts of each batch, and rank 0 prints.
+ */
 void fashion_train(classifier trained, const char *folder, int epochs, int batch_size);

@@ -51,5 +51,9 @@ void refuse_together(const command_line *line, const char *first, const char *se
 /* The option `name` is given, and names a file to write. `precious` may be NULL. */
 void refuse_overwriting(const command_line *line, const char *name, const char *precious);
 
+/* Joins the job that mpirun started, and puts this rank's number for {rank} in the options. A file to be
+ * written that has no {rank} is left to rank 0: the others lose that option. */
+void join_job(command_line *line);
+
 /* Unwinds unless a file could be written there. */
 void require_writable(const char *path);

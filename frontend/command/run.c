@@ -6,6 +6,7 @@
 #include "frontend/language/runner.h"
 #include "frontend/library/loaded.h"
 #include "frontend/library/run.h"
+#include "fulgurite/distributed.h"
 #include "runtime/files/replace.h"
 
 #include <stdio.h>
@@ -43,7 +44,6 @@ static void write_profile(const command_line *line, profile *timed) {
 /* Before a run that may be long, and whose work would be lost. Only the outputs may replace the inputs. */
 static void check_destinations(const command_line *line) {
     static const char *const files[] = {"--inputs", "--outputs", "--timings", "--timeline"};
-    required_option(line, "--outputs");
     for (int i = 1; i < LENGTH(files); i++) {
         if (!option_text(line, files[i]))
             continue;
@@ -59,15 +59,16 @@ static run_request read_request(const command_line *line) {
     return (run_request){
         .executor = option_executor(line),
         .check_finite = option_text(line, "--check-finite"),
+        .data_parallel = option_text(line, "--data-parallel"),
         .backward = option_text(line, "--backward"),
         .jvp = option_text(line, "--jvp"),
         .calls = option_count(line, "--repeat", MOST_CALLS, 1),
-        .inputs_name = required_option(line, "--inputs"),
     };
 }
 
 static void check_kind_of_file(const command_line *line, bool is_library) {
-    static const char *const for_source[] = {"--executor", "--check-finite", "--profile", "--timeline"};
+    static const char *const for_source[] = {"--executor", "--check-finite", "--profile", "--timeline",
+                                             "--data-parallel"};
     for (int i = 0; is_library && i < LENGTH(for_source); i++)
         if (option_text(line, for_source[i]))
             usage_error(line->command, "%s needs a program's source, not a library", for_source[i]);
@@ -78,10 +79,15 @@ static void check_kind_of_file(const command_line *line, bool is_library) {
 static void perform_run(command_line *line) {
     const char *path = required_program(line);
     run_request request = read_request(line);
+    required_option(line, "--inputs");
+    required_option(line, "--outputs");
     fg_set_threads(option_count(line, "--threads", MOST_THREADS, 0));
     bool is_library = is_elf_file(path);
     check_kind_of_file(line, is_library);
+    if (request.data_parallel)
+        join_job(line);
     check_destinations(line);
+    request.inputs_name = option_text(line, "--inputs");
 
     // The data is read before the clock starts, but a fault in the program is the first to be reported.
     request.inputs = fg_safetensors_load(request.inputs_name);
@@ -103,8 +109,11 @@ static void perform_run(command_line *line) {
     if (timed)
         write_profile(line, timed);
     // Last, so that a run that fails has replaced no tensors.
-    propagate(fg_safetensors_save(done.outputs, option_text(line, "--outputs")));
+    if (option_text(line, "--outputs"))
+        propagate(fg_safetensors_save(done.outputs, option_text(line, "--outputs")));
     fg_safetensors_free(done.outputs);
+    if (request.data_parallel)
+        propagate(fg_leave());
 }
 
 const command run_command = {
@@ -118,6 +127,7 @@ const command run_command = {
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
             {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
+            {"--data-parallel", NULL, "run as a rank under mpirun; {rank} in a FILE stands for its number"},
             {"--program", "NAME", "which of a library's programs to call, if it has several"},
             {"--executor", "NAME", "jit or interpreter"},
             {"--threads", "N", "use at most N threads; by default, one for each core"},

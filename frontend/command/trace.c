@@ -3,11 +3,15 @@
 
 #include "frontend/inspect/inspect.h"
 #include "frontend/language/parser.h"
+#include "passes/distributed/passes.h"
+#include "runtime/distributed/link.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum { MOST_RANKS = 1 << 20 };
 
 static const char *read_stage(const command_line *line) {
     VECTOR(const char *) names = {0};
@@ -53,7 +57,11 @@ static void perform_trace(command_line *line) {
                                   .backward = option_text(line, "--backward"),
                                   .why = option_text(line, "--why")};
     line->program = source_read(required_program(line));
-    (void)fputs(inspect_trace(parse_program(line->program), options), stdout);
+    link_begin(NULL, 0, option_count(line, "--ranks", MOST_RANKS, 1));
+    const trace *captured = parse_program(line->program);
+    if (option_text(line, "--ranks"))
+        captured = make_data_parallel(captured, NULL);
+    (void)fputs(inspect_trace(captured, options), stdout);
 }
 
 const command trace_command = {
@@ -67,6 +75,7 @@ const command trace_command = {
             {"--format", "NAME", "text, color, dot, or html for all stages side by side"},
             {"--backward", NULL, "print what a later backward would run, rather than the call"},
             {"--why", "NAME", "explain why a value does or does not require grad"},
+            {"--ranks", "N", "print it as `run --data-parallel` would run it on N ranks"},
             {"--llvm", NULL, "print the generated code as LLVM IR"},
             {"--asm", NULL, "print the generated code as assembly"},
         },

@@ -42,8 +42,12 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
     if (!made)
         return NULL;
     memcpy(made->name, name, strlen(name) + 1);
-    made->recipe = (recipe){made->name, build, context,
-                            options.executor ? options.executor : default_executor(), options.check_finite};
+    made->recipe = (recipe){made->name,
+                            build,
+                            context,
+                            options.executor ? options.executor : default_executor(),
+                            options.check_finite,
+                            options.data_parallel};
     made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
     return made;
 }

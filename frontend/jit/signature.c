@@ -1,5 +1,6 @@
 #include "frontend/jit/signature.h"
 
+#include "fulgurite/distributed.h"
 #include "fulgurite/function.h"
 
 #include <inttypes.h>
@@ -37,7 +38,8 @@ void signature_begin(signature *made, const char *name, const request *call) {
                         .static_count = call->static_count,
                         .statics = COPY(int64_t, call->statics, call->static_count),
                         .grad_enabled = call->grad_enabled,
-                        .autocast = fg_autocast()};
+                        .autocast = fg_autocast(),
+                        .rank_count = fg_rank_count()};
     made->trace->no_grad = !call->grad_enabled;
     for (int i = 0; i < call->input_count; i++)
         add_parameter(made, format("input%d", i), call->inputs[i]);
@@ -108,6 +110,8 @@ static bool match_settings(const signature *known, const request *call, mismatch
     if (fg_autocast() != known->autocast)
         return differs(why, "autocast is now %s",
                        fg_autocast() == FG_F32 ? "off" : dtype_name(fg_autocast()));
+    if (fg_rank_count() != known->rank_count)
+        return differs(why, "there are %d ranks, not %d", fg_rank_count(), known->rank_count);
     if (call->static_count != known->static_count)
         return differs(why, "it has %d static arguments, not %d", call->static_count, known->static_count);
     for (int i = 0; i < call->static_count; i++)

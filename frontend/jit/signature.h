@@ -38,6 +38,7 @@ typedef struct signature {
     const int64_t *statics;
     bool grad_enabled;
     fg_dtype autocast;
+    int rank_count;
     VECTOR(fetch) fetches;
     VECTOR(watch) watches;
     bool *written; /* by parameter. Overlap is guarded only where something is written. */

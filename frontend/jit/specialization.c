@@ -1,6 +1,7 @@
 #include "frontend/jit/specialization.h"
 
 #include "passes/check_finite.h"
+#include "passes/distributed/passes.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 
@@ -42,12 +43,21 @@ const program *derive_program(signature *captured) {
     return signature_mark_overlaps(captured) ? program_new(captured->trace) : p;
 }
 
+static const bool *grad_owners(const trace *captured, grad_updates updates) {
+    bool *owners = NEW(bool, captured->parameters.count);
+    EACH (update, updates)
+        owners[update->owner] = update->grad != NULL;
+    return owners;
+}
+
 grad_updates capture_call(const recipe *source, const request *call, signature *made) {
     signature_begin(made, format("%s", source->name), call);
     grad_updates updates = capture(made, source->build, source->context);
     EACH (update, updates)
         if (update->grad)
             trace_return(update->grad);
+    if (source->data_parallel)
+        made->trace = make_data_parallel(made->trace, grad_owners(made->trace, updates));
     signature_end(made, call);
     trace_number_calls(made->trace);
     return updates;

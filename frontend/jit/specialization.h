@@ -13,7 +13,7 @@ typedef struct recipe {
     trace_builder *build;
     void *context;
     fg_executor executor;
-    bool check_finite;
+    bool check_finite, data_parallel;
 } recipe;
 
 typedef VECTOR(int) slot_list;

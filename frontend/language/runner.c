@@ -259,7 +259,7 @@ static void prepare(run *r) {
     }
 
     fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor,
-                          .check_finite = r->request.check_finite};
+                          .check_finite = r->request.check_finite, .data_parallel = r->request.data_parallel};
     r->function = function_of_trace(r->request.captured, &jit);
     propagate(r->function ? FG_OK : last_status());
 }

@@ -9,7 +9,7 @@
 typedef struct run_request {
     const trace *captured;
     fg_executor executor;
-    bool check_finite, backward;
+    bool check_finite, data_parallel, backward;
     const char *jvp; /* the parameters that have tangents, as in "x,w"; or NULL */
     int calls;       /* at least 1 */
 

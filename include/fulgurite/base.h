@@ -29,6 +29,7 @@ typedef enum fg_status {
     FG_ERROR_CHECK = 12,          /* at run time: a `check` that does not hold */
     FG_ERROR_UNSUPPORTED = 13,    /* valid, but not something this build or this CPU can do */
     FG_ERROR_INTERNAL = 14,       /* a fault in fulgurite */
+    FG_ERROR_DISTRIBUTED = 15,    /* another rank failed, left, or traced a different program */
 } fg_status;
 
 /* The message of this thread's last failed call. The library owns it, until that thread's next failure. */

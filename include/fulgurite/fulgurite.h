@@ -3,6 +3,7 @@
 #define FULGURITE_H
 
 #include "fulgurite/base.h"
+#include "fulgurite/distributed.h"
 #include "fulgurite/function.h"
 #include "fulgurite/inspect.h"
 #include "fulgurite/library.h"

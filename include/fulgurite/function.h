@@ -26,6 +26,9 @@ typedef struct fg_jit_options {
     /* For debugging: a call, or its backward, fails with FG_ERROR_CHECK at the first op that makes a nan or
      * an inf, and the message names its line. */
     bool check_finite;
+
+    /* Average the gradients of weights over the ranks of the job: see fulgurite/distributed.h. */
+    bool data_parallel;
 } fg_jit_options;
 
 /* A function that traces and compiles `body` when it is called. `context` must outlive it. The caller frees

@@ -278,4 +278,10 @@
 #define fg_quantize(...) FG_OP("quantize", __VA_ARGS__)
 #define fg_dequantize(...) FG_OP("dequantize", __VA_ARGS__)
 
+/* collectives */
+#define fg_all_reduce(...) FG_OP("all_reduce", __VA_ARGS__)
+#define fg_broadcast_from(...) FG_OP("broadcast_from", __VA_ARGS__)
+#define fg_all_gather(...) FG_OP("all_gather", __VA_ARGS__)
+#define fg_reduce_scatter(...) FG_OP("reduce_scatter", __VA_ARGS__)
+
 #endif

@@ -2,6 +2,7 @@
  * cuts away the forward nodes that it does not need. */
 #include "passes/autodiff/passes.h"
 #include "passes/autodiff/sweeps.h"
+#include "passes/distributed/passes.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 
@@ -109,6 +110,14 @@ static void copy_node(rewrite *r, const node *n, const bool *given) {
             r->map[n->results.at[i]->id] = results.at[i];
 }
 
+/* A gradient that goes to no leaf is averaged by the call that it goes on to. */
+static derivative return_gradients(const program *p, values gradients) {
+    for (int slot = 0; p->stages[STAGE_CAPTURED]->data_parallel && slot < p->input_count; slot++)
+        if (gradients.at[slot] && p->forward->parameters.at[slot].is_leaf)
+            gradients.at[slot] = averaged_gradient(gradients.at[slot]);
+    return return_reached(gradients);
+}
+
 derivative program_backward(const program *p, const bool *present) {
     joint j = joint_trace(p, present);
     rewrite r = begin_backward(&j);
@@ -129,7 +138,7 @@ derivative program_backward(const program *p, const bool *present) {
             copy_node(&r, *n, given);
     EACH (gradient, j.gradients)
         *gradient = *gradient ? r.map[(*gradient)->id] : NULL;
-    return return_reached(j.gradients);
+    return return_gradients(p, j.gradients);
 }
 
 /* An input that was no leaf yet when the call began passes no gradient until it becomes one. Those that are
@@ -171,7 +180,7 @@ derivative program_recomputing_backward(const program *p, const bool *present) {
     current_trace->no_grad = false;
     EACH (gradient, j.gradients)
         *gradient = *gradient ? distinct_copy(r.map[(*gradient)->id]) : NULL;
-    return return_reached(j.gradients);
+    return return_gradients(p, j.gradients);
 }
 
 derivative program_jvp(const program *p, const bool *present) {

@@ -24,6 +24,7 @@ typedef struct fuser {
     loop_program *program;
     history *histories; /* by buffer */
     group_list groups, gates, needed;
+    group *last_collective; /* each has a wave after the one before, so all ranks keep one order */
     trial fresh, best, other;
 } fuser;
 
@@ -38,7 +39,13 @@ static bool order_matters(const buffer *b) {
     return b->rewritten || b->kind == BUFFER_PARAMETER;
 }
 
+static bool communicates(const nest *n) {
+    return n->routine && n->routine->communicates;
+}
+
 static void find_needed(fuser *f, const nest *n) {
+    if (communicates(n) && f->last_collective)
+        add_once(&f->needed, f->last_collective);
     EACH (a, n->accesses) {
         if (!a->buffer || (a->writes && !order_matters(a->buffer)))
             continue;
@@ -61,6 +68,8 @@ static void record_accesses(fuser *f, const nest *n, group *g) {
         h->shared |= h->sole && h->sole != g;
         h->sole = g;
     }
+    if (communicates(n))
+        f->last_collective = g;
     if (nest_is_gate(n))
         add_once(&f->gates, g);
 }

@@ -1,6 +1,7 @@
 /* Destination passing: a walk from the last node to the first, in which each value that has a home offers
  * its parts theirs. */
 #include "passes/kernels/placement.h"
+#include "trace/collectives.h"
 
 placement new_placement(loop_program *program, const value *x, shape order) {
     buffer *made = buffer_new(program, BUFFER_SHARED, x->dtype, shape_count(x->shape));
@@ -58,6 +59,9 @@ static void offer_to_operands(lowerer *l, const node *n, bool *doomed) {
     primitive p = node_primitive(n);
     if (p == PRIM_PLACE || p == PRIM_PUT || p == PRIM_PUT_ADD)
         offer(l, n->operands.at[0], home, true, doomed);
+    if (p == PRIM_ROUTINE && n->op->routine->communicates &&
+        shape_equal(n->operands.at[COLLECTIVE_OPERAND]->shape, made->shape))
+        offer(l, n->operands.at[COLLECTIVE_OPERAND], home, true, doomed);
     if (p != PRIM_CONCAT)
         return;
     int64_t start = 0;

@@ -160,7 +160,7 @@ static void lower_contraction(lowerer *l, const node *n, placement home) {
 
 static void lower_routine(lowerer *l, const node *n) {
     nest *call = NEW(nest, 1);
-    *call = (nest){FORM_ROUTINE, .routine = n->op->routine};
+    *call = (nest){FORM_ROUTINE, .routine = n->op->routine, .shared = n->op->routine->communicates};
     EACH (operand, n->operands) {
         placement at = find_placement(l, *operand);
         placement dense = {at.buffer, at.offset, dense_strides((*operand)->shape)};

@@ -10,7 +10,7 @@
 #ifdef FULGURITE_EXAMPLES
 #define example(...) shell("'" FULGURITE_EXAMPLES "'/" __VA_ARGS__)
 
-static const char *const names[] = {"fashion_mnist", "fashion_cnn", "gpt2", "pinn"};
+static const char *const names[] = {"fashion_mnist", "fashion_cnn", "gpt2", "pinn", "fashion_quantized"};
 
 TEST_LOOP(an_example_has_help_and_refuses_wrong_options, LENGTH(names)) {
     enter_scratch_folder();
@@ -38,13 +38,39 @@ static double number_after(const char *label, outcome run) {
     return strtod(strstr(run.output, label) + strlen(label), NULL);
 }
 
-TEST_LOOP(a_classifier_learns_bands, 2) {
-    enter_scratch_folder();
-    expect_fragments(example("%s --data .", names[_i]).errors, "train-images|dataset-fashion-mnist");
+static void write_bands(void) {
     write_idx("train-images-idx3-ubyte.gz", true);
     write_idx("t10k-images-idx3-ubyte.gz", true);
     write_idx("train-labels-idx1-ubyte.gz", false);
     write_idx("t10k-labels-idx1-ubyte.gz", false);
+}
+
+#ifdef FULGURITE_MPIRUN
+#define ON_TWO_RANKS                                                                                         \
+    MPIRUN OVER_MEMORY "-n 2 '" FULGURITE_EXAMPLES "'/fashion_mnist_mpi --data . --batch 10 --epochs 40 "
+
+TEST(a_job_that_is_killed_resumes_and_ends_as_if_it_had_not_been) {
+    enter_scratch_folder();
+    write_bands();
+    ck_assert_double_eq(number_after("\ntest accuracy ", shell(ON_TWO_RANKS "--checkpoint whole")), 1);
+    shell(ON_TWO_RANKS "--checkpoint parts & while [ ! -e parts ] && kill -0 $!; do sleep 0.01; done; "
+                       "kill -KILL $(cut -d ' ' -f 1 /proc/$!/task/$!/children); wait");
+    ck_assert_double_ge(number_after("resuming after epoch ", shell(ON_TWO_RANKS "--checkpoint parts")), 1);
+    ck_assert_int_eq(shell("cmp whole parts").status, 0);
+}
+#endif
+
+TEST(quantized_training_learns_bands) {
+    enter_scratch_folder();
+    write_bands();
+    ck_assert_double_eq(
+        number_after("\ntest accuracy ", example("fashion_quantized --data . --batch 10 --epochs 15")), 1);
+}
+
+TEST_LOOP(a_classifier_learns_bands, 2) {
+    enter_scratch_folder();
+    expect_fragments(example("%s --data .", names[_i]).errors, "train-images|dataset-fashion-mnist");
+    write_bands();
     outcome run = example("%s --data . --batch 10 --epochs 15", names[_i]);
     ck_assert_double_eq(number_after("\ntest accuracy ", run), 1);
     ck_assert_int_eq(shell("truncate -s 30 t10k-labels*").status, 0);

@@ -89,6 +89,7 @@ static const char *const samples[] = {
     "[cross_entropy(x, i), cross_entropy(x, i, label_smoothing=0.1), cross_entropy(x, p), nll_loss(x, i)]",
     "[binary_cross_entropy(p, flip(p, [0])), binary_cross_entropy_with_logits(x, p, pos_weight=exp(v))]",
 
+    "[all_reduce(x, \"mean\"), broadcast_from(x), all_gather(x, 1), reduce_scatter(x)]",
     "[x + zeros([3]) + ones([3]) * full([3], 2) + arange(3) * linspace(0, 1, 3)]",
     "[zeros_like(x), ones_like(x), full_like(x, 2) * x]",
     "[add_(clone(x), y), sub_(clone(x), v), mul_(clone(x), y), div_(clone(x), p), pow_(clone(p), x)]",

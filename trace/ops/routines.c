@@ -3,7 +3,6 @@
 #include "trace/ops/idioms.h"
 
 enum { SIZES, FIRST, SECOND, OPTION }; /* the args of every row */
-enum { SIZE_COUNT = sizeof(routine_sizes) / sizeof(int64_t) };
 
 static routine_sizes sizes_of(const value *a, const value *b, int64_t option) {
     require_rank(a, "a", 2, MAX_RANK);
@@ -13,14 +12,19 @@ static routine_sizes sizes_of(const value *a, const value *b, int64_t option) {
                            a->dtype == FG_F64, option};
 }
 
-static value *sizes_literal(routine_sizes sizes) {
-    element numbers[SIZE_COUNT];
-    memcpy(numbers, &sizes, sizeof numbers);
-    return ir_literal(numbers, SIZE_COUNT, FG_I64);
+value *routine_literal(const void *sizes, size_t bytes) {
+    return ir_literal(arena_copy(sizes, 1, bytes), (int)(bytes / sizeof(int64_t)), FG_I64);
+}
+
+bool is_routine_literal(const value *x, const void *sizes, size_t bytes) {
+    const arg *numbers = node_primitive(x->node) == PRIM_LITERAL ? &x->node->args[0] : NULL;
+    return numbers && x->dtype == FG_I64 && numbers->kind == ARG_INTS &&
+           (size_t)numbers->count * sizeof(int64_t) == bytes && memcmp(numbers->ints, sizes, bytes) == 0;
 }
 
 values call_routine(const char *name, value *a, value *b, int64_t option) {
-    return CALL_TUPLE(name, sizes_literal(sizes_of(a, b, option)), a, b, option);
+    routine_sizes sizes = sizes_of(a, b, option);
+    return CALL_TUPLE(name, routine_literal(&sizes, sizeof sizes), a, b, option);
 }
 
 /* A routine trusts its sizes, and a printed trace can be edited. */
@@ -28,11 +32,8 @@ static routine_sizes checked_sizes(const arg *args, bool takes_two) {
     REQUIRE((args[SECOND].tensor != NULL) == takes_two, FG_ERROR_ARGUMENT, "it takes %d matrices",
             1 + takes_two);
     routine_sizes sizes = sizes_of(args[FIRST].tensor, args[SECOND].tensor, args[OPTION].integer);
-    const node *source = args[SIZES].tensor->node;
-    REQUIRE(node_primitive(source) == PRIM_LITERAL && args[SIZES].tensor->dtype == FG_I64 &&
-                source->args[0].kind == ARG_INTS && source->args[0].count == SIZE_COUNT &&
-                memcmp(source->args[0].ints, &sizes, sizeof sizes) == 0,
-            FG_ERROR_ARGUMENT, "sizes must be a literal that describes the operands");
+    REQUIRE(is_routine_literal(args[SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
+            "sizes must be a literal that describes the operands");
     return sizes;
 }
 

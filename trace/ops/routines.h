@@ -10,3 +10,7 @@ extern const op_group routines_ops;
 /* Applies the row `name` to the batch of matrices `a`, and to `b` if it takes two. The results are the
  * routine's, in its order. */
 values call_routine(const char *name, value *a, value *b, int64_t option);
+
+/* A routine's first operand, from a struct of i64s. */
+value *routine_literal(const void *sizes, size_t bytes);
+bool is_routine_literal(const value *x, const void *sizes, size_t bytes);

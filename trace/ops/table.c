@@ -27,6 +27,7 @@
     X(autograd) \
     X(quantization) \
     X(checks) \
+    X(collectives) \
     X(routines) \
     X(pointwise_primitive) \
     X(source_primitive) \

@@ -13,7 +13,7 @@ static values infer_ensure(const arg *args) {
     const value *condition = args[0].tensor;
     REQUIRE(condition->dtype == FG_BOOL && condition->shape.rank == 0, FG_ERROR_DTYPE,
             "the condition must be bool[], not %s", value_type_text(condition));
-    REQUIRE(args[2].integer > FG_OK && args[2].integer <= FG_ERROR_INTERNAL, FG_ERROR_ARGUMENT,
+    REQUIRE(args[2].integer > FG_OK && args[2].integer <= FG_ERROR_DISTRIBUTED, FG_ERROR_ARGUMENT,
             "the status must be the number of an error");
     return (values){0};
 }
