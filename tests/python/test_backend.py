@@ -9,6 +9,7 @@ import torch
 from support import assert_same_state, doubles, line_of, pull_back
 from torch import Tensor, nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +65,39 @@ def test_an_unsupported_op_runs_in_pytorch_with_one_warning() -> None:
     (message,) = [str(each.message) for each in caught if "fulgurite" in str(each.message)]
     assert message.startswith(line_of(function, 1))
     assert "erfcx" in message
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.round()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+        return grad * 2
+
+
+def refused_under_autocast(x: Tensor) -> Tensor:
+    with torch.autocast("cpu"):
+        y = torch.special.erfcx(x.float()) @ x.float().T
+    return y.float() @ x.float()
+
+
+@pytest.mark.filterwarnings("ignore:.*runs in PyTorch")
+@pytest.mark.parametrize(
+    "function",
+    [
+        refused_under_autocast,
+        lambda x: torch.vmap(torch.dot)(x.sin(), x).cos(),
+        lambda x: torch.fft.rfft(x * 2).abs() + 1,
+        lambda x: Doubled.apply(x * 3).sin(),
+        lambda x: checkpoint(torch.tanh, x * 2, use_reentrant=False),
+    ],
+)
+def test_what_a_graph_may_hold(function: Any) -> None:
+    compiled = torch.compile(function, backend="fulgurite")
+    for x in (doubles(2, 4), doubles(2, 4)):
+        got, expected = compiled(x), function(x)
+        assert not torch.is_autocast_enabled("cpu")
+        assert_close(got, expected)
+        assert_close(*[torch.autograd.grad(y.sum(), x) for y in (got, expected)], atol=0.1, rtol=0.02)

@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 import fulgurite
+import numpy
 import pytest
 import torch
 from support import check, doubles, line_of
@@ -226,6 +227,14 @@ def test_a_constant_that_is_written_to_is_one_no_more() -> None:
         fulgurite.jit(function)(torch.ones(2))
 
 
+def test_numpy_arrays_are_guarded_by_their_elements() -> None:
+    table, x = numpy.ones(2), torch.ones(2)
+    compiled = fulgurite.jit(lambda x: x * torch.from_numpy(table) * table[0])
+    compiled(x)
+    table *= 3
+    assert compiled(x).tolist() == [9, 9]
+
+
 def test_legacy_factories_start_afresh() -> None:
     def function(x: Tensor) -> Any:
         return torch.Tensor([1, 2]).add_(x), torch.FloatTensor(2).zero_().add_(x)
@@ -259,6 +268,11 @@ def test_a_refusal_cites_the_line_and_says_what_to_do(function: Any, advice: str
 def test_other_refusals() -> None:
     with pytest.raises(fulgurite.TraceError, match="Python's random"):
         fulgurite.jit(lambda x: x * random.random())(torch.ones(1))
+    generator, batches = numpy.random.default_rng(0), iter(torch.ones(3))
+    with pytest.raises(fulgurite.TraceError, match="draws from `generator`"):
+        fulgurite.jit(lambda x: x * generator.random())(torch.ones(1))
+    with pytest.raises(fulgurite.TraceError, match="draws from `batches`"):
+        fulgurite.jit(lambda: next(batches) * 2)()
     with pytest.raises(fulgurite.TraceError, match="complex64"):
         fulgurite.jit(lambda x: x * 2)(torch.ones(1, dtype=torch.complex64))
     with pytest.raises(fulgurite.TraceError, match="lazy"):

@@ -140,6 +140,7 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
         ),
         (1, 4, 2, 2),
     ),
+    "cumulative batch norm": (lambda: nn.Sequential(*[nn.BatchNorm1d(3, momentum=None)] * 2), (4, 3)),
     "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 4)), (2, 3)),
     "spectral norm": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 4)), (2, 3)),
 }
@@ -156,6 +157,14 @@ def test_attention_with_masks() -> None:
     check(nn.MultiheadAttention(8, 2).double(), doubles(3, 2, 8), doubles(3, 2, 8), doubles(3, 2, 8), padding)
     model = nn.Transformer(8, 2, 1, 1, 8, dropout=0.0, batch_first=True).double()
     check(model, doubles(2, 3, 8), doubles(2, 3, 8), tgt_mask=mask, src_key_padding_mask=padding)
+
+
+def test_a_view_that_relies_on_the_strides_of_attention() -> None:
+    def function(x: Tensor) -> Tensor:
+        heads = x.transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).view(2, 3, 8)
+
+    check(function, doubles(2, 3, 2, 4))
 
 
 def test_channels_last() -> None:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from support import assert_same_state, check, doubles
 from torch import Tensor, nn, optim
-from torch.distributions import Categorical, Normal, kl_divergence
+from torch.distributions import Categorical, MultivariateNormal, Normal, kl_divergence
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -251,6 +251,7 @@ def test_distributions() -> None:
         ]
 
     check(function, doubles(4, 3), doubles(4, 3), torch.tensor([0, 2, 1, 1]))
+    check(lambda x: MultivariateNormal(x[0], x.T @ x, validate_args=True).log_prob(x), doubles(4, 2))
     with pytest.raises(ValueError, match="invalid values"):
         fulgurite.jit(lambda scale: Normal(0.0, scale, validate_args=True).entropy())(torch.tensor(-1.0))
 

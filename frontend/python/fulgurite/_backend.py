@@ -1,16 +1,18 @@
 """The backend of torch.compile. Dynamo's graph is one compiled function, until tracing meets a node that
 cannot be compiled. The graph is then cut around that node, which PyTorch runs."""
 
+import itertools
 import operator
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from fulgurite._constants import tensors_in
 from fulgurite._function import Function
 from fulgurite._native import TraceError
 from fulgurite._tracer import Location, current, describe
@@ -36,17 +38,21 @@ def _evaluate(graph: GraphModule, node: Node, values: Values) -> None:
         values[node] = (graph.get_submodule(target) if node.op == "call_module" else target)(*args, **kwargs)
 
 
-def _is_bookkeeping(node: Node) -> bool:
-    """Whether PyTorch may run a node with no warning: it switches autocast, or unwraps a number."""
-    if node.target == "item":
-        source = node.all_input_nodes[0].meta.get("grapharg")
-        return bool(source and source.pass_arg_as_tensor)
-    return getattr(node.target, "__name__", "") in ("_enter_autocast", "_exit_autocast")
+def _unwraps_number(node: Node) -> bool:
+    """Dynamo passes a float that varies as a tensor."""
+    source = node.target == "item" and node.all_input_nodes[0].meta.get("grapharg")
+    return bool(source and source.pass_arg_as_tensor)
+
+
+def _switches_mode(node: Node) -> bool:
+    """Whether a node has nothing to do with tensors, as those that enter and leave autocast."""
+    examples = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
+    return node.op == "call_function" and examples[0] is None and not tensors_in(examples)
 
 
 class _Refused(Exception):
-    def __init__(self, place: int, error: TraceError) -> None:
-        self.place, self.error = place, error
+    def __init__(self, node: Node) -> None:
+        self.node = node
 
 
 class _Piece:
@@ -66,51 +72,57 @@ class _Piece:
             current().location = _location(node)
             try:
                 _evaluate(self.graph, node, values)
-            except TraceError as error:
-                raise _Refused(place, error) from None
+            except Exception as error:  # Dynamo has run the node, so whatever is wrong is ours
+                for later in filter(
+                    _switches_mode, self.nodes[place + 1 :]
+                ):  # leaves the modes that are open
+                    if all(used in values for used in later.all_input_nodes):
+                        _evaluate(self.graph, later, values)
+                raise _Refused(node) from error
         return [values[node] for node in self.outputs]
 
     def run(self, values: Values) -> None:
-        values.update(zip(self.outputs, self.compiled(*[values[node] for node in self.inputs]), strict=True))
+        results = self.compiled(*[values[node] for node in self.inputs])
+        values.update(zip(self.outputs, results, strict=True))
 
 
 class _Graph:
-    def __init__(self, graph: GraphModule, warn: Callable[[Node, TraceError], None]) -> None:
+    def __init__(self, graph: GraphModule, warn: Callable[[Node], None]) -> None:
         self.graph, self.warn = graph, warn
         *nodes, self.output = graph.graph.nodes
         self.inputs = [node for node in nodes if node.op == "placeholder"]
-        first = [
-            node
-            for node in nodes
-            if node.op == "get_attr" or (node.target == "item" and _is_bookkeeping(node))
-        ]
+        first = [node for node in nodes if node.op == "get_attr" or _unwraps_number(node)]
         rest = [node for node in nodes if node.op != "placeholder" and node not in first]
-        self.steps: list[_Piece | Node] = [*first, *self._pieces(rest)]
+        self.steps: list[_Piece | Node] = [*first, *self._cut(rest, lambda node: False)]
 
-    def _pieces(self, nodes: list[Node]) -> list[_Piece | Node]:
-        return [_Piece(self.graph, nodes)] if nodes else []
+    def _cut(self, nodes: list[Node], is_eager: Callable[[Node], bool]) -> Iterator[_Piece | Node]:
+        for eager, group in itertools.groupby(nodes, is_eager):
+            run = list(group)
+            yield from run if eager else [_Piece(self.graph, run)]
 
-    def _cut(self, nodes: list[Node], refused: Node) -> list[_Piece | Node]:
-        steps: list[_Piece | Node] = []
-        start = 0
-        for place, node in enumerate(nodes):
-            if node is refused or _is_bookkeeping(node):
-                steps += [*self._pieces(nodes[start:place]), node]
-                start = place + 1
-        return steps + self._pieces(nodes[start:])
+    def _attempt(self, piece: _Piece, values: Values) -> list[_Piece | Node] | None:
+        """Runs a piece, or gives the steps that must replace it."""
+        try:
+            piece.run(values)
+        except _Refused as refusal:
+            refused = refusal.node
+            self.warn(refused)
+            return list(self._cut(piece.nodes, lambda node: node is refused or _switches_mode(node)))
+        except TraceError:  # no one node is at fault: the piece is inside a vmap, say
+            self.warn(piece.nodes[0])
+            return list(piece.nodes)
+        return None
 
     def __call__(self, *args: Any) -> Any:
         values, steps, place = dict(zip(self.inputs, args, strict=True)), self.steps, 0
         while place < len(steps):
             step = steps[place]
-            try:
-                step.run(values) if isinstance(step, _Piece) else _evaluate(self.graph, step, values)
-                place += 1
-            except _Refused as refusal:
-                assert isinstance(step, _Piece)
-                node = step.nodes[refusal.place]
-                self.steps = steps = [*steps[:place], *self._cut(step.nodes, node), *steps[place + 1 :]]
-                self.warn(node, refusal.error)
+            if isinstance(step, Node):
+                _evaluate(self.graph, step, values)
+            elif instead := self._attempt(step, values):
+                self.steps = steps = [*steps[:place], *instead, *steps[place + 1 :]]
+                continue
+            place += 1
         return map_arg(self.output.args[0], values.__getitem__)
 
 
@@ -125,8 +137,8 @@ class _Backend:
         context = torch._guards.TracingContext.try_get()
         source = context.traced_code[0] if context and context.traced_code else graph
 
-        def warn(node: Node, error: TraceError) -> None:
-            name = getattr(error, "op", None) or getattr(node.target, "__name__", str(node.target))
+        def warn(node: Node) -> None:
+            name = getattr(node.target, "__name__", str(node.target))
             if (source, name) not in self._warned:
                 self._warned.add((source, name))
                 warnings.warn(

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import inspect
 import operator
-import random
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -71,13 +69,6 @@ def _parameter_names(function: Any) -> list[str]:
     return [name for name, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
 
 
-def _host_randomness() -> dict[str, object]:
-    states: dict[str, object] = {"Python": random.getstate()}
-    if numpy := sys.modules.get("numpy.random"):
-        states["NumPy"] = [bytes(part) if hasattr(part, "shape") else part for part in numpy.get_state()]
-    return states
-
-
 @contextlib.contextmanager
 def _hidden_from_dynamo() -> Iterator[None]:
     """The caller may be under torch.compile, which would otherwise compile the tracer's own frames."""
@@ -111,7 +102,7 @@ class _Capture:
 
     @contextlib.contextmanager
     def _tracing(self, tracer: Tracer) -> Iterator[None]:
-        grad_enabled, randomness = torch.is_grad_enabled(), _host_randomness()
+        grad_enabled = torch.is_grad_enabled()
         thread.tracer = tracer
         try:
             with patched(), Dispatcher(tracer).active():
@@ -124,12 +115,10 @@ class _Capture:
             thread.tracer = None
             torch.set_grad_enabled(grad_enabled)
             self.changes = take_back_changes(self.surroundings)
-        if drawn := [
-            name for name, state in _host_randomness().items() if randomness.get(name, state) != state
-        ]:
+        if drawn := self.surroundings.drawn():
             raise TraceError(
-                f"{describe(locate())}: `{self.entry.name}` draws from {drawn[0]}'s random numbers, which "
-                "would be the same in every call. Use PyTorch's, or draw them outside and pass them in"
+                f"{describe(locate())}: `{self.entry.name}` draws from {drawn[0]}, and every call would "
+                "repeat that draw. Draw outside and pass in a tensor, or use PyTorch's random ops"
             )
 
     def body(self, recorder: native.Recorder) -> list[int]:

@@ -43,16 +43,12 @@ _OPTIONS = {
 }
 _SHAPE_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_floating_point"}
 _FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
-_ADVICE = (
-    'Do that outside the function, or use torch.compile(backend="fulgurite"), which leaves it to PyTorch'
-)
+_ADVICE = 'It can run outside the function, or under torch.compile(backend="fulgurite"), which falls back'
 
 
 @functools.cache
 def _name_of(function: Any) -> str:
     """PyTorch's name for a function, method, property or ATen op. Another library's has a dot in it."""
-    if function is torch.ops.aten.view.default:  # a composite's reshape, as it sees every proxy as contiguous
-        return "reshape"
     if isinstance(function, OpOverload | OpOverloadPacket):
         namespace, _, name = getattr(function, "overloadpacket", function)._qualified_op_name.partition("::")
         return name if namespace == "aten" else f"{namespace}.{name}"
@@ -171,9 +167,8 @@ class Dispatcher:
                 self._evaluate(function, args, kwargs) if is_constant and tracer.writes == writes else refusal
             )
             if isinstance(made, Unsupported) or made is NotImplemented:
-                error = TraceError(f"{describe(tracer.where())}: {_name_of(function)}: {refusal}. {_ADVICE}")
-                error.op = _name_of(function)  # type: ignore[attr-defined]
-                raise error from None
+                where = f"{describe(tracer.where())}: {_name_of(function)}"
+                raise TraceError(f"{where}: {refusal}. {_ADVICE}") from None
             return made
         finally:
             self._depth -= 1
@@ -211,6 +206,8 @@ class Dispatcher:
             return self._with_options(function, args, _without_defaults(function, kwargs))
         except Mismatch:
             pass
+        if isinstance(function, types.FunctionType) and not tensors_in((args, kwargs)):
+            return function(*args, **kwargs)  # such a one hands itself to any mode that is on, for ever
         if isinstance(function, types.FunctionType):
             with self._functions:
                 return torch.overrides.redispatch_function(function, (), args, kwargs)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fulgurite import _custom, _optimizers
 from fulgurite._tracer import thread
@@ -15,6 +16,26 @@ from fulgurite._tracer import thread
 def _believe_hint(original: object, mask: object, is_causal: bool | None = None, size: object = None) -> bool:
     """A transformer compares its mask with the causal one only to pick a kernel."""
     return is_causal is True
+
+
+def _batch_norm(original: Callable[..., Tensor], layer: Any, input: Tensor) -> Tensor:
+    """With no momentum, PyTorch reads the count of batches into Python."""
+    if layer.momentum is not None or not (layer.training and layer.track_running_stats):
+        return original(layer, input)
+    layer._check_input_dim(input)
+    mean, variance = torch.zeros_like(layer.running_mean), torch.zeros_like(layer.running_var)
+    output = torch.nn.functional.batch_norm(
+        input, mean, variance, layer.weight, layer.bias, True, 1.0, layer.eps
+    )
+    share = 1 / layer.num_batches_tracked.add_(1).to(mean.dtype)
+    layer.running_mean.lerp_(mean, share)
+    layer.running_var.lerp_(variance, share)
+    return output
+
+
+def _is_symmetric(original: object, constraint: object, value: Tensor) -> Tensor:
+    """Whether it is also positive definite shows when the distribution factors it."""
+    return torch.distributions.constraints.symmetric.check(value)
 
 
 def _subclasses(cls: Any) -> Iterator[type]:
@@ -26,6 +47,8 @@ def _subclasses(cls: Any) -> Iterator[type]:
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     yield torch.autograd.function._SingleLevelFunction, "apply", _custom.apply
     yield torch.nn.modules.transformer, "_detect_is_causal_mask", _believe_hint
+    yield torch.nn.modules.batchnorm._BatchNorm, "forward", _batch_norm
+    yield type(torch.distributions.constraints.positive_definite), "check", _is_symmetric
     yield torch.nn.Module, "zero_grad", _optimizers.zero_grad
     yield torch.optim.Optimizer, "zero_grad", _optimizers.zero_grad
     yield torch.optim.SGD, "_init_group", _optimizers.sgd

@@ -20,6 +20,7 @@ import torch
 from fulgurite import _native as native
 from fulgurite._bytecode import ATTRIBUTE, GLOBAL, LIBRARY_ATTRIBUTE, VARIABLE, has_state, is_library, uses
 from fulgurite._native import MISSING
+from fulgurite._streams import Streams
 
 Cue = tuple[Hashable, str]
 
@@ -159,6 +160,7 @@ class Surroundings:
         self.places: dict[int, Place] = {}  # by the object's id
         self.roots: list[Any] = []  # objects that are held, rather than found by a way from another
         self.namespaces: dict[int, Shelf] = {}  # of globals
+        self._streams = Streams()
         self._roles: dict[Cue, set[str]] = {}
         self._waiting: dict[Cue, list[tuple[Shelf, Any]]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Shelf, Any]] = collections.deque()
@@ -228,6 +230,8 @@ class Surroundings:
         place = self.places[id(found)] = Place(found, label, parent, list(_shelves_of(found, label)))
         for shelf in place.shelves:
             self._stock(shelf)
+        if not place.shelves:
+            self._streams.note(found, label)
         for base in (found if isinstance(found, type) else type(found)).__mro__:
             if is_users_class(base) and id(base) not in self.places:
                 self.roots.append(base)
@@ -284,6 +288,10 @@ class Surroundings:
     def is_named(self, name: str) -> bool:
         """Whether the user's code has that attribute name or string."""
         return (ATTRIBUTE, name) in self._roles
+
+    def drawn(self) -> list[str]:
+        """The generators and iterators that the function has drawn from."""
+        return self._streams.drawn(any(self.roles(shelf, "next") for shelf in self.namespaces.values()))
 
     def label(self, found: object) -> str:
         return self.places[id(found)].label if id(found) in self.places else "constant"

@@ -147,6 +147,7 @@ define(
         "logcumsumexp": lambda input, dim: _doubling(input.clone(), dim, torch.logaddexp),
         "var_mean": _with_mean(torch.var),
         "std_mean": _with_mean(torch.std),
+        "prims.fma": lambda a, b, c: a * b + c,
         "prims.sum": lambda input, dims: op("sum", input, dims) if dims else input.clone(),
         "prims.div": lambda a, b: torch.div(
             a, b, rounding_mode=None if torch.result_type(a, b).is_floating_point else "trunc"

@@ -168,6 +168,7 @@ def backward(
 
 define(
     {
+        "tag_activation_checkpoint": lambda graph, *args, **options: graph(*args),
         "requires_grad": lambda input: current().state(input)[0],
         "is_leaf": lambda input: current().state(input)[1],
         "grad_fn": lambda input: None if current().state(input)[1] else History(),

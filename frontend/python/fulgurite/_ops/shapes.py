@@ -70,7 +70,8 @@ define(
         "view_as": lambda input, other: input.view(other.shape),
         "reshape_as": lambda input, other: input.reshape(other.shape),
         "ravel": lambda input: input.flatten(),
-        "_unsafe_view": same_as("reshape"),
+        # Code may rely on strides that PyTorch's results have, such as attention's, and ours lack.
+        "view _unsafe_view": same_as("reshape"),
         "_reshape_alias": lambda input, size, stride: input.reshape(size),
         "split_with_sizes unsafe_split unsafe_split_with_sizes": same_as("split"),
         "concat concatenate prims.cat": same_as("cat"),
