@@ -13,7 +13,7 @@ enum { MOST_PENDING = 64, POLL_NANOSECONDS = 50000 };
 
 typedef struct pending {
     const void *data;
-    intptr_t request;
+    void *request;
 } pending;
 
 static struct {

@@ -29,10 +29,10 @@ struct fg_transport {
     const char *(*open)(int *rank, int *rank_count);
 
     /* All ranks start the same collectives in the same order. */
-    const char *(*start)(const collective *started, intptr_t *request);
+    const char *(*start)(const collective *started, void **request);
 
     /* Does what work it can for all requests without waiting. A request that is done is forgotten. */
-    const char *(*poll)(intptr_t request, bool *done);
+    const char *(*poll)(void *request, bool *done);
 
     void (*close)(void);
 };

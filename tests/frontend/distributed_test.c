@@ -18,7 +18,7 @@ static const char *open_pair(int *rank, int *rank_count) {
     return NULL;
 }
 
-static const char *start(const collective *c, intptr_t *request) {
+static const char *start(const collective *c, void **request) {
     size_t bytes = (size_t)(c->count * dtype_size(c->dtype));
     if (c->kind == COLLECTIVE_ALL_GATHER)
         memcpy((char *)c->data + bytes, c->data, bytes);
@@ -30,7 +30,7 @@ static const char *start(const collective *c, intptr_t *request) {
     return seen.fault;
 }
 
-static const char *poll(intptr_t request, bool *done) {
+static const char *poll(void *request, bool *done) {
     *done = true;
     return NULL;
 }

@@ -4,6 +4,8 @@
 #include "fulgurite/mpi.h"
 
 #include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
 
 static MPI_Comm ranks; /* a copy of the world, so that the program's own messages cannot mix with ours */
 static bool started_here;
@@ -40,26 +42,47 @@ static MPI_Datatype type_of(fg_dtype dtype) {
     }
 }
 
-static const char *start(const collective *c, intptr_t *request) {
+typedef struct operation {
+    MPI_Request request;
+    _Alignas(double) char sent[]; /* a copy of the data, if it is not summed in place */
+} operation;
+
+/* Open MPI sums in place up a tree, whose root moves the data once for each level. Given two buffers, it has
+ * every rank move the data about twice, however many there are. */
+static size_t bytes_to_copy(const collective *c) {
+    enum { FEWEST_RANKS = 4 };
+    int count = 0, size = 0;
+    MPI_Comm_size(ranks, &count);
+    MPI_Type_size(type_of(c->dtype), &size);
+    return c->kind == COLLECTIVE_ALL_REDUCE && count >= FEWEST_RANKS ? (size_t)c->count * (size_t)size : 0;
+}
+
+static const char *start(const collective *c, void **request) {
+    size_t copied = bytes_to_copy(c);
+    operation *made = *request = malloc(sizeof *made + copied);
+    if (!made) { // a fault like MPI's own, since collectives under way cannot be called off
+        MPI_Comm_call_errhandler(ranks, MPI_ERR_NO_MEM);
+        return "out of memory";
+    }
+    memcpy(made->sent, c->data, copied);
     MPI_Datatype type = type_of(c->dtype);
-    MPI_Request made;
     if (c->kind == COLLECTIVE_ALL_REDUCE)
-        MPI_Iallreduce(MPI_IN_PLACE, c->data, c->count, type, MPI_SUM, ranks, &made);
+        MPI_Iallreduce(copied ? made->sent : MPI_IN_PLACE, c->data, c->count, type, MPI_SUM, ranks,
+                       &made->request);
     else if (c->kind == COLLECTIVE_BROADCAST)
-        MPI_Ibcast(c->data, c->count, type, c->root, ranks, &made);
+        MPI_Ibcast(c->data, c->count, type, c->root, ranks, &made->request);
     else if (c->kind == COLLECTIVE_ALL_GATHER)
-        MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, c->data, c->count, type, ranks, &made);
+        MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, c->data, c->count, type, ranks, &made->request);
     else
-        MPI_Ireduce_scatter_block(MPI_IN_PLACE, c->data, c->count, type, MPI_SUM, ranks, &made);
-    *request = MPI_Request_c2f(made); // a number, whatever the type of this MPI's handles
+        MPI_Ireduce_scatter_block(MPI_IN_PLACE, c->data, c->count, type, MPI_SUM, ranks, &made->request);
     return NULL;
 }
 
-static const char *poll(intptr_t request, bool *done) {
-    MPI_Request polled = MPI_Request_f2c((MPI_Fint)request);
+static const char *poll(void *request, bool *done) {
     int finished = 0;
-    MPI_Test(&polled, &finished, MPI_STATUS_IGNORE);
-    *done = finished;
+    MPI_Test(&((operation *)request)->request, &finished, MPI_STATUS_IGNORE);
+    if ((*done = finished))
+        free(request);
     return NULL;
 }
 
