@@ -20,6 +20,7 @@ static void in_parent(void) {
 static void in_child(void) {
     generation++;
     renewing = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pthread_rwlock_unlock(&forking); // for ThreadSanitizer; glibc no longer knows this thread as the writer
     forking = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
