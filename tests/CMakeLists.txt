@@ -37,6 +37,9 @@ endif()
 add_test(NAME documentation
          COMMAND ${project_tests}/documentation.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
                  ${CMAKE_C_COMPILER} ${example_flags})
+add_test(NAME compatibility
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/check.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
+                 ${CMAKE_C_COMPILER} ${example_flags})
 add_test(NAME exports
          COMMAND ${project_tests}/exports.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:fulgurite>
                  ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})

@@ -44,7 +44,7 @@ static void dispatch(void *context) {
     if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
         print_overview();
     } else if (strcmp(first, "--version") == 0) {
-        puts("fulgurite " FULGURITE_VERSION);
+        printf("fulgurite %s\n", fg_version());
     } else {
         call->line.command = find_command(first);
         read_command_line(&call->line, call->words + 1);

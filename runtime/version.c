@@ -1,0 +1,5 @@
+#include "fulgurite/base.h"
+
+const char *fg_version(void) {
+    return FULGURITE_VERSION;
+}
