@@ -182,7 +182,7 @@ TEST_LOOP(a_file_loads_whole_or_not_at_all, LENGTH(files)) {
 
 /* Threads. */
 
-enum { ELEMENTS = 96 * 96, CALLERS = 4, CALLS = 20 };
+enum { ELEMENTS = 256 * 256, CALLERS = 4, CALLS = 20 };
 
 static float x[ELEMENTS], w[ELEMENTS];
 
@@ -209,7 +209,7 @@ static void *differentiate(void *context) {
 TEST(calls_on_separate_workspaces_run_at_once_and_give_the_same_bits) {
     for (int i = 0; i < ELEMENTS; i++) {
         x[i] = sinf((float)i);
-        w[i] = cosf((float)(i * i)) / 8;
+        w[i] = cosf((float)i * (float)i) / 16;
     }
     static caller alone, callers[CALLERS];
     alone.workspace = new_wide(1);
