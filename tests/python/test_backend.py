@@ -11,13 +11,15 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+COMPILED_WHOLE = pytest.mark.filterwarnings("error:.*fulgurite cannot")
+
 
 @pytest.fixture(autouse=True)
 def fresh() -> None:
     torch.compiler.reset()
 
 
-@pytest.mark.filterwarnings("error:.*fulgurite cannot")
+@COMPILED_WHOLE
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_a_model_trains_on_sizes_that_change(dynamic: bool | None) -> None:
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.LeakyReLU(), nn.Flatten(0)).double()
@@ -31,7 +33,7 @@ def test_a_model_trains_on_sizes_that_change(dynamic: bool | None) -> None:
     assert_same_state(model, twin)
 
 
-@pytest.mark.filterwarnings("error:.*fulgurite cannot")
+@COMPILED_WHOLE
 def test_symbolic_sizes_numbers_and_graph_breaks() -> None:
     def function(x: Tensor, scale: float) -> Any:
         y = x.view(x.shape[0] // 2, -1) * scale + torch.arange(x.shape[0] // 2)[:, None]
@@ -83,15 +85,14 @@ def refused_under_autocast(x: Tensor) -> Tensor:
     return y.float() @ x.float()
 
 
-@pytest.mark.filterwarnings("ignore:.*runs in PyTorch")
 @pytest.mark.parametrize(
     "function",
     [
         refused_under_autocast,
         lambda x: torch.vmap(torch.dot)(x.sin(), x).cos(),
         lambda x: torch.fft.rfft(x * 2).abs() + 1,
-        lambda x: Doubled.apply(x * 3).sin(),
-        lambda x: checkpoint(torch.tanh, x * 2, use_reentrant=False),
+        pytest.param(lambda x: Doubled.apply(x * 3).sin(), marks=COMPILED_WHOLE),
+        pytest.param(lambda x: checkpoint(torch.tanh, x * 2, use_reentrant=False), marks=COMPILED_WHOLE),
     ],
 )
 def test_what_a_graph_may_hold(function: Any) -> None:

@@ -145,6 +145,19 @@ def test_globals_classes_and_closures(monkeypatch: pytest.MonkeyPatch) -> None:
     assert_close(compiled(x), function(x))
 
 
+def test_attributes_that_the_code_does_not_spell_out() -> None:
+    options, table, x = (
+        types.SimpleNamespace(negative_slope=0.5),
+        types.SimpleNamespace(row1=1),
+        -torch.ones(1),
+    )
+    spread = fulgurite.jit(lambda x: nn.functional.leaky_relu(x, **vars(options)))
+    numbered = fulgurite.jit(lambda x, number: x * getattr(table, f"row{number}"))
+    for factor in (2.0, 3.0):
+        options.negative_slope = table.row1 = factor
+        assert spread(x) == numbered(x, 1) == -factor
+
+
 def test_what_is_not_read_is_not_guarded(
     traced: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
 ) -> None:

@@ -165,6 +165,18 @@ def test_a_rate_that_the_function_sets() -> None:
     assert_same_training(trainer, twin)
 
 
+def test_a_rate_that_the_function_reads_after_its_step() -> None:
+    trainer, (batch,) = Trainer(optim.SGD), batches(1)
+
+    def rate() -> float:
+        return trainer.optimizer.param_groups[0]["lr"]
+
+    step = fulgurite.jit(lambda: (trainer.step(*batch), rate()))
+    for wanted in (0.1, 0.2):
+        trainer.optimizer.param_groups[0]["lr"] = wanted
+        assert step()[1] == wanted
+
+
 def test_checkpoints_and_eager_steps_take_turns_with_compiled_ones() -> None:
     trainer, twin, data = Trainer(optim.AdamW), Trainer(optim.AdamW), batches(5)
     step = fulgurite.jit(trainer.step)

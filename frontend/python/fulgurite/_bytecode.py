@@ -13,6 +13,7 @@ ATTRIBUTE, LIBRARY_ATTRIBUTE, GLOBAL, VARIABLE = "attribute", "library attribute
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "fulgurite", "typing_extensions"}
 _LIBRARIES_WITH_STATE = ("torch.nn", "torch.optim", "torch.distributions", "torch.ao", "collections")
 
+_READS_ALL_ATTRIBUTES = {"vars", "asdict", "astuple"}
 _ATTRIBUTE_OPS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM", "STORE_ATTR", "DELETE_ATTR"}
 _GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _CONSTANT_OPS = {"LOAD_CONST", "LOAD_SMALL_INT"}
@@ -68,6 +69,8 @@ def _user_uses(code: CodeType) -> Iterator[Use]:
         writes = each.opname.startswith(("STORE", "DELETE")) and "LOAD" not in each.opname
         role = "tally" if index in tallies else "write" if writes else "read"
         for name in _strings(each.argval):
+            if name in _READS_ALL_ATTRIBUTES:
+                yield Use(ATTRIBUTE, "__dict__", "read")
             if each.opname in _ATTRIBUTE_OPS:
                 yield Use(ATTRIBUTE, name, role)
             elif each.opname in _CONSTANT_OPS:  # it may be meant for getattr

@@ -45,6 +45,7 @@ class Entry:
     argument_count: int  # the first inputs are the tensors among the arguments
     returned_count: int  # the first results are those that the function returns
     kept: list[str]  # where the function stores tensors
+    has_sequel: bool  # in Python, such as a scheduler's step
     accumulated: list[str]  # the gradients of earlier calls that it reads
 
     def finish(self, objects: list[Any], inputs: tuple[Any, ...], buffers: list[Tensor]) -> Any:
@@ -139,6 +140,7 @@ class _Capture:
         entry.kept = [change.label() for change in self.changes if change.holds_proxy]
         self._plan_grads(tracer, planner)
         entry.actions += [planner.call(function, args) for function, args in tracer.later]
+        entry.has_sequel = bool(tracer.later)
         handles = [tracer.lift(result).handle for result in planner.results]
 
         entry.gather = _gatherer([self._position(each, guards) for each in tracer.inputs])

@@ -50,7 +50,8 @@ _ADVICE = 'It can run outside the function, or under torch.compile(backend="fulg
 def _name_of(function: Any) -> str:
     """PyTorch's name for a function, method, property or ATen op. Another library's has a dot in it."""
     if isinstance(function, OpOverload | OpOverloadPacket):
-        namespace, _, name = getattr(function, "overloadpacket", function)._qualified_op_name.partition("::")
+        packet = function.overloadpacket if isinstance(function, OpOverload) else function
+        namespace, _, name = packet._qualified_op_name.partition("::")
         return name if namespace == "aten" else f"{namespace}.{name}"
     if function is Tensor.where:  # the one method whose arguments are in another order than its function's
         return "Tensor.where"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,12 @@ def export(
         raise TraceError(
             f"`{entry.name}` adds to `{entry.accumulated[0]}`, which a library does not keep; have the "
             "function call zero_grad()"
+        )
+    if entry.has_sequel:
+        warnings.warn(
+            f"the library leaves out what `{entry.name}` does in Python after each call, such as a "
+            "scheduler's step; the optimizer's settings are in its state, for C to change",
+            stacklevel=2,
         )
     library = Path(path)
     name = library.stem if library.suffix == ".o" else library.stem.removeprefix("lib")

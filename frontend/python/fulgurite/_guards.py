@@ -143,7 +143,7 @@ class GuardList:
         for key in keys:
             if isinstance(key, torch.Tensor) and id(key) in self._positions:
                 self.add(native.CONSTANT, 0, key, shelf.label, native.SAME_AS, None, self._positions[id(key)])
-            if key not in shelf.exempt and "read" in self._surroundings.roles(shelf, key):
+            if self._surroundings.needs_guard(shelf, key):
                 source = self._open(shelf, owner)
                 self._guard(self._reading(shelf), source, key, shelf.before[key], shelf.label_of(key))
 

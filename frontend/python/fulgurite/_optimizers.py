@@ -64,8 +64,8 @@ class _Group:
         value = self.group[key][path[1]] if len(path) > 1 else self.group[key]
         if isinstance(value, Tensor):
             return value.reshape(()).double()
-        is_seen = surroundings.is_named("param_groups") and surroundings.is_named(key)
-        if is_seen or (key == "betas" and any(isinstance(each, Tensor) for each in self.group[key])):
+        has_tensors = key == "betas" and any(isinstance(each, Tensor) for each in self.group[key])
+        if has_tensors or surroundings.names_setting(key):
             return torch.tensor(value, dtype=torch.float64)
         surroundings.exempt(self.group, key)
         label = ".".join([surroundings.label(self.group), *map(str, path)])

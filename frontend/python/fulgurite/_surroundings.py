@@ -8,6 +8,7 @@ guards, and _replay.py repeats the changes.
 
 import argparse
 import collections
+import dataclasses
 import enum
 import functools
 import types
@@ -25,6 +26,7 @@ from fulgurite._streams import Streams
 Cue = tuple[Hashable, str]
 
 _ATOMS = (type(None), int, float, complex, str, bytes, enum.Enum, types.CodeType)
+_RECORDS = (types.SimpleNamespace, argparse.Namespace)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _FIELDS = {
     types.FunctionType: ("__code__", "__defaults__", "__kwdefaults__"),
@@ -86,7 +88,12 @@ class Shelf:
         if self.kind in (Kind.ITEMS, Kind.FIELDS) or key in _REGISTRIES or key in ("forward", "__call__"):
             return []
         stem = str(key).rstrip("0123456789")  # as in getattr(self, f"layer{i}")
-        return [(ATTRIBUTE, key), (ATTRIBUTE, stem), *([(LIBRARY_ATTRIBUTE, key)] * self.is_inherited)]
+        cues: list[Cue] = [(ATTRIBUTE, key), (ATTRIBUTE, stem)]
+        if self.is_inherited:
+            cues.append((LIBRARY_ATTRIBUTE, key))
+        elif isinstance(self.owner, _RECORDS) or dataclasses.is_dataclass(self.owner):
+            cues.append((ATTRIBUTE, "__dict__"))
+        return cues
 
     @functools.cached_property
     def is_inherited(self) -> bool:
@@ -127,7 +134,7 @@ def has_attributes(found: object) -> bool:
     if isinstance(found, type):
         return is_users_class(found)
     module = type(found).__module__
-    open_types = types.SimpleNamespace | argparse.Namespace | torch.Tensor | types.FunctionType
+    open_types = (*_RECORDS, torch.Tensor, types.FunctionType)
     return not is_library(module) or has_state(module) or isinstance(found, open_types)
 
 
@@ -213,10 +220,11 @@ class Surroundings:
             self._pending.append((shelf, key))
             self._search()
 
-    def exempt(self, owner: dict[str, Any], key: str) -> None:
-        """Leaves the guarding of an item to the caller."""
-        if id(owner) in self.places:
-            self.places[id(owner)].shelves[0].exempt.add(key)
+    def exempt(self, group: dict[str, Any], key: str) -> None:
+        """Leaves the guarding of an optimizer's setting to the caller, unless the user's code names it
+        too."""
+        if id(group) in self.places:
+            self.places[id(group)].shelves[0].exempt.add(key)
 
     def rename(self, found: object, label: str) -> None:
         if id(found) in self.places:
@@ -285,9 +293,12 @@ class Surroundings:
         cues = shelf.cues(key)
         return {role for cue in cues for role in self._roles.get(cue, ())} if cues else {"read"}
 
-    def is_named(self, name: str) -> bool:
-        """Whether the user's code has that attribute name or string."""
-        return (ATTRIBUTE, name) in self._roles
+    def names_setting(self, key: str) -> bool:
+        """Whether the user's code so far may have read or set that setting of an optimizer."""
+        return (ATTRIBUTE, "param_groups") in self._roles and (ATTRIBUTE, key) in self._roles
+
+    def needs_guard(self, shelf: Shelf, key: Any) -> bool:
+        return "read" in self.roles(shelf, key) and (key not in shelf.exempt or self.names_setting(key))
 
     def drawn(self) -> list[str]:
         """The generators and iterators that the function has drawn from."""

@@ -28,6 +28,7 @@ DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
+_CPU = torch.device("cpu")
 _RANDOM_OPS = {"rand", "randn", "randint", "rand_like", "randn_like", "bernoulli", "multinomial", "randperm"}
 _RANDOM_OPS |= {"dropout", "uniform_", "normal_"}
 
@@ -64,7 +65,7 @@ class Proxy(Tensor):
             "elements. Return it from that function instead"
         )
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
 
 
@@ -141,7 +142,7 @@ class Tracer:
     def proxy(self, described: tuple[int, int, list[int]]) -> Proxy:
         handle, dtype, sizes = described
         with torch._C.DisableTorchFunction():
-            made: Proxy = Tensor._make_wrapper_subclass(Proxy, sizes, dtype=DTYPES[dtype], device="cpu")  # type: ignore[assignment]
+            made = Tensor._make_wrapper_subclass(Proxy, sizes, dtype=DTYPES[dtype], device=_CPU)
         made.handle, made.scope = handle, self.scope
         return made
 
@@ -170,7 +171,7 @@ class Tracer:
     def _add_input(self, tensor: Tensor) -> Proxy:
         label = self.surroundings.label(tensor)
         with untraced():
-            if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+            if torch.nn.parameter.is_lazy(tensor):
                 raise Unsupported(f"`{label}` is of a lazy module; call the module once before compiling it")
             if not can_cross(tensor):
                 names = ", ".join(str(dtype).removeprefix("torch.") for dtype in DTYPES)

@@ -83,7 +83,7 @@ def _hooked(owner: Tensor, gradient: Tensor) -> Tensor:
 
 def _sweep(
     outputs: list[Tensor],
-    inputs: list[Tensor],
+    inputs: Sequence[Tensor],
     seeds: Any,
     retain_graph: bool | None,
     create_graph: bool,

@@ -183,7 +183,7 @@ def gaussian_nll_loss(
     var = var.unsqueeze(-1) if var.shape == input.shape[:-1] else var
     var = var + (var.clamp(min=eps) - var).detach()
     loss = (var.log() + (input - target).square() / var + full * math.log(2 * math.pi)) / 2
-    return {"none": torch.positive, "mean": torch.mean, "sum": torch.sum}[reduction](loss)
+    return {"none": loss, "mean": loss.mean(), "sum": loss.sum()}[reduction]
 
 
 @lowers("_weight_norm")
