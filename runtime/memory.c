@@ -42,7 +42,7 @@ void memory_free(void *memory) {
 
 void memory_return_freed(void) {
 #ifdef __GLIBC__
-    malloc_trim(0);
+    (void)malloc_trim(0);
 #endif
 }
 

@@ -36,7 +36,8 @@ bool is_library_path(const char *path) {
 static library begin_library(const library_request *request) {
     const char *path = request->path;
     int kind = kind_of(path);
-    REQUIRE(kind >= 0 && is_library_path(path), FG_ERROR_ARGUMENT, "%s: a library is called " LIBRARY_PATHS, path);
+    REQUIRE(kind >= 0 && is_library_path(path), FG_ERROR_ARGUMENT, "%s: a library is called " LIBRARY_PATHS,
+            path);
     return (library){.request = request,
                      .kind = kind,
                      .name = identifier_of(stem_of(path)),

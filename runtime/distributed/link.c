@@ -109,7 +109,7 @@ void link_progress(void *context, int worker, int step) {
     if (worker != 0 || !state.count || pthread_mutex_trylock(&state.talking) != 0)
         return;
     struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
+    (void)clock_gettime(CLOCK_MONOTONIC, &clock);
     int64_t now = clock.tv_sec * INT64_C(1000000000) + clock.tv_nsec;
     if (now >= state.next_poll) {
         state.next_poll = now + POLL_NANOSECONDS;

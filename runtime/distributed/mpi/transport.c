@@ -75,7 +75,7 @@ static const char *start(const collective *c, void **request) {
         MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, c->data, c->count, type, ranks, &made->request);
     else
         MPI_Ireduce_scatter_block(MPI_IN_PLACE, c->data, c->count, type, MPI_SUM, ranks, &made->request);
-    return NULL;
+    return NULL; // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): the request is waited for in a later call
 }
 
 static const char *poll(void *request, bool *done) {
