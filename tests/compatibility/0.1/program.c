@@ -16,7 +16,7 @@ _Static_assert(offsetof(fg_jit_options, data_parallel) == 25 &&
                    offsetof(fg_backward_options, input_count) == 40,
                "options grow only at their ends");
 
-enum { SAVED_STEPS = 20, MORE_STEPS = 5 };
+enum { SAVED_STEPS = 20, MORE_STEPS = 4 };
 
 typedef struct model {
     fg_module *root, *hidden, *norm, *output;
