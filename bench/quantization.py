@@ -41,9 +41,9 @@ def product(bench: Bench, options: argparse.Namespace) -> None:
             program = f'def f(x: "f32[1, {WIDTH}]", w: "{weight}"):\n    return linear(x, w)\n'
             (bench.folder / "step.fg").write_text(program)
             bench.command("--repeat", 200, "--threads", threads, "--timings", timings)
-            seconds = settled(json.loads(timings.read_text())["call_seconds"])
+            seconds = min(json.loads(timings.read_text())["call_seconds"])
             best[kind, threads] = min(best[kind, threads], seconds)
-    print(f"linear, batch 1, with a {WIDTH} x {WIDTH} weight")
+    print(f"linear, batch 1, with a {WIDTH} x {WIDTH} weight: the fastest call")
     for (kind, threads), seconds in best.items():
         print(f"  {kind:14} threads {threads} {seconds * 1e3:7.2f} ms {best['f32', threads] / seconds:5.2f}x")
 
