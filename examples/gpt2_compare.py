@@ -22,7 +22,14 @@ def run_example(program: Path, folder: Path) -> dict[str, torch.Tensor]:
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch) / "record.safetensors"
         files = {"weights": folder / "model.safetensors", "tokens": folder / "tokens.safetensors"}
-        options = {"steps": STEPS, "batch": BATCH, "length": LENGTH, "rate": RATE, "sample": 0, "record": record}
+        options = {
+            "steps": STEPS,
+            "batch": BATCH,
+            "length": LENGTH,
+            "rate": RATE,
+            "sample": 0,
+            "record": record,
+        }
         words = [word for name, given in (files | options).items() for word in (f"--{name}", str(given))]
         subprocess.run([program, *words], check=True)
         return {name: tensor.clone() for name, tensor in load_file(record).items()}
@@ -54,7 +61,9 @@ def main() -> int:
 
     # A logit can be near zero, so its error is taken relative to the mean size of those in its row.
     scales = {"logits": theirs["logits"].abs().mean(-1, keepdim=True), "losses": theirs["losses"]}
-    errors = {name: ((ours[name] - theirs[name]).abs() / scale).max().item() for name, scale in scales.items()}
+    errors = {
+        name: ((ours[name] - theirs[name]).abs() / scale).max().item() for name, scale in scales.items()
+    }
     for name, error in errors.items():
         print(f"{name}: largest relative difference {error:.1e}, of {TOLERANCE:.0e} allowed")
     return 0 if all(error <= TOLERANCE for error in errors.values()) else 1

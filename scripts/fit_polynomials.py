@@ -89,10 +89,14 @@ class Problem:
         return [mp.polyval(self.coefficients[self.split :][::-1], t) for t in self.ts]
 
     def errors(self) -> list[mpf]:
-        return [mp.fdot(row, self.coefficients) / q for row, q in zip(self.rows, self.denominators(), strict=True)]
+        return [
+            mp.fdot(row, self.coefficients) / q for row, q in zip(self.rows, self.denominators(), strict=True)
+        ]
 
     def improve(self) -> None:
-        scales = [mp.sqrt(emphasis) / q for emphasis, q in zip(self.emphasis, self.denominators(), strict=True)]
+        scales = [
+            mp.sqrt(emphasis) / q for emphasis, q in zip(self.emphasis, self.denominators(), strict=True)
+        ]
         rows = [[scale * entry for entry in row] for scale, row in zip(scales, self.rows, strict=True)]
         residuals = [mp.fdot(row, self.coefficients) for row in rows]
         columns = [[row[i] for row in rows] for i in self.free]
@@ -100,7 +104,9 @@ class Problem:
         steps = mp.lu_solve(normal, mp.matrix([mp.fdot(a, residuals) for a in columns]))
         for i, step in zip(self.free, steps, strict=True):
             self.coefficients[i] -= step
-        emphasis = [old * mp.sqrt(abs(error)) for old, error in zip(self.emphasis, self.errors(), strict=True)]
+        emphasis = [
+            old * mp.sqrt(abs(error)) for old, error in zip(self.emphasis, self.errors(), strict=True)
+        ]
         total = mp.fsum(emphasis)
         self.emphasis = [entry / total for entry in emphasis]
 
@@ -142,11 +148,16 @@ def main() -> None:
             problem = solve(fit, dtype)
             worst = float(max(abs(error) for error in problem.errors()))
             variable = "x^2" if fit.even else "x"
-            print(f"\n/* {fit.meaning} in {variable}, for |x| <= {float(fit.limit):.4g}; error {worst:.1e}. */")
+            print(
+                f"\n/* {fit.meaning} in {variable}, for |x| <= {float(fit.limit):.4g}; error {worst:.1e}. */"
+            )
             print_series(f"{fit.name}_{dtype}", dtype, problem.coefficients[: problem.split])
             if below > 1:
                 print_series(f"{fit.name}_DIVISOR_{dtype}", dtype, problem.coefficients[problem.split :])
-    print("\n/* Constants as sums, whose leading parts have few bits. Angles are reduced in f64, whatever their dtype. */")
+    print(
+        "\n/* Constants as sums, whose leading parts have few bits. "
+        "Angles are reduced in f64, whatever their dtype. */"
+    )
     print_series("LN2_F32", "F32", pieces(mp.log(2), [15, 24]))
     print_series("LN2_F64", "F64", pieces(mp.log(2), [41, 53]))
     print_series("HALF_PI_F32", "F64", pieces(mp.pi / 2, [33, 53]))
