@@ -47,6 +47,7 @@ static void leave(void *unused) {
 static void join(void) {
     memset(&seen, 0, sizeof seen);
     expect_success(fg_join(&PAIR));
+    fg_set_threads(3); // joining lowered it
     at_test_end(leave, NULL);
 }
 
