@@ -231,9 +231,37 @@ class Clipped(torch.autograd.Function):
         return passed * ctx.sign, None, (grad * y).sum(0)
 
 
-def test_a_custom_function() -> None:
-    bound = Clipped.apply
-    check(lambda x, w: bound(x * 2, 1.0, w)[0].sin(), doubles(4, 3), doubles(3))
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:  # type: ignore[override]
+        return x * x
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+        return 3 * ctx.saved_tensors[0] * grad
+
+
+def test_custom_functions() -> None:
+    clip, square = Clipped.apply, Square.apply  # bound before tracing begins
+
+    def function(x: Tensor, w: Tensor) -> Any:
+        with torch.no_grad():
+            plain = square(w)
+        (slope,) = torch.autograd.grad(Square.apply(x).sum(), x, create_graph=True)
+        return (
+            clip(x * 2, 1.0, w)[0].sin(),
+            square(w).tile(2),
+            square(x + 1),
+            Clipped.apply(x, 0.5, w),
+            plain,
+            slope,
+        )
+
+    check(function, doubles(4, 3), doubles(3))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

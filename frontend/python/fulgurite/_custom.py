@@ -141,3 +141,19 @@ def apply(original: Callable[..., Any], cls: Any, *args: Any, **kwargs: Any) -> 
     ):
         everything[place] = result
     return tuple(everything) if isinstance(returned, tuple) else everything[0]
+
+
+def forward(owner: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """An `apply` that was bound before tracing began is PyTorch's own, which calls this with both modes
+    off."""
+    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+        return original(*args, **kwargs)
+    if args and isinstance(args[0], torch.autograd.function.FunctionCtx):
+        owner, args = args[0]._forward_cls, args[1:]  # type: ignore[attr-defined]
+    tracer = current()
+    grad_enabled = tracer.grad_enabled
+    try:
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True), torch.set_grad_enabled(grad_enabled):
+            return apply(original, owner, *args, **kwargs)
+    finally:
+        tracer.grad_enabled = grad_enabled

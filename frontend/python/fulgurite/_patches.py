@@ -3,6 +3,7 @@ tracing thread sees a difference."""
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -45,7 +46,10 @@ def _subclasses(cls: Any) -> Iterator[type]:
 
 
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
-    yield torch.autograd.function._SingleLevelFunction, "apply", _custom.apply
+    yield torch.autograd.Function, "apply", _custom.apply
+    for function in set(_subclasses(torch.autograd.Function)):
+        if isinstance(vars(function).get("forward"), staticmethod):
+            yield function, "forward", functools.partial(_custom.forward, function)
     yield torch.nn.modules.transformer, "_detect_is_causal_mask", _believe_hint
     yield torch.nn.modules.batchnorm._BatchNorm, "forward", _batch_norm
     yield type(torch.distributions.constraints.positive_definite), "check", _is_symmetric
@@ -60,7 +64,16 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
             yield scheduler, "step", _optimizers.schedule
 
 
-def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
+def _switch(original: Any, replacement: Callable[..., Any]) -> Any:
+    """What takes the place of a function or of a method of any kind. The replacement is given the
+    original."""
+    if isinstance(original, staticmethod):
+        return staticmethod(_switch(original.__func__, replacement))
+    if isinstance(original, classmethod | types.ClassMethodDescriptorType):
+        return classmethod(
+            _switch(lambda cls, *args, **kwargs: original.__get__(None, cls)(*args, **kwargs), replacement)
+        )
+
     @functools.wraps(original)
     def either(*args: Any, **kwargs: Any) -> Any:
         return replacement(original, *args, **kwargs) if thread.tracer else original(*args, **kwargs)
@@ -72,14 +85,9 @@ def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Ca
 def patched() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for owner, name, replacement in _replacements():
-            if name in vars(owner):
-                undo.callback(setattr, owner, name, vars(owner)[name])
-                setattr(owner, name, _switch(vars(owner)[name], replacement))
-            else:  # Function.apply passes its call on to a base class, even if it was bound long ago
-                undo.callback(delattr, owner, name)
-                setattr(owner, name, classmethod(_switch(vars(torch._C._FunctionBase)[name], replacement)))
+            undo.callback(setattr, owner, name, vars(owner)[name])
+            setattr(owner, name, _switch(vars(owner)[name], replacement))
 
         # Libraries ask this before they take a shortcut that depends on a tensor's elements.
-        undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler._is_compiling_flag)
-        torch.compiler._is_compiling_flag = True
+        undo.enter_context(torch.compiler._compile_session_context())
         yield

@@ -122,6 +122,7 @@ class Tracer:
         self.scope = Scope()
         self.inputs: list[Input] = []
         self.location: Location | None = None  # if the stack does not say where the user's code is
+        self.grad_enabled = torch.is_grad_enabled()  # as Python last set it; PyTorch's C++ may hide that
 
         # The ops so far that wrote, and those whose results are no function of their operands' elements.
         self.writes = self.draws = 0

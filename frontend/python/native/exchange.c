@@ -50,7 +50,7 @@ bool exchange_begin(PyObject *tensor_type) {
 
 static fg_tensor *checked(fg_tensor *made) {
     if (!made)
-        raise_status(last_status());
+        (void)raise_status(last_status());
     return made;
 }
 

@@ -50,6 +50,12 @@ def set_grad(input: Tensor, value: Tensor | None = None) -> None:
     current().grads[id(owner)] = owner, value
 
 
+@lowers("_set_grad_enabled")
+def set_grad_enabled(enabled: bool) -> Any:
+    current().grad_enabled = enabled
+    return NotImplemented
+
+
 @lowers("retain_grad")
 def retain_grad(input: Tensor) -> None:
     current().leaves[id(current().lift(input))] = current().lift(input)
