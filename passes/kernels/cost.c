@@ -7,15 +7,16 @@
 #define NEAR_PER_BYTE 0.025 /* from the core's own second-level cache */
 #define FAR_PER_BYTE 0.15   /* from anywhere else */
 #define RUN_START_BYTES 192 /* each contiguous run from far away costs as much as this many more bytes */
-#define FETCHED_SHARE (0.01 * (double)knob("FS", 25))   /* of the cost remains when data is fetched ahead */
-#define FETCHING_SHARE (0.01 * (double)knob("FG_", 40)) /* of a product's time can hide fetches */
+#define FETCHED_SHARE 0.25  /* of the cost remains when data is fetched ahead */
+#define FETCHING_SHARE 0.4  /* of a product's time can hide fetches */
 #define REORDERING_SHARE                                                                                     \
-    0.1                  /* for less, tasks keep the order of memory, so each core keeps to its part of it */
-#define SIFTING_CYCLES 3 /* to look at one index */
+    0.1 /* for less, tasks keep the order of memory, so each core keeps to its part of it */
+#define WRITTEN_RUN_CYCLES 16 /* for each separate run that a tile writes */
+#define SIFTING_CYCLES 3      /* to look at one index */
 #define TASK_CYCLES 150
-#define WAVE_CYCLES (double)knob("WC", 5000)       /* to wake the other threads and wait for them */
-#define UNEVENNESS (0.01 * (double)knob("UE", 5))  /* of the speeds of cores */
-#define STRAGGLING (0.01 * (double)knob("ST", 30)) /* of a task, the most that threads wait for the last */
+#define WAVE_CYCLES 5000 /* to wake the other threads and wait for them */
+#define UNEVENNESS 0.05  /* of the speeds of cores */
+#define STRAGGLING 0.3   /* of a task, the most that threads wait for the last */
 
 static double count_tasks(const tiling *t) {
     return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
@@ -141,7 +142,7 @@ void add_cost(candidate *c, const nest *n, const axis_use *uses, const int64_t *
         bool hot = is_hot(a->buffer, machine);
         c->cycles += hot ? 0 : tasks * prints[i].bytes * NEAR_PER_BYTE;
         if (a->writes && !seen[i] && prints[i].run < prints[i].bytes) // lines that it shares with other tiles
-            c->cycles += tasks * prints[i].bytes / prints[i].run * (double)knob("WR", 16);
+            c->cycles += tasks * prints[i].bytes / prints[i].run * WRITTEN_RUN_CYCLES;
         if (seen[i] || hot || (a->writes && a->buffer->kind == BUFFER_SHARED)) {
             (product ? &c->early : &c->late)->cycles += tasks * far * overflow(bytes, machine);
             continue;

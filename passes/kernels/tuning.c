@@ -9,21 +9,10 @@ enum {
     CALL_CYCLES = 40,
     SECOND_LEVEL_CYCLES = 3,    /* for each vector of a stream from that cache */
     MULTIPLIES_PER_FETCH = 192, /* which asks of memory about half of what it can give one core */
-    ROWS_TO_PACK = 40, /* with fewer rows than this, a block of B is not used enough to pay for its copy */
-    MOST_ROWS = 14,    /* beyond this, the rows of A are too many streams */
+    ROWS_TO_PACK = 40,    /* with fewer rows than this, a block of B is not used enough to pay for its copy */
+    PITCH_TO_PACK = 1024, /* in bytes; from here on, the columns of a transposed A crowd the cache */
+    MOST_ROWS = 14,       /* beyond this, the rows of A are too many streams */
 };
-
-long knob(const char *name, long fallback) {
-    static _Thread_local struct {
-        const char *name, *v;
-    } seen[64];
-    int i = 0;
-    while (seen[i].name && seen[i].name != name)
-        i++;
-    if (!seen[i].name)
-        seen[i].name = name, seen[i].v = getenv(name);
-    return seen[i].v ? atol(seen[i].v) : fallback;
-}
 
 void nest_extents(const nest *n, int64_t *extents) {
     for (int l = 0; l < n->loop_count; l++)
@@ -109,7 +98,7 @@ static int pass_width(const nest *n, int64_t extent, int lanes) {
     enum { LIGHT_CYCLES = 6, HEAVY_CYCLES = 40 };
     double cycles = body_cycles(n, -1, 1);
     int most = nest_has_serial_loops(n) ? (cycles > 2 * LIGHT_CYCLES ? 2 : 4) : cycles > HEAVY_CYCLES ? 1 : 2;
-    int width = lanes * (int)knob("UN", most);
+    int width = lanes * most;
     while (width > 1 && width >= 2 * extent)
         width /= 2;
     while (width > lanes && extent % width != 0 && extent % lanes == 0 &&
@@ -154,7 +143,7 @@ int64_t packed_layout(const nest *n, const access *a, int first, int innermost, 
 
 int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine) {
     int64_t vectors = ceil_div(columns * dtype_size(dtype), machine->vector_bytes);
-    int64_t most = min_i64((machine->vector_registers - vectors - 1) / vectors, knob("MR", MOST_ROWS));
+    int64_t most = min_i64((machine->vector_registers - vectors - 1) / vectors, MOST_ROWS);
     if (rows <= most)
         return rows;
     for (int64_t even = most; 4 * even >= 3 * most; even--) // without a ragged block there is half the code
@@ -177,8 +166,8 @@ static int64_t rows_of_block(const nest *n, const target *machine) {
 
 int64_t steps_per_fetch(const nest *n, const target *machine) {
     int64_t bytes = n->loops[n->loop_count - 1].extent * dtype_size(n->accesses.at[ACCESS_C].buffer->dtype);
-    int64_t wanted = ceil_div(knob("MPF", MULTIPLIES_PER_FETCH),
-                              rows_of_block(n, machine) * ceil_div(bytes, machine->vector_bytes));
+    int64_t wanted =
+        ceil_div(MULTIPLIES_PER_FETCH, rows_of_block(n, machine) * ceil_div(bytes, machine->vector_bytes));
     int64_t extent = n->loops[n->loop_count - 2].extent;
     return min_i64(round_up(ceil_div(extent, ceil_div(extent, wanted)), 4), extent);
 }
@@ -219,7 +208,7 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
         }
     }
     int64_t size = dtype_size(c->buffer->dtype), lanes = machine->vector_bytes / size;
-    int64_t vectors = ceil_div(blocks.n, lanes), most = knob("NV", machine->vector_registers / 8);
+    int64_t vectors = ceil_div(blocks.n, lanes), most = machine->vector_registers / 8;
     blocks.columns = min_i64(blocks.n, ceil_div(vectors, ceil_div(vectors, most)) * lanes);
     int64_t row = round_up(blocks.columns, lanes) * size;
     int64_t beside =
@@ -232,7 +221,7 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
         pitch * depth > machine->l1_bytes && pitch % (2 * CACHE_LINE) == 0 && pitch > blocks.columns * size;
     bool gathered = blocks.n > 1 && b->at.stride[blocks.column_loop] != 1;
     blocks.pack_b = gathered || (blocks.crowded && blocks.m >= ROWS_TO_PACK);
-    blocks.pack_a = summing_pitch(n, a) >= knob("PA", 1024) && summing_pitch(n, a) % (8 * CACHE_LINE) == 0 &&
+    blocks.pack_a = summing_pitch(n, a) >= PITCH_TO_PACK && summing_pitch(n, a) % (8 * CACHE_LINE) == 0 &&
                     blocks.row_loop >= 0 && a->at.stride[blocks.row_loop] == 1 &&
                     blocks.n >= 2 * blocks.columns && blocks.m * depth * size <= machine->l2_bytes / 2;
     return blocks;

@@ -42,11 +42,9 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
  * less. */
 int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *machine);
 
-long knob(const char *name, long fallback);
-
 /* How far ahead of its use data may be fetched. */
 static inline int64_t lead_bytes(const target *machine) {
-    return knob("LEAD", machine->l2_bytes / 4);
+    return machine->l2_bytes / 4;
 }
 
 /* For a product whose loops are in the code generator's order: the steps of its innermost sum for each piece

@@ -58,6 +58,17 @@ const fg_safetensors *expect_executors_agree(const char *program_text, test_run 
  * `fragments`. Returns the message. */
 const char *expect_refusal(const char *program_text, test_run how, fg_status status, const char *fragments);
 
+/* Rows of a table, for expect_outputs and for expect_refusal. */
+typedef struct claimed_text {
+    const char *program, *expected;
+} claimed_text;
+
+typedef struct refused_text {
+    const char *program;
+    fg_status status;
+    const char *fragments;
+} refused_text;
+
 /* The captured trace, unchecked by any pass. */
 const trace *parse_text(const char *program_text);
 

@@ -3,9 +3,7 @@
 
 #define PROGRAM(body) "def f(x: \"f64[2, 3] requires_grad strides=[1, 2]\"):\n    " body "\n"
 
-static const struct {
-    const char *program, *expected;
-} results[] = {
+static const claimed_text results[] = {
     {PROGRAM("return tensor(2), tensor([[True], [False]]), tensor([1, 2.5]), tensor([[], []])"),
      "out0: i64[] = [2]; out1: bool[2, 1] = [True, False]; out2: f32[2] = [1, 2.5]; out3: f32[2, 0]"},
     {PROGRAM("return tensor([0.1], dtype=f64), tensor(x)"),
@@ -34,11 +32,7 @@ TEST_LOOP(results_are_as_in_pytorch, LENGTH(results)) {
     expect_outputs(expect_executors_agree(results[_i].program, (test_run){0}), results[_i].expected);
 }
 
-static const struct {
-    const char *program;
-    fg_status status;
-    const char *fragments;
-} refusals[] = {
+static const refused_text refusals[] = {
     {PROGRAM("return tensor([[1], [2, 3]])"), FG_ERROR_SHAPE, "ragged"},
     {PROGRAM("return tensor([1, [2]])"), FG_ERROR_SHAPE, "ragged"},
     {PROGRAM("return tensor([x])"), FG_ERROR_ARGUMENT, "use stack"},

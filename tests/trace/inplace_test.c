@@ -4,9 +4,7 @@
 #define PROGRAM(body)                                                                                        \
     "# x = [1, -2, 4]\n# n = [5, 6, 7]\ndef f(x: \"f32[3]\", n: \"i32[3]\"):\n    " body "\n"
 
-static const struct {
-    const char *program, *expected;
-} results[] = {
+static const claimed_text results[] = {
     {PROGRAM("add_(x, n, alpha=2)\n    sub_(x, 1)\n    mul_(x, 2)\n    div_(x, 4)"),
      "x = [5, 4.5, 8.5]; n is absent"},
     {PROGRAM("pow_(x, 2)\n    sqrt_(x)\n    neg_(x)"), "x = [-1, -2, -4]"},
@@ -32,11 +30,7 @@ TEST_LOOP(results_are_as_in_pytorch, LENGTH(results)) {
     expect_outputs(expect_executors_agree(results[_i].program, (test_run){0}), results[_i].expected);
 }
 
-static const struct {
-    const char *program;
-    fg_status status;
-    const char *fragments;
-} refusals[] = {
+static const refused_text refusals[] = {
     {PROGRAM("add_(n, 0.5)"), FG_ERROR_DTYPE, "test.fg:4|f32|i32"},
     {PROGRAM("sqrt_(n)"), FG_ERROR_DTYPE, "cannot be cast"},
     {PROGRAM("add_(x, ones(2, 3))"), FG_ERROR_SHAPE, "[2, 3]|[3]"},

@@ -143,9 +143,7 @@ TEST_LOOP(derivatives_are_those_of_the_identity, SCHEME_COUNT) {
     with_test_arena(check_derivatives, (void *)&SCHEMES[_i]);
 }
 
-static const struct {
-    const char *program, *expected;
-} PROGRAMS[] = {
+static const claimed_text PROGRAMS[] = {
     {"# x = [-3]\ndef f(x: \"f64[]\"):\n    return quantize(x, \"nvfp4\")", "out0: f64[] = [-3]"},
     {"def f(x: \"f16[2, 0] requires_grad\"):\n    return quantize(x, \"nvfp4\"), quantize(x, \"fp8_e4m3\") + "
      "1",
@@ -162,11 +160,7 @@ TEST_LOOP(scalars_empty_tensors_and_views_work, LENGTH(PROGRAMS)) {
     expect_outputs(expect_executors_agree(PROGRAMS[_i].program, (test_run){0}), PROGRAMS[_i].expected);
 }
 
-static const struct {
-    const char *program;
-    fg_status status;
-    const char *fragments;
-} REFUSALS[] = {
+static const refused_text REFUSALS[] = {
     {"def f(x: \"f32[4]\"):\n    return quantize(x, \"int4\")", FG_ERROR_ARGUMENT,
      "test.fg:2:|\"int4\"|nvfp4"},
     {"def f(x: \"i32[4]\"):\n    return quantize(x, \"mxfp8\")", FG_ERROR_DTYPE, "test.fg:2:|i32"},

@@ -9,9 +9,7 @@
 
 #define PROGRAM(body) "def f(x: \"f32[4] requires_grad\"):\n    " body "\n"
 
-static const struct {
-    const char *program, *expected;
-} results[] = {
+static const claimed_text results[] = {
     {PROGRAM("return dropout(x, 0.0, inplace=True), dropout(x, training=False), dropout(x, 1.0)"),
      "out0.is_leaf is true; out1.is_leaf is true; out2 = [0, 0, 0, 0]; x is absent"},
     {PROGRAM("return bernoulli(tensor([0.0, 1.0])), bernoulli(zeros(2, dtype=i8), 1.0), bernoulli(x * 0)"),
@@ -34,11 +32,7 @@ TEST_LOOP(results_are_as_in_pytorch, LENGTH(results)) {
     expect_outputs(expect_executors_agree(results[_i].program, (test_run){0}), results[_i].expected);
 }
 
-static const struct {
-    const char *program;
-    fg_status status;
-    const char *fragments;
-} refusals[] = {
+static const refused_text refusals[] = {
     {PROGRAM("return rand(2, dtype=i64)"), FG_ERROR_DTYPE, "floating-point"},
     {PROGRAM("return randn(-1)"), FG_ERROR_SHAPE, "negative"},
     {PROGRAM("return randint(3, 3, [1])"), FG_ERROR_ARGUMENT, "less than"},

@@ -4,9 +4,7 @@
 #define PROGRAM(body)                                                                                        \
     "# x = [0, 1, 2, 3, 4, 5]\ndef f(x: \"f32[2, 3]\", w: \"f32[3] requires_grad\"):\n    " body "\n"
 
-static const struct {
-    const char *program, *expected;
-} results[] = {
+static const claimed_text results[] = {
     {PROGRAM("return view(x, 3, -1), reshape(t(x), [-1])"),
      "out0: f32[3, 2] = [0, 1, 2, 3, 4, 5]; out1 = [0, 3, 1, 4, 2, 5]"},
     {PROGRAM("return flatten(sum(x)), unflatten(x, -1, [1, -1])"), "out0: f32[1] = [15]; out1: f32[2, 1, 3]"},
@@ -42,11 +40,7 @@ TEST_LOOP(results_are_as_in_pytorch, LENGTH(results)) {
     expect_outputs(expect_executors_agree(results[_i].program, (test_run){0}), results[_i].expected);
 }
 
-static const struct {
-    const char *program;
-    fg_status status;
-    const char *fragments;
-} refusals[] = {
+static const refused_text refusals[] = {
     {PROGRAM("return view(t(x), 6)"), FG_ERROR_SHAPE, "test.fg:3|strides [1, 3]|use reshape"},
     {PROGRAM("return view(x, 4, -1)"), FG_ERROR_SHAPE, "[4, -1]|6 elements"},
     {PROGRAM("return reshape(x, -1, -1)"), FG_ERROR_SHAPE, "one size may be -1"},
