@@ -74,8 +74,9 @@ static const schedule_region *cold_region(forecast *f, const step *s, const acce
     if (!is_in_memory(a) || a->limit || was_touched(f, s->call, a) ||
         2 * (f->clock - f->last_use[a->buffer->id]) < (double)f->machine->l2_bytes)
         return NULL;
-    int first = s->depth; // if a call's runs are too short, the first call of a loop fetches for them all
-    if (!find_runs(s, a, first, &region) && (--first < TILE_LOOPS || !find_runs(s, a, first, &region)))
+    // If a call's runs are too short, the first call of the loop around it fetches for them all.
+    int first = find_runs(s, a, s->depth, &region) ? s->depth : s->depth - 1;
+    if (first < TILE_LOOPS || !find_runs(s, a, first, &region))
         return NULL;
     for (int l = tiles_stay ? 0 : TILE_LOOPS; l < s->depth; l++)
         region.repeats |= (uint32_t)(a->at.stride[l] == 0 || l >= first) << l;
