@@ -127,8 +127,9 @@ static fg_status check_buffer(const call *c, int index) {
 static fg_status check_call(const call *c, fg_tensor **results, int result_count) {
     const specialization *called = c->binding.specialization;
     if (result_count != called->result_count)
-        return report(FG_ERROR_ARGUMENT, "`%s` returns %d results, but the call has room for %d",
-                      called->name, called->result_count, result_count);
+        return report(FG_ERROR_ARGUMENT, "`%s` returns %d result%s, but the call has room for %d%s",
+                      called->name, called->result_count, called->result_count == 1 ? "" : "s", result_count,
+                      called->result_count < result_count ? "; a body adds each with fg_return" : "");
     if (result_count && (!results || (c->options.tangents && !c->options.result_tangents)))
         return report_null("fg_call", results ? "result_tangents" : "results");
     fg_status status = c->meta ? check_meta_effects(c) : FG_OK;

@@ -156,8 +156,8 @@ value *value_of(fg_tensor_proxy proxy) {
     if (fg_proxy_is_none(proxy))
         return NULL;
     REQUIRE(proxy.trace_serial != active->serial || proxy.index >= 0, FG_ERROR_ARGUMENT,
-            "the function uses args[%d], but the call has %d inputs", ~proxy.index,
-            active->signature->input_count);
+            "the function uses args[%d], but the call has %d input%s", ~proxy.index,
+            active->signature->input_count, active->signature->input_count == 1 ? "" : "s");
     require_own(proxy.trace_serial, proxy.index, 1, active->proxies.count);
     return active->proxies.at[proxy.index];
 }

@@ -42,7 +42,9 @@ static void select_step(void *context) {
     selection *choice = context;
     fg_proxy_list list = choice->list;
     REQUIRE(!choice->only || list.count == 1, FG_ERROR_ARGUMENT,
-            "with these arguments the op has %d results, where one is expected", list.count);
+            "with these arguments the op has %d results, where one is expected; use its list form, such as "
+            "fg_max_with_indices, and take one with fg_at",
+            list.count);
     REQUIRE(choice->index >= 0 && choice->index < list.count, FG_ERROR_ARGUMENT,
             "there is no result %d in a list of %d", choice->index, list.count);
     fg_tensor_proxy item = {list.trace_serial, list.first + choice->index};

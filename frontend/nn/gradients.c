@@ -62,7 +62,9 @@ void accumulate_gradients(members listed, value *loss) {
             owners[inputs.count] = captured[i];
             inputs.at[inputs.count++] = captured_value(captured[i]);
         }
-    REQUIRE(inputs.count, FG_ERROR_AUTOGRAD, "the loss depends on none of the module's trainable parameters");
+    REQUIRE(inputs.count, FG_ERROR_AUTOGRAD,
+            "the loss depends on none of the module's trainable parameters; an optimizer has only those that "
+            "were added before it was made");
 
     values gradients = CALL_TUPLE("grad", loss, inputs, KEYWORD(allow_unused, true));
     current_trace->no_grad = true;

@@ -25,6 +25,7 @@ typedef struct layer_call {
 typedef struct layer_kind {
     const char *family; /* the macro fg_FAMILY_layer applies it */
     int input_count;
+    const char *inputs; /* their names, for messages */
     void (*add_tensors)(fg_module *layer, layer_sizes sizes);
     values (*apply)(layer_call call);
 } layer_kind;
@@ -307,60 +308,60 @@ static fg_module *construct(const char *function, construction job) {
 }
 
 fg_module *fg_add_linear(fg_module *parent, const char *name, int64_t inputs, int64_t outputs) {
-    static const layer_kind kind = {"linear", 1, add_linear, linear};
+    static const layer_kind kind = {"linear", 1, "x", add_linear, linear};
     return construct(__func__, (construction){parent, name, &kind, inputs, outputs});
 }
 
 fg_module *fg_add_conv(fg_module *parent, const char *name, int64_t inputs, int64_t outputs, fg_shape kernel,
                        int64_t groups) {
-    static const layer_kind kind = {"conv", 1, add_conv, conv};
+    static const layer_kind kind = {"conv", 1, "x", add_conv, conv};
     return construct(__func__, (construction){parent, name, &kind, inputs, outputs, groups, kernel});
 }
 
 fg_module *fg_add_conv_transpose(fg_module *parent, const char *name, int64_t inputs, int64_t outputs,
                                  fg_shape kernel, int64_t groups) {
-    static const layer_kind kind = {"conv", 1, add_conv_transpose, conv_transpose};
+    static const layer_kind kind = {"conv", 1, "x", add_conv_transpose, conv_transpose};
     return construct(__func__, (construction){parent, name, &kind, inputs, outputs, groups, kernel});
 }
 
 fg_module *fg_add_embedding(fg_module *parent, const char *name, int64_t count, int64_t width) {
-    static const layer_kind kind = {"embedding", 1, add_embedding, embedding};
+    static const layer_kind kind = {"embedding", 1, "indices", add_embedding, embedding};
     return construct(__func__, (construction){parent, name, &kind, count, width});
 }
 
 fg_module *fg_add_layer_norm(fg_module *parent, const char *name, fg_shape normalized) {
-    static const layer_kind kind = {"norm", 1, add_layer_norm, layer_norm};
+    static const layer_kind kind = {"norm", 1, "x", add_layer_norm, layer_norm};
     return construct(__func__, (construction){parent, name, &kind, .dims = normalized});
 }
 
 fg_module *fg_add_rms_norm(fg_module *parent, const char *name, fg_shape normalized) {
-    static const layer_kind kind = {"norm", 1, add_rms_norm, rms_norm};
+    static const layer_kind kind = {"norm", 1, "x", add_rms_norm, rms_norm};
     return construct(__func__, (construction){parent, name, &kind, .dims = normalized});
 }
 
 fg_module *fg_add_group_norm(fg_module *parent, const char *name, int64_t groups, int64_t channels) {
-    static const layer_kind kind = {"norm", 1, add_group_norm, group_norm};
+    static const layer_kind kind = {"norm", 1, "x", add_group_norm, group_norm};
     return construct(__func__,
                      (construction){parent, name, &kind, .groups = groups, .dims = FG_SHAPE(channels)});
 }
 
 fg_module *fg_add_batch_norm(fg_module *parent, const char *name, int64_t channels) {
-    static const layer_kind kind = {"norm", 1, add_batch_norm, batch_norm};
+    static const layer_kind kind = {"norm", 1, "x", add_batch_norm, batch_norm};
     return construct(__func__, (construction){parent, name, &kind, .dims = FG_SHAPE(channels)});
 }
 
 fg_module *fg_add_attention(fg_module *parent, const char *name, int64_t width, int64_t heads) {
-    static const layer_kind kind = {"attention", 3, add_attention, attention};
+    static const layer_kind kind = {"attention", 3, "query, key, value", add_attention, attention};
     return construct(__func__, (construction){parent, name, &kind, width, width, heads});
 }
 
 fg_module *fg_add_lstm_cell(fg_module *parent, const char *name, int64_t inputs, int64_t width) {
-    static const layer_kind kind = {"lstm", 3, add_cell, lstm};
+    static const layer_kind kind = {"lstm", 3, "x, h, c", add_cell, lstm};
     return construct(__func__, (construction){parent, name, &kind, inputs, width, LSTM_GATES});
 }
 
 fg_module *fg_add_gru_cell(fg_module *parent, const char *name, int64_t inputs, int64_t width) {
-    static const layer_kind kind = {"gru", 2, add_cell, gru};
+    static const layer_kind kind = {"gru", 2, "x, h", add_cell, gru};
     return construct(__func__, (construction){parent, name, &kind, inputs, width, GRU_GATES});
 }
 
@@ -389,8 +390,8 @@ static void apply_layer(void *context) {
     bool fits = job->count >= kind->input_count;
     for (int i = 0; i < job->count; i++)
         fits &= !args[i].keyword == (i < kind->input_count);
-    REQUIRE(fits, FG_ERROR_ARGUMENT, "this layer takes %d input%s, and then only keywords", kind->input_count,
-            kind->input_count == 1 ? "" : "s");
+    REQUIRE(fits, FG_ERROR_ARGUMENT, "this layer takes %d input%s (%s), and then only keywords",
+            kind->input_count, kind->input_count == 1 ? "" : "s", kind->inputs);
     job->results = proxies_of(kind->apply(
         (layer_call){job->layer, args, args + kind->input_count, job->count - kind->input_count}));
 }

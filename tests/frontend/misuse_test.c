@@ -53,11 +53,11 @@ static const char *const mistakes[] = {
     "not of the trace in progress",
     "not of the trace in progress",
     "not the trace in progress",
-    "uses args[3], but the call has 1 inputs",
+    "uses args[3], but the call has 1 input",
     "'input' must be a tensor, not None",
     "the proxy is None",
     "no result 2 in a list of 2",
-    "has 2 results, where one is expected",
+    "has 2 results, where one is expected|fg_max_with_indices",
     "no static argument 0",
     "has no dim 1",
     "`slot` is NULL",
@@ -143,7 +143,8 @@ TEST(a_call_made_while_tracing_is_a_trace_of_its_own) {
 TEST(wrong_counts_and_options_are_refused) {
     fg_function *f = JIT(identity, NULL);
     fg_tensor *x = LEAF_OF(1), *results[2];
-    expect_failure(fg_call(f, &x, 1, results, 2), FG_ERROR_ARGUMENT, "returns 1 results|room for 2");
+    expect_failure(fg_call(f, &x, 1, results, 2), FG_ERROR_ARGUMENT,
+                   "returns 1 result,|room for 2|fg_return");
     expect_failure(fg_call(f, &x, 1, results, -1), FG_ERROR_ARGUMENT, "room for -1");
     expect_failure(fg_call(f, NULL, 0, results, 1), FG_ERROR_ARGUMENT, "args[0]|0 inputs");
     expect_failure(fg_call(f, &x, -1, results, 1), FG_ERROR_ARGUMENT, "negative");

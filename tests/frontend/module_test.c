@@ -232,3 +232,13 @@ TEST(a_misapplied_layer_is_named_with_the_users_line) {
     expect_failure(status_of(JIT(forward, &t), INPUTS(REALS(1, 2))), FG_ERROR_ARGUMENT,
                    "fg_linear_layer, not fg_norm_layer");
 }
+
+BODY(forgets_the_state) {
+    fg_return(traced, fg_gru_layer(context, args[0]));
+}
+
+TEST(a_layer_lists_the_inputs_that_it_takes) {
+    fg_module *cell = fg_add_gru_cell(keep_module(fg_module_new(FG_F64)), "cell", 2, 3);
+    expect_failure(status_of(JIT(forgets_the_state, cell), INPUTS(REALS(1, 2))), FG_ERROR_ARGUMENT,
+                   "cell: |2 inputs (x, h)");
+}

@@ -92,6 +92,14 @@ TEST(wrong_settings_are_refused) {
                    "training_test.c:|fg_optimizer_step|nothing that requires grad");
 }
 
+TEST(an_optimizer_made_before_the_weights_says_so) {
+    problem p = {keep_module(fg_module_new(FG_F32))};
+    fg_add_parameter(p.model, "early", FG_SHAPE(2));
+    p.optimizer = keep_optimizer(fg_optimizer_new(p.model, FG_SGD, 0.1));
+    fg_add_parameter(p.model, "w", FG_SHAPE(2));
+    expect_failure(status_of(JIT(descend, &p), NULL, 0), FG_ERROR_AUTOGRAD, "added before it was made");
+}
+
 /* A small network, which has a layer that its loss does not use. */
 
 typedef struct network {
