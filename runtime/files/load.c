@@ -53,6 +53,9 @@ static void read_header(loading *job, int64_t file_bytes) {
     REQUIRE(file_bytes >= (int64_t)sizeof length, FG_ERROR_FILE,
             "truncated, or not a safetensors file: it has only %" PRId64 " bytes", file_bytes);
     read_exactly(job, &length, sizeof length, 0);
+    REQUIRE(
+        length <= MAX_HEADER_BYTES || memcmp(&length, "PK\3\4", 4) != 0, FG_ERROR_FILE,
+        "not a safetensors file but a zip archive, as torch.save writes; use safetensors.torch.save_file");
     REQUIRE(length <= MAX_HEADER_BYTES, FG_ERROR_FILE,
             "not a safetensors file: its header would be %" PRIu64 " bytes long", length);
     job->data_start = (int64_t)(sizeof length + length);

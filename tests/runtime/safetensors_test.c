@@ -90,6 +90,12 @@ TEST_LOOP(damage_is_named, LENGTH(damaged)) {
     expect_fragments(fg_last_error(), PATH ": ");
 }
 
+TEST(a_file_from_torch_save_is_recognized) {
+    enter_scratch_folder();
+    write_file(PATH, "PK\3\4 and the rest of an archive");
+    expect_null(fg_safetensors_load(PATH), FG_ERROR_FILE, "zip archive|safetensors.torch.save_file");
+}
+
 static fg_safetensors *file_with(fg_tensor *tensor) {
     fg_safetensors *file = keep_file(fg_safetensors_new());
     expect_success(fg_safetensors_set(file, "x", tensor));
