@@ -13,7 +13,7 @@
  * Those at odd addresses are to be written. */
 typedef void schedule_function(void *const *addresses);
 
-enum { SCHEDULE_DEPTH = 24, SCHEDULE_ADDRESSES = 256 }; /* the most nested loops, and addresses of a call */
+enum { SCHEDULE_DEPTH = 24, SCHEDULE_ADDRESSES = 512 }; /* the most nested loops, and addresses of a call */
 
 enum {
     SCHEDULE_PIECE = 256,    /* bytes that are fetched ahead together */

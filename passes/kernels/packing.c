@@ -34,9 +34,11 @@ static operand *find_operand(table *operands, const nest *n, const target *machi
     PUSH(words, b->at.offset);
     for (int l = 0; l < n->loop_count; l++) {
         if (b->at.stride[l] && n->accesses.at[ACCESS_A].at.stride[l] && !n->loops[l].serial)
-            return NULL; // each of a batch has its own B
-        for (int i = 0; i < 2 && b->at.stride[l]; i++)
-            PUSH(words, i ? b->at.stride[l] : l == blocks.column_loop ? -extents[l] : extents[l]);
+            return NULL;                                  // each of a batch has its own B
+        if (b->at.stride[l] || l == blocks.column_loop) { // panels have every column, even of a broadcast
+            PUSH(words, l == blocks.column_loop ? -extents[l] : extents[l]);
+            PUSH(words, b->at.stride[l]);
+        }
     }
     void **found = table_insert_key(operands, &words);
     *found =

@@ -1,6 +1,7 @@
 /* Chooses which values are stored. A pointwise value is computed inside the nest that reads it. If several
  * nests read it, it is computed in each when that costs less than a trip through memory, and else stored. */
 #include "passes/kernels/placement.h"
+#include "runtime/schedule.h"
 
 enum {
     LARGEST_BODY = 192, /* nodes in one expression, counted as a tree; this also bounds recursion on it */
@@ -10,6 +11,10 @@ enum {
     NO_READER = -1,
     MANY_READERS = -2,
 };
+
+/* A root has up to three operands, and two thirds of each one's nodes may be loads. Then come its store, and
+ * the position that tiling may add. */
+_Static_assert(2 * LARGEST_BODY + 3 <= SCHEDULE_ADDRESSES, "a call has an address for each access");
 
 /* What is known of a value's readers. */
 typedef struct demand {

@@ -102,7 +102,43 @@ static value *in_pieces(const product *p, int64_t pieces) {
     return ir_reduce(PRIM_REDUCE_SUM, contracted(operands[0], operands[1], &letters), SHAPE(0));
 }
 
+static value *shaped(const product *p);
+
+/* With one dim for each of the four groups of letters, at the price of copying the operands. */
+static value *as_matrices(const product *p) {
+    enum { BATCH, ROWS, COLUMNS, SUMMED, GROUP_COUNT };
+    char groups[GROUP_COUNT][MAX_RANK + 1] = {0};
+    const char *left = p->letters.term[0], *right = p->letters.term[1], *kept = p->letters.term[2];
+    for (const char *letter = format("%s%s", kept, left); *letter; letter++) {
+        char *group = groups[!strchr(kept, *letter)    ? SUMMED
+                             : !strchr(left, *letter)  ? COLUMNS
+                             : !strchr(right, *letter) ? ROWS
+                                                       : BATCH];
+        if (!strchr(group, *letter))
+            group[strlen(group)] = *letter;
+    }
+    value *a = spread(p->a, left, format("%s%s%s", groups[BATCH], groups[ROWS], groups[SUMMED]));
+    value *b = spread(p->b, right, format("%s%s%s", groups[BATCH], groups[SUMMED], groups[COLUMNS]));
+    product flat = product_of(ir_reshape(a, SHAPE(p->batch, p->m, p->k)),
+                              ir_reshape(b, SHAPE(p->batch, p->k, p->n)), (equation){{"bmk", "bkn", "bmn"}});
+
+    shape sizes = shape_part(a->shape, 0, a->shape.rank - (int)strlen(groups[SUMMED]));
+    for (int dim = b->shape.rank - (int)strlen(groups[COLUMNS]); dim < b->shape.rank; dim++)
+        shape_push(&sizes, b->shape.at[dim]);
+    return spread(ir_reshape(shaped(&flat), sizes),
+                  format("%s%s%s", groups[BATCH], groups[ROWS], groups[COLUMNS]), kept);
+}
+
+static int count_letters(const equation *letters) {
+    int count = (int)strlen(letters->term[2]);
+    for (const char *letter = letters->term[0]; *letter; letter++)
+        count += !strchr(letters->term[2], *letter);
+    return count;
+}
+
 static value *shaped(const product *p) {
+    if (count_letters(&p->letters) > MAX_RANK) // more than a reduction has dims, or a nest has loops to spare
+        return as_matrices(p);
     if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1)
         return as_reduction(p);
     int64_t pieces = count_pieces(p);
@@ -198,13 +234,12 @@ static value *joined_sum(const rewrite *r, value *total, const int *uses) {
     }
     if (!pays_to_join(&first, lefts.count))
         return NULL;
-    char which = unused_letter(&first.letters);
+    equation letters = first.letters;
     for (int i = 0; i < 2; i++)
-        insert_letter(first.letters.term[i], 0, which);
-    product joined =
-        product_of(stacked(lefts.at, lefts.count), stacked(rights.at, rights.count), first.letters);
-    if (count_pieces(&first) >=
-        FEWEST_PIECES) // each piece can then be done where its rows of all terms are made
+        insert_letter(letters.term[i], 0, unused_letter(&first.letters));
+    product joined = product_of(stacked(lefts.at, lefts.count), stacked(rights.at, rights.count), letters);
+    // Each piece of long terms can be done where its rows of all the terms are made.
+    if (count_pieces(&first) >= FEWEST_PIECES)
         joined.summed = first.summed;
     value *sum = shaped(&joined);
     EACH (other, others)

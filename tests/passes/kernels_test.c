@@ -133,3 +133,33 @@ static void check_pairs(void *context) {
 TEST(products_of_bf16_use_the_dot_instruction_where_there_is_one) {
     with_test_arena(check_pairs, NULL);
 }
+
+static const char *const unusual_products[] = {
+    "def f(x: 'f32[20, 30]', w: 'f32[30, 5] requires_grad', v: 'f32[30, 70] requires_grad'):\n"
+    "  return grad(sum(x @ w) + sum(x @ v), [w, v])",
+    "def f(x: 'f32[20, 30]', v: 'f32[30, 1]'):\n"
+    "  return x @ expand(v, [30, 70]), x @ expand(v, [30, 5]), x @ expand(v, [30, 48])",
+    "def f(a: 'i64[2, 2, 2, 2, 3, 2, 2, 2, 2, 2, 2, 2]', b: 'i64[2, 2, 2, 2, 2, 2, 2, 2, 1, 2, 2, 5]'):\n"
+    "  return einsum('abcdefghijkl,glihkjmnopar->rbcdefmnopa', [a, b])",
+    "def f(a: 'f32[2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2]'):\n"
+    "  return einsum('ahbicjdkelfmgn,ntmslrkqjpiohu->aobpcqdresftgu', [a, sin(a)])",
+};
+
+TEST_LOOP(products_of_broadcasts_and_of_many_dims_give_the_interpreters_results, LENGTH(unusual_products)) {
+    expect_executors_agree(unusual_products[_i], (test_run){0});
+}
+
+static void check_widest_body(void *context) {
+    enum { TERMS = 95 }; // so that each sum is just small enough to be computed where it is read
+    text parameters = {0}, sums = {0};
+    for (int i = 0; i < 3 * TERMS; i++) {
+        append(&parameters, "%sx%d: 'f32[8]'", i ? ", " : "", i);
+        append(&sums, "%sx%d", i % TERMS ? " + " : format("\n  s%d = ", i / TERMS), i);
+    }
+    expect_executors_agree(
+        format("def f(%s):%s\n  return where(to(s0, bool), s1, s2)", parameters.at, sums.at), (test_run){0});
+}
+
+TEST(one_nest_may_read_hundreds_of_tensors) {
+    with_test_arena(check_widest_body, NULL);
+}
