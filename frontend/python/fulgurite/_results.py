@@ -114,7 +114,8 @@ class Results:
                 return self._add_history(slots, buffers)
         made: list[tuple[int, Any]] = []
         for slot in self._released:
-            made.append((slot, self._refusal(slots[slot].detach().requires_grad_())))
+            elements = slots[slot].detach() if slot < self.first else slots[slot]
+            made.append((slot, self._refusal(elements.requires_grad_())))
         if self.outputs:
             edges = [slots[slot] for slot in self.edges] or [torch.empty(0, requires_grad=True)]
             made += zip(self.outputs, Compiled.apply((self, slots, buffers), *edges), strict=True)
