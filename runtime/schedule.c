@@ -161,7 +161,6 @@ static void list_fetches(const call *c, worker *me, int number) {
             me->piece += count;
             me->lead += count;
         } else {
-
             me->address++;
             me->piece = 0;
         }

@@ -4,9 +4,9 @@
 #include "passes/kernels/tuning.h"
 
 enum {
-    GROUP_BYTES = 16,
-    LARGEST_BLOCK = 16
-}; /* shuffles are cheapest within a group of lanes, or of whole groups */
+    GROUP_BYTES = 16, /* shuffles are cheapest within a group of lanes, or of whole groups */
+    LARGEST_BLOCK = 16,
+};
 
 /* Interleaves half of each group of `a` with that of `b`. */
 static LLVMValueRef zipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int half) {

@@ -1,7 +1,5 @@
 /* Binds to a product the nests that expand its operand: from quantized codes, or from a parameter of 16 bits.
- * They then share a kernel whatever the cost model says, so the operand is never more than a tile at full
- * size.
- */
+ * They then share a kernel whatever the cost model says, so at most a tile is ever at full size. */
 #include "passes/kernels/kernels.h"
 
 enum { NONE = -1, MANY = -2, SMALLEST_PART = 256 }; /* scales and the like that are less than this are left */

@@ -144,7 +144,6 @@ static void add_member(trial *t, const member *m, const target *machine) {
         if (!tile_extents(n, m->uses, &c->tiling, extents))
             continue;
         add_cost(c, n, m->uses, extents, seen, machine);
-
         t->candidates.at[kept++] = *c;
     }
     t->candidates.count = kept;

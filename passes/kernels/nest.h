@@ -66,8 +66,7 @@ typedef struct instruction {
 
 typedef enum form {
     FORM_LOOPS,   /* runs its instructions */
-    FORM_PRODUCT, /* accesses C = A B, summed over the serial loops. If A and B are i32, they are pairs of
-                     bf16 */
+    FORM_PRODUCT, /* C = A B, summed over the serial loops. An i32 in A or B is a pair of bf16 */
     FORM_ROUTINE, /* calls a routine with its accesses; it has no loops */
 } form;
 

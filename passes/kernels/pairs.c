@@ -6,8 +6,8 @@
 
 enum { SHORTEST_SUM = 16, FEWEST_MULTIPLICATIONS = 1 << 15, HALF_BITS = 16 };
 
-/* Whether `x` is a cast from bf16, rearranged but not repeated. Codes decode best in a row, so not from
- * those. */
+/* Whether `x` is a cast from bf16, rearranged but not repeated. Quantized codes do not count: they decode
+ * best in a row, not two by two. */
 static bool is_widened_bf16(const value *x) {
     bool is_cast = false;
     for (;; x = x->node->operands.at[0]) {

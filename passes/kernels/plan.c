@@ -5,9 +5,8 @@
 #include "passes/kernels/tuning.h"
 #include "passes/table.h"
 
-enum {
-    THREADED_CYCLES = 8000
-}; /* a wave with less work is done sooner than other threads could be told of it */
+/* A wave with less work is done sooner than other threads could be told of it. */
+enum { THREADED_CYCLES = 8000 };
 
 enum { MOST_VARIANTS = 8 }; /* of a function, that each have other numbers compiled in */
 

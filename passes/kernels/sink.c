@@ -46,8 +46,8 @@ void sink_gradients(loop_program *program) {
     const nest_numbers *leaders = find_leaders(program, moves);
     nest **nests = COPY(nest *, program->nests.at, count);
     nest_numbers pending = {0};
-    for (int i = count - 1, place = count; i >= 0;
-         i--) { // each nest is placed before the one that it leads to
+    // From the end, so that each nest is placed just before the one that it leads to.
+    for (int i = count - 1, place = count; i >= 0; i--) {
         if (!moves[i])
             PUSH(pending, i);
         while (pending.count) {
