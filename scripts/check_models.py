@@ -4,8 +4,9 @@ and every buffer, under fulgurite.jit and under torch.compile. It needs `transfo
 downloads 500 MB.
 
 An error is the norm of a tensor's difference, relative to its own norm or to a thousandth of the largest
-gradient's, whichever is larger. Rounding can flip a ReLU, in PyTorch too, so a run in f32 may agree with
-either eager run: that in f32, or that in f64.
+gradient's, whichever is larger. A run in f32 may agree with eager PyTorch in f32 or in f64. Rounding can flip
+a ReLU whose input is nearly zero, which moves gradients by far more than the tolerance, in PyTorch too. So a
+run that is no further off than the two eager runs are from each other is made again in f64, and judged there.
 """
 
 import argparse
@@ -96,11 +97,17 @@ def check(name: str) -> bool:
     torch.manual_seed(0)
     subject, passed = SUBJECTS[name](), True
     eager = [outcome(whole_step, subject, dtype) for dtype in (torch.float32, torch.float64)]
-    print(f"{name}: {len(eager[0])} tensors, loss {eager[0]['loss']:.6f}", end="; ")
-    print(f"eager f32 and f64 differ by {worst_error(*eager)[0]:.1e}")
+    gap = worst_error(*eager)[0]
+    print(
+        f"{name}: {len(eager[0])} tensors, loss {eager[0]['loss']:.6f}; eager f32 and f64 differ by {gap:.1e}"
+    )
     for title, way in WAYS.items():
         got = outcome(way, subject, torch.float32)
         worst, where = min(worst_error(got, expected) for expected in eager)
+        if TOLERANCE < worst <= gap:
+            print(f"    {title:14} error {worst:.1e} in f32; in f64:")
+            got = outcome(way, subject, torch.float64)
+            worst, where = worst_error(got, eager[1])
         verdict = "ok" if worst <= TOLERANCE else "WRONG"
         print(f"    {title:14} loss {got['loss']:.6f}, error {worst:.1e} in {where}: {verdict}")
         passed &= worst <= TOLERANCE
