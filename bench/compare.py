@@ -13,6 +13,7 @@ import report
 from engines import PEERS, Bench, Run
 
 ALL = ["tiny", "mlp", "cnn", "lstm", "pinn", "gpt", "llama", "gpt2"]
+CONTENDING = 1.3  # a peer that is this much slower than another takes no more turns
 
 
 def check_loss(run: Run, eager: Run) -> None:
@@ -45,6 +46,8 @@ def measure(bench: Bench, options: argparse.Namespace) -> report.Result:
             print(f"{bench.spec}: {engine} {run.step_seconds * 1e3:.3f} ms", file=sys.stderr)
             if engine not in best or run.step_seconds < best[engine].step_seconds:
                 best[engine] = run
+        fastest = min(run.step_seconds for engine, run in best.items() if engine in PEERS)
+        engines = [e for e in engines if e not in PEERS or best[e].step_seconds <= CONTENDING * fastest]
     return report.Result(
         bench.spec, best.pop("fulgurite"), best.pop("alone"), best, bench.product_operations()
     )
