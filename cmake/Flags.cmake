@@ -29,6 +29,8 @@ if(FULGURITE_WERROR)
 endif()
 if(FULGURITE_SANITIZE)
     add_compile_options(-g1 -O1 -fno-omit-frame-pointer -fsanitize=${FULGURITE_SANITIZE} -fno-sanitize-recover=all)
-    add_compile_options($<$<STREQUAL:${FULGURITE_SANITIZE},thread>:-O0>) # it runs few tests, so building is the cost
+    if(FULGURITE_SANITIZE STREQUAL "thread")
+        add_compile_options(-O0) # it runs few tests, so building is the cost
+    endif()
     add_link_options(-fsanitize=${FULGURITE_SANITIZE})
 endif()
