@@ -113,10 +113,22 @@ static bool takes_spread_list(schema s, int positional) {
            (positional == 1 || (positional == 2 && s.at[0].type == TYPE_TENSOR));
 }
 
+/* As in zeros(2, 3, f32), where `dtype` is not among the first `positional` parameters. */
+static bool has_stray_dtype(schema s, int positional, const arg *args, int count) {
+    for (int i = 0; i < count; i++)
+        if (args[i].kind == ARG_DTYPE)
+            return schema_find(s, "dtype") >= positional;
+    return false;
+}
+
 static void fill_positional(binding *b, const arg *args, int count) {
     int room = 0;
     while (room < b->schema.count && !b->schema.at[room].keyword_only)
         room++;
+    if (has_stray_dtype(b->schema, room, args, count)) {
+        b->problem = "the dtype must be given with its keyword: dtype=..., or in C fg_kw(dtype, ...)";
+        return;
+    }
     bool spread = count > room && takes_spread_list(b->schema, room);
     for (int i = 0; i < min_i64(count, room) && !b->problem; i++)
         fill(b, i, spread && i == room - 1 ? arg_list(args + i, count - i) : args[i]);

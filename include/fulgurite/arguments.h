@@ -83,8 +83,25 @@ static inline fg_proxy_list FG_APPLY_(fg_location where, const char *name, Items
 
 #define FG_HERE ((fg_location){__FILE__, __LINE__})
 
-/* `x` is written out once, so the text of nested calls grows linearly. In C, `true` and the dtypes are
- * ints, which parameters of those types accept. A bare `fg_tensor *` does not compile: pass its address. */
+/* C's enumerators are ints. These have their enum's type, as in C++, so no op can take one for a size. */
+#define FG_BOOL ((fg_dtype)FG_BOOL)
+#define FG_U8 ((fg_dtype)FG_U8)
+#define FG_I8 ((fg_dtype)FG_I8)
+#define FG_I32 ((fg_dtype)FG_I32)
+#define FG_I64 ((fg_dtype)FG_I64)
+#define FG_F16 ((fg_dtype)FG_F16)
+#define FG_BF16 ((fg_dtype)FG_BF16)
+#define FG_F32 ((fg_dtype)FG_F32)
+#define FG_F64 ((fg_dtype)FG_F64)
+
+/* An enum matches `unsigned` in a _Generic, but no other enum. So only an fg_dtype matches just that one. */
+#define FG_UNSIGNED_OR_DTYPE_(given)                                                                         \
+    _Generic(given,                                                                                          \
+        fg_status: fg_arg_int,                                                                               \
+        default: _Generic(given, fg_dtype: fg_arg_dtype, default: fg_arg_int))
+
+/* `x` is written out once, so the text of nested calls grows linearly. In C, `true` is an int, which a Bool
+ * parameter accepts. A bare `fg_tensor *` does not compile: pass its address. */
 #define FG_ARG(x) FG_ARG_NAMED_(x, FG_JOIN_(fg_given_, __COUNTER__))
 #define FG_ARG_NAMED_(x, given)                                                                              \
     (__extension__({                                                                                         \
@@ -107,7 +124,7 @@ static inline fg_proxy_list FG_APPLY_(fg_location where, const char *name, Items
             short: fg_arg_int,                                                                               \
             unsigned short: fg_arg_int,                                                                      \
             int: fg_arg_int,                                                                                 \
-            unsigned: fg_arg_int,                                                                            \
+            unsigned: FG_UNSIGNED_OR_DTYPE_(given),                                                          \
             long: fg_arg_int,                                                                                \
             unsigned long: fg_arg_int,                                                                       \
             long long: fg_arg_int,                                                                           \

@@ -117,6 +117,41 @@ TEST_LOOP(a_mistake_in_a_body_fails_the_call, LENGTH(mistakes)) {
     expect_fragments(fg_last_error(), mistakes[_i]);
 }
 
+enum { STRAY_DTYPES = 7 };
+
+BODY(forgets_the_keyword) {
+    fg_dtype dtype = fg_proxy_dtype(args[0].proxy);
+    switch (*(int *)context) {
+    case 0: fg_zeros(2, 3, FG_F32); break;
+    case 1: fg_ones(2, dtype); break;
+    case 2: fg_randn(fg_ints(2, 3), FG_BF16); break;
+    case 3: fg_eye(3, FG_I32); break;
+    case 4: fg_arange(2, FG_I64); break;
+    case 5: fg_sum(args[0], FG_BOOL); break;
+    default: fg_rand(2, fg_proxy_dtype(args[0].proxy));
+    }
+    fg_return(traced, args[0].proxy);
+}
+
+TEST_LOOP(a_dtype_is_never_taken_for_a_number, STRAY_DTYPES) {
+    int which = _i;
+    expect_failure(status_of(JIT(forgets_the_keyword, &which), INPUTS(REALS(1, 2))), FG_ERROR_ARGUMENT,
+                   "fg_kw(dtype, ...)");
+}
+
+BODY(takes_unsigned_sizes) {
+    enum side { SHORT = 1, LONG = 2 } rows = LONG;
+    unsigned columns = 1;
+    int stored_dtype = FG_I32;
+    fg_return(traced, fg_ones(rows, columns, fg_kw(dtype, stored_dtype)));
+}
+
+TEST(other_enums_are_numbers_and_an_int_can_hold_a_dtype) {
+    fg_tensor *ones = result_of(JIT(takes_unsigned_sizes, NULL), NULL, 0);
+    ck_assert_int_eq(fg_tensor_dtype(ones), FG_I32);
+    ck_assert_int_eq(fg_tensor_count(ones), 2);
+}
+
 TEST(proxies_do_nothing_outside_a_trace) {
     leftovers old = {0};
     expect_success(status_of(JIT(leave_things_behind, &old), INPUTS(REALS(1, 2))));
