@@ -29,6 +29,34 @@ TEST_LOOP(tangents_flow_whatever_the_flags, LENGTH(cases)) {
     expect_case(cases[_i]);
 }
 
+/* At ties and nans PyTorch's tangents are not always the transpose of its gradients. The values are
+ * PyTorch's. */
+#define PAIR "x: 'f32[5]', w: 'f32[5]'"
+#define PAIR_DATA                                                                                            \
+    "# x = [nan, 1, nan, 1, 2]\n# w = [1, nan, nan, 1, 1]\n"                                                 \
+    "# x.tangent = [1, 2, 3, 4, 5]\n# w.tangent = [10, 20, 30, 40, 50]\n"
+
+static const program_case edges[] = {
+    {PAIR, PAIR_DATA "return maximum(x, w), minimum(x, w)",
+     "out0.tangent = [10, 20, 30, 22, 5]; out1.tangent = [10, 20, 30, 22, 50]", "x,w"},
+    {PAIR, PAIR_DATA "return maximum(x, w), maximum(w, x)",
+     "out0.tangent = [0, 0, 0, 2, 5]; out1.tangent = [1, 2, 3, 2, 5]", "x"},
+    {PAIR, PAIR_DATA "return max(x), min(w)", "out0.tangent = [nan]; out1.tangent = [nan]", "x,w"},
+    {PAIR, PAIR_DATA "return clamp(x, w), clamp(x, max=w), clamp(x, w, w), clamp(x, w + 1, w * 0.5)",
+     "out0.tangent = [10, 20, 30, 40, 5]; out1.tangent = [10, 20, 30, 40, 50]; "
+     "out2.tangent = [1, 2, 3, 4, 50]; out3.tangent = [5, 2, 3, 20, 25]",
+     "x,w"},
+    {PAIR, PAIR_DATA "return clamp(x, 1), clamp(to(x, f16), max=1), clamp_(clone(x), w)",
+     "out0.tangent = [0, 2, 0, 4, 5]; out1.tangent = [0, 2, 0, 4, 0]; out2.tangent = [0, 0, 0, 0, 5]", "x"},
+    {"x: 'f32[1, 2]', w: 'f32[1, 1]'",
+     "# x = [nan, 1]\nreturn addmm(x, w, cat([w, w], 1), beta=0), addmm(x * x, w, cat([w, w], 1), beta=0)",
+     "out0.tangent = [20, 20]; out1 = [100, 100]; out1.tangent = [nan, 20]", "x,w"},
+};
+
+TEST_LOOP(tangents_at_ties_and_nans_are_pytorchs, LENGTH(edges)) {
+    expect_case(edges[_i]);
+}
+
 /* Nothing here requires grad. */
 static const struct {
     program_case program;

@@ -146,6 +146,18 @@ static value *extreme_slope(const node *n, int operand, value *d) {
     return ir_where(loses, 0, ir_where(ir_eq(own, other), ir_mul(d, 0.5), d));
 }
 
+static value *tangent_or_zeros(const node *n, value *const *tangents, int operand) {
+    return tangents[operand] ? tangents[operand] : ir_like(result_of(n), 0);
+}
+
+/* PyTorch's two modes differ at a nan: both operands get the gradient, but the tangent is the second's. */
+static value *extreme_jvp(const node *n, int result, value *const *tangents) {
+    value *a = operand_of(n, 0), *b = operand_of(n, 1);
+    value *da = tangent_or_zeros(n, tangents, 0), *db = tangent_or_zeros(n, tangents, 1);
+    value *a_wins = node_primitive(n) == PRIM_MAXIMUM ? ir_gt(a, b) : ir_lt(a, b);
+    return ir_where(ir_eq(a, b), ir_add(ir_mul(da, 0.5), ir_mul(db, 0.5)), ir_where(a_wins, da, db));
+}
+
 static value *atan2_slope(const node *n, int operand, value *d) {
     value *y = operand_of(n, 0), *x = operand_of(n, 1);
     value *squares = ir_add(CALL("square", y), CALL("square", x));
@@ -194,6 +206,18 @@ static value *clamp_slope(const node *n, int operand, value *d) {
     else
         chosen = low ? ir_or(ir_gt(x, high), ir_lt(high, low)) : ir_gt(x, high);
     return ir_where(chosen, d, 0);
+}
+
+/* Where the bounds are tensors, PyTorch's tangents are not those of the slope: a lone bound wins a tie and a
+ * nan, and between two bounds the input wins both. */
+static value *clamp_jvp(const node *n, int result, value *const *tangents) {
+    value *x = n->args[0].tensor, *low = n->args[1].tensor, *high = n->args[2].tensor;
+    value *dx = tangent_or_zeros(n, tangents, 0), *first = tangent_or_zeros(n, tangents, 1);
+    if (!low || !high)
+        return ir_where(low ? ir_gt(x, low) : ir_lt(x, high), dx, first);
+    value *second = tangent_or_zeros(n, tangents, 2);
+    value *ordered = ir_where(ir_lt(x, low), first, ir_where(ir_gt(x, high), second, dx));
+    return ir_where(ir_gt(low, high), second, ordered);
 }
 
 static void check_lerp(const arg *args) {
@@ -260,12 +284,14 @@ static const op rows[] = {
     {"floor_divide", PAIR, ARITHMETIC, .decompose = floor_divide, .slope = slope_zero},
     {"truncating_divide", PAIR, OP_POINTWISE | OP_INTERNAL, .decompose = truncating_divide,
      .slope = slope_zero},
-    {"maximum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MAXIMUM), .slope = extreme_slope},
-    {"minimum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MINIMUM), .slope = extreme_slope},
+    {"maximum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MAXIMUM), .slope = extreme_slope, .jvp = extreme_jvp},
+    {"minimum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MINIMUM), .slope = extreme_slope, .jvp = extreme_jvp},
     {"atan2", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_ATAN2), .slope = atan2_slope},
     {"logaddexp", "input: Tensor, other: Tensor", REAL_FUNCTION, .decompose = logaddexp,
      .slope = logaddexp_slope},
     {"xlogy", PAIR, REAL_FUNCTION | OP_ROUND_NUMBERS, .decompose = xlogy, .slope = xlogy_slope},
+    {"clamp", "input: Tensor, min: Tensor? = None, max: Tensor? = None", ARITHMETIC, .decompose = clamp,
+     .slope = clamp_slope, .jvp = clamp_jvp},
     {"clamp", "input: Tensor, min: Operand? = None, max: Operand? = None", ARITHMETIC | OP_ROUND_NUMBERS,
      .decompose = clamp, .slope = clamp_slope},
     {"lerp", "input: Tensor, end: Tensor, weight: Operand", ARITHMETIC, .check = check_lerp,

@@ -56,19 +56,12 @@ static value *amin(const arg *args) {
     return reduce_to_extremum(PRIM_REDUCE_MIN, args[0].tensor, args[1], args[2]);
 }
 
-/* If the extremum is nan, the nans share its derivative, where for `amax` it would be nan everywhere. */
-static value *whole_extremum_share(const node *n) {
+/* If the extremum is nan, the nans share its gradient, where for `amax` it would be nan everywhere. Its
+ * tangent is that of `amax`. */
+static value *whole_extremum_vjp(const node *n, int operand, value *const *cotangents) {
     value *x = n->args[0].tensor;
     value *wins = ir_convert(ir_or(ir_eq(x, n->results.at[0]), ir_isnan(x)), x->dtype);
-    return ir_div(wins, ir_reduce(PRIM_REDUCE_SUM, wins, shape_range(x->shape.rank)));
-}
-
-static value *whole_extremum_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_mul(whole_extremum_share(n), cotangents[0]);
-}
-
-static value *whole_extremum_jvp(const node *n, int result, value *const *tangents) {
-    return CALL("sum", ir_mul(whole_extremum_share(n), tangents[0]));
+    return ir_mul(ir_div(wins, ir_reduce(PRIM_REDUCE_SUM, wins, shape_range(x->shape.rank))), cotangents[0]);
 }
 
 static value *max_of_all(const arg *args) {
@@ -156,12 +149,10 @@ static values topk(const arg *args) {
 static const op rows[] = {
     {"amax", OVER_DIMS, .decompose = amax},
     {"amin", OVER_DIMS, .decompose = amin},
-    {"max", "input: Tensor", OP_WIDEN, .decompose = max_of_all, .vjp = whole_extremum_vjp,
-     .jvp = whole_extremum_jvp},
+    {"max", "input: Tensor", OP_WIDEN, .decompose = max_of_all, .vjp = whole_extremum_vjp},
     {"max", ALONG_DIM, OP_WIDEN, .decompose_tuple = max_along},
     {"max", "input: Tensor, other: Tensor", .decompose = max_of_two},
-    {"min", "input: Tensor", OP_WIDEN, .decompose = min_of_all, .vjp = whole_extremum_vjp,
-     .jvp = whole_extremum_jvp},
+    {"min", "input: Tensor", OP_WIDEN, .decompose = min_of_all, .vjp = whole_extremum_vjp},
     {"min", ALONG_DIM, OP_WIDEN, .decompose_tuple = min_along},
     {"min", "input: Tensor, other: Tensor", .decompose = min_of_two},
     {"argmax", LOCATE, .decompose = argmax},

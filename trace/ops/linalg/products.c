@@ -111,11 +111,10 @@ static value *addend(value *x, const char *name, const value *product) {
     return widened(x);
 }
 
-/* A factor of 0 hides nan and inf. */
+/* A factor of 0 hides nan and inf in the value, but not in its derivatives. */
 static value *scaled(value *x, arg factor) {
-    if (factor.real == 0)
-        return ir_where(ir_full((shape){0}, FG_BOOL, 0), x, ir_like(x, 0));
-    return factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
+    value *product = factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
+    return factor.real == 0 && dtype_is_float(x->dtype) ? ir_graft(ir_like(x, 0), product, product) : product;
 }
 
 static value *addmm(const arg *args) {
