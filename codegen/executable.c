@@ -115,10 +115,8 @@ static void prepare_to_run(void *context) {
 executable *executable_new(const trace *functional, executor kind) {
     arena scratch = {0};
     preparation job = {.functional = functional};
-    trace *outer = current_trace;
-    fg_status status = protect(profile_arena() ? profile_arena() : &scratch,
+    fg_status status = protect_trace(profile_arena() ? profile_arena() : &scratch,
                                kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
-    current_trace = outer;
     arena_free(&scratch);
     if (functional->nodes.count >= NODES_TO_TIDY)
         memory_return_freed();

@@ -103,28 +103,21 @@ typedef struct rehearsal {
     bool can_fail;
 } rehearsal;
 
+/* Expands the call in a scratch trace. */
 static void rehearse(void *context) {
     rehearsal *r = context;
+    bool no_grad = current_trace->no_grad;
+    trace_begin("scratch", KEEP_PRIMITIVES)->no_grad = no_grad;
     current_origin = r->origin;
     r->results = expand(r->call);
     EACH (n, current_trace->nodes)
         r->can_fail |= (*n)->can_fail;
 }
 
-/* What the call expands to in a scratch trace. The current trace is back in place even if it fails. */
-static rehearsal expand_in_scratch(const call *c) {
-    trace *outer = current_trace;
-    trace_begin("scratch", KEEP_PRIMITIVES)->no_grad = outer->no_grad;
-    rehearsal r = {.call = c, .origin = current_origin};
-    fg_status status = protect(arena_current(), rehearse, &r);
-    current_trace = outer;
-    propagate(status);
-    return r;
-}
-
 static values record_whole(const call *c) {
     arena mark = arena_mark();
-    rehearsal rehearsed = expand_in_scratch(c);
+    rehearsal rehearsed = {.call = c, .origin = current_origin};
+    propagate(protect_trace(arena_current(), rehearse, &rehearsed));
     values scratch = rehearsed.results;
 
     // The types move to the stack so that the scratch trace can be freed; a very long tuple keeps it.

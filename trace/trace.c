@@ -5,6 +5,13 @@
 
 _Thread_local trace *current_trace;
 
+fg_status protect_trace(arena *memory, void (*body)(void *context), void *context) {
+    trace *outer = current_trace;
+    fg_status status = protect(memory, body, context);
+    current_trace = outer;
+    return status;
+}
+
 trace *trace_begin(const char *name, granularity keeps) {
     trace *begun = NEW(trace, 1);
     begun->name = name;

@@ -117,6 +117,9 @@ struct trace {
 /* The trace that ops are applied to. Whoever builds a trace sets it. */
 extern _Thread_local trace *current_trace;
 
+/* `protect`, for a body that may begin traces: the caller's is current again afterwards. */
+fg_status protect_trace(arena *memory, void (*body)(void *context), void *context);
+
 /* Makes an empty trace, and makes it current. */
 trace *trace_begin(const char *name, granularity keeps);
 

@@ -25,9 +25,7 @@ static void write_and_copy(void *context) {
 static char *text_for_caller(const char *(*write)(const void *context), const void *context) {
     arena scratch = {0};
     writing job = {write, context};
-    trace *outer = current_trace;
-    protect(&scratch, write_and_copy, &job);
-    current_trace = outer;
+    protect_trace(&scratch, write_and_copy, &job);
     arena_free(&scratch);
     return job.owned;
 }

@@ -83,14 +83,6 @@ static void trace_function(void *context) {
     list_slots(made);
 }
 
-/* The caller may itself be building a trace. */
-static fg_status protect_trace(arena *memory, void (*body)(void *context), void *context) {
-    trace *outer = current_trace;
-    fg_status status = protect(memory, body, context);
-    current_trace = outer;
-    return status;
-}
-
 fg_status specialization_new(const recipe *source, const request *call, specialization **made) {
     specialization *fresh = memory_allocate(sizeof *fresh);
     if (!fresh)

@@ -297,9 +297,7 @@ static void parse_file(void *context) {
 
 trace *parse_program(source program) {
     parsing file = {.program = program};
-    trace *outer = current_trace;
-    fg_status status = protect(arena_current(), parse_file, &file);
-    current_trace = outer;
+    fg_status status = protect_trace(arena_current(), parse_file, &file);
     if (status != FG_OK && status != FG_ERROR_MEMORY && file.in.blamed.start)
         report(status, "%s\n%s", fg_last_error(), source_quote(&program, file.in.blamed));
     propagate(status);

@@ -212,9 +212,7 @@ static void save_state(void *context) {
 
 static fg_status run_writing(void (*body)(void *context), writing *job) {
     arena scratch = {0};
-    trace *outer = current_trace;
-    fg_status status = protect(&scratch, body, job);
-    current_trace = outer;
+    fg_status status = protect_trace(&scratch, body, job);
     arena_free(&scratch);
     return status;
 }

@@ -271,13 +271,11 @@ static fg_status check(const char *caller, subject_request wanted, const fg_grad
         return status;
 
     arena memory = {0};
-    trace *outer = current_trace;
     generator random = generator_get();
     bool grad_enabled = fg_set_grad_enabled(true);
-    status = protect(&memory, run_checks, &c);
+    status = protect_trace(&memory, run_checks, &c);
     fg_set_grad_enabled(grad_enabled);
     generator_set(random);
-    current_trace = outer;
     holdings_release(&c.held, (holdings){0});
     arena_free(&memory);
 
