@@ -14,6 +14,7 @@ add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-unused-
                     -Wno-missing-field-initializers -ffp-contract=off
                     -ffunction-sections -fdata-sections "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-float-conversion>)
+add_compile_options(-fexceptions) # for ON_EXIT in runtime/error.h
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 add_link_options(LINKER:--build-id) # the disk cache tells builds apart by it
 

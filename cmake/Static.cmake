@@ -34,6 +34,7 @@ block(PROPAGATE FULGURITE_STATIC_LINKS)
     add_custom_command(OUTPUT ${joined}
                        COMMAND ${CMAKE_LINKER} -r ${objects} -o ${joined}.all
                        COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=fg_* --keep-global-symbol=__wrap_*
+                               --keep-global-symbol=DW.ref.* # the linker shares these among all objects that unwind
                                ${joined}.all ${joined}
                        COMMAND ${CMAKE_COMMAND} -E rm ${joined}.all
                        DEPENDS ${FULGURITE_LAYER_TARGETS} ${objects}

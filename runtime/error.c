@@ -56,26 +56,29 @@ void propagate(fg_status status) {
         unwind(status);
 }
 
+typedef struct surroundings {
+    jmp_buf *handler;
+    arena *memory;
+    origin origin;
+} surroundings;
+
+static void restore(const surroundings *outer) {
+    handler = outer->handler;
+    arena_switch(outer->memory);
+    current_origin = outer->origin;
+}
+
 static fg_status attempt(void (*body)(void *context), void *context) {
-    jmp_buf here, *outer = handler;
-    handler = &here;
-    if (setjmp(here)) {
-        handler = outer;
+    if (setjmp(*handler))
         return thrown;
-    }
     body(context);
-    handler = outer;
     return FG_OK;
 }
 
 fg_status protect(arena *memory, void (*body)(void *context), void *context) {
-    origin outer_origin = current_origin;
-    arena *outer_arena = arena_switch(memory);
+    jmp_buf here;
+    ON_EXIT(restore) surroundings outer = {handler, arena_switch(memory), current_origin};
+    handler = &here;
     current_origin = (origin){0};
-
-    fg_status status = attempt(body, context);
-
-    arena_switch(outer_arena);
-    current_origin = outer_origin;
-    return status;
+    return attempt(body, context);
 }

@@ -35,3 +35,8 @@ void propagate(fg_status status);
 
 /* Runs `body` with `memory` as the current arena and no origin; restores both afterwards. */
 fg_status protect(arena *memory, void (*body)(void *context), void *context);
+
+/* Marks a variable whose address is passed to `end` when its scope is left, even by an exception from the
+ * user's C++. It is for what is held while a traced function runs. `fail` skips it, so must not leave that
+ * scope. */
+#define ON_EXIT(end) __attribute__((cleanup(end), unused))

@@ -1,7 +1,7 @@
 # One program holds every Check suite; each source file registers its own (see support/test.h).
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.c support/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.c support/*.c support/*.cpp)
 add_executable(fulgurite_tests ${sources})
 target_include_directories(fulgurite_tests PRIVATE .)
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

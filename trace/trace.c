@@ -5,11 +5,13 @@
 
 _Thread_local trace *current_trace;
 
+static void make_current(trace *const *outer) {
+    current_trace = *outer;
+}
+
 fg_status protect_trace(arena *memory, void (*body)(void *context), void *context) {
-    trace *outer = current_trace;
-    fg_status status = protect(memory, body, context);
-    current_trace = outer;
-    return status;
+    ON_EXIT(make_current) trace *outer = current_trace;
+    return protect(memory, body, context);
 }
 
 trace *trace_begin(const char *name, granularity keeps) {

@@ -23,10 +23,9 @@ static void write_and_copy(void *context) {
 }
 
 static char *text_for_caller(const char *(*write)(const void *context), const void *context) {
-    arena scratch = {0};
+    ON_EXIT(arena_free) arena scratch = {0};
     writing job = {write, context};
     protect_trace(&scratch, write_and_copy, &job);
-    arena_free(&scratch);
     return job.owned;
 }
 
@@ -43,7 +42,7 @@ typedef struct inspecting {
 static const char *inspect_function(const void *context) {
     const inspecting *job = context;
     signature captured;
-    function_capture(job->function, &job->call, &captured);
+    propagate(function_capture(job->function, &job->call, &captured));
     if (!job->options.why) // which must work on a trace that the passes refuse
         derive_program(&captured);
     return inspect_trace(captured.trace, job->options);

@@ -198,14 +198,17 @@ static fg_status lock_tracing(fg_function *function) {
     return FG_OK;
 }
 
+static void unlock_tracing(fg_function *const *locked) {
+    lock_give(&(*locked)->tracing);
+}
+
 fg_status function_bind(fg_function *function, const request *call, binding *found) {
     *found = (binding){0};
     fg_status status = search(function, call, found, NULL);
     if (status || found->specialization || (status = lock_tracing(function)))
         return status;
-    status = trace_unless_found(function, call, found);
-    lock_give(&function->tracing);
-    return status;
+    ON_EXIT(unlock_tracing) fg_function *locked = function;
+    return trace_unless_found(locked, call, found);
 }
 
 typedef struct capturing {
@@ -219,9 +222,10 @@ static void capture_aside(void *context) {
     capture_call(job->source, job->call, job->made);
 }
 
-void function_capture(fg_function *function, const request *call, signature *made) {
-    propagate(lock_tracing(function));
-    fg_status status = protect(arena_current(), capture_aside, &(capturing){&function->recipe, call, made});
-    lock_give(&function->tracing);
-    propagate(status);
+fg_status function_capture(fg_function *function, const request *call, signature *made) {
+    fg_status status = lock_tracing(function);
+    if (status)
+        return status;
+    ON_EXIT(unlock_tracing) fg_function *locked = function;
+    return protect(arena_current(), capture_aside, &(capturing){&locked->recipe, call, made});
 }

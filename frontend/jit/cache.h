@@ -13,8 +13,8 @@ typedef struct binding {
 fg_status function_bind(fg_function *function, const request *call, binding *found);
 void binding_end(binding *found);
 
-/* Traces the function into the current arena, and neither checks nor caches the trace. Unwinds. */
-void function_capture(fg_function *function, const request *call, signature *made);
+/* Traces the function into the current arena, and neither checks nor caches the trace. */
+fg_status function_capture(fg_function *function, const request *call, signature *made);
 
 /* Keeps the function out of the log. */
 void function_silence(fg_function *function);

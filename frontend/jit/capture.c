@@ -41,14 +41,21 @@ static uint32_t new_serial(void) {
     return serial;
 }
 
+static void end_capture(fg_trace *const *outer) {
+    fg_set_grad_enabled(active->signature->grad_enabled);
+    fg_set_autocast(active->signature->autocast);
+    active = *outer;
+}
+
+static void run_capture(fg_trace *state, building job) {
+    ON_EXIT(end_capture) fg_trace *outer = active;
+    active = state;
+    stick(protect(state->memory, run_builder, &job));
+}
+
 grad_updates capture(signature *made, trace_builder *build, void *context) {
     fg_trace state = {new_serial(), arena_current(), made, made->trace};
-    fg_trace *outer = active;
-    active = &state;
-    stick(protect(state.memory, run_builder, &(building){build, context}));
-    active = outer;
-    fg_set_grad_enabled(made->grad_enabled);
-    fg_set_autocast(made->autocast);
+    run_capture(&state, (building){build, context});
     current_trace = made->trace;
     if (state.status)
         propagate(report(state.status, "%s", state.message));

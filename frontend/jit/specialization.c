@@ -83,16 +83,18 @@ static void trace_function(void *context) {
     list_slots(made);
 }
 
+static void drop(specialization *const *held) {
+    specialization_release(*held);
+}
+
 fg_status specialization_new(const recipe *source, const request *call, specialization **made) {
-    specialization *fresh = memory_allocate(sizeof *fresh);
+    ON_EXIT(drop) specialization *fresh = memory_allocate(sizeof *fresh);
     if (!fresh)
         return FG_ERROR_MEMORY;
     atomic_init(&fresh->references, 1);
     fg_status status = protect_trace(&fresh->memory, trace_function, &(tracing){fresh, source, call});
-    if (status)
-        specialization_release(fresh);
-    else
-        *made = fresh;
+    if (!status)
+        *made = specialization_retain(fresh);
     return status;
 }
 

@@ -58,6 +58,7 @@ static void end_nested(void *context) {
 }
 
 static void trace_nested(application *a, int which, fg_rule *rule) {
+    ON_EXIT(fail_if_unfinished) const char *unfinished = a->custom.name;
     nesting outer = capture_nesting();
     bool grad_enabled = fg_set_grad_enabled(true);
     a->which = which;
@@ -71,6 +72,7 @@ static void trace_nested(application *a, int which, fg_rule *rule) {
     }
     fg_set_grad_enabled(grad_enabled);
     capture_unnest(outer);
+    unfinished = NULL;
 }
 
 typedef struct reading {

@@ -264,21 +264,29 @@ static fg_status read_request(checker *c, const char *caller, const fg_gradcheck
     return request_check(caller, &c->wanted.call);
 }
 
+/* What the checks must give back, or put back as it was. */
+typedef struct borrowed {
+    holdings *held;
+    generator random;
+    bool grad_enabled;
+    arena memory;
+} borrowed;
+
+static void end_checks(borrowed *state) {
+    fg_set_grad_enabled(state->grad_enabled);
+    generator_set(state->random);
+    holdings_release(state->held, (holdings){0});
+    arena_free(&state->memory);
+}
+
 static fg_status check(const char *caller, subject_request wanted, const fg_gradcheck_options *options) {
     checker c = {wanted};
     fg_status status = read_request(&c, caller, options);
     if (status)
         return status;
 
-    arena memory = {0};
-    generator random = generator_get();
-    bool grad_enabled = fg_set_grad_enabled(true);
-    status = protect_trace(&memory, run_checks, &c);
-    fg_set_grad_enabled(grad_enabled);
-    generator_set(random);
-    holdings_release(&c.held, (holdings){0});
-    arena_free(&memory);
-
+    ON_EXIT(end_checks) borrowed state = {&c.held, generator_get(), fg_set_grad_enabled(true)};
+    status = protect_trace(&state.memory, run_checks, &c);
     if (status == FG_ERROR_AUTOGRAD && c.subject.direction == FORWARD)
         report(status,
                "%s (in the checks of forward mode, where no input requires grad; they can be skipped)",

@@ -49,6 +49,11 @@ static void take_results(void *context) {
     current_trace->results.count = job->first;
 }
 
+void fail_if_unfinished(const char *const *name) {
+    if (*name)
+        capture_fail(*name, FG_ERROR_ARGUMENT, "an exception left its function unfinished");
+}
+
 values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
                        const fg_tensor_proxy *args, void *context) {
     if (!function) {
@@ -58,7 +63,9 @@ values run_subfunction(fg_location where, const char *name, fg_subfunction *func
     fg_trace *state = current_capture();
     returning job = {.first = state->recording->results.count};
     bool grad_enabled = fg_grad_enabled();
+    ON_EXIT(fail_if_unfinished) const char *unfinished = name;
     function(state, args, context);
+    unfinished = NULL;
     fg_set_grad_enabled(grad_enabled);
     capture_step(where, name, take_results, &job);
     return job.results;

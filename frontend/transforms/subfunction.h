@@ -13,3 +13,7 @@ fg_tensor_proxy *proxy_array(values tensors);
 /* Outside a step. Returns what the function returned, or nothing if the trace has failed. */
 values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
                        const fg_tensor_proxy *args, void *context);
+
+/* For ON_EXIT, on the name of a transform, which is cleared once the user's code returns. The body may catch
+ * an exception from that code and go on, but the trace is then half made. */
+void fail_if_unfinished(const char *const *name);

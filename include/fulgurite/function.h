@@ -7,7 +7,8 @@
 typedef struct fg_function fg_function;
 
 /* The user's code. It runs on proxies, once for each new signature, with one of `args` for each input.
- * It must return: no exception or longjmp may leave it. */
+ * A C++ exception may leave it, and reaches the caller of the call, which has then done nothing. No longjmp
+ * may leave it. */
 typedef void fg_body(fg_trace *trace, const fg_runtime_tensor_proxy *args, void *context);
 
 /* Option structs may grow. Set `size` to the struct's size; whatever is left zero has its default. */
