@@ -1,11 +1,9 @@
-/* One file for each program, named by its key. A writer renames a whole file into place, and a reader checks
+/* One file for each entry, named by its key. A writer renames a whole file into place, and a reader checks
  * a hash of it, so nobody takes a lock or waits for the disk: what a crash leaves behind is merely a miss.
  *
- * A file is the hash of the rest, then pieces that each begin with their size: the key, the schedule's image,
- * the name of each function, and the objects. */
+ * A file is the hash of the rest, then pieces that each begin with their size: the key, and what was written.
+ */
 #include "codegen/cache.h"
-
-#include "runtime/image.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -47,10 +45,9 @@ static int64_t cache_limit(void) {
     return max_i64(0, min_i64(given ? strtoll(given, NULL, 10) : DEFAULT_MEGABYTES, INT32_MAX)) << 20;
 }
 
-cache_entry cache_entry_for(const trace *functional, const target *machine) {
-    cache_entry entry = {cache_folder(), cache_limit()};
-    bool is_on = entry.folder && entry.limit && digest_compilation(functional, machine, &entry.key);
-    return is_on ? entry : (cache_entry){0};
+cache_entry cache_open(void) {
+    int64_t limit = cache_limit();
+    return (cache_entry){limit ? cache_folder() : NULL, limit};
 }
 
 static char *path_of(const cache_entry *entry) {
@@ -91,26 +88,19 @@ static blob take_piece(const char **next) {
     return piece;
 }
 
-bool cache_read(const cache_entry *entry, generated *found) {
+blob_list cache_read(const cache_entry *entry) {
+    blob_list pieces = {0};
     blob file = entry->folder ? read_private_file(path_of(entry), entry->limit) : (blob){0};
     if (file.size < sizeof(digest) + piece_bytes(sizeof entry->key))
-        return false;
+        return pieces;
     const char *next = file.bytes + sizeof(digest), *end = file.bytes + file.size;
     digest hash = digest_bytes(next, (size_t)(end - next));
     if (memcmp(&hash, file.bytes, sizeof hash) != 0 ||
         memcmp(take_piece(&next).bytes, &entry->key, sizeof entry->key) != 0)
-        return false;
-
-    found->image = take_piece(&next);
-    found->function_count = image_open(found->image.bytes, NULL).function_count;
-    found->symbols = NEW(const char *, found->function_count);
-    for (int i = 0; i < found->function_count; i++)
-        found->symbols[i] = take_piece(&next).bytes;
-    VECTOR(blob) code = {0};
+        return pieces;
     while (next < end)
-        PUSH(code, take_piece(&next));
-    found->code = (objects){code.at, code.count};
-    return true;
+        PUSH(pieces, take_piece(&next));
+    return pieces;
 }
 
 /* Evicting. */
@@ -168,14 +158,11 @@ static void evict(const cache_entry *entry) {
 
 /* Writing. */
 
-static blob file_contents(const cache_entry *entry, const generated *made) {
-    VECTOR(blob) pieces = {0};
+static blob file_contents(const cache_entry *entry, blob_list given) {
+    blob_list pieces = {0};
     PUSH(pieces, (blob){(const char *)&entry->key, sizeof entry->key});
-    PUSH(pieces, made->image);
-    for (int i = 0; i < made->function_count; i++)
-        PUSH(pieces, (blob){made->symbols[i], strlen(made->symbols[i]) + 1});
-    EACH (object, made->code)
-        PUSH(pieces, *object);
+    EACH (piece, given)
+        PUSH(pieces, *piece);
 
     size_t size = sizeof(digest);
     EACH (piece, pieces)
@@ -207,8 +194,8 @@ static bool fits(const cache_entry *entry, size_t size) {
     return size <= (size_t)entry->limit && getrlimit(RLIMIT_FSIZE, &allowed) == 0 && size <= allowed.rlim_cur;
 }
 
-void cache_write(const cache_entry *entry, const generated *made) {
-    blob contents = entry->folder ? file_contents(entry, made) : (blob){0};
+void cache_write(const cache_entry *entry, blob_list pieces) {
+    blob contents = entry->folder ? file_contents(entry, pieces) : (blob){0};
     if (!contents.size || !fits(entry, contents.size))
         return;
     make_folders(entry->folder);

@@ -1,8 +1,9 @@
-/* The disk cache of generated code. It never fails: whatever goes wrong with it costs a compile. */
+/* The disk cache of compiled code. It never fails: whatever goes wrong with it costs a compile. These
+ * functions use the current arena, and unwind only if memory runs out. */
 #pragma once
 
 #include "codegen/digest.h"
-#include "codegen/generated.h"
+#include "codegen/llvm/object.h"
 
 typedef struct cache_entry {
     const char *folder; /* NULL if the cache is off */
@@ -10,9 +11,10 @@ typedef struct cache_entry {
     digest key;
 } cache_entry;
 
-/* Where the code for a functional trace is, or would be. These use the current arena, and unwind only if
- * memory runs out. */
-cache_entry cache_entry_for(const trace *functional, const target *machine);
+typedef VECTOR(blob) blob_list;
 
-bool cache_read(const cache_entry *entry, generated *found);
-void cache_write(const cache_entry *entry, const generated *made);
+/* An entry that lacks only its key. */
+cache_entry cache_open(void);
+
+blob_list cache_read(const cache_entry *entry); /* none, for a miss */
+void cache_write(const cache_entry *entry, blob_list pieces);

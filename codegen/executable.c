@@ -83,16 +83,38 @@ static loaded_code *load_functions(const generated *g, schedule_function **funct
     return code;
 }
 
+/* In the disk cache, a program is its schedule's image, the name of each function, and the objects. */
+static blob_list pieces_of(const generated *g) {
+    blob_list pieces = {0};
+    PUSH(pieces, g->image);
+    for (int i = 0; i < g->function_count; i++)
+        PUSH(pieces, (blob){g->symbols[i], strlen(g->symbols[i]) + 1});
+    EACH (object, g->code)
+        PUSH(pieces, *object);
+    return pieces;
+}
+
+static generated from_pieces(blob_list pieces) {
+    int count = image_open(pieces.at[0].bytes, NULL).function_count;
+    objects code = {pieces.at + 1 + count, pieces.count - 1 - count};
+    generated g = {pieces.at[0], code, count, NEW(const char *, count)};
+    for (int i = 0; i < count; i++)
+        g.symbols[i] = pieces.at[1 + i].bytes;
+    return g;
+}
+
 /* A profile needs the plan, which the cache does not keep. */
 static generated find_or_generate(const trace *functional, recording **profiled) {
-    cache_entry entry = profile_arena() ? (cache_entry){0} : cache_entry_for(functional, host_target());
-    generated g;
-    if (cache_read(&entry, &g))
-        return g;
+    cache_entry entry = cache_open();
+    if (entry.folder && (profile_arena() || !digest_compilation(functional, host_target(), &entry.key)))
+        entry.folder = NULL;
+    blob_list cached = cache_read(&entry);
+    if (cached.count)
+        return from_pieces(cached);
     const plan *p = lower(functional, host_target()).plan;
-    g = generate(p, "fg");
+    generated g = generate(p, "fg");
     *profiled = profile_arena() ? recording_new(p) : NULL;
-    cache_write(&entry, &g);
+    cache_write(&entry, pieces_of(&g));
     return g;
 }
 
@@ -116,7 +138,7 @@ executable *executable_new(const trace *functional, executor kind) {
     arena scratch = {0};
     preparation job = {.functional = functional};
     fg_status status = protect_trace(profile_arena() ? profile_arena() : &scratch,
-                               kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
+                                     kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
     arena_free(&scratch);
     if (functional->nodes.count >= NODES_TO_TIDY)
         memory_return_freed();

@@ -1,5 +1,8 @@
-/* Runs link.sh in a temporary folder. Its paths are relative, so the folder leaves no mark on a library. */
+/* Runs link.sh in a temporary folder. Its paths are relative, so the folder leaves no mark on a library.
+ * Most of its time would go to compiling runtime/, so those objects are kept in the disk cache. */
 #include "codegen/library/parts.h"
+
+#include "codegen/cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,12 +16,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OPEN_FOLDERS = 8, LOG_BYTES = 1200 };
+enum { OPEN_FOLDERS = 8, LOG_BYTES = 1200, LOG_FLAGS = O_WRONLY | O_CREAT | O_TRUNC };
 
 typedef struct build {
     const file_list *files;
     const library *made;
-    const char *folder;
+    const char *compiler, *folder;
     blob linked;
 } build;
 
@@ -57,19 +60,15 @@ static const char *choose_compiler(const library *made) {
     return is_relative && getcwd(here, sizeof here) ? format("%s/%s", here, given) : given;
 }
 
-static void run_script(const build *b, const char *compiler) {
-    static const char *const kinds[] = {
-        [LIBRARY_SHARED] = "shared", [LIBRARY_STATIC] = "static", [LIBRARY_OBJECT] = "object"};
-    const char *words[] = {"sh",     "codegen/library/link.sh",        kinds[b->made->kind],
-                           compiler, basename(b->made->request->path), NULL};
+static void run_script(const build *b, const char *task) {
+    const char *words[] = {"sh",        "codegen/library/link.sh",        task,
+                           b->compiler, basename(b->made->request->path), NULL};
     posix_spawn_file_actions_t actions;
     pid_t child = 0;
     int error = posix_spawn_file_actions_init(&actions);
     REQUIRE(!error, FG_ERROR_MEMORY, "out of memory");
     error = posix_spawn_file_actions_addchdir_np(&actions, b->folder);
-    error = error
-                ? error
-                : posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "log", O_WRONLY | O_CREAT, 0600);
+    error = error ? error : posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "log", LOG_FLAGS, 0600);
     error = error ? error : posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     error = error ? error : posix_spawn(&child, "/bin/sh", &actions, NULL, (char *const *)words, environ);
     posix_spawn_file_actions_destroy(&actions);
@@ -78,19 +77,64 @@ static void run_script(const build *b, const char *compiler) {
         continue;
 }
 
+/* Reusing the objects of runtime/. */
+
+static name_list runtime_objects(const build *b) {
+    name_list names = {0};
+    EACH (file, *b->files) {
+        const char *name = basename(file->path), *dot = strrchr(name, '.');
+        if (strncmp(file->path, "runtime/", strlen("runtime/")) == 0 && strcmp(dot, ".c") == 0)
+            PUSH(names, format("%.*s.o", (int)(dot - name), name));
+    }
+    return names;
+}
+
+static cache_entry runtime_entry(const build *b) {
+    cache_entry entry = cache_open();
+    if (!entry.folder)
+        return entry;
+    run_script(b, "describe");
+    blob description = read_build_file(b, "description");
+    entry.key = digest_bytes(description.bytes, description.size);
+    return description.size ? entry : (cache_entry){0};
+}
+
+static bool fetch_runtime(const build *b, const cache_entry *entry) {
+    name_list names = runtime_objects(b);
+    blob_list cached = cache_read(entry);
+    for (int i = 0; cached.count == names.count && i < names.count; i++)
+        write_build_file(b, &(build_file){names.at[i], cached.at[i]});
+    return cached.count == names.count;
+}
+
+static void keep_runtime(const build *b, const cache_entry *entry) {
+    name_list names = runtime_objects(b);
+    blob_list compiled = {0};
+    EACH (name, names)
+        PUSH(compiled, read_build_file(b, *name));
+    cache_write(entry, compiled);
+}
+
+/* Building. */
+
 /* The script's exit status is lost in a process that ignores SIGCHLD, so its product is the proof. */
 static void build_in_folder(void *context) {
+    static const char *const kinds[] = {
+        [LIBRARY_SHARED] = "shared", [LIBRARY_STATIC] = "static", [LIBRARY_OBJECT] = "object"};
     build *b = context;
     EACH (file, *b->files)
         write_build_file(b, file);
-    const char *compiler = choose_compiler(b->made);
-    run_script(b, compiler);
+    cache_entry entry = runtime_entry(b);
+    bool was_cached = fetch_runtime(b, &entry);
+    run_script(b, kinds[b->made->kind]);
     b->linked = read_build_file(b, "library");
+    if (b->linked.bytes && !was_cached)
+        keep_runtime(b, &entry);
     if (b->linked.bytes)
         return;
     blob log = read_build_file(b, "log");
     fail(FG_ERROR_FILE, "%s: linking needs a C compiler for %s, and `%s` failed:\n%.*s",
-         b->made->request->path, b->made->machine->triple, compiler,
+         b->made->request->path, b->made->machine->triple, b->compiler,
          (int)min_i64(LOG_BYTES, max_i64(0, (int64_t)log.size - 1)), log.bytes ? log.bytes : "");
 }
 
@@ -102,7 +146,8 @@ static int remove_item(const char *path, const struct stat *facts, int kind, str
 blob link_library(const file_list *files, const library *made) {
     const char *base = secure_getenv("TMPDIR");
     base = base && *base ? base : P_tmpdir;
-    build b = {files, made, mkdtemp(format("%s/fulgurite-XXXXXX", base))};
+    build b = {files, made, choose_compiler(made)};
+    b.folder = mkdtemp(format("%s/fulgurite-XXXXXX", base));
     REQUIRE(b.folder, FG_ERROR_FILE, "%s: cannot make a temporary folder there: %m", base);
     fg_status status = protect(arena_current(), build_in_folder, &b);
     nftw(b.folder, remove_item, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);

@@ -1,6 +1,8 @@
 #!/bin/sh
 # Builds a library from the sources and objects in the current folder, and leaves it there as `library`.
-# Usage: link.sh shared|static|object COMPILER FILE_NAME
+# A source whose object is already there is not compiled. `describe` builds nothing, and leaves in `description` all
+# that decides the objects of runtime/.
+# Usage: link.sh shared|static|object|describe COMPILER FILE_NAME
 # shellcheck disable=SC2086 # as in make, the compiler may be several words
 set -eu
 export LC_ALL=C # the order of the files decides the library's bytes
@@ -11,8 +13,16 @@ libraries="-lm -pthread"
 [ -f runtime/pool.c ] || flags="$flags -DSTANDALONE_WITHOUT_POOL"
 [ ! -f runtime/routines/lapack.c ] || libraries="-lopenblas $libraries"
 
+if [ "$kind" = describe ]; then
+    { cat "$0" && echo "$cc" && $cc -v && $cc $flags -E -dD runtime/*.c runtime/*/*.c; } >described 2>&1 &&
+        mv described description
+    exit
+fi
+
 jobs=""
 for source in *.c runtime/*.c runtime/*/*.c; do
+    name=${source##*/}
+    [ ! -f "${name%.c}.o" ] || continue
     $cc $flags -c "$source" &
     jobs="$jobs $!"
 done

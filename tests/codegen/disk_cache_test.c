@@ -141,3 +141,30 @@ TEST(the_least_recently_used_go_first_and_other_files_stay) {
     ck_assert_str_eq(shell("ls deep/cache | grep -c -e k1LLed; ls deep/cache/notes").output,
                      "0\ndeep/cache/notes\n");
 }
+
+/* How many files the C compiler compiled for the library. */
+static long compiles_for(const char *library, const char *flags) {
+    outcome done = shell(": > calls; '" FULGURITE_COMMAND "' compile step.fg -o %s --cc './noting %s' && "
+                         "grep -c -e ' -c ' calls",
+                         library, flags);
+    ck_assert_msg(done.status == 0, "%s", done.errors);
+    return strtol(done.output, NULL, 10);
+}
+
+TEST(libraries_share_their_runtime_until_the_compiler_changes) {
+    prepare();
+    write_file("noting",
+               "#!/bin/sh\necho \"$*\" >> \"${0%/*}/calls\"\nexec '" FULGURITE_C_COMPILER "' \"$@\"\n");
+    ck_assert_int_eq(shell("chmod +x noting && mkdir again && touch extra.h").status, 0);
+    long all = compiles_for("libstep.so", "");
+    ck_assert_int_gt(all, 1);
+    ck_assert_int_eq(compiles_for("again/libstep.so", ""), 1);
+    ck_assert_int_eq(shell("cmp libstep.so again/libstep.so").status, 0);
+    ck_assert_int_eq(compiles_for("other.o", ""), 1);
+
+    const char *with_header = "-include '\"$PWD\"'/extra.h";
+    ck_assert_int_eq(compiles_for("libstep.so", with_header), all);
+    ck_assert_int_eq(compiles_for("libstep.so", with_header), 1);
+    write_file("extra.h", "#define CHANGED\n");
+    ck_assert_int_eq(compiles_for("libstep.so", with_header), all);
+}
