@@ -116,6 +116,7 @@ trace *trace_copy(const trace *source, granularity keeps) {
     EACH (old, source->nodes)
         rewrite_node(&r, *old);
     trace *copy = rewrite_end(&r);
+    copy->data_parallel = source->data_parallel;
     own_contents(copy);
     current_origin = outer;
     return current_trace = copy;

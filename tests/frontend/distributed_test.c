@@ -249,3 +249,9 @@ TEST(the_command_prints_a_step_for_any_number_of_ranks) {
                           "    with no_grad():\n        sub_(w, dw)\n    return all_gather(dw)\n");
     expect_fragments(fulgurite("trace step.fg --ranks 8").output, "all_reduce(|\"mean\"|f32[24]");
 }
+
+TEST(a_printed_backward_averages_its_gradients) {
+    enter_scratch_folder();
+    write_file("loss.fg", "def loss(w: 'f32[3] requires_grad'):\n    return sum(w * w)\n");
+    expect_fragments(fulgurite("trace loss.fg --ranks 2 --backward").output, "exchange(|\"all_reduce\"");
+}
