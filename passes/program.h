@@ -97,6 +97,11 @@ typedef struct program {
     const struct ports *ports; /* private to the passes */
 } program;
 
+/* The first slot that is the same tensor as `slot`. */
+static inline int first_slot(const program *p, int slot) {
+    return p->effects[slot].same_as < 0 ? slot : p->effects[slot].same_as;
+}
+
 /* Runs the passes and their checks on `captured`, which keeps all ops and marks nodes `no_grad`. */
 const program *program_new(const trace *captured);
 

@@ -1,5 +1,6 @@
 #include "runtime/dtype.h"
 
+#include <float.h>
 #include <math.h>
 
 static const struct {
@@ -17,6 +18,12 @@ const char *dtype_name(fg_dtype dtype) {
 
 int64_t dtype_size(fg_dtype dtype) {
     return dtypes[dtype].size;
+}
+
+double dtype_largest(fg_dtype dtype) {
+    static const double largest[DTYPE_COUNT] = {
+        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = FLT_MAX, [FG_F64] = DBL_MAX};
+    return largest[dtype];
 }
 
 typedef union single {

@@ -7,6 +7,7 @@ enum { DTYPE_COUNT = FG_F64 + 1 };
 
 const char *dtype_name(fg_dtype dtype); /* as the trace language writes it */
 int64_t dtype_size(fg_dtype dtype);
+double dtype_largest(fg_dtype dtype); /* finite number, of a floating-point dtype */
 
 static inline bool dtype_is_float(fg_dtype dtype) {
     return dtype >= FG_F16;

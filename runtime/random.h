@@ -18,3 +18,8 @@ static inline uint64_t random_bits(uint64_t key, uint64_t counter) {
     bits = (bits ^ bits >> 27) * RANDOM_MULTIPLIER_2;
     return bits ^ bits >> 31;
 }
+
+/* That element as a number in [0, 1). */
+static inline double random_unit(uint64_t key, uint64_t counter) {
+    return (double)(random_bits(key, counter) >> 11) * 0x1p-53;
+}

@@ -100,6 +100,10 @@ value *ir_reshape(value *x, shape sizes) {
     return shape_equal(x->shape, sizes) ? x : PRIMITIVE(PRIM_RESHAPE, x, sizes);
 }
 
+value *ir_flatten(value *x) {
+    return ir_reshape(x, SHAPE(shape_count(x->shape)));
+}
+
 value *ir_permute(value *x, shape order) {
     return shape_equal(order, shape_range(x->shape.rank)) ? x : PRIMITIVE(PRIM_PERMUTE, x, order);
 }

@@ -57,6 +57,7 @@ value *ir_accumulate(value *total, value *term); /* a sum in which NULL is zero 
 
 /* Views. */
 value *ir_reshape(value *x, shape sizes);
+value *ir_flatten(value *x); /* to one dim */
 value *ir_permute(value *x, shape order);
 value *ir_transpose(value *x, int a, int b);
 value *ir_movedim(value *x, int from, int to);

@@ -146,7 +146,7 @@ values trace_inline(const trace *body, values arguments) {
     }
     rewrite_enter(&caller);
 
-    values results = {.at = NEW(value *, body->results.count), .count = body->results.count};
+    values results = no_values(body->results.count);
     for (int i = 0; i < results.count; i++)
         results.at[i] = mapped(&r, body->results.at[i].value);
     return results;

@@ -57,8 +57,12 @@ values tuple(value *const *items, int count) {
     return (values){.at = COPY(value *, items, count), .count = count};
 }
 
+values no_values(int count) {
+    return (values){.at = NEW(value *, count), .count = count};
+}
+
 values values_joined(values a, values b) {
-    values both = {.at = NEW(value *, a.count + b.count), .count = a.count + b.count};
+    values both = no_values(a.count + b.count);
     for (int i = 0; i < both.count; i++)
         both.at[i] = i < a.count ? a.at[i] : b.at[i - a.count];
     return both;

@@ -139,6 +139,7 @@ value *value_new(fg_dtype dtype, shape sizes);
 const char *value_type_text(const value *x); /* "f32[2, 3]" */
 values one(value *x);                        /* bare */
 values tuple(value *const *items, int count);
+values no_values(int count); /* all NULL */
 values values_joined(values a, values b);
 #define TUPLE(...) tuple((value *[]){__VA_ARGS__}, LENGTH(((value *[]){__VA_ARGS__})))
 

@@ -18,10 +18,6 @@ typedef struct builder {
     standalone_place *inputs; /* by slot */
 } builder;
 
-static int first_of(const program *p, int slot) {
-    return p->effects[slot].same_as < 0 ? slot : p->effects[slot].same_as;
-}
-
 static const char *slot_name(const builder *b, int slot) {
     return slot >= b->program->input_count ? format("out%d", slot - b->program->input_count)
            : slot == b->program->generator ? b->whole->generator
@@ -50,8 +46,8 @@ static standalone_place add_argument(builder *b, field argument) {
 }
 
 static standalone_place place_input(builder *b, int slot) {
-    if (first_of(b->program, slot) != slot)
-        return b->inputs[first_of(b->program, slot)];
+    if (first_slot(b->program, slot) != slot)
+        return b->inputs[first_slot(b->program, slot)];
     const parameter *p = &b->program->forward->parameters.at[slot];
     const field *member = dictionary_get(&b->whole->members, slot_name(b, slot));
     if (!member)
@@ -111,9 +107,9 @@ static void add_results(builder *b) {
     const program *p = b->program;
     for (int slot = p->input_count; slot < p->slot_count; slot++) {
         field output = field_like(b, slot, ROLE_RESULT);
-        output.scheme = scheme_of(p, first_of(p, slot));
-        output.requires_grad = p->effects[first_of(p, slot)].requires_grad;
-        output.is_leaf = p->effects[first_of(p, slot)].is_leaf;
+        output.scheme = scheme_of(p, first_slot(p, slot));
+        output.requires_grad = p->effects[first_slot(p, slot)].requires_grad;
+        output.is_leaf = p->effects[first_slot(p, slot)].is_leaf;
         add_parameter(b, output, p->stages[STAGE_DIFFERENTIATED]->results.at[slot - p->input_count].value);
     }
 }
@@ -177,8 +173,8 @@ static void add_jvp(library *whole, const library_program *source) {
     }
     add_results(&b);
     for (int slot = p->input_count; slot < p->slot_count; slot++)
-        if (tangents[first_of(p, slot)])
-            add_parameter(&b, field_like(&b, slot, ROLE_RESULT_TANGENT), tangents[first_of(p, slot)]);
+        if (tangents[first_slot(p, slot)])
+            add_parameter(&b, field_like(&b, slot, ROLE_RESULT_TANGENT), tangents[first_slot(p, slot)]);
     end_entry(&b);
 }
 
@@ -189,10 +185,10 @@ static value **add_cotangents(builder *b) {
     const program *p = b->program;
     value **given = NEW(value *, p->slot_count), **totals = NEW(value *, p->slot_count);
     for (int slot = p->input_count; slot < p->slot_count; slot++)
-        if (p->effects[first_of(p, slot)].requires_grad)
+        if (p->effects[first_slot(p, slot)].requires_grad)
             given[slot] = add_parameter(b, field_like(b, slot, ROLE_COTANGENT), NULL);
     for (int slot = p->input_count; slot < p->slot_count; slot++)
-        totals[first_of(p, slot)] = ir_accumulate(totals[first_of(p, slot)], given[slot]);
+        totals[first_slot(p, slot)] = ir_accumulate(totals[first_slot(p, slot)], given[slot]);
     return totals;
 }
 
@@ -245,7 +241,7 @@ static void add_backward(library *whole, const library_program *source, int forw
 
 bool has_differentiable_result(const program *p) {
     for (int slot = p->input_count; slot < p->slot_count; slot++)
-        if (p->effects[first_of(p, slot)].requires_grad)
+        if (p->effects[first_slot(p, slot)].requires_grad)
             return true;
     return false;
 }

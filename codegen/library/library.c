@@ -76,11 +76,6 @@ static void compile_entries(library *made) {
     }
 }
 
-static void write_blob(output *out, void *context) {
-    const blob *contents = context;
-    output_write(out, contents->bytes, contents->size);
-}
-
 static void let_readers_execute(const char *path) {
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISREG(facts.st_mode))
@@ -99,8 +94,8 @@ void write_library(const library_request *request) {
     add_glue(&files, &made);
     add_sources(&files, &made);
     blob linked = link_library(&files, &made);
-    propagate(replace_file(request->path, write_blob, &linked));
+    propagate(replace_file_with(request->path, linked.bytes, linked.size));
     if (made.kind == LIBRARY_SHARED)
         let_readers_execute(request->path);
-    propagate(replace_file(made.header_path, write_blob, &(blob){header, strlen(header)}));
+    propagate(replace_file_with(made.header_path, header, strlen(header)));
 }

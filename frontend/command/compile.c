@@ -30,9 +30,8 @@ static void add_tangent(library_request *request, const char *name) {
         for (int slot = 0; slot < captured->parameters.count; slot++) {
             if (strcmp(each->input_names[slot], name) != 0)
                 continue;
-            int same_as = captured->parameters.at[slot].same_as;
             each->tangents = each->tangents ? each->tangents : NEW(bool, each->program->slot_count);
-            found = each->tangents[same_as < 0 ? slot : same_as] = true;
+            found = each->tangents[first_slot(each->program, slot)] = true;
         }
     }
     REQUIRE(found, FG_ERROR_ARGUMENT, "--jvp names \"%s\", which is not a parameter of any program", name);

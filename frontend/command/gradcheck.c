@@ -78,7 +78,7 @@ static range read_range(const command_line *line) {
 static void fill_uniform(fg_tensor *tensor, uint64_t key, range floats) {
     for (int64_t i = 0; i < fg_tensor_count(tensor); i++) {
         uint64_t bits = random_bits(key, (uint64_t)i);
-        double real = floats.low + (floats.high - floats.low) * ldexp((double)(bits >> 11), -53);
+        double real = floats.low + (floats.high - floats.low) * random_unit(key, (uint64_t)i);
         element_store(tensor->dtype, tensor->data, i,
                       dtype_is_float(tensor->dtype) ? (element){.real = real}
                                                     : (element){.integer = (int64_t)(bits >> 63)});

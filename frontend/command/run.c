@@ -14,12 +14,8 @@
 
 enum { MOST_CALLS = 100000000 };
 
-static void write_contents(output *out, void *contents) {
-    output_write(out, contents, strlen(contents));
-}
-
 static void write_text(const char *path, const char *contents) {
-    propagate(replace_file(path, write_contents, (void *)contents));
+    propagate(replace_file_with(path, contents, strlen(contents)));
 }
 
 static void write_timings(const char *path, double compile_seconds, const double *call_seconds, int calls) {

@@ -82,7 +82,7 @@ static void build_from_trace(trace *begun, void *context) {
     int count = recorded->parameters.count;
     REQUIRE(begun->parameters.count == count, FG_ERROR_ARGUMENT, "`%s` takes %d inputs, but the call has %d",
             begun->name, count, begun->parameters.count);
-    values inputs = {.at = NEW(value *, count), .count = count};
+    values inputs = no_values(count);
     for (int i = 0; i < count; i++) {
         const value *expected = recorded->parameters.at[i].value;
         value *given = inputs.at[i] = begun->parameters.at[i].value;

@@ -25,15 +25,10 @@ typedef struct call {
 
 /* Choosing the code. */
 
-static int first_of(const call *c, int slot) {
-    int earlier = c->program->effects[slot].same_as;
-    return earlier < 0 ? slot : earlier;
-}
-
 /* The tangent given for an input slot, at any place where that tensor was passed. */
 static fg_tensor *tangent_given(const call *c, int slot) {
     for (int i = slot; i < c->input_count; i++)
-        if (first_of(c, i) == slot && c->options.tangents[i])
+        if (first_slot(c->program, i) == slot && c->options.tangents[i])
             return c->options.tangents[i];
     return NULL;
 }
@@ -57,7 +52,7 @@ static fg_status choose_jvp(call *c) {
     fg_status status = present ? FG_OK : FG_ERROR_MEMORY;
     for (int i = 0; !status && i < c->input_count; i++) {
         status = check_tangent(c, i);
-        present[first_of(c, i)] |= c->options.tangents[i] != NULL;
+        present[first_slot(c->program, i)] |= c->options.tangents[i] != NULL;
     }
     if (!status)
         status =
@@ -309,7 +304,7 @@ static void hand_over(const call *c, fg_tensor **results) {
         results[i] = c->binding.slots[slot];
         c->binding.slots[slot] = NULL;
         if (c->options.tangents)
-            c->options.result_tangents[i] = fg_tensor_retain(tangent_of(c, first_of(c, slot)));
+            c->options.result_tangents[i] = fg_tensor_retain(tangent_of(c, first_slot(c->program, slot)));
     }
 }
 

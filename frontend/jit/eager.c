@@ -5,10 +5,6 @@
 
 enum { CACHE_LIMIT = 256 }; /* a model's parameters have many shapes */
 
-static value *flat(value *x) {
-    return ir_reshape(x, SHAPE(shape_count(x->shape)));
-}
-
 static value *add(value *const *inputs) {
     return ir_add(inputs[0], inputs[1]);
 }
@@ -36,11 +32,12 @@ static value *quantize(value *const *inputs) {
 }
 
 static value *read_view(value *const *inputs) {
-    return CALL("clone", ir_reshape(ir_take(flat(inputs[0]), 0, flat(inputs[1])), inputs[1]->shape));
+    return CALL("clone",
+                ir_reshape(ir_take(ir_flatten(inputs[0]), 0, ir_flatten(inputs[1])), inputs[1]->shape));
 }
 
 static value *write_view(value *const *inputs) {
-    value *written = ir_put(PRIM_PUT, flat(inputs[0]), 0, flat(inputs[1]), flat(inputs[2]));
+    value *written = ir_put(PRIM_PUT, ir_flatten(inputs[0]), 0, ir_flatten(inputs[1]), ir_flatten(inputs[2]));
     return CALL("clone", ir_reshape(written, inputs[0]->shape));
 }
 

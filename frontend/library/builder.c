@@ -89,7 +89,7 @@ static void add(void *context) {
         if (!is_input || !options->tangents || !options->tangents[i])
             continue;
         made.program.tangents = made.program.tangents ? made.program.tangents : NEW(bool, p->slot_count);
-        made.program.tangents[p->effects[i].same_as < 0 ? i : p->effects[i].same_as] = true;
+        made.program.tangents[first_slot(p, i)] = true;
     }
     PUSH(job->library->additions, made);
     for (int i = 0; i < traced->signature.bound.count; i++)

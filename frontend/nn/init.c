@@ -11,13 +11,9 @@
 /* Element number `index` of the stream `key`, in a standard distribution. */
 typedef double distribution(uint64_t key, uint64_t index);
 
-static double uniform(uint64_t key, uint64_t index) {
-    return (double)(random_bits(key, index) >> 11) * 0x1p-53;
-}
-
 /* Box and Muller's transform. */
 static double normal(uint64_t key, uint64_t index) {
-    return sqrt(-2 * log(1 - uniform(key, 2 * index))) * cos(2 * M_PI * uniform(key, 2 * index + 1));
+    return sqrt(-2 * log(1 - random_unit(key, 2 * index))) * cos(2 * M_PI * random_unit(key, 2 * index + 1));
 }
 
 static fg_status fill(const char *function, fg_tensor *tensor, distribution *draw, double shift,
@@ -46,7 +42,7 @@ static fg_status fill(const char *function, fg_tensor *tensor, distribution *dra
 }
 
 fg_status fg_init_uniform(fg_tensor *tensor, double low, double high) {
-    return fill(__func__, tensor, uniform, low, high - low);
+    return fill(__func__, tensor, random_unit, low, high - low);
 }
 
 fg_status fg_init_normal(fg_tensor *tensor, double mean, double deviation) {

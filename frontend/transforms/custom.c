@@ -44,7 +44,7 @@ static void begin_nested(void *context) {
     a->results_seen = add_parameters("result", a->results);
     a->seeds = add_parameters(a->which == CUSTOM_BACKWARD ? "cotangent" : "tangent", seed_owners(a));
     int count = derived_owners(a).count;
-    a->derived = proxy_array((values){.at = NEW(value *, count), .count = count});
+    a->derived = proxy_array(no_values(count));
 }
 
 static void end_nested(void *context) {

@@ -9,7 +9,7 @@ values tensors_in(const fg_arg *given, const char *what) {
     arg tensors = arg_of(given);
     if (!arg_is_list(tensors))
         tensors = arg_list(&tensors, 1);
-    values list = {.at = NEW(value *, tensors.count), .count = tensors.count};
+    values list = no_values(tensors.count);
     for (int i = 0; i < list.count; i++) {
         arg item = arg_item(tensors, i);
         REQUIRE(item.tensor || item.kind == ARG_NONE, FG_ERROR_ARGUMENT,
@@ -43,7 +43,7 @@ static void take_results(void *context) {
     returning *job = context;
     int count = current_trace->results.count - job->first;
     REQUIRE(count > 0, FG_ERROR_ARGUMENT, "the function gave no result; it must call fg_return");
-    job->results = (values){.at = NEW(value *, count), .count = count};
+    job->results = no_values(count);
     for (int i = 0; i < count; i++)
         job->results.at[i] = current_trace->results.at[job->first + i].value;
     current_trace->results.count = job->first;

@@ -49,7 +49,7 @@ static fg_tensor *made(fg_tensor *tensor) {
 /* Our functions. */
 
 static values select_parts(values all, const part *parts, int count) {
-    values chosen = {.at = NEW(value *, count), .count = count};
+    values chosen = no_values(count);
     for (int i = 0; i < count; i++)
         chosen.at[i] = all.at[parts[i].position];
     return chosen;
@@ -60,7 +60,7 @@ static values select_space(values all, const space *chosen) {
 }
 
 static values parameters_of(const trace *begun, int first, int count) {
-    values listed = {.at = NEW(value *, count), .count = count};
+    values listed = no_values(count);
     for (int i = 0; i < count; i++)
         listed.at[i] = begun->parameters.at[first + i].value;
     return listed;

@@ -34,7 +34,7 @@ static values seed_first_result(values results) {
     REQUIRE(shape_count(first->shape) == 1, FG_ERROR_SHAPE,
             "the first result is %s, not a scalar; sum it, or give its cotangent to fg_vjp",
             value_type_text(first));
-    values seeds = {.at = NEW(value *, results.count), .count = results.count};
+    values seeds = no_values(results.count);
     seeds.at[0] = ir_like(first, 1);
     return seeds;
 }

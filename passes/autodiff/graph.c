@@ -176,10 +176,6 @@ trace *trace_extend(const trace *source) {
     return extended;
 }
 
-values no_values(int count) {
-    return (values){.at = NEW(value *, count), .count = count};
-}
-
 arg *args_with_operands(const node *n, value *const *operands) {
     int count = op_schema(n->op).count;
     arg *args = COPY(arg, n->args, count);

@@ -45,8 +45,6 @@ bool *mark_ancestors(const trace *t, bool *marked, const bool *given, edge_test 
 /* Makes current a trace that begins with the parameters and nodes of `source`, which it shares. */
 trace *trace_extend(const trace *source);
 
-values no_values(int count); /* all NULL */
-
 /* The args of `n`, with other tensors for its operands. */
 arg *args_with_operands(const node *n, value *const *operands);
 

@@ -79,7 +79,7 @@ static void collect(bucketer *b, const value *made) {
             send(b, into);
         rewrite_enter(*wait);
         PUSH(into->waits, *wait);
-        PUSH(into->parts, ir_reshape(x, SHAPE(shape_count(x->shape))));
+        PUSH(into->parts, ir_flatten(x));
         if ((into->bytes += bytes_of(x)) >= b->full_bytes)
             send(b, into);
     }

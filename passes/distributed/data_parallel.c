@@ -31,7 +31,7 @@ static const bool *find_mapped(const trace *captured) {
 static const bool *find_weights(const trace *captured, const program *p, const bool *gets_grad) {
     bool *weights = NEW(bool, captured->value_count);
     for (int i = 0; i < captured->parameters.count; i++) {
-        int first = p->effects[i].same_as < 0 ? i : p->effects[i].same_as;
+        int first = first_slot(p, i);
         weights[captured->parameters.at[i].value->id] =
             p->effects[first].written || (gets_grad && gets_grad[first]);
     }

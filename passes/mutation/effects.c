@@ -104,8 +104,8 @@ effect *derive_effects(const views *v, const flag_table *flags, bool draws, port
     const trace *t = v->trace;
     int inputs = t->parameters.count + draws, slots = inputs + t->results.count, ids = t->value_count;
     survey s = {v, flags, NEW(effect, slots), tensors, NEW(int, ids), NEW(int, ids), NEW(int, ids)};
-    tensors->outputs = (values){.at = NEW(value *, slots), .count = slots};
-    tensors->leaves = (values){.at = NEW(value *, slots), .count = slots};
+    tensors->outputs = no_values(slots);
+    tensors->leaves = no_values(slots);
 
     for (int i = 0; i < t->parameters.count; i++) {
         const parameter *p = &t->parameters.at[i];

@@ -128,7 +128,7 @@ static values path_between(const state *s, const value *top, const value *x) {
     int count = 1;
     for (const value *up = x; up != top; up = s->aliases[up->id].parent)
         count++;
-    values path = {.at = NEW(value *, count), .count = count};
+    values path = no_values(count);
     for (const value *up = x; count > 0; up = s->aliases[up->id].parent)
         path.at[--count] = (value *)up;
     return path;

@@ -5,10 +5,6 @@
 #include "passes/autodiff/graph.h"
 #include "trace/build.h"
 
-static value *flat(value *x) {
-    return ir_reshape(x, SHAPE(shape_count(x->shape)));
-}
-
 static bool has_inverse(const value *view) {
     primitive p = node_primitive(view->node);
     if (p == PRIM_BROADCAST)
@@ -29,7 +25,8 @@ static value *scatter_by_position(value *top, values below, value *source) {
     EACH (view, below)
         if (primitive_is_view(node_primitive((*view)->node)))
             positions = apply((*view)->node->op, args_with_operands((*view)->node, &positions)).at[0];
-    return ir_reshape(ir_put(PRIM_PUT, flat(top), 0, flat(positions), flat(source)), top->shape);
+    return ir_reshape(ir_put(PRIM_PUT, ir_flatten(top), 0, ir_flatten(positions), ir_flatten(source)),
+                      top->shape);
 }
 
 value *scatter_up(values path, value *const *now, value *source) {
@@ -57,7 +54,7 @@ static shape outermost_first(const strided *place) {
 }
 
 value *as_memory(value *x, const strided *place) {
-    return flat(ir_permute(x, outermost_first(place)));
+    return ir_flatten(ir_permute(x, outermost_first(place)));
 }
 
 value *from_memory(value *memory, const strided *place) {
@@ -69,7 +66,7 @@ static value *positions_of(const strided *place) {
     value *positions = ir_broadcast(ir_constant((element){.integer = place->offset}, FG_I64), place->sizes);
     for (int dim = 0; dim < place->sizes.rank; dim++)
         positions = ir_add(positions, ir_mul(ir_iota(place->sizes, dim, FG_I64), place->strides.at[dim]));
-    return flat(positions);
+    return ir_flatten(positions);
 }
 
 value *gather_strided(value *memory, const strided *place) {
@@ -77,5 +74,5 @@ value *gather_strided(value *memory, const strided *place) {
 }
 
 value *scatter_strided(value *memory, const strided *place, value *source) {
-    return ir_put(PRIM_PUT, memory, 0, positions_of(place), flat(source));
+    return ir_put(PRIM_PUT, memory, 0, positions_of(place), ir_flatten(source));
 }

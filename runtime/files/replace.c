@@ -95,3 +95,17 @@ fg_status replace_file(const char *path, void (*produce)(output *out, void *cont
     arena_free(&scratch);
     return status;
 }
+
+typedef struct contents {
+    const void *bytes;
+    size_t count;
+} contents;
+
+static void write_contents(output *out, void *context) {
+    const contents *given = context;
+    output_write(out, given->bytes, given->count);
+}
+
+fg_status replace_file_with(const char *path, const void *bytes, size_t count) {
+    return replace_file(path, write_contents, &(contents){bytes, count});
+}

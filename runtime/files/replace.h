@@ -11,5 +11,8 @@ typedef struct output output;
  */
 fg_status replace_file(const char *path, void (*produce)(output *out, void *context), void *context);
 
+/* The same, for contents that are at hand. */
+fg_status replace_file_with(const char *path, const void *bytes, size_t count);
+
 /* Unwinds on failure. */
 void output_write(output *out, const void *bytes, size_t count);

@@ -220,7 +220,7 @@ static const struct {
     fg_status status;
     const char *message;
 } REFUSALS[] = {
-    {"all_reduce(x, 'median')", FG_ERROR_ARGUMENT, "test.fg:2|\"max\" or \"min\"|median"},
+    {"all_reduce(x, 'median')", FG_ERROR_ARGUMENT, "test.fg:2|one of sum, mean, max, min|median"},
     {"all_reduce(to(x, i64), 'mean')", FG_ERROR_DTYPE, "needs floats"},
     {"reduce_scatter(x)", FG_ERROR_SHAPE, "f32[3] does not divide among 2 ranks"},
     {"broadcast_from(x, -1)", FG_ERROR_ARGUMENT, "no rank -1"},

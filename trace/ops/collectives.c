@@ -2,6 +2,7 @@
  * losses were summed. All are written with one op, `exchange`, which has the rules. */
 #include "trace/collectives.h"
 
+#include "trace/ops/idioms.h"
 #include "trace/ops/routines.h"
 #include "trace/ops/rules.h"
 
@@ -13,18 +14,11 @@ enum { ALL_REDUCE, BROADCAST_FROM, ALL_GATHER, REDUCE_SCATTER, EXCHANGE, START, 
 static const char *const KINDS[COLLECTIVE_KIND_COUNT] = {"all_reduce", "broadcast", "all_gather",
                                                          "reduce_scatter"};
 
-static int choice(const char *what, const char *given, const char *const *choices, int count) {
-    text listed = {0};
-    for (int i = 0; i < count; i++) {
-        if (strcmp(given, choices[i]) == 0)
-            return i;
-        append(&listed, "%s\"%s\"", !i ? "" : i + 1 < count ? ", " : " or ", choices[i]);
-    }
-    fail(FG_ERROR_ARGUMENT, "%s must be %s, not \"%s\"", what, listed.at, given);
-}
-
 static collective_kind kind_named(arg name) {
-    return (collective_kind)choice("kind", name.string, KINDS, LENGTH(KINDS));
+    for (int kind = 0; kind < LENGTH(KINDS); kind++)
+        if (strcmp(name.string, KINDS[kind]) == 0)
+            return (collective_kind)kind;
+    fail(FG_ERROR_ARGUMENT, "there is no kind of collective called \"%s\"", name.string);
 }
 
 static bool sums(collective_kind kind) {
@@ -126,7 +120,6 @@ static values exchange_batch(const node *n, const arg *args) {
 /* The ops that users call. */
 
 enum { SUM, MEAN, MAX, MIN };
-static const char *const REDUCTIONS[] = {"sum", "mean", "max", "min"};
 
 /* A mean of f16s must not overflow on the way. */
 static value *summed(collective_kind kind, value *x, bool mean) {
@@ -138,7 +131,7 @@ static value *summed(collective_kind kind, value *x, bool mean) {
 }
 
 static value *all_reduce(const arg *args) {
-    int how = choice("op", args[1].string, REDUCTIONS, LENGTH(REDUCTIONS));
+    int how = choice_of(args[1], "op", "sum, mean, max, min");
     if (how == SUM || how == MEAN)
         return summed(COLLECTIVE_ALL_REDUCE, args[0].tensor, how == MEAN);
     return CALL(how == MAX ? "amax" : "amin", exchanged(COLLECTIVE_ALL_GATHER, args[0].tensor, 0), 0);
@@ -164,7 +157,7 @@ static value *reduce_scatter(const arg *args) {
     value *parts =
         ir_reshape(x, shape_inserted(shape_with(x->shape, dim, x->shape.at[dim] / ranks), dim, ranks));
     return summed(COLLECTIVE_REDUCE_SCATTER, ir_movedim(parts, dim, 0),
-                  choice("op", args[2].string, REDUCTIONS, MAX) == MEAN);
+                  choice_of(args[2], "op", "sum, mean") == MEAN);
 }
 
 #define ROUTINE(function)                                                                                    \

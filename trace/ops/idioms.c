@@ -21,12 +21,10 @@ void require_shape(const value *x, const char *name, shape sizes) {
 }
 
 static bool number_fits(arg number, fg_dtype dtype) {
-    static const double largest[] = {
-        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = 0x1.fffffep127};
     if (dtype == FG_BOOL || dtype == FG_F64)
         return true;
     if (dtype_is_float(dtype))
-        return !isfinite(number.real) || fabs(number.real) <= largest[dtype];
+        return !isfinite(number.real) || fabs(number.real) <= dtype_largest(dtype);
     double highest = (double)reduction_identity(PRIM_REDUCE_MIN, dtype).integer;
     double lowest = (double)reduction_identity(PRIM_REDUCE_MAX, dtype).integer;
     return number.real >= (dtype == FG_U8 && number.kind == ARG_INT ? -highest : lowest) &&

@@ -144,7 +144,7 @@ static int64_t padding_row(arg padding_idx, const value *table) {
 /* An index of any shape as a checked list of the rows of `table`. */
 static value *row_index(value *index, const value *table) {
     require_rank(table, "weight", 2, 2);
-    return ir_reshape(checked_index(index, table->shape.at[0]), SHAPE(shape_count(index->shape)));
+    return ir_flatten(checked_index(index, table->shape.at[0]));
 }
 
 static value *embedding(const arg *args) {

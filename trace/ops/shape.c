@@ -68,12 +68,8 @@ static value *repeat(const arg *args) {
     return x;
 }
 
-static value *flattened(value *x) {
-    return ir_reshape(x, SHAPE(shape_count(x->shape)));
-}
-
 static value *repeat_interleave(const arg *args) {
-    value *x = args[2].kind == ARG_NONE ? flattened(args[0].tensor) : args[0].tensor;
+    value *x = args[2].kind == ARG_NONE ? ir_flatten(args[0].tensor) : args[0].tensor;
     require_rank(x, "an input with a dim", 1, MAX_RANK);
     int dim = wrap_dim(args[2].integer, x->shape.rank);
     x = repeat_dim(x, dim, dim + 1, args[1].integer);
@@ -113,7 +109,7 @@ static value *roll(const arg *args) {
             "there must be a shift for each of the dims, or one and no dims; there are %d and %d",
             shifts.count, dims.count);
     if (dims.count == 0)
-        return ir_reshape(roll_dim(flattened(x), 0, shifts.ints[0]), x->shape);
+        return ir_reshape(roll_dim(ir_flatten(x), 0, shifts.ints[0]), x->shape);
     require_rank(x, "an input with dims", 1, MAX_RANK);
     for (int i = 0; i < dims.count; i++)
         x = roll_dim(x, wrap_dim(dims.ints[i], x->shape.rank), shifts.ints[i]);

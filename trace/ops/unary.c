@@ -219,14 +219,13 @@ static value *round_to_nearest(const arg *args) {
 }
 
 static value *nan_to_num(const arg *args) {
-    static const double greatest[DTYPE_COUNT] = {
-        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = FLT_MAX, [FG_F64] = DBL_MAX};
     value *x = args[0].tensor;
     if (!dtype_is_float(x->dtype))
         return x;
     value *y = ir_where(ir_isnan(x), args[1].real, x);
-    y = ir_where(ir_eq(x, INFINITY), args[2].kind == ARG_NONE ? greatest[x->dtype] : args[2].real, y);
-    return ir_where(ir_eq(x, -INFINITY), args[3].kind == ARG_NONE ? -greatest[x->dtype] : args[3].real, y);
+    y = ir_where(ir_eq(x, INFINITY), args[2].kind == ARG_NONE ? dtype_largest(x->dtype) : args[2].real, y);
+    return ir_where(ir_eq(x, -INFINITY), args[3].kind == ARG_NONE ? -dtype_largest(x->dtype) : args[3].real,
+                    y);
 }
 
 #define INPUT "input: Tensor"

@@ -189,7 +189,7 @@ static values room_for_views(int64_t count) {
     enum { MAX_VIEWS = 1 << 20 };
     REQUIRE(count <= MAX_VIEWS, FG_ERROR_LIMIT, "it would give %" PRId64 " tensors, and the limit is %d",
             count, MAX_VIEWS);
-    return (values){.at = NEW(value *, count), .count = (int)count};
+    return no_values((int)count);
 }
 
 /* `count` runs of `length` along `dim`, of which the last may be shorter. */

@@ -17,10 +17,6 @@ static const scheme *scheme_of(arg name) {
     return how;
 }
 
-static value *flat(value *x) {
-    return ir_reshape(x, SHAPE(shape_count(x->shape)));
-}
-
 /* Columns `first`, `first + step` and so on. */
 static value *every(value *matrix, int64_t step, int64_t first) {
     shape sizes = SHAPE(matrix->shape.at[0], matrix->shape.at[1] / step);
@@ -47,7 +43,8 @@ static value *spread(value *matrix, int64_t times, int64_t columns) {
 static value *bytes_of_f32(value *x) {
     shape sizes = SHAPE(shape_count(x->shape), F32_BYTES);
     value *shifts = ir_mul(ir_iota(sizes, 1, FG_I32), 8);
-    return flat(ir_convert(ir_shift_right(ir_unsqueeze(ir_reinterpret(flat(x)), 1), shifts), FG_U8));
+    return ir_flatten(
+        ir_convert(ir_shift_right(ir_unsqueeze(ir_reinterpret(ir_flatten(x)), 1), shifts), FG_U8));
 }
 
 static value *bytes_of_codes(const minifloat *format, value *codes) {
@@ -56,7 +53,7 @@ static value *bytes_of_codes(const minifloat *format, value *codes) {
         value *low = every(codes, 2, 0);
         codes = ir_add(low, ir_mul(every(codes, 2, 1), 16));
     }
-    return flat(ir_convert(codes, FG_U8));
+    return ir_flatten(ir_convert(codes, FG_U8));
 }
 
 /* The largest magnitude of each block: [rows, blocks]. */
@@ -97,7 +94,7 @@ static scales exponent_scales(const scheme *how, value *amax) {
     value *exponent = ir_minimum(ir_shift_right(carried, F32_FRACTION_BITS), LARGEST_EXPONENT_BYTE);
     exponent = ir_where(ir_le(ratio, ldexp(1, -F32_BIAS)), 0, exponent);
     value *inverse = power_of_two(ir_sub(2 * F32_BIAS, exponent));
-    return (scales){inverse, flat(ir_convert(exponent, FG_U8))};
+    return (scales){inverse, ir_flatten(ir_convert(exponent, FG_U8))};
 }
 
 static scales two_level_scales(const scheme *how, value *amax) {
@@ -107,7 +104,7 @@ static scales two_level_scales(const scheme *how, value *amax) {
     value *codes = minifloat_encode(&E4M3, ir_mul(amax, ir_mul(g, 1 / how->codes->largest)));
     value *b = minifloat_decode(&E4M3, codes, ARG(1));
     value *s = ir_minimum(ir_div(1, ir_mul(b, ir_div(1, g))), FLT_MAX);
-    value *block_bytes = flat(ir_convert(codes, FG_U8));
+    value *block_bytes = ir_flatten(ir_convert(codes, FG_U8));
     return (scales){s, ir_concat(TUPLE(block_bytes, bytes_of_f32(whole)), 0)};
 }
 
