@@ -32,6 +32,10 @@ fg_status report(fg_status status, const char *pattern, ...) {
     return reported = status;
 }
 
+fg_status report_null(const char *function, const char *parameter) {
+    return report(FG_ERROR_ARGUMENT, "%s: `%s` is NULL", function, parameter);
+}
+
 static _Noreturn void unwind(fg_status status) {
     thrown = status;
     longjmp(*handler, 1);

@@ -22,6 +22,9 @@ extern _Thread_local origin current_origin;
 /* Sets the message that fg_last_error gives, and returns `status`. */
 __attribute__((format(printf, 2, 3))) fg_status report(fg_status status, const char *pattern, ...);
 
+/* Reports that `function` was given NULL for `parameter`. */
+fg_status report_null(const char *function, const char *parameter);
+
 /* The status that goes with that message: for a caller of a function that failed by returning NULL. */
 fg_status last_status(void);
 

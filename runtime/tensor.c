@@ -22,10 +22,6 @@ struct storage {
     _Alignas(MEMORY_ALIGNMENT) char inline_data[];
 };
 
-fg_status report_null(const char *function, const char *parameter) {
-    return report(FG_ERROR_ARGUMENT, "%s: `%s` is NULL", function, parameter);
-}
-
 type_text describe_type(fg_dtype dtype, const shape *sizes) {
     type_text text;
     char *end = text.at + sprintf(text.at, "%s[", dtype_name(dtype));

@@ -69,6 +69,9 @@ fg_tensor *tensor_row_major(fg_tensor *tensor);
  * the source must be too, in the same scheme. */
 void tensor_assign(fg_tensor *target, const fg_tensor *source);
 
+/* The element that lies `index` elements past the first; decoded, if the tensor is quantized. */
+element tensor_element(const fg_tensor *tensor, int64_t index);
+
 /* Copy the elements to or from row-major memory. */
 void tensor_gather(const fg_tensor *tensor, void *elements);
 void tensor_scatter(fg_tensor *tensor, const void *elements);
@@ -109,6 +112,3 @@ type_text describe_type(fg_dtype dtype, const shape *sizes);
 
 fg_shape shape_to_public(shape sizes);
 shape shape_from_public(fg_shape sizes); /* unwinds if the rank is not valid */
-
-/* Reports that `function` was given NULL for `parameter`. */
-fg_status report_null(const char *function, const char *parameter);

@@ -1,8 +1,8 @@
 /* Inspection from C. All the work is done in an arena of its own, and only the text leaves it. */
 #include "frontend/inspect/inspect.h"
 #include "frontend/jit/cache.h"
-#include "frontend/jit/settings.h"
 #include "frontend/language/source.h"
+#include "frontend/options.h"
 #include "runtime/memory.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* fg_backward: checks the roots, gives each its cotangent, and lends the tape the arithmetic that it lacks.
  */
 #include "frontend/jit/eager.h"
-#include "frontend/jit/settings.h"
 #include "frontend/jit/views.h"
+#include "frontend/options.h"
 #include "runtime/recycle.h"
 #include "runtime/tape.h"
 

@@ -1,6 +1,7 @@
 #include "frontend/jit/cache.h"
 
 #include "frontend/jit/settings.h"
+#include "frontend/options.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 

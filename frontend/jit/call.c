@@ -3,6 +3,7 @@
 #include "frontend/jit/record.h"
 #include "frontend/jit/settings.h"
 #include "frontend/jit/views.h"
+#include "frontend/options.h"
 #include "runtime/recycle.h"
 #include "runtime/tape.h"
 

@@ -1,4 +1,4 @@
-/* The state that belongs to the process rather than to a function, and the reading of option structs. */
+/* The state that belongs to the process or to a thread, rather than to a function. */
 #pragma once
 
 #include "fulgurite/function.h"
@@ -16,6 +16,3 @@ generator generator_advance(void); /* gives the state for one call, which no oth
 void log_message(const char *message);
 
 fg_executor default_executor(void); /* what FG_EXECUTOR_DEFAULT stands for */
-
-/* Overlays the caller's options, which may be NULL or of an older and shorter struct, on `defaults`. */
-fg_status read_options(const char *function, const void *given, void *defaults, size_t size);

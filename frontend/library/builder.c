@@ -4,7 +4,7 @@
 
 #include "codegen/library/library.h"
 #include "frontend/jit/cache.h"
-#include "frontend/jit/settings.h"
+#include "frontend/options.h"
 #include "fulgurite/safetensors.h"
 #include "passes/table.h"
 #include "runtime/dictionary.h"

@@ -1,6 +1,6 @@
 /* Custom functions. The forward and each rule are traced at once, each into a nested trace of its own, which
  * the `custom` node holds. Passes inline them, so they fuse with what is around them. */
-#include "frontend/jit/settings.h"
+#include "frontend/options.h"
 #include "frontend/transforms/subfunction.h"
 #include "trace/autograd.h"
 #include "trace/build.h"

@@ -1,6 +1,7 @@
 /* fg_gradcheck and fg_gradgradcheck. Reverse and forward mode get the same three checks: a seed goes in on
  * one side of the Jacobian, and a derivative comes out on the other. */
 #include "frontend/jit/settings.h"
+#include "frontend/options.h"
 #include "frontend/transforms/subject.h"
 #include "fulgurite/transforms.h"
 
