@@ -361,7 +361,7 @@ static cursor cursor_by_letters(const value *x, const char *term, const char *le
 
 static char *packed(const interpreter *in, const value *x, const char *term, const char *letters) {
     cursor at = cursor_by_letters(x, term, letters);
-    char *dense = NEW(char, at.count *dtype_size(x->dtype));
+    char *dense = arena_allocate(at.count, dtype_size(x->dtype));
     gather(x->dtype, dense, in->data[x->id], at);
     return dense;
 }
@@ -382,7 +382,7 @@ static void run_contraction(const interpreter *in, const node *n, const value *o
     int64_t bytes = dtype_size(out->dtype), count = cursor_by_letters(a, left, batch).count;
     const char *lefts = packed(in, a, left, format("%s%s%s", batch, rows, summed));
     const char *rights = packed(in, b, right, format("%s%s%s", batch, summed, columns));
-    char *products = NEW(char, bytes *shape_count(out->shape));
+    char *products = arena_allocate(shape_count(out->shape), bytes);
     for (int64_t i = 0; i < count; i++)
         multiply(size, lefts + i * size.m * size.k * bytes, rights + i * size.k * size.n * bytes,
                  products + i * size.m * size.n * bytes);

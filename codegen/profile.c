@@ -143,9 +143,8 @@ static double count_bytes(const nest *n, bool with_scratch) {
 }
 
 static const char *source_lines(const kernel *k) {
-    text lines = {0};
+    text lines = empty_text();
     int count = 0;
-    append(&lines, "%s", "");
     EACH (n, k->whole) {
         EACH (root, (*n)->roots) {
             const node *made = (*root)->node;
@@ -226,8 +225,7 @@ static void append_tables(text *out, const recording *r) {
 }
 
 const char *profile_table(const profile *p) {
-    text out = {0};
-    append(&out, "%s", "");
+    text out = empty_text();
     EACH (r, p->recordings) {
         if (!(*r)->whole.calls)
             continue;

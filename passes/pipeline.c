@@ -1,4 +1,4 @@
-/* The front half of the pipeline, in order. codegen/executable.c has the rest. */
+/* The front half of the pipeline, in order. lowering.c has the rest. */
 #include <stdlib.h>
 
 #include "passes/autodiff/passes.h"

@@ -82,6 +82,10 @@ void *vector_reserve(void *items, int count, int *capacity, size_t size) {
     return count ? memcpy(grown, items, (size_t)count * size) : grown;
 }
 
+text empty_text(void) {
+    return (text){NEW(char, 1), .capacity = 1};
+}
+
 static void append_list(text *out, const char *pattern, va_list arguments) {
     va_list measured;
     va_copy(measured, arguments);

@@ -53,4 +53,6 @@ typedef struct text {
     size_t count, capacity;
 } text;
 
+text empty_text(void); /* with `at` "" */
+
 __attribute__((format(printf, 2, 3))) void append(text *out, const char *pattern, ...);

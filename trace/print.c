@@ -39,7 +39,7 @@ static void set_no_grad(printer *p, bool no_grad) {
 }
 
 static void introduce(printer *p, const node *n) {
-    const char *lines = p->hooks.introduce ? p->hooks.introduce(p->hooks.context, n, p->out) : NULL;
+    const char *lines = p->hooks.introduce ? p->hooks.introduce(p->hooks.context, n) : NULL;
     while (lines && *lines) {
         const char *end = strchrnul(lines, '\n');
         add_line(p, (listing_line){.comment = format("%.*s", (int)(end - lines), lines)});

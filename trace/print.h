@@ -5,15 +5,13 @@
 
 #include "trace/trace.h"
 
-typedef struct listing listing;
-
 /* Any hook may be NULL, or return NULL. None is asked about a nested trace. */
 typedef struct print_hooks {
     /* Words to follow the type of `x` in its line's comment. */
     const char *(*describe)(void *context, const value *x);
 
     /* Lines of comment, without their `#`, to go before `n`; or before the return, if `n` is NULL. */
-    const char *(*introduce)(void *context, const node *n, const listing *printed);
+    const char *(*introduce)(void *context, const node *n);
 
     void *context;
 
@@ -30,10 +28,10 @@ typedef struct listing_line {
     bool folded;                /* it is a `full` that stands for its node and that node's operands */
 } listing_line;
 
-struct listing {
+typedef struct listing {
     VECTOR(listing_line) lines;
     const char **names; /* by id: the user's, made unique, or else made up */
-};
+} listing;
 
 listing list_trace(const trace *source, const print_hooks *hooks); /* `hooks` may be NULL */
 

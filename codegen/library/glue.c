@@ -73,8 +73,7 @@ static const char *note_of(const field *member) {
 #define QUOTED(words) "\\\\\\\"" words "\\\\\\\"" /* in a JSON string, in a C string */
     if (!member->scheme)
         return "";
-    text sizes = {0};
-    append(&sizes, "%s", "");
+    text sizes = empty_text();
     for (int d = 0; d < member->sizes.rank; d++)
         append(&sizes, "%s%" PRId64, d ? "," : "", member->sizes.at[d]);
     return format(", .note_key = \"" QUANTIZED_KEY "%s\", .note = \"{" QUOTED("dtype") ":" QUOTED(

@@ -156,8 +156,7 @@ const command gradcheck_command = {
             {"--fast", NULL, "compare a random projection, rather than every element"},
             {"--skip", "CHECK,...",
              "backward, absent-cotangent, batched-backward; forward, absent-tangent, batched-forward, or "
-             "those "
-             "three as forward-mode"},
+             "those three as forward-mode"},
             {"--step", "X", "of the differences; 1e-6 by default"},
             {"--atol", "X", "the absolute tolerance; 1e-5 by default"},
             {"--rtol", "X", "the relative tolerance; 1e-3 by default"},

@@ -8,8 +8,7 @@
 
 /* For the inside of a quoted label, where Graphviz would act on `\N` and on `&lt;`. */
 static const char *escaped(const char *words) {
-    text out = {0};
-    append(&out, "%s", "");
+    text out = empty_text();
     for (const char *c = words; *c; c++)
         append(&out, *c == '&' ? "&amp;" : strchr("\"\\", *c) ? "\\%c" : "%c", *c);
     return out.at;

@@ -92,7 +92,7 @@ static const char *describe_value(void *context, const value *x) {
 }
 
 /* A kernel that only moves data may have no node of its own, so its heading comes with the next one's. */
-static const char *introduce_kernels(void *context, const node *n, const listing *printed) {
+static const char *introduce_kernels(void *context, const node *n) {
     commentary *c = context;
     const plan *p = c->view->plan;
     int number = n ? c->view->kernel_of_node[n->index] : -1;

@@ -16,5 +16,5 @@ typedef enum eager_job {
     EAGER_JOB_COUNT,
 } eager_job;
 
-/* `result` is NULL for a job in place. */
+/* `made` is NULL for a job in place. */
 fg_status eager_run(eager_job job, fg_tensor *const *inputs, int input_count, fg_tensor **made);

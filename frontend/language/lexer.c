@@ -218,8 +218,7 @@ const char *token_string(lexer *in, const token *t) {
     bool raw = strcspn(t->span.start, "rR\"'") < prefix;
     size_t quotes = quote_length(t->span.start + prefix);
 
-    text out = {0};
-    append(&out, "%s", "");
+    text out = empty_text();
     for (const char *c = t->span.start + prefix + quotes; c < t->span.end - quotes;)
         if (*c == '\\' && !raw)
             c = read_escape(in, t, c + 1, &out);

@@ -204,7 +204,7 @@ static void check_batched_seeds(const checker *c) {
     const subject *s = &c->subject;
     int64_t seed_count = seed_space(s)->count, count = derivative_space(s)->count;
     double *seeds = random_vector(BATCH_ROWS * seed_count, c->options.seed);
-    double *batched = NEW(double, BATCH_ROWS *count), *looped = NEW(double, count);
+    double *batched = NEW(double, (BATCH_ROWS * count)), *looped = NEW(double, count);
     subject_derive_batch(s, seeds, BATCH_ROWS, batched);
     for (int row = 0; row < BATCH_ROWS; row++) {
         subject_derive(s, seeds + row * seed_count, NULL, looped);

@@ -157,7 +157,7 @@ static void add_part(space *to, const char *name, int position, shape sizes) {
 static const element *read_elements(const fg_tensor *tensor, const char *name) {
     REQUIRE(!tensor_is_meta(tensor), FG_ERROR_ARGUMENT, "`%s` is a meta tensor, and has no elements", name);
     int64_t count = shape_count(tensor->shape);
-    char *stored = NEW(char, count *dtype_size(tensor->dtype));
+    char *stored = arena_allocate(count, dtype_size(tensor->dtype));
     tensor_gather(tensor, stored);
     element *elements = NEW(element, count);
     for (int64_t i = 0; i < count; i++)
@@ -270,7 +270,7 @@ static void make_input(const input *described, fg_tensor **into) {
     *into = made(
         fg_tensor_new_strided(described->dtype, shape_to_public(described->sizes), described->strides.at));
     int64_t count = shape_count(described->sizes);
-    char *stored = NEW(char, count *dtype_size(described->dtype));
+    char *stored = arena_allocate(count, dtype_size(described->dtype));
     for (int64_t i = 0; i < count; i++)
         element_store(described->dtype, stored, i, described->elements[i]);
     tensor_scatter(*into, stored);

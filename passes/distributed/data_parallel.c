@@ -69,8 +69,7 @@ trace *make_data_parallel(const trace *captured, const bool *gets_grad) {
         current_origin = sweep->origin;
         fail(FG_ERROR_AUTOGRAD,
              "`%s` is data parallel, but this is not the gradient of a tensor that it writes or gives a "
-             "`grad`, "
-             "or it is inside a vmap; average what the ranks must share with all_reduce",
+             "`grad`, or it is inside a vmap; average what the ranks must share with all_reduce",
              captured->name);
     }
     trace *made = rewrite_end(&r);

@@ -32,8 +32,7 @@ static void check_history(const views *v, const flag_table *flags, const node *w
     if (base_flag->requires_grad && base_flag->is_leaf)
         fail(FG_ERROR_AUTOGRAD,
              "cannot write in place to %sa leaf that requires grad (%s); write it under no_grad, or write to "
-             "a "
-             "clone",
+             "a clone",
              base == target ? "" : "a view of ", leaf_text(base_flag));
     if (frozen_by)
         fail(FG_ERROR_AUTOGRAD,

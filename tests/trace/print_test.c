@@ -103,8 +103,8 @@ static const char *describe(void *context, const value *x) {
     return x->node ? "marked" : NULL;
 }
 
-static const char *introduce(void *context, const node *n, const listing *printed) {
-    return n ? format("makes %s\n\n", printed->names[n->results.at[0]->id]) : "the end";
+static const char *introduce(void *context, const node *n) {
+    return n ? format("applies %s\n\n", n->op->name) : "the end";
 }
 
 static void check_comments(void *context) {
@@ -114,7 +114,7 @@ static void check_comments(void *context) {
     built->backward = true;
     trace_return(CALL("exp", x));
     const char *text = print_trace(built, &(print_hooks){describe, introduce});
-    expect_fragments(text, "\n    # makes t0\n    #\n    t0 = exp(x)  |"
+    expect_fragments(text, "\n    # applies exp\n    #\n    t0 = exp(x)  |"
                            "  # f32[2] marked; backward of two?lines.c:12\n    # the end\n    return t0\n");
 }
 
