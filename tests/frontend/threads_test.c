@@ -160,12 +160,14 @@ TEST(a_child_works_though_another_thread_was_tracing) {
     weight = keep_tensor(filled(FG_SHAPE(WIDTH), 2));
     sem_init(&inside, 0, 0);
     sem_init(&released, 0, 0);
-    caller callers[CALLERS];
-    start_callers(callers, call_with_one_row, keep_function(new_function(waits_for_one_row, 0)));
+    // One thread alone, so that none is inside AddressSanitizer's allocator, whose lock would stay held.
+    caller tracer = {.shared = keep_function(new_function(waits_for_one_row, 0))};
+    ck_assert_int_eq(pthread_create(&tracer.thread, NULL, call_with_one_row, &tracer), 0);
     sem_wait(&inside);
-    expect_a_child_to_work(callers->shared);
+    expect_a_child_to_work(tracer.shared);
     sem_post(&released);
-    join_callers(callers);
+    ck_assert_int_eq(pthread_join(tracer.thread, NULL), 0);
+    ck_assert_int_eq(tracer.faults, 0);
 }
 
 #ifndef __SANITIZE_ADDRESS__ /* whose own allocator may be locked when the fork comes */
