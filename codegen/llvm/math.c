@@ -93,7 +93,8 @@ LLVMValueRef emit_exp(const emitter *e, LLVMValueRef x) {
     double lowest = -vanishing * M_LN2;
     x = at_most(e, x, (is->bias + 1.25) * M_LN2);
 
-    if (has_features(e->target->features, "+avx512vl") && lanes_of(x) >= avx512_lanes(x)) {
+    if (e->target->vector_bytes == AVX512_BYTES && has_features(e->target->features, "+avx512vl") &&
+        lanes_of(x) >= avx512_lanes(x)) {
         reduced parts = reduce(e, x, is->ln2, vanishing);
         LLVMValueRef kept = test_real(e, x, LLVMRealUGT, lowest);
         return avx512_scale(e, polynomial(e, is->exp, parts.rest), parts.count, kept);
