@@ -34,9 +34,9 @@ TEST_LOOP(perfs_map_is_written_only_if_it_is_wanted, LENGTH(maps)) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* gdb is slow to read such a build */
 TEST(gdb_stops_in_a_function_by_its_name) {
     write_program();
-    outcome run =
-        shell("gdb -nx -batch -readnever -iex 'set debuginfod enabled off' -ex 'set breakpoint pending on' "
-              "-ex 'break fg_map_0_tanh_line2' -ex run -ex continue --args " RUN);
+    outcome run = shell(
+        "gdb -nx -batch -readnever -iex 'set debuginfod enabled off' -ex 'set breakpoint pending on' "
+        "-ex 'set displaced-stepping off' -ex 'break fg_map_0_tanh_line2' -ex run -ex continue --args " RUN);
     ck_assert_msg(run.status == 0, "%.1000s", run.errors);
     expect_fragments(run.output, "in fg_map_0_tanh_line2 ()|exited normally");
 }
