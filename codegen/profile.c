@@ -104,7 +104,7 @@ const schedule_check *recording_run(recording *r, const schedule *program, void 
     bool forget = r->whole.calls == 1 && !r->warm; // the first call touches its memory for the first time
     r->warm |= forget;
     r->whole = forget ? (tally){0} : r->whole;
-    r->threads = (int)min_i64(threads, count_workers(r->plan));
+    r->threads = r->plan->program->one_thread ? 1 : (int)min_i64(threads, count_workers(r->plan));
     for (int i = 0; i < count_workers(r->plan); i++) {
         r->workers[i]->task_count = 0;
         memset(r->workers[i]->steps, 0, forget ? (size_t)program->step_count * sizeof(tally) : 0);

@@ -1,0 +1,83 @@
+/* What `fulgurite run --profile` and `--timeline` report. No test depends on how long anything takes. */
+#include "support/program.h"
+
+#include "support/shell.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Runs a product of two square matrices, and gives what the command prints. */
+static const char *run_product(int size, const char *options) {
+    char program_text[200];
+    (void)snprintf(program_text, sizeof program_text,
+                   "def f(a: 'f32[%d, %d]', b: 'f32[%d, %d] requires_grad'):\n    return matmul(a, b)\n",
+                   size, size, size, size);
+    enter_scratch_folder();
+    write_file("f.fg", program_text);
+    const fg_safetensors *inputs = sample_inputs(program_text, (test_run){.backward = true});
+    ck_assert_int_eq(fg_safetensors_save(inputs, "in.safetensors"), FG_OK);
+    outcome done = fulgurite("run f.fg --inputs in.safetensors --outputs out.safetensors %s", options);
+    ck_assert_msg(done.status == 0, "%s", done.errors);
+    return done.output;
+}
+
+typedef struct row {
+    double microseconds, percent, gigaflops;
+} row;
+
+static row row_with(const char *table, const char *fragment) {
+    char *at = strstr(table, fragment);
+    ck_assert_msg(at, "no '%s' in\n%s", fragment, table);
+    while (at[-1] != '\n')
+        at--;
+    double microseconds = strtod(at, &at), percent = strtod(at, &at);
+    return (row){microseconds, percent, strtod(at + strlen("%"), NULL)};
+}
+
+TEST(the_rows_account_for_the_time_and_the_arithmetic_of_a_call) {
+    const char *table = run_product(256, "--profile --repeat 4 --threads 1");
+    expect_fragments(table, "us a call|GB/s|kernel 0, wave 0: |; f.fg:2\n|fg_product_");
+    row kernel = row_with(table, "kernel 0"), idle = row_with(table, "threads waiting"),
+        whole = row_with(table, "in all, on 1 thread\n");
+    const double rounding = 0.051;
+    ck_assert_double_eq_tol(kernel.microseconds + idle.microseconds, whole.microseconds, 3 * rounding);
+    ck_assert_double_eq_tol(kernel.percent + idle.percent, 100, 2 * rounding);
+    ck_assert_double_eq_tol(whole.gigaflops * whole.microseconds, 2e-3 * 256 * 256 * 256,
+                            rounding * (whole.gigaflops + whole.microseconds));
+}
+
+TEST(a_program_that_is_too_small_to_share_is_profiled_on_one_thread) {
+    expect_fragments(run_product(8, "--profile --threads 2"), "in all, on 1 thread\n");
+}
+
+TEST(a_backward_has_tables_of_its_own) {
+    const char *tables = run_product(8, "--profile --backward");
+    ck_assert_int_eq(count_occurrences(tables, "in all"), 2);
+    expect_fragments(tables, "; f.fg:2\n|; f.fg:2'\n");
+}
+
+TEST(the_interpreter_has_no_profile) {
+    ck_assert_str_eq(run_product(8, "--profile --executor interpreter"), "no compiled kernel ran\n");
+}
+
+TEST(the_timeline_has_each_task_of_the_last_call_once) {
+    const char *table = run_product(256, "--profile --timeline tasks.json --repeat 3 --threads 2");
+    json_t *events = json_load_file("tasks.json", 0, NULL);
+    ck_assert_uint_eq(json_array_size(events),
+                      strtoul(strstr(table, "wave 0: ") + strlen("wave 0: "), NULL, 10));
+    double busy_until[2] = {0};
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const char *name, *phase;
+        double start, duration;
+        int thread;
+        ck_assert_int_eq(json_unpack(json_array_get(events, i), "{ss ss sf sf si}", "name", &name, "ph",
+                                     &phase, "ts", &start, "dur", &duration, "tid", &thread),
+                         0);
+        expect_fragments(table, name);
+        ck_assert_str_eq(phase, "X");
+        ck_assert(thread >= 0 && thread < 2 && start >= busy_until[thread] - 1e-3 && duration >= 0);
+        busy_until[thread] = start + duration;
+    }
+    json_decref(events);
+}
