@@ -119,7 +119,7 @@ span span_of(int64_t active) {
     return part;
 }
 
-LLVMValueRef emit_mask(const emitter *e, span part) {
+static LLVMValueRef emit_mask(const emitter *e, span part) {
     return test_integer(e, emit_ramp(e, FG_I32, 1, part.lanes), LLVMIntSLT, part.active);
 }
 

@@ -47,7 +47,6 @@ typedef struct span {
 } span;
 
 span span_of(int64_t active); /* in the narrowest vector that holds them */
-LLVMValueRef emit_mask(const emitter *e, span part);
 
 /* Elements `stride` apart, as registers hold them. Lanes that are not active load as zero. */
 LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, int64_t stride, span part);

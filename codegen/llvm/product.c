@@ -5,7 +5,7 @@
 #include "passes/kernels/tuning.h"
 #include "runtime/schedule.h"
 
-enum { MULTIPLIES_PER_PASS = 24 }; /* enough to hide the loop's own instructions */
+enum { MULTIPLIES_PER_PASS = 48 }; /* enough to hide the loop's own instructions */
 
 typedef struct multiplier {
     const emitter *e;

@@ -1,8 +1,8 @@
 /* Blocks products for the caches. Within a tile, the loops are
  *
  *     for each of a batch, for each block of the sum:  [pack that block of A]
- *         for each panel of columns:                   [pack that block of B]
- *             multiply all the rows by it
+ *         for each group of panels of columns:         [pack that block of B]
+ *             multiply all the rows by each panel
  *
  * and only the innermost line and the packing are generated code. So products of many sizes share a few
  * functions, and ragged edges are just more calls. */
@@ -40,42 +40,60 @@ static void in_schedule_loop(blocker *b, nest *n, int l, int depth, block_body *
     b->job->steps.at[opened].length = b->job->steps.count - opened - 1;
 }
 
-/* Runs `body` on each whole block of `size` steps of loop `l`, and then on the rest. */
-static void in_blocks(blocker *b, const nest *n, int l, int64_t size, int depth, block_body *body) {
-    size = min_i64(size, n->loops[l].extent);
-    int64_t rest = n->loops[l].extent % size;
-    nest *whole = nest_copy(n), *last = nest_copy(n);
-    whole->loops[l].extent -= rest;
-    last->loops[l].extent = rest;
-    EACH (a, last->accesses)
-        a->at.offset += whole->loops[l].extent * a->at.stride[l];
-    nest_split_loop(whole, l, size);
-    in_schedule_loop(b, whole, l, depth, body);
-    if (rest)
-        body(b, last, depth);
+/* Only the steps of loop `l` from `first` up to `end`. */
+static nest *part_of(const nest *n, int l, int64_t first, int64_t end) {
+    nest *part = nest_copy(n);
+    part->loops[l].extent = end - first;
+    EACH (a, part->accesses)
+        a->at.offset += first * a->at.stride[l];
+    return part;
 }
 
+/* Runs `body` on each whole block of `size` steps of loop `l`, and then on the rest. */
+static void in_blocks(blocker *b, const nest *n, int l, int64_t size, int depth, block_body *body) {
+    int64_t extent = n->loops[l].extent;
+    size = min_i64(size, extent);
+    nest *whole = part_of(n, l, 0, extent - extent % size);
+    nest_split_loop(whole, l, size);
+    in_schedule_loop(b, whole, l, depth, body);
+    if (extent % size)
+        body(b, part_of(n, l, extent - extent % size, extent), depth);
+}
+
+/* The copy goes through its source in order, since that is the side that may be far away. */
 static void pack(blocker *b, nest *n, int depth, int operand, int innermost) {
     access *source = &n->accesses.at[operand], packed = {0};
-    int64_t count =
-        packed_layout(n, source, depth, innermost, operand == ACCESS_B ? INT64_MAX : 0, &packed.at);
-    packed.buffer = buffer_new(b->program, BUFFER_SCRATCH, source->buffer->dtype, count);
-    add_call(b, copying_nest(n, source, &packed), depth);
+    fg_dtype dtype = source->buffer->dtype;
+    int64_t row = padded_row(n->loops[innermost].extent, dtype, operand == ACCESS_B ? INT64_MAX : 0);
+    packed.buffer = buffer_new(b->program, BUFFER_SCRATCH, dtype,
+                               packed_layout(n, source, depth, innermost, row, &packed.at));
+    nest *copy = copying_nest(n, source, &packed);
+    const int64_t *strides = copy->accesses.at[0].at.stride;
+    for (int next = depth + 1; next < copy->loop_count; next++)
+        for (int l = next; l > depth && strides[l] > strides[l - 1]; l--)
+            nest_move_loop(copy, l, l - 1);
+    add_call(b, copy, depth);
     *source = packed;
 }
 
-/* By now the loops are: the schedule's, those over rows, those of the sum, and the one over columns. */
-static void multiply_panel(blocker *b, nest *n, int depth) {
+/* By now the loops are: the schedule's, one over panels or none, those over rows, those of the sum, and the
+ * one over columns. */
+static void multiply_panels(blocker *b, nest *n, int depth) {
     if (b->blocks.pack_b)
         pack(b, n, depth, ACCESS_B, n->loop_count - 1);
     add_call(b, n, depth);
 }
 
-static void multiply_panels(blocker *b, nest *n, int depth) {
-    in_blocks(b, n, n->loop_count - 1, b->blocks.columns, depth, multiply_panel);
+static void multiply_group(blocker *b, nest *n, int depth) {
+    int last = n->loop_count - 1;
+    if (n->loops[last].extent > b->blocks.columns) {
+        nest_split_loop(n, last, b->blocks.columns);
+        nest_move_loop(n, last, depth);
+    }
+    multiply_panels(b, n, depth);
 }
 
-/* Narrow panels go in groups that are wide enough to fetch ahead. */
+/* Narrow panels go in groups that are wide enough to fetch ahead, and to pay for a call. */
 static void multiply_block(blocker *b, nest *n, int depth) {
     int rows = depth;
     while (!n->loops[rows + 1].serial)
@@ -83,8 +101,13 @@ static void multiply_block(blocker *b, nest *n, int depth) {
     if (b->blocks.pack_a)
         pack(b, n, depth, ACCESS_A, rows);
     int64_t piece = SCHEDULE_PIECE / dtype_size(n->accesses.at[ACCESS_B].buffer->dtype);
-    in_blocks(b, n, n->loop_count - 1, max_i64(piece / b->blocks.columns, 1) * b->blocks.columns, depth,
-              multiply_panels);
+    int last = n->loop_count - 1;
+    int64_t columns = n->loops[last].extent, even = columns - b->blocks.rest;
+    if (even)
+        in_blocks(b, part_of(n, last, 0, even), last,
+                  max_i64(piece / b->blocks.columns, 1) * b->blocks.columns, depth, multiply_group);
+    if (even < columns)
+        multiply_panels(b, part_of(n, last, even, columns), depth);
 }
 
 /* About `wanted` steps, and a divisor of `extent` if one is near. */

@@ -102,9 +102,7 @@ static double sifting_cycles(const nest *n, const axis_use *uses, const tiling *
     for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++)
         cycles = c->units > 1 && uses[c->axis].loop == BY_INDEX ? SIFTING_CYCLES : cycles;
     for (int l = 0; l < n->loop_count && cycles > 0; l++)
-        cycles *= n->accesses.at[n->body.at[n->body.count - 1].access].at.stride[l]
-                      ? 1
-                      : (double)n->loops[l].extent;
+        cycles *= nest_output(n)->at.stride[l] ? 1 : (double)n->loops[l].extent;
     return cycles;
 }
 

@@ -7,25 +7,12 @@
 
 enum { FEWEST_STEPS = 1 << 11, FEWEST_LANES = 8, USES_TO_PAY = 4, WIDEST_CHEAP_STRIDE = 2 };
 
-/* Dense, in the order of the loops, but with `innermost` last. Gives the number of elements. */
-static int64_t lay_out(const nest *n, const access *a, int innermost, affine *at) {
-    int64_t count = n->loops[innermost].extent;
-    at->stride[innermost] = 1;
-    for (int l = n->loop_count - 1; l >= 0; l--) {
-        if (l != innermost && a->at.stride[l]) {
-            at->stride[l] = count;
-            count *= n->loops[l].extent;
-        }
-    }
-    return count;
-}
-
 static void straighten(loop_program *program, const nest *n, access *read, int vector_loop, double steps) {
     if (read->writes || read->limit || !read->buffer ||
         llabs(read->at.stride[vector_loop]) <= WIDEST_CHEAP_STRIDE)
         return;
     access straight = {0};
-    int64_t count = lay_out(n, read, vector_loop, &straight.at);
+    int64_t count = packed_layout(n, read, 0, vector_loop, n->loops[vector_loop].extent, &straight.at);
     int along = contiguous_loop(n, read);
     bool is_small = (double)count * USES_TO_PAY <= steps;
     bool transposes =

@@ -56,7 +56,8 @@ static void read_packed(loop_program *program, nest *n, operand *shared) {
     int columns = contiguous_loop(n, &n->accesses.at[ACCESS_C]);
     if (n->loops[columns].extent % shared->columns == 0)
         nest_split_loop(n, columns++, shared->columns);
-    int64_t size = packed_layout(n, b, 0, columns, program->machine->vector_bytes * 4, &packed.at);
+    int64_t row = padded_row(n->loops[columns].extent, b->buffer->dtype, program->machine->vector_bytes * 4);
+    int64_t size = packed_layout(n, b, 0, columns, row, &packed.at);
     if (!shared->packed) {
         packed.buffer = shared->packed = buffer_new(program, BUFFER_SHARED, b->buffer->dtype, size);
         packed.buffer->holds = b->buffer->holds;

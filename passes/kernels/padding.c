@@ -12,16 +12,12 @@ typedef struct padding {
     bool refused;
 } padding;
 
-static int64_t padded_length(int64_t length, fg_dtype dtype) {
-    return (ceil_div(length * dtype_size(dtype), CACHE_LINE) | 1) * CACHE_LINE / dtype_size(dtype);
-}
-
 static void ask_for(padding *paddings, const access *a, int64_t length) {
     enum { SHORTEST_ROW = 8 * CACHE_LINE };
     padding *p = &paddings[a->buffer->id];
     if (!p->dense && a->buffer->kind >= BUFFER_SHARED && !a->buffer->pinned &&
         length * dtype_size(a->buffer->dtype) >= SHORTEST_ROW)
-        *p = (padding){length, padded_length(length, a->buffer->dtype), false};
+        *p = (padding){length, padded_row(length, a->buffer->dtype, 0), false};
 }
 
 static void ask_for_operands(padding *paddings, const nest *tiled, const target *machine) {

@@ -47,7 +47,7 @@ static int inner_cut(const axis_use *uses, const tiling *t) {
 }
 
 static int longest_index_loop(const nest *n) {
-    const access *to = &n->accesses.at[n->body.at[n->body.count - 1].access];
+    const access *to = nest_output(n);
     int longest = -1;
     for (int l = 0; l < n->loop_count; l++)
         if (!to->at.stride[l] && (longest < 0 || n->loops[l].extent > n->loops[longest].extent))

@@ -125,11 +125,13 @@ vector_loop choose_vector_loop(const nest *n, const int64_t *extents, const targ
     return best;
 }
 
-int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense,
-                      affine *at) {
-    int64_t size = dtype_size(a->buffer->dtype),
-            lines = ceil_div(n->loops[innermost].extent * size, CACHE_LINE);
-    int64_t count = (lines * CACHE_LINE > longest_dense ? lines | 1 : lines) * CACHE_LINE / size;
+int64_t padded_row(int64_t length, fg_dtype dtype, int64_t longest_dense) {
+    int64_t size = dtype_size(dtype), lines = ceil_div(length * size, CACHE_LINE);
+    return (lines * CACHE_LINE > longest_dense ? lines | 1 : lines) * CACHE_LINE / size;
+}
+
+int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t row, affine *at) {
+    int64_t count = row;
     *at = (affine){0};
     at->stride[innermost] = 1;
     for (int l = n->loop_count - 1; l >= first; l--) {
@@ -194,7 +196,7 @@ static int64_t summing_pitch(const nest *n, const access *a) {
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine) {
     const access *a = &n->accesses.at[ACCESS_A], *b = &n->accesses.at[ACCESS_B],
                  *c = &n->accesses.at[ACCESS_C];
-    product_blocks blocks = {-1, -1, 1, 1, 1, 0, 0, false, false};
+    product_blocks blocks = {-1, -1, .m = 1, .n = 1, .k = 1};
     for (int l = 0; l < n->loop_count; l++) {
         if (n->loops[l].serial) {
             blocks.k *= extents[l];
@@ -210,6 +212,10 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
     int64_t size = dtype_size(c->buffer->dtype), lanes = machine->vector_bytes / size;
     int64_t vectors = ceil_div(blocks.n, lanes), most = machine->vector_registers / 8;
     blocks.columns = min_i64(blocks.n, ceil_div(vectors, ceil_div(vectors, most)) * lanes);
+    blocks.rest = blocks.n % blocks.columns;
+    if (blocks.rest && blocks.rest <= lanes &&
+        blocks.columns == 2 * lanes) // alone, it would be bound by loads
+        blocks.rest += blocks.columns;
     int64_t row = round_up(blocks.columns, lanes) * size;
     int64_t beside =
         summing_pitch(n, a) >= CACHE_LINE ? 3 * CACHE_LINE / 2 : 0; // the lines of A that pass by
@@ -252,7 +258,7 @@ static double panel_cycles(const nest *n, const int64_t *extents, const product_
 static double product_cycles(const nest *n, const int64_t *extents, const target *machine) {
     product_blocks blocks = choose_blocks(n, extents, machine);
     int64_t lanes = machine->vector_bytes / dtype_size(n->accesses.at[ACCESS_C].buffer->dtype);
-    int64_t panels = blocks.n / blocks.columns, rest = blocks.n % blocks.columns;
+    int64_t rest = blocks.rest, panels = (blocks.n - rest) / blocks.columns;
     double m = (double)blocks.m, k = (double)blocks.k;
     double cycles = (double)panels * panel_cycles(n, extents, &blocks, blocks.columns, machine) +
                     (rest ? panel_cycles(n, extents, &blocks, rest, machine) : 0);

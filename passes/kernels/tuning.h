@@ -29,6 +29,7 @@ typedef struct product_blocks {
     int row_loop, column_loop; /* or -1 if there is none */
     int64_t m, n, k;           /* all the rows that share B, the columns, and the length of the sum */
     int64_t columns, depth;
+    int64_t rest;        /* the columns of a last panel that is narrower or wider than the others, or 0 */
     bool crowded;        /* the rows of B fall into too few sets of that cache to stay there */
     bool pack_a, pack_b; /* whether each block is first copied to compact memory */
 } product_blocks;
@@ -52,11 +53,13 @@ static inline int64_t lead_bytes(const target *machine) {
 int64_t steps_per_fetch(const nest *n, const target *machine);
 int64_t count_fetches(const nest *n, const target *machine);
 
-/* A compact layout for what `a` touches in the loops from `first` on, contiguous along loop `innermost`. Rows
- * longer than `longest_dense` bytes are read a part at a time, so they are padded to spread each part over
- * all the sets of a cache. Gives the number of elements. */
-int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t longest_dense,
-                      affine *at);
+/* The room for a row of `length` elements, in whole lines. One of more than `longest_dense` bytes is read a
+ * part at a time, so it gets an odd number of lines, which spreads each part over all the sets of a cache. */
+int64_t padded_row(int64_t length, fg_dtype dtype, int64_t longest_dense);
+
+/* A compact layout for what `a` touches in the loops from `first` on, in rows along loop `innermost` that are
+ * `row` elements apart. Gives the number of elements. */
+int64_t packed_layout(const nest *n, const access *a, int first, int innermost, int64_t row, affine *at);
 
 /* The cycles that one tile takes if its data is in the first-level cache. */
 double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine);
