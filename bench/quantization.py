@@ -84,23 +84,31 @@ def under_autocast(workload: workloads.Workload) -> workloads.Workload:
     return dataclasses.replace(workload, loss=loss)
 
 
-def autocast(bench: Bench, options: argparse.Namespace) -> None:
+def run_pytorch(workload: workloads.Workload, steps: int, threads: int) -> tuple[float, float]:
+    """The time of a step, and the last loss."""
     import peer_torch
 
+    step, seconds = peer_torch.make_step(workload, False, threads), []
+    for _ in range(steps):
+        start = time.perf_counter()
+        loss = step()
+        seconds.append(time.perf_counter() - start)
+    return settled(seconds), float(loss)
+
+
+def autocast(bench: Bench, options: argparse.Namespace) -> None:
     steps = 6
     print(f"the gpt step, and its loss after {steps}")
     for kind in ["f32", "autocast"]:
-        workload = workloads.gpt() if kind == "f32" else under_autocast(workloads.gpt())
-        emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
-        runs = [bench.run_fulgurite(steps, options.threads) for _ in range(options.rounds)]
-        step, seconds = peer_torch.make_step(workload, False, options.threads), []
-        for _ in range(steps):
-            start = time.perf_counter()
-            loss = step()
-            seconds.append(time.perf_counter() - start)
-        ours = min(run.step_seconds for run in runs)
-        print(f"  {kind:14} fulgurite {ours * 1e3:8.1f} ms, loss {runs[0].last_loss:.4f}")
-        print(f"  {kind:14} PyTorch   {settled(seconds) * 1e3:8.1f} ms, loss {loss:.4f}")
+        ours, theirs = [], []
+        for _ in range(options.rounds):
+            workload = workloads.gpt() if kind == "f32" else under_autocast(workloads.gpt())
+            emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
+            run = bench.run_fulgurite(steps, options.threads)
+            ours.append((run.step_seconds, run.last_loss))
+            theirs.append(run_pytorch(workload, steps, options.threads))
+        for engine, (seconds, loss) in ("fulgurite", min(ours)), ("PyTorch", min(theirs)):
+            print(f"  {kind:14} {engine:9} {seconds * 1e3:8.1f} ms, loss {loss:.4f}")
 
 
 def main() -> None:
