@@ -3,6 +3,7 @@
 #include "codegen/llvm/object.h"
 
 #include "codegen/llvm/backend.h"
+#include "fulgurite/function.h"
 #include "runtime/lock.h"
 #include "runtime/pool.h"
 
@@ -112,7 +113,7 @@ static void collect(void *context) {
 static objects compile(compilation whole) {
     forks_defer();
     backend_start(whole.machine->triple);
-    parallel_for(compile_module, &whole, whole.module_count, available_cores());
+    parallel_for(compile_module, &whole, whole.module_count, (int)min_i64(fg_threads(), available_cores()));
     forks_allow();
 
     arena *callers = arena_switch(NULL);

@@ -2,7 +2,6 @@
 
 #include "frontend/jit/capture.h"
 #include "runtime/lock.h"
-#include "runtime/pool.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -33,18 +32,6 @@ fg_status fg_set_autocast(fg_dtype dtype) {
     }
     capture_fail(__func__, FG_ERROR_DTYPE, "the dtype must be FG_BF16 or FG_F16, or FG_F32 for none");
     return FG_ERROR_DTYPE;
-}
-
-static atomic_int thread_count;
-
-void fg_set_threads(int count) {
-    thread_count = count > 0 ? count : available_cores();
-}
-
-int fg_threads(void) {
-    if (!thread_count)
-        fg_set_threads(0);
-    return thread_count;
 }
 
 static _Atomic uint64_t seed, calls;

@@ -108,7 +108,8 @@ FG_API fg_status fg_set_autocast(fg_dtype dtype);
 /* Restarts the generator that random ops draw from. Until then its seed is 0. */
 FG_API void fg_seed(uint64_t seed);
 
-/* The most threads that a call may use. 0 restores the default, one for each core that the process has. */
+/* The most threads that a call may use, to compile and to run. 0 restores the default, one for each core that
+ * the process has. */
 FG_API void fg_set_threads(int count);
 FG_API int fg_threads(void);
 

@@ -100,6 +100,14 @@ TEST_LOOP(threads_trace_compile_call_and_fail_at_once, 2) {
 
 #ifndef __SANITIZE_THREAD__ /* which has a restless thread of its own, and lets no child start threads */
 
+TEST(with_one_thread_compiling_starts_no_other) {
+    enter_scratch_folder();
+    fg_set_threads(1);
+    weight = keep_tensor(filled(FG_SHAPE(WIDTH), 2));
+    ck_assert(computes_rightly(keep_function(new_function(weighted_squares, 0)), 64));
+    ck_assert_str_eq(shell("ls /proc/%d/task | wc -l", getpid()).output, "1\n");
+}
+
 TEST(an_idle_pool_uses_no_cpu) {
     enter_scratch_folder();
     fg_set_threads(4);

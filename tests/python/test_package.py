@@ -44,7 +44,6 @@ def test_the_extension_shows_nothing_that_could_clash(tmp_path: Path) -> None:
 def test_threads_follow_pytorch(tmp_path: Path) -> None:
     script = """if True:
         import os, torch, fulgurite
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that compiling starts no thread
         compiled, x = fulgurite.jit(lambda x: x @ x), torch.ones(512, 512)
         for count in (1, 3):
             torch.set_num_threads(count)
