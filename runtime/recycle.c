@@ -4,10 +4,16 @@
 #include "runtime/memory.h"
 
 #include <pthread.h>
-#include <sanitizer/asan_interface.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+
+#if __has_include(<sanitizer/asan_interface.h>) /* Clang has it only with its runtime libraries */
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#endif
 
 enum {
     CLASSES_PER_DOUBLING = 4,
