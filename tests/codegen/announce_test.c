@@ -4,12 +4,10 @@
 
 static void write_program(void) {
     static const char program[] = "def f(x: 'f32[64]'):\n    return tanh(x)\n";
-    enter_scratch_folder();
-    write_file("f.fg", program);
-    ck_assert(!fg_safetensors_save(sample_inputs(program, (test_run){0}), "in"));
+    prepare_files("f.fg", program, (test_run){0});
 }
 
-#define RUN "'" FULGURITE_COMMAND "' run f.fg --inputs in --outputs out"
+#define RUN "'" FULGURITE_COMMAND "' run f.fg --inputs in.safetensors --outputs out"
 
 static const struct {
     const char *setting;

@@ -14,9 +14,7 @@ static const char step[] = "# x = [1, 2]\n# i = [1]\n"
                            "    return index_select(x * 3.0, 0, i), argsort(-x)\n";
 
 static void prepare(void) {
-    enter_scratch_folder();
-    write_file("step.fg", step);
-    expect_success(fg_safetensors_save(sample_inputs(step, (test_run){0}), "in.safetensors"));
+    prepare_files("step.fg", step, (test_run){0});
     unsetenv("FULGURITE_CACHE_MEGABYTES");
     setenv("FULGURITE_CACHE_DIR", "deep/cache", true);
 }

@@ -20,12 +20,6 @@ static void expect_refused(outcome done, int status, const char *fragments) {
     expect_fragments(done.errors, fragments);
 }
 
-static void prepare(const char *program_text, test_run how) {
-    enter_scratch_folder();
-    write_file("step.fg", program_text);
-    expect_success(fg_safetensors_save(sample_inputs(program_text, how), "in.safetensors"));
-}
-
 static const char step[] = "def step(x: \"f32[8, 4]\", y: \"i64[8]\", w: \"f32[3, 4] requires_grad\"):\n"
                            "    loss = cross_entropy(linear(dropout(x, 0.2), w), y)\n"
                            "    dw, = grad(loss, [w])\n"
@@ -58,7 +52,7 @@ static const struct {
 };
 
 TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(runs)) {
-    prepare(runs[_i].program_text, runs[_i].how);
+    prepare_files("step.fg", runs[_i].program_text, runs[_i].how);
     expect_done(fulgurite("compile step.fg -o libstep.so %s", runs[_i].options));
     expect_done(fulgurite("run libstep.so" FILES "%s --repeat %d", runs[_i].options,
                           runs[_i].how.repeat ? runs[_i].how.repeat : 1));
@@ -72,7 +66,7 @@ TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(run
 }
 
 TEST(the_same_input_gives_the_same_bytes_and_run_checks_what_it_is_given) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     expect_done(fulgurite("compile step.fg -o libstep.so && mkdir again"));
     expect_done(shell("TMPDIR=again '" FULGURITE_COMMAND "' compile step.fg -o again/libstep.so && "
                       "cmp libstep.so again/libstep.so && cmp step.h again/step.h"));
@@ -128,10 +122,11 @@ static bool includes(json_t *found, json_t *expected) {
 
 #ifdef __x86_64__
 TEST(the_signature_keeps_its_promises) {
-    prepare("def f(x: \"f32[4] requires_grad\", n: \"i32[2, 2] strides=[1, 2]\"):\n"
-            "    add_(n, 1)\n"
-            "    return quantize(x + rand([4]), \"mxfp8\")\n",
-            (test_run){0});
+    prepare_files("step.fg",
+                  "def f(x: \"f32[4] requires_grad\", n: \"i32[2, 2] strides=[1, 2]\"):\n"
+                  "    add_(n, 1)\n"
+                  "    return quantize(x + rand([4]), \"mxfp8\")\n",
+                  (test_run){0});
     expect_done(
         fulgurite("compile step.fg -o libmy-model.so --backward --threads 1 --target aarch64-linux-gnu"));
     write_file("expected", format_1);
@@ -171,7 +166,7 @@ static const struct {
 };
 
 TEST_LOOP(a_library_runs_on_its_target_and_fails_on_a_lesser_cpu, LENGTH(machines)) {
-    prepare(subject, (test_run){0});
+    prepare_files("step.fg", subject, (test_run){0});
     expect_done(fulgurite("compile step.fg %s", machines[_i].options));
     expect_done(shell("%s" ROUND_TRIP "%s -lm -pthread && %s ./a.out", machines[_i].compiler,
                       strrchr(machines[_i].options, ' '), machines[_i].emulator));
@@ -188,7 +183,8 @@ TEST_LOOP(a_library_runs_on_its_target_and_fails_on_a_lesser_cpu, LENGTH(machine
 #endif
 
 TEST(a_library_for_one_thread_calls_nothing_that_locks_or_allocates) {
-    prepare("def f(x: \"f32[200, 200]\"):\n    return sort(softmax(x @ x, 1))\n", (test_run){0});
+    prepare_files("step.fg", "def f(x: \"f32[200, 200]\"):\n    return sort(softmax(x @ x, 1))\n",
+                  (test_run){0});
     expect_done(fulgurite("compile step.fg -o step.o --threads 1"));
     ck_assert_str_eq(
         shell("nm -uj step.o | grep -vxE 'mem(cpy|set|move)|_GLOBAL_OFFSET_TABLE_|__stack_chk_fail'").output,
@@ -222,7 +218,7 @@ static const struct {
 };
 
 TEST_LOOP(a_refused_library_leaves_no_file, LENGTH(refusals)) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     write_file("other.fg", refusals[_i].other);
     write_file("mine.h", "int mine;\n");
     setenv("TMPDIR", ".", true);

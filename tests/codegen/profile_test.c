@@ -13,10 +13,7 @@ static const char *run_product(int size, const char *options) {
     (void)snprintf(program_text, sizeof program_text,
                    "def f(a: 'f32[%d, %d]', b: 'f32[%d, %d] requires_grad'):\n    return matmul(a, b)\n",
                    size, size, size, size);
-    enter_scratch_folder();
-    write_file("f.fg", program_text);
-    const fg_safetensors *inputs = sample_inputs(program_text, (test_run){.backward = true});
-    ck_assert_int_eq(fg_safetensors_save(inputs, "in.safetensors"), FG_OK);
+    prepare_files("f.fg", program_text, (test_run){.backward = true});
     outcome done = fulgurite("run f.fg --inputs in.safetensors --outputs out.safetensors %s", options);
     ck_assert_msg(done.status == 0, "%s", done.errors);
     return done.output;

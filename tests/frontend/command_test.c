@@ -13,12 +13,6 @@ static const char step[] = "# x = [1, 2]\n# w = [3, 4]\n# labels = [1]\n"
                            "    add_(x, 1)\n"
                            "    return loss, index_select(detach(w), 0, labels)\n";
 
-static void prepare(const char *program_text, test_run how) {
-    enter_scratch_folder();
-    write_file("step.fg", program_text);
-    ck_assert_int_eq(fg_safetensors_save(sample_inputs(program_text, how), "in.safetensors"), FG_OK);
-}
-
 #define RUN "run step.fg --inputs in.safetensors --outputs out.safetensors "
 
 static void expect_file(const char *path, const char *claims) {
@@ -43,40 +37,42 @@ static const struct {
 };
 
 TEST_LOOP(run_writes_results_changed_inputs_and_derivatives, LENGTH(runs)) {
-    prepare(step, (test_run){.jvp = "x,w", .unit_derivatives = true});
+    prepare_files("step.fg", step, (test_run){.jvp = "x,w", .unit_derivatives = true});
     outcome done = fulgurite(RUN "%s", runs[_i].options);
     ck_assert_msg(done.status == 0 && !*done.output && !*done.errors, "%d: %s", done.status, done.errors);
     expect_file("out.safetensors", runs[_i].claims);
 }
 
 TEST(run_honours_strides_aliases_and_non_leaves) {
-    prepare("# a = [1, 2, 3, 4]\n# h = [1, 2]\n# out1.cotangent = [10, 100]\n"
-            "def f(a: \"f32[2, 2] strides=[1, 4]\", b: \"f32[2, 2] alias=a\", h: \"f32[2] requires_grad "
-            "non_leaf\"):\n"
-            "    mul_(select(t(a), 0, 0), -1)\n"
-            "    mul_(h, 3)\n"
-            "    return b + 0, h * h\n",
-            (test_run){.backward = true});
+    prepare_files(
+        "step.fg",
+        "# a = [1, 2, 3, 4]\n# h = [1, 2]\n# out1.cotangent = [10, 100]\n"
+        "def f(a: \"f32[2, 2] strides=[1, 4]\", b: \"f32[2, 2] alias=a\", h: \"f32[2] requires_grad "
+        "non_leaf\"):\n"
+        "    mul_(select(t(a), 0, 0), -1)\n"
+        "    mul_(h, 3)\n"
+        "    return b + 0, h * h\n",
+        (test_run){.backward = true});
     ck_assert_int_eq(fulgurite(RUN "--backward").status, 0);
     expect_file("out.safetensors",
                 "out0 = [-1, 2, -3, 4]; a = [-1, 2, -3, 4]; h = [3, 6]; h.grad = [180, 3600]");
 }
 
 TEST(outputs_may_replace_the_inputs) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     ck_assert_int_eq(fulgurite("run step.fg --inputs in.safetensors --outputs in.safetensors").status, 0);
     expect_file("in.safetensors", "out0 = 41; x = [2, 3]");
 }
 
 TEST(a_changed_input_is_not_lost_to_a_result_of_its_name) {
-    prepare("def f(out0: 'f32[2]'):\n  add_(out0, 1)\n  return out0 * 2", (test_run){0});
+    prepare_files("step.fg", "def f(out0: 'f32[2]'):\n  add_(out0, 1)\n  return out0 * 2", (test_run){0});
     outcome done = fulgurite(RUN);
     ck_assert_int_eq(done.status, 1);
     expect_fragments(done.errors, "out0|rename the parameter");
 }
 
 TEST(a_printed_stage_draws_what_the_program_would) {
-    prepare("def f(x: 'f32[16]'): return dropout(x, 0.5) + rand([16])", (test_run){0});
+    prepare_files("step.fg", "def f(x: 'f32[16]'): return dropout(x, 0.5) + rand([16])", (test_run){0});
     ck_assert_int_eq(fulgurite(RUN "--repeat 2").status, 0);
     ck_assert_int_eq(fulgurite("trace step.fg --stage fused >fused.fg").status, 0);
     ck_assert_int_eq(fulgurite("run fused.fg --inputs in.safetensors --outputs fused --repeat 2").status, 0);
@@ -88,7 +84,7 @@ TEST(a_printed_stage_draws_what_the_program_would) {
 }
 
 TEST(a_write_that_fails_halfway_leaves_the_inputs_as_they_were) {
-    prepare("def f(x: 'f32[4096]'): add_(x, 1)", (test_run){0});
+    prepare_files("step.fg", "def f(x: 'f32[4096]'): add_(x, 1)", (test_run){0});
     ck_assert_int_eq(shell("cp in.safetensors before").status, 0);
     outcome done = shell("ulimit -f 8; '" FULGURITE_COMMAND
                          "' run step.fg --inputs in.safetensors --outputs in.safetensors");
@@ -109,7 +105,7 @@ static const struct {
 };
 
 TEST_LOOP(damaged_inputs_are_named, LENGTH(damages)) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     ck_assert_int_eq(shell("%s in.safetensors", damages[_i].damage).status, 0);
     outcome done = fulgurite(RUN);
     ck_assert_int_eq(done.status, 1);
@@ -118,7 +114,7 @@ TEST_LOOP(damaged_inputs_are_named, LENGTH(damages)) {
 }
 
 TEST(timings_have_each_call_and_fit_in_the_run) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     outcome done = fulgurite(RUN "--repeat 4 --timings timings.json");
     ck_assert_int_eq(done.status, 0);
     json_t *timings = json_load_file("timings.json", 0, NULL),
@@ -178,7 +174,7 @@ static const struct {
 };
 
 TEST_LOOP(a_command_line_gets_its_status_and_message, LENGTH(lines)) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     outcome done = fulgurite("%s", lines[_i].arguments);
     ck_assert_msg(done.status == lines[_i].status, "status %d: %s", done.status, done.errors);
     expect_fragments(done.status ? done.errors : done.output, lines[_i].fragments);
@@ -202,7 +198,7 @@ static const struct {
 };
 
 TEST_LOOP(a_refused_run_names_the_cause_and_writes_nothing, LENGTH(misfits)) {
-    prepare(step, (test_run){0});
+    prepare_files("step.fg", step, (test_run){0});
     write_file("step.fg", misfits[_i].program_text);
     outcome done = fulgurite(RUN "%s", misfits[_i].options);
     ck_assert_int_eq(done.status, 1);

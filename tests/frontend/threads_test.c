@@ -50,15 +50,15 @@ typedef struct caller {
     int number, faults;
 } caller;
 
-static void start_callers(caller *callers, void *(*work)(void *caller), fg_function *shared) {
-    for (int i = 0; i < CALLERS; i++) {
+static void start_callers(caller *callers, int count, void *(*work)(void *caller), fg_function *shared) {
+    for (int i = 0; i < count; i++) {
         callers[i] = (caller){.shared = shared, .number = i};
         ck_assert_int_eq(pthread_create(&callers[i].thread, NULL, work, &callers[i]), 0);
     }
 }
 
-static void join_callers(caller *callers) {
-    for (int i = 0; i < CALLERS; i++) {
+static void join_callers(caller *callers, int count) {
+    for (int i = 0; i < count; i++) {
         ck_assert_int_eq(pthread_join(callers[i].thread, NULL), 0);
         ck_assert_int_eq(callers[i].faults, 0);
     }
@@ -94,8 +94,8 @@ TEST_LOOP(threads_trace_compile_call_and_fail_at_once, 2) {
     }
     weight = keep_tensor(filled(FG_SHAPE(WIDTH), 2));
     caller callers[CALLERS];
-    start_callers(callers, do_a_bit_of_everything, keep_function(new_function(weighted_squares, 2)));
-    join_callers(callers);
+    start_callers(callers, CALLERS, do_a_bit_of_everything, keep_function(new_function(weighted_squares, 2)));
+    join_callers(callers, CALLERS);
 }
 
 #ifndef __SANITIZE_THREAD__ /* which has a restless thread of its own, and lets no child start threads */
@@ -169,13 +169,12 @@ TEST(a_child_works_though_another_thread_was_tracing) {
     sem_init(&inside, 0, 0);
     sem_init(&released, 0, 0);
     // One thread alone, so that none is inside AddressSanitizer's allocator, whose lock would stay held.
-    caller tracer = {.shared = keep_function(new_function(waits_for_one_row, 0))};
-    ck_assert_int_eq(pthread_create(&tracer.thread, NULL, call_with_one_row, &tracer), 0);
+    caller tracer;
+    start_callers(&tracer, 1, call_with_one_row, keep_function(new_function(waits_for_one_row, 0)));
     sem_wait(&inside);
     expect_a_child_to_work(tracer.shared);
     sem_post(&released);
-    ck_assert_int_eq(pthread_join(tracer.thread, NULL), 0);
-    ck_assert_int_eq(tracer.faults, 0);
+    join_callers(&tracer, 1);
 }
 
 #ifndef __SANITIZE_ADDRESS__ /* whose own allocator may be locked when the fork comes */
@@ -191,11 +190,11 @@ static void *keep_compiling(void *context) {
 TEST(a_child_works_though_other_threads_were_compiling) {
     weight = keep_tensor(filled(FG_SHAPE(WIDTH), 2));
     caller callers[CALLERS];
-    start_callers(callers, keep_compiling, keep_function(new_function(weighted_squares, 2)));
+    start_callers(callers, CALLERS, keep_compiling, keep_function(new_function(weighted_squares, 2)));
     for (int i = 0; i < 8; i++)
         expect_a_child_to_work(callers->shared);
     forks_are_done = true;
-    join_callers(callers);
+    join_callers(callers, CALLERS);
 }
 #endif
 #endif

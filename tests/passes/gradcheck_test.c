@@ -247,10 +247,7 @@ static const struct {
 };
 
 TEST_LOOP(the_command_checks_a_program, LENGTH(commands)) {
-    const char *program_text = case_text(commands[_i].program);
-    enter_scratch_folder();
-    write_file("f.fg", program_text);
-    expect_success(fg_safetensors_save(sample_inputs(program_text, (test_run){0}), "in.safetensors"));
+    prepare_files("f.fg", case_text(commands[_i].program), (test_run){0});
     outcome done = fulgurite("gradcheck f.fg %s", commands[_i].options);
     ck_assert_msg(done.status == commands[_i].status, "%d: %s", done.status, done.errors);
     expect_fragments(done.status ? done.errors : done.output, commands[_i].program.claims);

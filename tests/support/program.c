@@ -4,6 +4,7 @@
 #include "frontend/language/parser.h"
 #include "runtime/random.h"
 #include "runtime/tensor.h"
+#include "support/shell.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -172,6 +173,13 @@ fg_safetensors *sample_inputs(const char *program_text, test_run how) {
     job work = {program_text, .how = how};
     perform(sample_all, &work);
     return work.tensors;
+}
+
+void prepare_files(const char *path, const char *program_text, test_run how) {
+    enter_scratch_folder();
+    write_file(path, program_text);
+    ck_assert_msg(fg_safetensors_save(sample_inputs(program_text, how), "in.safetensors") == FG_OK, "%s",
+                  fg_last_error());
 }
 
 /* Running. */

@@ -35,6 +35,9 @@ void with_text_function(const char *program_text, test_run how, program_use *use
 /* What run_text would pass, tangents and cotangents included. The caller may change it. */
 fg_safetensors *sample_inputs(const char *program_text, test_run how);
 
+/* Enters a scratch folder, and writes the program to `path` and its sample inputs to in.safetensors. */
+void prepare_files(const char *path, const char *program_text, test_run how);
+
 /* Element number `index`, in row-major order. */
 double element_of(const fg_safetensors *tensors, const char *name, int64_t index);
 
