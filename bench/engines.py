@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,16 @@ class Run:
     peak_megabytes: float
     first_loss: float | None
     last_loss: float
+
+
+def timed(step: Callable[[], float], count: int) -> tuple[list[float], list[float]]:
+    """The seconds and the loss of each of `count` steps."""
+    seconds, losses = [], []
+    for _ in range(count):
+        start = time.perf_counter()
+        losses.append(step())
+        seconds.append(time.perf_counter() - start)
+    return seconds, losses
 
 
 def settled(seconds: list[float]) -> float:
@@ -113,12 +124,7 @@ def perform(role: str, spec: str, threads: int, folder: Path) -> object:
         import peer_torch
 
         step = peer_torch.make_step(workload, role == "inductor", threads)
-    seconds, losses = [], []
-    for _ in range(workload.steps):
-        start = time.perf_counter()
-        losses.append(step())
-        seconds.append(time.perf_counter() - start)
-    return seconds, losses
+    return timed(step, workload.steps)
 
 
 if __name__ == "__main__":

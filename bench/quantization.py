@@ -7,20 +7,20 @@ Run it with the Python that bench/install-peers sets up for PyTorch.
 from __future__ import annotations
 
 import argparse
+import copy
 import dataclasses
 import json
 import os
 import re
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import emit
 import numpy as np
 import workloads
-from engines import Bench, settled
+from engines import Bench, settled, timed
 from safetensors.numpy import save_file
 
 SCHEMES = ["fp8_e4m3", "fp8_e5m2", "fp8_blockwise", "mxfp8", "nvfp4"]
@@ -84,29 +84,21 @@ def under_autocast(workload: workloads.Workload) -> workloads.Workload:
     return dataclasses.replace(workload, loss=loss)
 
 
-def run_pytorch(workload: workloads.Workload, steps: int, threads: int) -> tuple[float, float]:
-    """The time of a step, and the last loss."""
+def autocast(bench: Bench, options: argparse.Namespace) -> None:
     import peer_torch
 
-    step, seconds = peer_torch.make_step(workload, False, threads), []
-    for _ in range(steps):
-        start = time.perf_counter()
-        loss = step()
-        seconds.append(time.perf_counter() - start)
-    return settled(seconds), float(loss)
-
-
-def autocast(bench: Bench, options: argparse.Namespace) -> None:
     steps = 6
     print(f"the gpt step, and its loss after {steps}")
     for kind in ["f32", "autocast"]:
+        workload = workloads.gpt() if kind == "f32" else under_autocast(workloads.gpt())
+        emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
         ours, theirs = [], []
         for _ in range(options.rounds):
-            workload = workloads.gpt() if kind == "f32" else under_autocast(workloads.gpt())
-            emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
             run = bench.run_fulgurite(steps, options.threads)
             ours.append((run.step_seconds, run.last_loss))
-            theirs.append(run_pytorch(workload, steps, options.threads))
+            untrained = copy.deepcopy(workload)  # PyTorch trains the arrays in place
+            calls, losses = timed(peer_torch.make_step(untrained, False, options.threads), steps)
+            theirs.append((settled(calls), losses[-1]))
         for engine, (seconds, loss) in ("fulgurite", min(ours)), ("PyTorch", min(theirs)):
             print(f"  {kind:14} {engine:9} {seconds * 1e3:8.1f} ms, loss {loss:.4f}")
 
