@@ -106,7 +106,7 @@ static void multiply_block(blocker *b, nest *n, int depth) {
     if (even)
         in_blocks(b, part_of(n, last, 0, even), last,
                   max_i64(piece / b->blocks.columns, 1) * b->blocks.columns, depth, multiply_group);
-    if (even < columns)
+    if (b->blocks.rest)
         multiply_panels(b, part_of(n, last, even, columns), depth);
 }
 
