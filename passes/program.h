@@ -112,14 +112,38 @@ typedef struct derivative {
     const bool *reached; /* by slot */
 } derivative;
 
-/* Functional: (saved..., cotangents...) -> gradients. `present` is by slot, and needs `new_history`. */
-derivative program_backward(const program *p, const bool *present);
+/* Which derivative is wanted. The arrays are by slot. */
+typedef struct derivative_request {
+    const bool *present; /* the slots that bring a cotangent, which needs `new_history`; or a tangent */
+
+    /* For a backward that is run in parts, so that the caller can see or change the gradient of a result that
+     * others were made from. No cotangent passes through these slots, though their own goes on. May be NULL.
+     */
+    const bool *stops;
+    bool to_stops; /* give the gradients that arrive at the stops, in place of those of the leaves */
+} derivative_request;
+
+/* Functional: (saved..., cotangents...) -> gradients. */
+derivative program_backward(const program *p, derivative_request wanted);
 
 /* For create_graph: (sources..., cotangents...) -> gradients, by way of the forward computation again. It
  * writes nothing, and is to be treated as a captured trace: trace_inline it, or set its parameters' flags
  * and strides on a trace_copy, and make a program of that. */
-derivative program_recomputing_backward(const program *p, const bool *present);
+derivative program_recomputing_backward(const program *p, derivative_request wanted);
 
 /* Functional, and run in place of `forward`: (inputs..., tangents...) -> (buffers..., tangents...).
  * `present` is by input slot. An input is `reached` only if the call writes it. */
 derivative program_jvp(const program *p, const bool *present);
+
+typedef VECTOR(int) slot_list;
+
+/* Where the gradient of a slot with new history goes. A caller that builds its own tape from this can give
+ * each result the place that it would have had in eager PyTorch's. */
+typedef struct lineage {
+    slot_list parents; /* the nearest slots with new history that it was made from */
+    slot_list leaves;  /* the slots that take a gradient, and that it reaches with no parent on the way */
+    int family;        /* slots of different families share no op, so each family can go backward by itself */
+} lineage;
+
+/* By slot. It is empty for a slot that has no new history, a released one, or its base's. */
+const lineage *program_lineages(const program *p);

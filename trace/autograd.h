@@ -11,6 +11,10 @@ typedef enum autograd_op {
     AUTOGRAD_TIE,           /* tie(x, others): x, as a function of `others` too, with a derivative of zero */
     AUTOGRAD_STAND_IN,      /* stand_in(x): a copy that cannot be written, which a transform passes for x */
 
+    /* supersede(earlier, later, has_other_memory) has no result. `earlier` is a stand-in that was taken of a
+     * tensor before a change that autograd does not notice: passes/autodiff/superseded.h. */
+    AUTOGRAD_SUPERSEDE,
+
     /* Each of these sweeps the part of the trace that leads from `inputs` to `outputs`, its first args. */
     AUTOGRAD_GRAD,     /* torch.autograd.grad */
     AUTOGRAD_JACOBIAN, /* jacobian(y, x) */

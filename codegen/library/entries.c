@@ -202,7 +202,7 @@ static value **pull_back_saved(builder *b, value *const *cotangents) {
     if (!any)
         return gradients;
     trace *building = current_trace;
-    derivative pulled = program_backward(p, present);
+    derivative pulled = program_backward(p, (derivative_request){present});
     current_trace = building;
 
     const standalone_place *places = place_saved(b);

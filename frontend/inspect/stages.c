@@ -20,7 +20,7 @@ static const trace *whole_backward(const program *p) {
         any |= present[slot] = p->effects[slot].new_history && !p->effects[slot].released;
     REQUIRE(any, FG_ERROR_AUTOGRAD, "`%s` leaves nothing for a later backward: %s", p->forward->name,
             p->has_backward ? "its own `grad` frees the graph" : "none of its results requires grad");
-    return program_backward(p, present).trace;
+    return program_backward(p, (derivative_request){present}).trace;
 }
 
 inspection inspection_begin(const trace *captured, bool backward) {

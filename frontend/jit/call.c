@@ -56,8 +56,8 @@ static fg_status choose_jvp(call *c) {
         present[first_slot(c->program, i)] |= c->options.tangents[i] != NULL;
     }
     if (!status)
-        status =
-            specialization_variant(c->binding.specialization, VARIANT_JVP, c->meta, present, &c->variant);
+        status = specialization_variant(c->binding.specialization, VARIANT_JVP, c->meta,
+                                        (derivative_request){present}, &c->variant);
     recycle_give(present);
     return status;
 }
@@ -75,7 +75,8 @@ static fg_status choose_code(call *c, const char *caller, fg_function *function,
     for (int i = 0; i < called->signature.bound.count; i++)
         c->meta |= tensor_is_meta(c->binding.slots[i]);
     return c->options.tangents ? choose_jvp(c)
-                               : specialization_variant(called, VARIANT_FORWARD, c->meta, NULL, &c->variant);
+                               : specialization_variant(called, VARIANT_FORWARD, c->meta,
+                                                        (derivative_request){0}, &c->variant);
 }
 
 /* Checks that depend on the tensors of this very call. */
@@ -154,7 +155,7 @@ static fg_status gather_parameters(call *c) {
         *next++ = slots[i];
     }
     for (int i = 0; c->options.tangents && i < c->input_count; i++)
-        if (c->variant->present[i] && !(*next++ = tensor_row_major(tangent_given(c, i))))
+        if (c->variant->wanted.present[i] && !(*next++ = tensor_row_major(tangent_given(c, i))))
             return FG_ERROR_MEMORY;
     return FG_OK;
 }

@@ -179,7 +179,8 @@ static fg_status backward(tape_node *node, bool create_graph) {
     }
     const variant *chosen = NULL;
     variant_kind kind = create_graph ? VARIANT_RECOMPUTING_BACKWARD : VARIANT_BACKWARD;
-    fg_status status = specialization_variant(call->called, kind, meta, present, &chosen);
+    fg_status status =
+        specialization_variant(call->called, kind, meta, (derivative_request){present}, &chosen);
     recycle_give(present);
     return status ? status : run_variant(node, chosen);
 }

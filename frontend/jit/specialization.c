@@ -124,12 +124,12 @@ void specialization_release(specialization *shared) {
 
 /* Compiling. */
 
-static derivative derive(const program *p, variant_kind kind, const bool *present) {
+static derivative derive(const program *p, variant_kind kind, derivative_request wanted) {
     switch (kind) {
     case VARIANT_FORWARD: break;
-    case VARIANT_JVP: return program_jvp(p, present);
-    case VARIANT_BACKWARD: return program_backward(p, present);
-    case VARIANT_RECOMPUTING_BACKWARD: return program_recomputing_backward(p, present);
+    case VARIANT_JVP: return program_jvp(p, wanted.present);
+    case VARIANT_BACKWARD: return program_backward(p, wanted);
+    case VARIANT_RECOMPUTING_BACKWARD: return program_recomputing_backward(p, wanted);
     }
     return (derivative){.trace = p->forward};
 }
@@ -160,9 +160,11 @@ typedef struct compiling {
 static void compile_variant(void *context) {
     const specialization *owner = ((compiling *)context)->owner;
     variant *made = ((compiling *)context)->made;
-    if (made->present)
-        made->present = COPY(bool, made->present, owner->program->slot_count);
-    made->derived = derive(owner->program, made->kind, made->present);
+    if (made->wanted.present)
+        made->wanted.present = COPY(bool, made->wanted.present, owner->program->slot_count);
+    if (made->wanted.stops)
+        made->wanted.stops = COPY(bool, made->wanted.stops, owner->program->slot_count);
+    made->derived = derive(owner->program, made->kind, made->wanted);
     if (owner->check_finite && made->kind != VARIANT_RECOMPUTING_BACKWARD) // whose own calls are checked
         made->derived.trace =
             add_finite_checks(owner->program, made->derived.trace, made->kind == VARIANT_BACKWARD);
@@ -181,20 +183,25 @@ static void compile_variant(void *context) {
     }
 }
 
+static bool are_same_slots(const specialization *owner, const bool *a, const bool *b) {
+    return a && b ? memcmp(a, b, (size_t)owner->program->slot_count) == 0 : a == b;
+}
+
 static const variant *find_variant(const specialization *owner, variant_kind kind, bool meta,
-                                   const bool *present) {
+                                   derivative_request wanted) {
     for (const variant *each = owner->variants; each; each = each->next)
-        if (each->kind == kind && each->meta == meta &&
-            (!present || memcmp(each->present, present, (size_t)owner->program->slot_count) == 0))
+        if (each->kind == kind && each->meta == meta && each->wanted.to_stops == wanted.to_stops &&
+            are_same_slots(owner, each->wanted.present, wanted.present) &&
+            are_same_slots(owner, each->wanted.stops, wanted.stops))
             return each;
     return NULL;
 }
 
-static fg_status add_variant(specialization *owner, variant_kind kind, bool meta, const bool *present) {
+static fg_status add_variant(specialization *owner, variant_kind kind, bool meta, derivative_request wanted) {
     variant *made = memory_allocate(sizeof *made);
     if (!made)
         return FG_ERROR_MEMORY;
-    *made = (variant){.kind = kind, .meta = meta, .present = present, .next = owner->variants};
+    *made = (variant){.kind = kind, .meta = meta, .wanted = wanted, .next = owner->variants};
     fg_status status = protect_trace(&made->memory, compile_variant, &(compiling){owner, made});
     if (status)
         variant_free(made);
@@ -203,15 +210,15 @@ static fg_status add_variant(specialization *owner, variant_kind kind, bool meta
     return status;
 }
 
-fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta, const bool *present,
-                                 const variant **found) {
-    if ((*found = find_variant(owner, kind, meta, present)))
+fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
+                                 derivative_request wanted, const variant **found) {
+    if ((*found = find_variant(owner, kind, meta, wanted)))
         return FG_OK;
     lock_take(&owner->compiling);
     fg_status status =
-        find_variant(owner, kind, meta, present) ? FG_OK : add_variant(owner, kind, meta, present);
+        find_variant(owner, kind, meta, wanted) ? FG_OK : add_variant(owner, kind, meta, wanted);
     lock_give(&owner->compiling);
-    *found = find_variant(owner, kind, meta, present);
+    *found = find_variant(owner, kind, meta, wanted);
     return status;
 }
 

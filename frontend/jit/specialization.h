@@ -16,8 +16,6 @@ typedef struct recipe {
     bool check_finite, data_parallel;
 } recipe;
 
-typedef VECTOR(int) slot_list;
-
 typedef struct specialization {
     atomic_int references;
     arena memory;
@@ -63,8 +61,8 @@ typedef enum variant_kind {
 /* One of the traces that passes/program.h derives, compiled when it is first asked for. */
 typedef struct variant {
     variant_kind kind;
-    bool meta;           /* it is for meta tensors, and has no code */
-    const bool *present; /* by slot; NULL for the forward variant */
+    bool meta;                 /* it is for meta tensors, and has no code */
+    derivative_request wanted; /* empty for the forward variant */
     derivative derived;
     const bool *reads; /* by parameter of the derived trace: whether any result depends on it */
     executable *code;
@@ -74,8 +72,8 @@ typedef struct variant {
 } variant;
 
 /* Any thread may ask. The variant lives as long as its owner. */
-fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta, const bool *present,
-                                 const variant **found);
+fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
+                                 derivative_request wanted, const variant **found);
 
 /* `tensors` has an entry for each parameter of the variant, then for each result. This makes the results that
  * are NULL; the caller releases them, even on failure. */

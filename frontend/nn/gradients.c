@@ -39,7 +39,7 @@ static const bool *parameters_reached(value *loss) {
     REQUIRE(present[p->input_count], FG_ERROR_AUTOGRAD,
             "the loss, a %s, depends on nothing that requires grad; is grad mode off, or the model frozen?",
             value_type_text(loss));
-    derivative backward = program_backward(p, present);
+    derivative backward = program_backward(p, (derivative_request){present});
     for (int i = 0; i < recording->parameters.count; i++)
         reached[i] = backward.reached[i];
 

@@ -25,12 +25,12 @@ static void fill_zeros(values derivatives, values ends, const value_table *reach
             derivatives.at[i] = ir_like(ends.at[i], 0);
 }
 
-joint joint_trace(const program *p, const bool *present) {
+joint joint_trace(const program *p, derivative_request wanted) {
     current_origin = (origin){0};
     joint j = {.trace = trace_extend(p->stages[STAGE_DIFFERENTIATED])};
     values outputs = no_values(p->slot_count), cotangents = no_values(p->slot_count);
     for (int slot = 0; slot < p->slot_count; slot++)
-        if (present[slot]) {
+        if (wanted.present[slot]) {
             REQUIRE(p->effects[slot].new_history, FG_ERROR_INTERNAL,
                     "a cotangent for a tensor with no history");
             REQUIRE(!p->effects[slot].released, FG_ERROR_AUTOGRAD,
@@ -41,9 +41,13 @@ joint joint_trace(const program *p, const bool *present) {
             cotangents.at[slot] = add_seed(p, slot, "cotangent");
         }
     j.trace->backward = true;
-    j.gradients = pull_back(outputs, cotangents, p->ports->leaves, carries_gradient, NULL);
-    subgraph graph = subgraph_between(p->ports->leaves, outputs, carries_gradient);
-    fill_zeros(j.gradients, p->ports->leaves, &graph.upstream);
+    reverse_options options = {.stops = no_values(p->slot_count), .superseded = p->ports->superseded};
+    for (int slot = 0; wanted.stops && slot < p->slot_count; slot++)
+        options.stops.at[slot] = wanted.stops[slot] ? p->ports->outputs.at[slot] : NULL;
+    values ends = wanted.to_stops ? options.stops : p->ports->leaves;
+    j.gradients = pull_back_with(outputs, cotangents, ends, options);
+    subgraph graph = subgraph_between(ends, outputs, carries_gradient);
+    fill_zeros(j.gradients, ends, &graph.upstream);
     return j;
 }
 
@@ -118,8 +122,8 @@ static derivative return_gradients(const program *p, values gradients) {
     return return_reached(gradients);
 }
 
-derivative program_backward(const program *p, const bool *present) {
-    joint j = joint_trace(p, present);
+derivative program_backward(const program *p, derivative_request wanted) {
+    joint j = joint_trace(p, wanted);
     rewrite r = begin_backward(&j);
     bool *given = NEW(bool, j.trace->value_count), *read = joint_roots(p, &j);
     EACH (saved, p->saved) {
@@ -152,8 +156,8 @@ static void map_inputs(const program *p, rewrite *r, const value_table *source_o
     }
 }
 
-derivative program_recomputing_backward(const program *p, const bool *present) {
-    joint j = joint_trace(p, present);
+derivative program_recomputing_backward(const program *p, derivative_request wanted) {
+    joint j = joint_trace(p, wanted);
     rewrite r = begin_backward(&j);
     value_table source_of = {0}; /* by leaf */
     EACH (source, p->sources) {

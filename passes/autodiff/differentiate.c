@@ -4,6 +4,7 @@
  * A decomposition may hand back its operand, or ignore one. Sweeps must not notice, so its results are mended
  * to stand in the graph exactly where the whole op's did. */
 #include "passes/autodiff/passes.h"
+#include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -67,7 +68,7 @@ static void require_inputs_are_used(const node *n) {
                 autograd_op_of(n) == AUTOGRAD_GRAD ? "; pass allow_unused=True to get zeros" : "");
 }
 
-static values take_grad(const node *n, const arg *args, value_table *freed) {
+static values take_grad(const node *n, const arg *args, reverse_options options) {
     if (!args[GRAD_ALLOW_UNUSED].integer && !args[GRAD_MATERIALIZE_GRADS].integer)
         require_inputs_are_used(n);
     values outputs = arg_values(&args[SWEEP_OUTPUTS]), given = arg_values(&args[SWEEP_SEEDS]);
@@ -76,8 +77,8 @@ static values take_grad(const node *n, const arg *args, value_table *freed) {
         seeds.at[i] = given.count && given.at[i] ? given.at[i] : ir_like(outputs.at[i], 1);
     bool retains =
         args[args[GRAD_RETAIN_GRAPH].kind == ARG_NONE ? GRAD_CREATE_GRAPH : GRAD_RETAIN_GRAPH].integer;
-    return pull_back(outputs, seeds, arg_values(&args[SWEEP_INPUTS]), carries_gradient,
-                     retains ? NULL : freed);
+    options.freed = retains ? NULL : options.freed;
+    return pull_back_with(outputs, seeds, arg_values(&args[SWEEP_INPUTS]), options);
 }
 
 /* One reverse sweep, mapped over the rows of an identity matrix. */
@@ -94,10 +95,10 @@ static values take_jacobian(const node *n, value *y, value *x) {
     return one(ir_reshape(rows.at[0], n->results.at[0]->shape));
 }
 
-static values run_sweep(const node *n, const arg *args, value_table *freed) {
+static values run_sweep(const node *n, const arg *args, reverse_options options) {
     values outputs = arg_values(&args[SWEEP_OUTPUTS]), inputs = arg_values(&args[SWEEP_INPUTS]);
     switch (autograd_op_of(n)) {
-    case AUTOGRAD_GRAD: return take_grad(n, args, freed);
+    case AUTOGRAD_GRAD: return take_grad(n, args, options);
     case AUTOGRAD_JACOBIAN: return take_jacobian(n, outputs.at[0], inputs.at[0]);
     case AUTOGRAD_VJP:
         return pull_back(outputs, arg_values(&args[SWEEP_SEEDS]), inputs, carries_cotangent, NULL);
@@ -106,15 +107,22 @@ static values run_sweep(const node *n, const arg *args, value_table *freed) {
     }
 }
 
-static values sweep(const rewrite *r, const node *n, value_table *freed) {
+static values sweep(const rewrite *r, const node *n, reverse_options options) {
     autograd_op which = autograd_op_of(n);
     current_trace->no_grad = !records_history(n);
     current_trace->backward |= which != AUTOGRAD_JVP && which != AUTOGRAD_VMAP;
-    values results = run_sweep(n, rewrite_args(r, n), freed);
+    values results = run_sweep(n, rewrite_args(r, n), options);
     for (int i = 0; i < results.count; i++)
         if (!results.at[i])
             results.at[i] = ir_like(n->results.at[i], 0);
     return results;
+}
+
+static void note_successor(const rewrite *r, const node *n, value_table *superseded) {
+    const node *taken = n->operands.at[0]->node;
+    REQUIRE(autograd_op_of(taken) == AUTOGRAD_STAND_IN, FG_ERROR_ARGUMENT, "`earlier` must be a stand_in");
+    supersede(superseded, r->map[taken->operands.at[0]->id], r->map[n->operands.at[1]->id],
+              n->args[2].integer);
 }
 
 static void mark_released(const trace *t, const value_table *freed, values outputs, effect *effects) {
@@ -142,11 +150,17 @@ const trace *differentiate(const trace *functional, ports *crossing, effect *eff
             leaves_program[(*x)->id] = true;
 
     rewrite r = rewrite_begin(functional, KEEP_RULES);
-    value_table freed = {0};
+    value_table freed = {0}, *superseded = NEW(value_table, 1);
+    reverse_options options = {&freed, .superseded = superseded};
+    crossing->superseded = superseded;
     EACH (n, functional->nodes) {
         rewrite_enter(*n);
+        if (autograd_op_of(*n) == AUTOGRAD_SUPERSEDE) {
+            note_successor(&r, *n, superseded);
+            continue;
+        }
         int first_id = current_trace->value_count;
-        values results = node_is_sweep(*n) ? sweep(&r, *n, &freed) : decompose(&r, *n);
+        values results = node_is_sweep(*n) ? sweep(&r, *n, options) : decompose(&r, *n);
         separate(*n, results, first_id, leaves_program);
         rewrite_bind(&r, *n, results);
     }

@@ -18,7 +18,7 @@ typedef struct joint {
     values gradients; /* by slot; NULL where none reaches */
 } joint;
 
-joint joint_trace(const program *p, const bool *present);
+joint joint_trace(const program *p, derivative_request wanted);
 
 /* By id: the gradients, and the conditions of the sweep's own checks. */
 bool *joint_roots(const program *p, const joint *j);

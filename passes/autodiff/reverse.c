@@ -5,6 +5,7 @@
  * times the whole tensor, so they wait until all are known and are then assembled at once. */
 #include <stdlib.h>
 
+#include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -129,7 +130,9 @@ static value *apply_rule(const node *n, int operand, values cotangents) {
     return n->op->slope(n, operand, cotangents.at[0]);
 }
 
-static void pull_through(const subgraph *graph, value_table *sums, const node *n, values cotangents) {
+/* `seen` is `n` as its rules are to see it. */
+static void pull_through(const subgraph *graph, value_table *sums, const node *n, const node *seen,
+                         values cotangents) {
     if (takes_a_part(n)) {
         cotangent_sum *sum = sum_for(sums, n->operands.at[0]);
         PUSH(sum->pieces, (piece){n, cotangents.at[0], narrowed_dim(n)});
@@ -137,13 +140,13 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
     }
     values from_parts = {0};
     if (!n->op->vjp && !n->op->slope && !n->op->infer) {
-        unfolded parts = unfold(n);
+        unfolded parts = unfold(seen);
         from_parts = pull_back(parts.results, cotangents, parts.operands, graph->follows, NULL);
     }
     for (int i = 0; i < n->operands.count; i++)
         if (table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i))
             add_cotangent(sums, n->operands.at[i],
-                          from_parts.count ? from_parts.at[i] : apply_rule(n, i, cotangents));
+                          from_parts.count ? from_parts.at[i] : apply_rule(seen, i, cotangents));
 }
 
 static bool reads_older_values(int first_node, int first_id) {
@@ -155,18 +158,24 @@ static bool reads_older_values(int first_node, int first_id) {
     return false;
 }
 
-values pull_back(values outputs, values cotangents, values inputs, edge_test *follows, value_table *freed) {
+static values sweep_back(values outputs, values cotangents, values inputs, edge_test *follows,
+                         reverse_options options) {
+    value_table *freed = options.freed;
     origin where = current_origin;
     bool was_backward = current_trace->backward;
     current_trace->backward = true;
     int first_id = current_trace->value_count; /* older values are the forward's, once the seeds are copied */
 
-    value_table sums = {0};
+    value_table sums = {0}, seeds_of_stops = {0}, stops = {0};
+    EACH (stop, options.stops)
+        if (*stop)
+            table_set(&stops, *stop, *stop);
     values seeded = no_values(outputs.count);
     for (int i = 0; i < outputs.count; i++)
         if (cotangents.at[i]) {
             seeded.at[i] = outputs.at[i];
-            add_cotangent(&sums, outputs.at[i], freed ? distinct_copy(cotangents.at[i]) : cotangents.at[i]);
+            add_cotangent(table_get(&stops, outputs.at[i]) ? &seeds_of_stops : &sums, outputs.at[i],
+                          freed ? distinct_copy(cotangents.at[i]) : cotangents.at[i]);
         }
 
     subgraph graph = subgraph_between(inputs, seeded, follows);
@@ -176,12 +185,15 @@ values pull_back(values outputs, values cotangents, values inputs, edge_test *fo
         current_origin.sweep = where.call;
         values arrived = no_values(n->results.count);
         bool any = false;
-        for (int i = 0; i < arrived.count; i++)
-            any |= (arrived.at[i] = cotangent_of(&sums, n->results.at[i])) != NULL;
+        for (int i = 0; i < arrived.count; i++) {
+            const value *y = n->results.at[i];
+            arrived.at[i] = cotangent_of(table_get(&stops, y) ? &seeds_of_stops : &sums, y);
+            any |= arrived.at[i] != NULL;
+        }
         if (!any)
             continue;
         int first_node = current_trace->nodes.count;
-        pull_through(&graph, &sums, n, arrived);
+        pull_through(&graph, &sums, n, as_rules_see(n, options.superseded), arrived);
         if (freed && reads_older_values(first_node, first_id))
             EACH (y, n->results)
                 table_set(freed, *y, *y);
@@ -193,4 +205,12 @@ values pull_back(values outputs, values cotangents, values inputs, edge_test *fo
         gradients.at[i] = cotangent_of(&sums, inputs.at[i]);
     current_trace->backward = was_backward;
     return gradients;
+}
+
+values pull_back(values outputs, values cotangents, values inputs, edge_test *follows, value_table *freed) {
+    return sweep_back(outputs, cotangents, inputs, follows, (reverse_options){freed});
+}
+
+values pull_back_with(values outputs, values cotangents, values inputs, reverse_options options) {
+    return sweep_back(outputs, cotangents, inputs, carries_gradient, options);
 }

@@ -157,7 +157,7 @@ void plan_backward(program *p) {
     }
     if (!any)
         return;
-    joint j = joint_trace(p, present);
+    joint j = joint_trace(p, (derivative_request){present});
     find_needs(&s, &j);
     choose_saved(&s);
     choose_sources(&s, &j);

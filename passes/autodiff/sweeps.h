@@ -11,6 +11,18 @@
  * the forward computation made: those that PyTorch could not run backward twice. */
 values pull_back(values outputs, values cotangents, values inputs, edge_test *follows, value_table *freed);
 
+/* What a backward of PyTorch's can be asked beyond that. Any member may be empty. */
+typedef struct reverse_options {
+    value_table *freed; /* as for pull_back */
+
+    /* A cotangent that comes down to one of these goes no further, though the value's own seed does. */
+    values stops;
+
+    const value_table *superseded; /* see superseded.h */
+} reverse_options;
+
+values pull_back_with(values outputs, values cotangents, values inputs, reverse_options options);
+
 /* The tangents of `outputs`. */
 values push_forward(values outputs, values inputs, values tangents);
 

@@ -63,6 +63,13 @@ value *stand_in_for_row(value *batch) {
                                        : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
 }
 
+static values infer_supersede(const arg *args) {
+    const value *earlier = args[0].tensor, *later = args[1].tensor;
+    REQUIRE(earlier->dtype == later->dtype && shape_equal(earlier->shape, later->shape), FG_ERROR_SHAPE,
+            "%s cannot take the place of %s", value_type_text(later), value_type_text(earlier));
+    return (values){0};
+}
+
 static values tensors_of(const arg *given, const char *what) {
     values list = arg_values(given);
     REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "%s cannot be empty", what);
@@ -209,6 +216,8 @@ static const op rows[] = {
     [AUTOGRAD_TIE] = {"tie", "input: Tensor, others: Tensors", OP_INTERNAL, .decompose = tie,
                       .slope = slope_of_first, .batch = batch_unchanged},
     [AUTOGRAD_STAND_IN] = {"stand_in", "input: Tensor", OP_INTERNAL, .decompose = copy_of_first},
+    [AUTOGRAD_SUPERSEDE] = {"supersede", "earlier: Data, later: Data, has_other_memory: Bool", OP_INTERNAL,
+                            .infer = infer_supersede},
     [AUTOGRAD_GRAD] = {"grad",
                        "outputs: Tensors, inputs: Tensors, grad_outputs: Tensors? = None, "
                        "retain_graph: Bool? = None, create_graph: Bool = False, only_inputs: Bool = True, "

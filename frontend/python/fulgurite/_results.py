@@ -155,9 +155,9 @@ class Compiled(torch.autograd.Function):
         if not given or not results.edges:
             return (None,) * len(ctx.needs_input_grad)
         if torch.is_grad_enabled():
-            gradients = results.recompute(results.program, bytes(present), *_sources(ctx), *given)
+            gradients = results.recompute(results.program, (bytes(present), None, False), *_sources(ctx), *given)
         else:
-            gradients = results.program.backward(bytes(present), [*saved, *given])
+            gradients = results.program.backward((bytes(present), None, False), [*saved, *given])
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.sources = None
         return None, *[gradients[slot] for slot in results.edges]

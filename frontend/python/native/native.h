@@ -53,6 +53,9 @@ extern PyTypeObject program_type;
 bool program_begin(PyObject *torch);
 PyObject *program_wrap(specialization *traced); /* takes over the reference */
 
+/* From a tuple (present, stops, to_stops), whose first two are bytes by slot. `stops` may be None. */
+derivative_request request_from_python(PyObject *given);
+
 /* The tensors of one run: a variant's parameters, then its results. They start as NULL. */
 typedef struct operands {
     fg_tensor **at;

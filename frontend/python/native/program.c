@@ -74,7 +74,8 @@ static PyObject *run_forward(specialization *traced, operands *list) {
         return NULL;
     const variant *chosen = NULL;
     PyThreadState *paused = PyEval_SaveThread();
-    fg_status status = specialization_variant(traced, VARIANT_FORWARD, false, NULL, &chosen);
+    fg_status status =
+        specialization_variant(traced, VARIANT_FORWARD, false, (derivative_request){0}, &chosen);
     status = status ? status : allocate_and_run(chosen, list->at);
     PyEval_RestoreThread(paused);
     return status ? raise_status(status)
@@ -162,15 +163,23 @@ static PyObject *run_backward(const specialization *traced, const variant *chose
     return gradients;
 }
 
+derivative_request request_from_python(PyObject *given) {
+    PyObject *present = PyTuple_GET_ITEM(given, 0), *stops = PyTuple_GET_ITEM(given, 1);
+    return (derivative_request){(const bool *)PyBytes_AS_STRING(present),
+                                stops == Py_None ? NULL : (const bool *)PyBytes_AS_STRING(stops),
+                                PyTuple_GET_ITEM(given, 2) == Py_True};
+}
+
 static PyObject *program_backward_method(PyObject *self, PyObject *args) {
     specialization *traced = traced_by(self);
-    PyObject *present = NULL, *given = NULL;
-    if (!PyArg_ParseTuple(args, "SO!", &present, &PyList_Type, &given) || !follow_thread_count())
+    PyObject *wanted = NULL, *given = NULL;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &wanted, &PyList_Type, &given) ||
+        !follow_thread_count())
         return NULL;
-    const bool *flags = (const bool *)PyBytes_AS_STRING(present);
     const variant *chosen = NULL;
     PyThreadState *paused = PyEval_SaveThread();
-    fg_status status = specialization_variant(traced, VARIANT_BACKWARD, false, flags, &chosen);
+    fg_status status =
+        specialization_variant(traced, VARIANT_BACKWARD, false, request_from_python(wanted), &chosen);
     PyEval_RestoreThread(paused);
     if (status)
         return raise_status(status);

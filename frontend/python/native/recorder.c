@@ -172,8 +172,7 @@ static void inline_backward(void *context) {
     job *work = context;
     const specialization *called = ((program_object *)work->first)->traced;
     trace *into = current_trace;
-    derivative derived =
-        program_recomputing_backward(called->program, (const bool *)PyBytes_AS_STRING(work->present));
+    derivative derived = program_recomputing_backward(called->program, request_from_python(work->present));
     const trace *copy = trace_copy(derived.trace, KEEP_ALL); // this trace may outlive that program
     current_trace = into;
     current_trace->no_grad = false;
@@ -185,8 +184,9 @@ static void inline_backward(void *context) {
 
 static PyObject *recorder_backward_of(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
-    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "O!SO!", &program_type, &work.first,
-                                                      &work.present, &PyList_Type, &work.second))
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "O!O!O!", &program_type, &work.first, &PyTuple_Type, &work.present,
+                          &PyList_Type, &work.second))
         return NULL;
     return make_values(inline_backward, &work);
 }
