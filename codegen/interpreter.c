@@ -94,6 +94,7 @@ static element real_result(primitive p, fg_dtype dtype, double a, double b, doub
     case PRIM_TAN: return (element){tan(a)};
     case PRIM_TANH: return (element){tanh(a)};
     case PRIM_ERF: return (element){erf(a)};
+    case PRIM_ERFC: return (element){erfc(a)};
     case PRIM_LGAMMA: return (element){lgamma_r(a, &sign)};
     case PRIM_FLOOR: return (element){floor(a)};
     case PRIM_ROUND: return (element){nearbyint(a)};
@@ -146,6 +147,9 @@ static uint64_t integer_result(primitive p, fg_dtype dtype, int64_t a, int64_t b
     case PRIM_LT: return a < b;
     case PRIM_LE: return a <= b;
     case PRIM_BIT_AND: return x & y;
+    case PRIM_BIT_OR: return x | y;
+    case PRIM_BIT_XOR: return x ^ y;
+    case PRIM_SHIFT_LEFT: return x << (b & (8 * dtype_size(dtype) - 1));
     case PRIM_SHIFT_RIGHT: return (uint64_t)(a >> (b & (8 * dtype_size(dtype) - 1)));
     case PRIM_RANDOM_BITS: return random_bits(x, y);
     default: fail(FG_ERROR_INTERNAL, "%s does not take integers", primitive_op(p)->name);
@@ -245,16 +249,17 @@ static void reduce_into(const interpreter *in, const value *out, primitive p, el
         store(in, out, i, total_value(out->dtype, &totals[i]));
 }
 
-static void run_reduction(const interpreter *in, const node *n, const value *out, primitive p) {
+static void run_reduction(const interpreter *in, const node *n, const value *out) {
     const value *x = n->operands.at[0];
     shape strides = dense_strides(out->shape);
     for (int i = 0; i < n->args[1].count; i++)
         strides = shape_inserted(strides, (int)n->args[1].ints[i], 0);
     element identity = reduction_identity(node_primitive(n), out->dtype);
-    reduce_into(in, out, p, identity, x, cursor_over(x->shape, strides));
+    reduce_into(in, out, combining_step(node_primitive(n)), identity, x, cursor_over(x->shape, strides));
 }
 
-static void run_scan(const interpreter *in, const node *n, const value *out, primitive p) {
+static void run_scan(const interpreter *in, const node *n, const value *out) {
+    primitive p = combining_step(node_primitive(n));
     int dim = (int)n->args[1].integer;
     shape strides = dense_strides(out->shape);
     element identity = reduction_identity(node_primitive(n), out->dtype);
@@ -269,7 +274,7 @@ static void run_scan(const interpreter *in, const node *n, const value *out, pri
     }
 }
 
-/* For take_along, put_along and add_along: the offset in the first operand that each index stands for.
+/* For take_along and the puts: the offset in the first operand that each index stands for.
  * `count` is 0 if that operand has nothing to index. */
 static const int64_t *indexed_offsets(const interpreter *in, const node *n, int64_t *count) {
     const value *table = n->args[0].tensor, *index = n->args[2].tensor;
@@ -300,14 +305,15 @@ static void run_put(const interpreter *in, const node *n, const value *out) {
         copy_element(out->dtype, in->data[out->id], offsets[i], in->data[n->args[3].tensor->id], i);
 }
 
-static void run_put_add(const interpreter *in, const node *n, const value *out) {
+static void run_combining_put(const interpreter *in, const node *n, const value *out) {
+    primitive p = combining_step(node_primitive(n));
     int64_t count = 0, size = shape_count(out->shape);
     const int64_t *offsets = indexed_offsets(in, n, &count);
     total *totals = NEW(total, size);
     for (int64_t i = 0; i < size; i++)
         totals[i] = total_from(out->dtype, load(in, n->args[0].tensor, i));
     for (int64_t i = 0; i < count; i++)
-        accumulate(PRIM_ADD, out->dtype, &totals[offsets[i]], load(in, n->args[3].tensor, i));
+        accumulate(p, out->dtype, &totals[offsets[i]], load(in, n->args[3].tensor, i));
     for (int64_t i = 0; i < size; i++)
         store(in, out, i, total_value(out->dtype, &totals[i]));
 }
@@ -414,6 +420,7 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_TAN:
     case PRIM_TANH:
     case PRIM_ERF:
+    case PRIM_ERFC:
     case PRIM_LGAMMA:
     case PRIM_FLOOR:
     case PRIM_ROUND:
@@ -439,6 +446,9 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_DECODE_E5M2:
     case PRIM_DECODE_E2M1:
     case PRIM_BIT_AND:
+    case PRIM_BIT_OR:
+    case PRIM_BIT_XOR:
+    case PRIM_SHIFT_LEFT:
     case PRIM_SHIFT_RIGHT:
     case PRIM_QUOTIENT:
     case PRIM_RANDOM_BITS: run_pointwise(in, n, out); break;
@@ -463,13 +473,18 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_FOLD: reduce_into(in, out, PRIM_ADD, (element){0}, x[0], cursor_within(n, x[0], out)); break;
     case PRIM_TAKE: run_take(in, n, out); break;
     case PRIM_PUT: run_put(in, n, out); break;
-    case PRIM_PUT_ADD: run_put_add(in, n, out); break;
-    case PRIM_REDUCE_SUM: run_reduction(in, n, out, PRIM_ADD); break;
-    case PRIM_REDUCE_PROD: run_reduction(in, n, out, PRIM_MUL); break;
-    case PRIM_REDUCE_MAX: run_reduction(in, n, out, PRIM_MAXIMUM); break;
-    case PRIM_REDUCE_MIN: run_reduction(in, n, out, PRIM_MINIMUM); break;
-    case PRIM_SCAN_SUM: run_scan(in, n, out, PRIM_ADD); break;
-    case PRIM_SCAN_PROD: run_scan(in, n, out, PRIM_MUL); break;
+    case PRIM_PUT_ADD:
+    case PRIM_PUT_MUL:
+    case PRIM_PUT_MAX:
+    case PRIM_PUT_MIN: run_combining_put(in, n, out); break;
+    case PRIM_REDUCE_SUM:
+    case PRIM_REDUCE_PROD:
+    case PRIM_REDUCE_MAX:
+    case PRIM_REDUCE_MIN: run_reduction(in, n, out); break;
+    case PRIM_SCAN_SUM:
+    case PRIM_SCAN_PROD:
+    case PRIM_SCAN_MAX:
+    case PRIM_SCAN_MIN: run_scan(in, n, out); break;
     case PRIM_CONTRACT: run_contraction(in, n, out); break;
     case PRIM_ROUTINE: run_routine(in, n); break;
     case PRIM_ENSURE:

@@ -30,6 +30,7 @@ class Fit:
     limit: mpf
     terms: dict[str, tuple[int, int]]  # by dtype: of P, and of Q, whose first is 1
     even: bool = True
+    one_sided: bool = False  # only for x >= 0
     exact_at_zero: bool = True
     weight: Callable[[mpf], mpf] | None = None  # the error is relative if there is none
 
@@ -59,6 +60,15 @@ FITS = [
     Fit("COS", "cos(x)", mp.cos, mp.pi / 4, {"F32": (5, 1), "F64": (8, 1)}),
     Fit("TANH", "tanh(x) / x", lambda x: mp.tanh(x) / x, mpf(9), {"F32": (5, 5)}),
     Fit("ERF", "erf(x) / x", lambda x: mp.erf(x) / x, mpf(4), {"F32": (6, 6)}),
+    Fit(
+        "ERFC",
+        "erfc(x) exp(x^2)",
+        lambda x: mp.erfc(x) * mp.exp(x * x),
+        mpf(10.25),
+        {"F32": (5, 6)},
+        even=False,
+        one_sided=True,
+    ),
 ]
 
 
@@ -73,7 +83,7 @@ class Problem:
     def __init__(self, fit: Fit, dtype: str) -> None:
         self.split, below = fit.terms[dtype]
         nodes = [mp.cos(mp.pi * (i + 0.5) / POINTS) for i in range(POINTS)]
-        xs = [fit.limit * ((node + 1) / 2 if fit.even else node) for node in nodes]
+        xs = [fit.limit * ((node + 1) / 2 if fit.even or fit.one_sided else node) for node in nodes]
         self.ts = [x * x if fit.even else x for x in xs]
         self.rows: list[list[mpf]] = []
         for x, t in zip(xs, self.ts, strict=True):
@@ -148,9 +158,8 @@ def main() -> None:
             problem = solve(fit, dtype)
             worst = float(max(abs(error) for error in problem.errors()))
             variable = "x^2" if fit.even else "x"
-            print(
-                f"\n/* {fit.meaning} in {variable}, for |x| <= {float(fit.limit):.4g}; error {worst:.1e}. */"
-            )
+            span = f"{'0 <= x' if fit.one_sided else '|x|'} <= {float(fit.limit):.4g}"
+            print(f"\n/* {fit.meaning} in {variable}, for {span}; error {worst:.1e}. */")
             print_series(f"{fit.name}_{dtype}", dtype, problem.coefficients[: problem.split])
             if below > 1:
                 print_series(f"{fit.name}_DIVISOR_{dtype}", dtype, problem.coefficients[problem.split :])

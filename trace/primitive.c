@@ -72,10 +72,29 @@ static element extreme(fg_dtype dtype, bool highest) {
     return (element){.integer = limits[dtype][highest]};
 }
 
+primitive combining_step(primitive p) {
+    switch (p) {
+    case PRIM_REDUCE_SUM:
+    case PRIM_SCAN_SUM:
+    case PRIM_PUT_ADD: return PRIM_ADD;
+    case PRIM_REDUCE_PROD:
+    case PRIM_SCAN_PROD:
+    case PRIM_PUT_MUL: return PRIM_MUL;
+    case PRIM_REDUCE_MAX:
+    case PRIM_SCAN_MAX:
+    case PRIM_PUT_MAX: return PRIM_MAXIMUM;
+    case PRIM_REDUCE_MIN:
+    case PRIM_SCAN_MIN:
+    case PRIM_PUT_MIN: return PRIM_MINIMUM;
+    default: return PRIM_NONE;
+    }
+}
+
 element reduction_identity(primitive p, fg_dtype dtype) {
-    if (p == PRIM_REDUCE_MAX || p == PRIM_REDUCE_MIN)
-        return extreme(dtype, p == PRIM_REDUCE_MIN);
-    return arg_element(arg_int(p == PRIM_REDUCE_PROD || p == PRIM_SCAN_PROD), dtype);
+    primitive step = combining_step(p);
+    if (step == PRIM_MAXIMUM || step == PRIM_MINIMUM)
+        return extreme(dtype, step == PRIM_MINIMUM);
+    return arg_element(arg_int(step == PRIM_MUL), dtype);
 }
 
 bool constant_of(const value *x, element *number) {

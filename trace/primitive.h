@@ -22,6 +22,7 @@ typedef enum primitive {
     PRIM_TAN,
     PRIM_TANH,
     PRIM_ERF,
+    PRIM_ERFC,
     PRIM_LGAMMA,
     PRIM_FLOOR,
     PRIM_ROUND, /* ties to even */
@@ -45,7 +46,7 @@ typedef enum primitive {
     PRIM_LE,
     PRIM_WHERE,       /* where(condition, a, b) */
     PRIM_CONVERT,     /* convert(x, dtype), as element_convert defines it */
-    PRIM_REINTERPRET, /* the i32 with the bits of an f32, or the reverse */
+    PRIM_REINTERPRET, /* the i32 or i64 with the bits of an f32 or f64, or the reverse */
 
     /* decode_e4m3(codes, scale): the value of each u8 code times the f32 scale, in the order of MINIFLOATS.
      * Only a code's low bits count. */
@@ -55,7 +56,10 @@ typedef enum primitive {
 
     /* Pointwise, on integers. */
     PRIM_BIT_AND,
-    PRIM_SHIFT_RIGHT, /* by the count modulo the width; a signed integer keeps its sign */
+    PRIM_BIT_OR,
+    PRIM_BIT_XOR,
+    PRIM_SHIFT_LEFT,  /* by the count modulo the width */
+    PRIM_SHIFT_RIGHT, /* likewise; a signed integer keeps its sign */
     PRIM_QUOTIENT,    /* truncates; 0 for a divisor of 0 */
     PRIM_RANDOM_BITS, /* random_bits(key, counter): 64 mixed bits from two i64; see runtime/random.h */
 
@@ -80,7 +84,11 @@ typedef enum primitive {
     PRIM_FOLD,    /* fold_windows(x, shape, dims, steps, dilations): the transpose of `windows`; it sums */
     PRIM_TAKE,    /* take_along(x, dim, index) */
     PRIM_PUT,     /* put_along(base, dim, index, x): x has the index's shape; the last write wins */
-    PRIM_PUT_ADD, /* add_along(base, dim, index, x) */
+    PRIM_PUT_ADD, /* add_along(base, dim, index, x): each element of x is combined with the one that is there
+                   */
+    PRIM_PUT_MUL,
+    PRIM_PUT_MAX, /* nan if any is */
+    PRIM_PUT_MIN,
 
     /* Reductions keep the dtype, and drop `dims`, which ascend. Over no elements they give their identity. */
     PRIM_REDUCE_SUM, /* reduce_sum(x, dims) */
@@ -89,6 +97,8 @@ typedef enum primitive {
     PRIM_REDUCE_MIN,
     PRIM_SCAN_SUM, /* scan_sum(x, dim), inclusive */
     PRIM_SCAN_PROD,
+    PRIM_SCAN_MAX, /* nan from the first nan on */
+    PRIM_SCAN_MIN,
 
     /* contract(a, b, "mk,nk->mn"): a letter a dim. No term repeats a letter, each letter is in two terms
      * or all three, and the sizes of a letter are equal. */
@@ -118,6 +128,16 @@ static inline bool primitive_is_view(primitive p) {
 static inline bool primitive_is_reduction(primitive p) {
     return p >= PRIM_REDUCE_SUM && p <= PRIM_REDUCE_MIN;
 }
+static inline bool primitive_is_scan(primitive p) {
+    return p >= PRIM_SCAN_SUM && p <= PRIM_SCAN_MIN;
+}
+static inline bool primitive_is_put(primitive p) {
+    return p >= PRIM_PUT && p <= PRIM_PUT_MIN;
+}
+
+/* The pointwise primitive with which a reduction, a scan or a put joins two elements. PRIM_NONE for
+ * put_along, which overwrites, and for any other primitive. */
+primitive combining_step(primitive p);
 
 /* NULL for a primitive that decodes none. */
 static inline const minifloat *decoded_format(primitive p) {
@@ -143,7 +163,7 @@ typedef struct equation {
 
 equation equation_of(const node *contraction);
 
-/* The element that a reduction or scan starts from. */
+/* The element that a reduction or scan starts from, and that a combining put leaves no trace of. */
 element reduction_identity(primitive p, fg_dtype dtype);
 
 /* Whether every element of `x` is one known number: a constant, seen through views. */

@@ -26,18 +26,6 @@ typedef struct scope {
     LLVMValueRef *totals; /* by instruction: of the stores that reduce or scan */
 } scope;
 
-static primitive combining_step(primitive store) {
-    switch (store) {
-    case PRIM_REDUCE_SUM:
-    case PRIM_SCAN_SUM: return PRIM_ADD;
-    case PRIM_REDUCE_PROD:
-    case PRIM_SCAN_PROD: return PRIM_MUL;
-    case PRIM_REDUCE_MAX: return PRIM_MAXIMUM;
-    case PRIM_REDUCE_MIN: return PRIM_MINIMUM;
-    default: return PRIM_NONE;
-    }
-}
-
 static LLVMValueRef combined(const walker *w, primitive p, fg_dtype dtype, LLVMValueRef a, LLVMValueRef b) {
     return emit_pointwise(w->e, p, dtype, dtype, (LLVMValueRef[]){a, b});
 }
@@ -144,8 +132,8 @@ static void emit_stores(const walker *w, const scope *s) {
             continue;
         place to = place_of(w, s, step);
         LLVMValueRef x = s->totals[i] ? s->totals[i] : spread(w, s->values[step->in[1]], s->part.lanes);
-        if (step->primitive == PRIM_PUT_ADD)
-            x = combined(w, PRIM_ADD, step->dtype, load_from(w, to, step, s->part), x);
+        if (primitive_is_put(step->primitive))
+            x = combined(w, combining_step(step->primitive), step->dtype, load_from(w, to, step, s->part), x);
         store_to(w, to, step, x, s->part);
     }
 }
@@ -219,7 +207,7 @@ static void emit_totalling(const walker *w, scope s) {
     bool across_lanes = w->vector.loop >= 0 && n->loops[w->vector.loop].serial;
     s.totals = NEW(LLVMValueRef, n->body.count);
     for (int i = 0; i < n->body.count; i++)
-        if (n->body.at[i].opcode == OPCODE_STORE && combining_step(n->body.at[i].primitive))
+        if (primitive_is_reduction(n->body.at[i].primitive) || primitive_is_scan(n->body.at[i].primitive))
             s.totals[i] = emit_identity(w, &n->body.at[i], across_lanes ? w->vector.width : s.part.lanes);
     emit_inside(w, s);
     store_totals(w, &s);

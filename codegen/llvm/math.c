@@ -192,6 +192,23 @@ LLVMValueRef emit_erf(const emitter *e, LLVMValueRef x) {
     return holds_f64(x) ? emit_libm(e, "erf", &x, 1) : saturating(e, x, 4, &ERF_F32, &ERF_DIVISOR_F32);
 }
 
+/* erfc |x| is exp(-x^2) times a ratio that falls slowly, and erfc(-x) = 2 - erfc(x). The exponential would
+ * magnify the rounding of x^2 a hundredfold, so what was rounded off is put back: with `high` the upper half
+ * of the bits of |x|, whose square is exact, x^2 = high^2 + (|x| - high) (|x| + high). */
+LLVMValueRef emit_erfc(const emitter *e, LLVMValueRef x) {
+    enum { LOW_BITS = 12 };
+    if (holds_f64(x))
+        return emit_libm(e, "erfc", &x, 1);
+    LLVMValueRef size = at_most(e, INTRINSIC(e, "llvm.fabs", x), 10.25), square = product(e, size, size);
+    LLVMValueRef high = real_from_bits(e, with_integer(e, LLVMAnd, bits_of(e, size), -(1 << LOW_BITS)));
+    LLVMValueRef excess =
+        multiply_add(e, minus(e, high, size), plus(e, high, size), minus(e, square, product(e, high, high)));
+    LLVMValueRef factor = ratio(e, polynomial(e, &ERFC_F32, size), polynomial(e, &ERFC_DIVISOR_F32, size));
+    LLVMValueRef tail = product(e, multiply_add(e, factor, excess, factor),
+                                emit_exp(e, LLVMBuildFNeg(e->builder, square, "")));
+    return choose(e, test_real(e, x, LLVMRealOLT, 0), minus(e, real_like(x, 2), tail), tail);
+}
+
 /* `usual`, but with libm's answer in the lanes of `unusual`. Vectors that have no such lane skip the calls.
  */
 static LLVMValueRef libm_where(const emitter *e, LLVMValueRef unusual, const char *name, LLVMValueRef x,

@@ -12,6 +12,7 @@ LLVMValueRef emit_log(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_log1p(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_tanh(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_erf(const emitter *e, LLVMValueRef x);
+LLVMValueRef emit_erfc(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_trigonometric(const emitter *e, primitive p, LLVMValueRef x); /* sin, cos or tan */
 
 /* A loop over the lanes that calls libm's function `name`, or its f32 form. It takes one operand or two. */

@@ -27,6 +27,7 @@ static LLVMValueRef emit_real(const emitter *e, primitive p, const LLVMValueRef 
     case PRIM_TAN: return emit_trigonometric(e, p, x[0]);
     case PRIM_TANH: return emit_tanh(e, x[0]);
     case PRIM_ERF: return emit_erf(e, x[0]);
+    case PRIM_ERFC: return emit_erfc(e, x[0]);
     case PRIM_LGAMMA: return emit_libm(e, "lgamma", x, 1);
     case PRIM_FLOOR: return INTRINSIC(e, "llvm.floor", x[0]);
     case PRIM_ROUND: return INTRINSIC(e, "llvm.rint", x[0]);
@@ -100,9 +101,9 @@ static LLVMValueRef signed_power(const emitter *e, LLVMValueRef base, LLVMValueR
                   unsigned_power(e, base, integer_magnitude(e, exponent)));
 }
 
-static LLVMValueRef shift_right(const emitter *e, bool is_signed, LLVMValueRef x, LLVMValueRef count) {
+static LLVMValueRef shifted(const emitter *e, LLVMOpcode shift, LLVMValueRef x, LLVMValueRef count) {
     count = with_integer(e, LLVMAnd, count, LLVMGetIntTypeWidth(LLVMGetElementType(LLVMTypeOf(x))) - 1);
-    return LLVMBuildBinOp(e->builder, is_signed ? LLVMAShr : LLVMLShr, x, count, "");
+    return LLVMBuildBinOp(e->builder, shift, x, count, "");
 }
 
 static LLVMValueRef xor_shifted(const emitter *e, LLVMValueRef bits, int count) {
@@ -134,7 +135,10 @@ static LLVMValueRef emit_integer(const emitter *e, primitive p, bool is_signed, 
     case PRIM_LT: return LLVMBuildICmp(e->builder, is_signed ? LLVMIntSLT : LLVMIntULT, x[0], x[1], "");
     case PRIM_LE: return LLVMBuildICmp(e->builder, is_signed ? LLVMIntSLE : LLVMIntULE, x[0], x[1], "");
     case PRIM_BIT_AND: return LLVMBuildAnd(e->builder, x[0], x[1], "");
-    case PRIM_SHIFT_RIGHT: return shift_right(e, is_signed, x[0], x[1]);
+    case PRIM_BIT_OR: return LLVMBuildOr(e->builder, x[0], x[1], "");
+    case PRIM_BIT_XOR: return LLVMBuildXor(e->builder, x[0], x[1], "");
+    case PRIM_SHIFT_LEFT: return shifted(e, LLVMShl, x[0], x[1]);
+    case PRIM_SHIFT_RIGHT: return shifted(e, is_signed ? LLVMAShr : LLVMLShr, x[0], x[1]);
     case PRIM_RANDOM_BITS: return emit_random_bits(e, x[0], x[1]);
     default: fail(FG_ERROR_INTERNAL, "%s does not take integers", primitive_op(p)->name);
     }

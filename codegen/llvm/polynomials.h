@@ -61,6 +61,10 @@ static const series ERF_F32 = {
 static const series ERF_DIVISOR_F32 = {
     6, {1, 0.494401693, 0.110468894, 0.0141938766, 0.00106534362, 3.78650984e-05}};
 
+/* erfc(x) exp(x^2) in x, for 0 <= x <= 10.25; error 1.6e-08. */
+static const series ERFC_F32 = {5, {1, 1.23757708, 0.730620682, 0.228704646, 0.0326696038}};
+static const series ERFC_DIVISOR_F32 = {6, {1, 2.36595654, 2.40030956, 1.3235122, 0.405394882, 0.0579046644}};
+
 /* Constants as sums, whose leading parts have few bits. Angles are reduced in f64, whatever their dtype. */
 static const series LN2_F32 = {2, {0.693145752, 1.42860677e-06}};
 static const series LN2_F64 = {2, {0.69314718055966296, 2.8235290563031577e-13}};

@@ -57,7 +57,7 @@ static void offer_to_operands(lowerer *l, const node *n, bool *doomed) {
     const value *made = n->results.at[0];
     placement home = l->homes[made->id];
     primitive p = node_primitive(n);
-    if (p == PRIM_PLACE || p == PRIM_PUT || p == PRIM_PUT_ADD)
+    if (p == PRIM_PLACE || primitive_is_put(p))
         offer(l, n->operands.at[0], home, true, doomed);
     if (p == PRIM_ROUTINE && n->op->routine->communicates &&
         shape_equal(n->operands.at[COLLECTIVE_OPERAND]->shape, made->shape))

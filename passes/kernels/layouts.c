@@ -129,10 +129,9 @@ static shape layout_of(const node *n, const value *made, const shape *layouts, s
         return viewed.strides;
     if (p == PRIM_IOTA) // it is in no memory, so it has no preference
         return SHAPE(0);
-    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || p == PRIM_SCAN_SUM ||
-        p == PRIM_SCAN_PROD)
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || primitive_is_scan(p))
         order = following_operands(n, layouts);
-    else if (p == PRIM_PUT || p == PRIM_PUT_ADD)
+    else if (primitive_is_put(p))
         order = order_of(made->shape, layouts[n->operands.at[0]->id]);
     else if (primitive_is_reduction(p))
         order = reduction_order(n, layouts);

@@ -54,7 +54,7 @@ static void lower_update(lowerer *l, const node *n, placement home) {
     if (l->program->nests.count > first)
         l->program->nests.at[l->program->nests.count - 1]->leads = true;
 
-    transfer update = {x, home, .combine = p == PRIM_FOLD || p == PRIM_PUT_ADD ? PRIM_PUT_ADD : PRIM_NONE};
+    transfer update = {x, home, .combine = p == PRIM_FOLD ? PRIM_PUT_ADD : combining_step(p) ? p : PRIM_NONE};
     if (p == PRIM_FOLD || p == PRIM_PLACE) {
         index_map map = index_map_of(n);
         update.to = placement_through(&map, x->shape.rank, home);
@@ -185,13 +185,18 @@ static void lower_root(lowerer *l, const node *n) {
     case PRIM_PLACE:
     case PRIM_FOLD:
     case PRIM_PUT:
-    case PRIM_PUT_ADD: lower_update(l, n, home); break;
+    case PRIM_PUT_ADD:
+    case PRIM_PUT_MUL:
+    case PRIM_PUT_MAX:
+    case PRIM_PUT_MIN: lower_update(l, n, home); break;
     case PRIM_REDUCE_SUM:
     case PRIM_REDUCE_PROD:
     case PRIM_REDUCE_MAX:
     case PRIM_REDUCE_MIN: lower_reduction(l, n, home); break;
     case PRIM_SCAN_SUM:
-    case PRIM_SCAN_PROD: lower_scan(l, n, home); break;
+    case PRIM_SCAN_PROD:
+    case PRIM_SCAN_MAX:
+    case PRIM_SCAN_MIN: lower_scan(l, n, home); break;
     case PRIM_CONTRACT: lower_contraction(l, n, home); break;
     case PRIM_ROUTINE: lower_routine(l, n); break;
     default: store_value(l, made, home); break; // what a body can compute: pointwise ops, views, gathers

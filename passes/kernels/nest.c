@@ -215,6 +215,7 @@ int primitive_work(primitive p) {
     case PRIM_ERF:
     case PRIM_SIN:
     case PRIM_COS: return 24;
+    case PRIM_ERFC:
     case PRIM_RANDOM_BITS: return 48;
     case PRIM_TAN:
     case PRIM_LGAMMA:

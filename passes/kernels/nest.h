@@ -55,8 +55,8 @@ typedef enum opcode {
 typedef struct instruction {
     opcode opcode;
 
-    /* What to apply. For a store, how it combines: PRIM_NONE overwrites and PRIM_PUT_ADD adds; a reduction
-     * stores once, after the serial loops, and a scan at each of their steps. */
+    /* What to apply. For a store, how it combines: PRIM_NONE overwrites and a put combines with what is
+     * there; a reduction stores once, after the serial loops, and a scan at each of their steps. */
     primitive primitive;
     fg_dtype dtype;
     int in[3]; /* earlier instructions, or -1 */

@@ -63,7 +63,7 @@ static bool can_vectorize(const nest *n, int l) {
     EACH (step, n->body) {
         if (step->opcode != OPCODE_STORE || primitive_is_reduction(step->primitive))
             continue;
-        bool scans = step->primitive == PRIM_SCAN_SUM || step->primitive == PRIM_SCAN_PROD;
+        bool scans = primitive_is_scan(step->primitive);
         can &= n->accesses.at[step->access].at.stride[l] != 0 && !(scans && n->loops[l].serial);
     }
     return can;

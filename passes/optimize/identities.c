@@ -152,7 +152,7 @@ static value *from_empty(const node *n) {
         return filled(made, reduction_identity(p, made->dtype));
     if (p == PRIM_CONTRACT || p == PRIM_FOLD || p == PRIM_TAKE)
         return ir_like(made, 0);
-    return p == PRIM_PLACE || p == PRIM_PUT || p == PRIM_PUT_ADD ? n->operands.at[0] : NULL;
+    return p == PRIM_PLACE || primitive_is_put(p) ? n->operands.at[0] : NULL;
 }
 
 value *find_identity(const node *n) {

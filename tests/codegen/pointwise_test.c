@@ -213,7 +213,7 @@ static void check_exact(const kernel *k, kernel_function *function) {
             x[j] = element_load(operand_dtype(k, j), data[j], i);
         void *wanted = NEW(element, 1);
         if (k->p == PRIM_REINTERPRET)
-            memcpy(wanted, (float *)data[0] + i, sizeof(float));
+            memcpy(wanted, (char *)data[0] + i * dtype_size(k->to), (size_t)dtype_size(k->to));
         else
             element_store(k->to, wanted, 0, expected_of(k, x));
         if (!same_element(k, out + i * dtype_size(k->to), wanted))
@@ -232,6 +232,7 @@ static const struct approximation {
     {PRIM_EXP, expl, 3, 1.5},       {PRIM_EXPM1, expm1l, 2, 2}, {PRIM_LOG, logl, 1.5, 1.5},
     {PRIM_LOG1P, log1pl, 1.5, 1.5}, {PRIM_SIN, sinl, 2.5, 3},   {PRIM_COS, cosl, 2.5, 3},
     {PRIM_TAN, tanl, 4, 5},         {PRIM_TANH, tanhl, 6, 3},   {PRIM_ERF, erfl, 7, 1.5},
+    {PRIM_ERFC, erfcl, 8, 4},
 };
 
 static bool is_approximated(primitive p) {
@@ -245,7 +246,8 @@ static bool takes(primitive p, fg_dtype from, fg_dtype to) {
     if (p == PRIM_CONVERT)
         return true;
     if (p == PRIM_REINTERPRET)
-        return (from == FG_F32 && to == FG_I32) || (from == FG_I32 && to == FG_F32);
+        return dtype_size(from) >= 4 && dtype_size(from) == dtype_size(to) &&
+               dtype_is_float(from) != dtype_is_float(to);
     if (decoded_format(p))
         return from == FG_F32 && to == FG_F32;
     if (to != (p >= PRIM_EQ && p <= PRIM_LE ? FG_BOOL : from))
@@ -254,7 +256,7 @@ static bool takes(primitive p, fg_dtype from, fg_dtype to) {
         return p == PRIM_WHERE;
     if (p == PRIM_RANDOM_BITS)
         return from == FG_I64;
-    if (p == PRIM_BIT_AND || p == PRIM_SHIFT_RIGHT)
+    if (p >= PRIM_BIT_AND && p <= PRIM_SHIFT_RIGHT)
         return from != FG_BOOL && !dtype_is_float(from);
     return dtype_is_float(from) ? p != PRIM_QUOTIENT : p >= PRIM_NEG;
 }

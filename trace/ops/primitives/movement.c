@@ -1,4 +1,5 @@
-/* The primitives that copy elements to new places. Each is linear, and its vjp copies them back. */
+/* The primitives that copy elements to new places. Each is linear, and its vjp copies them back; but for the
+ * puts that multiply or keep an extreme, whose rules are those of the reductions, place by place. */
 #include "trace/ops/rules.h"
 
 static bool equal_but_for(shape a, shape b, int dim) {
@@ -118,6 +119,62 @@ static value *put_vjp(const node *n, int operand, value *const *cotangents) {
     return ir_put(PRIM_PUT, cotangents[0], dim, index, ir_like(operand_of(n, 2), 0));
 }
 
+/* For the rules of a combining put: what is at each place of the result, for each element of x. */
+static value *at_places(const node *put, value *by_place) {
+    return ir_take(by_place, (int)put->args[1].integer, operand_of(put, 1));
+}
+
+static value *put_again(const node *put, primitive p, value *base, value *x) {
+    return ir_put(p, base, (int)put->args[1].integer, operand_of(put, 1), x);
+}
+
+/* The derivatives of a place's result by its element of the base, and by each element of x. */
+typedef struct partials {
+    value *by_base, *by_x;
+} partials;
+
+/* Ties share the derivative evenly. */
+static partials extreme_partials(const node *n) {
+    value *base = operand_of(n, 0), *x = operand_of(n, 2), *best = result_of(n);
+    value *base_wins = ir_convert(ir_eq(base, best), x->dtype);
+    value *x_wins = ir_convert(ir_eq(x, at_places(n, best)), x->dtype);
+    value *count = put_again(n, PRIM_PUT_ADD, base_wins, x_wins);
+    return (partials){ir_div(base_wins, count), ir_div(x_wins, at_places(n, count))};
+}
+
+/* The product of the other factors. Zeros are kept out of the division. Where one of the others is a zero,
+ * the sum of the zeros stands for it, so that second derivatives hold there too. */
+static partials product_partials(const node *n) {
+    value *x = operand_of(n, 2), *ones = ir_like(result_of(n), 1), *none = ir_like(ones, 0);
+    value *is_zero = ir_eq(x, 0), *counted = ir_convert(is_zero, x->dtype);
+    value *factor = ir_where(is_zero, 1, x), *zero = ir_where(is_zero, x, 0);
+    value *nonzero = ir_div(at_places(n, put_again(n, PRIM_PUT_MUL, operand_of(n, 0), factor)), factor);
+    value *other_zeros = ir_sub(at_places(n, put_again(n, PRIM_PUT_ADD, none, counted)), counted);
+    value *other_zero = ir_sub(at_places(n, put_again(n, PRIM_PUT_ADD, none, zero)), zero);
+    value *rest = ir_where(ir_eq(other_zeros, 0), 1, ir_where(ir_eq(other_zeros, 1), other_zero, 0));
+    return (partials){put_again(n, PRIM_PUT_MUL, ones, x), ir_mul(nonzero, rest)};
+}
+
+static partials partials_of(const node *n) {
+    return node_primitive(n) == PRIM_PUT_MUL ? product_partials(n) : extreme_partials(n);
+}
+
+static value *combining_vjp(const node *n, int operand, value *const *cotangents) {
+    partials slopes = partials_of(n);
+    return operand == 0 ? ir_mul(cotangents[0], slopes.by_base)
+                        : ir_mul(at_places(n, cotangents[0]), slopes.by_x);
+}
+
+static value *combining_jvp(const node *n, int result, value *const *tangents) {
+    partials slopes = partials_of(n);
+    value *own = tangents[0] ? ir_mul(tangents[0], slopes.by_base) : ir_like(result_of(n), 0);
+    return tangents[2] ? put_again(n, PRIM_PUT_ADD, own, ir_mul(tangents[2], slopes.by_x)) : own;
+}
+
+#define COMBINING_PUT(name, p)                                                                               \
+    name, "base: Tensor, dim: Int, index: Data, x: Tensor", OP_WIDEN | OP_INTERNAL, .primitive = p,          \
+        .infer = infer_put, .vjp = combining_vjp, .jvp = combining_jvp, .batch = batch_shifting_dims
+
 enum { MOVES = OP_LINEAR | OP_INTERNAL, SUMS = MOVES | OP_WIDEN };
 
 static const op rows[] = {
@@ -133,6 +190,9 @@ static const op rows[] = {
      .infer = infer_put, .vjp = put_vjp, .batch = batch_shifting_dims},
     {"add_along", "base: Tensor, dim: Int, index: Data, x: Tensor", SUMS, .primitive = PRIM_PUT_ADD,
      .infer = infer_put, .vjp = put_vjp, .batch = batch_shifting_dims},
+    {COMBINING_PUT("multiply_along", PRIM_PUT_MUL)},
+    {COMBINING_PUT("maximum_along", PRIM_PUT_MAX)},
+    {COMBINING_PUT("minimum_along", PRIM_PUT_MIN)},
 };
 
 const op_group movement_primitive_ops = {"primitives", rows, LENGTH(rows)};

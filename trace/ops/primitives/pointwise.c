@@ -1,6 +1,12 @@
 /* The pointwise primitives that are not PyTorch ops. The others are rows of their own groups. */
 #include "trace/ops/rules.h"
 
+#include <math.h>
+
+static value *erfc_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_mul(ir_exp(ir_neg(CALL("square", operand_of(n, 0)))), -M_2_SQRTPI));
+}
+
 static value *fma_slope(const node *n, int operand, value *d) {
     return operand == 2 ? d : ir_mul(d, operand_of(n, 1 - operand));
 }
@@ -26,9 +32,13 @@ static value *convert_vjp(const node *n, int operand, value *const *cotangents) 
 
 static values infer_reinterpret(const arg *args) {
     const value *x = args[0].tensor;
-    REQUIRE(x->dtype == FG_F32 || x->dtype == FG_I32, FG_ERROR_DTYPE, "needs f32 or i32, not %s",
-            value_type_text(x));
-    return one(value_new(x->dtype == FG_F32 ? FG_I32 : FG_F32, x->shape));
+    switch (x->dtype) {
+    case FG_F32: return one(value_new(FG_I32, x->shape));
+    case FG_I32: return one(value_new(FG_F32, x->shape));
+    case FG_F64: return one(value_new(FG_I64, x->shape));
+    case FG_I64: return one(value_new(FG_F64, x->shape));
+    default: fail(FG_ERROR_DTYPE, "needs f32, i32, f64 or i64, not %s", value_type_text(x));
+    }
 }
 
 static values infer_decode(const arg *args) {
@@ -57,6 +67,8 @@ static const op rows[] = {
      .infer = infer_like_first, .slope = slope_zero},
     {"round_to_even", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_ROUND,
      .infer = infer_like_first, .slope = slope_zero},
+    {"complementary_erf", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_ERFC,
+     .infer = infer_like_first, .slope = erfc_slope},
     {"fma", "a: Operand, b: Operand, c: Operand", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_FMA,
      .infer = infer_like_first, .slope = fma_slope},
     {"fmod", "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_INTERNAL,
@@ -69,6 +81,12 @@ static const op rows[] = {
     {DECODER("decode_e5m2"), .primitive = PRIM_DECODE_E5M2},
     {DECODER("decode_e2m1"), .primitive = PRIM_DECODE_E2M1},
     {"bit_and", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_BIT_AND,
+     .infer = infer_on_integers},
+    {"bit_or", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_BIT_OR,
+     .infer = infer_on_integers},
+    {"bit_xor", "a: Operand, b: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_BIT_XOR,
+     .infer = infer_on_integers},
+    {"shift_left", "a: Operand, count: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_SHIFT_LEFT,
      .infer = infer_on_integers},
     {"shift_right", "a: Operand, count: Operand", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_SHIFT_RIGHT,
      .infer = infer_on_integers},

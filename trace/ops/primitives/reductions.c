@@ -1,6 +1,8 @@
 /* The primitives that combine many elements: reductions, scans and the contraction.
  *
  * The rules of products never divide by a factor, so they hold at zeros, to any order. */
+#include "trace/ops/primitives/reductions.h"
+
 #include "trace/ops/rules.h"
 
 #include <string.h>
@@ -116,6 +118,25 @@ static value *scan_prod_jvp(const node *n, int result, value *const *tangents) {
     return linear_recurrence(ir_mul(shifted(result_of(n), dim, 1, 1), tangents[0]), operand_of(n, 0), dim, 1);
 }
 
+/* The latest element that equals the running extreme has all of its derivative. */
+static value *holders(const node *scan) {
+    return record_holders(operand_of(scan, 0), result_of(scan), (int)scan->args[1].integer);
+}
+
+static value *scan_extreme_vjp(const node *n, int operand, value *const *cotangents) {
+    return ir_put(PRIM_PUT_ADD, ir_like(cotangents[0], 0), (int)n->args[1].integer, holders(n),
+                  cotangents[0]);
+}
+
+static value *scan_extreme_jvp(const node *n, int result, value *const *tangents) {
+    return ir_take(tangents[0], (int)n->args[1].integer, holders(n));
+}
+
+value *record_holders(value *x, value *running, int dim) {
+    value *is_record = ir_or(ir_eq(x, running), ir_isnan(x));
+    return ir_scan(PRIM_SCAN_MAX, ir_where(is_record, ir_iota(x->shape, dim, FG_I64), 0), dim);
+}
+
 static void check_letters(const equation *e, const char *whole) {
     for (int i = 0; i < 3; i++)
         for (const char *letter = e->term[i]; *letter; letter++)
@@ -185,6 +206,10 @@ static const op rows[] = {
      .vjp = scan_sum_vjp, .batch = batch_shifting_dims},
     {"scan_prod", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_PROD, .infer = infer_scan,
      .vjp = scan_prod_vjp, .jvp = scan_prod_jvp, .batch = batch_shifting_dims},
+    {"scan_max", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_MAX, .infer = infer_scan,
+     .vjp = scan_extreme_vjp, .jvp = scan_extreme_jvp, .batch = batch_shifting_dims},
+    {"scan_min", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_MIN, .infer = infer_scan,
+     .vjp = scan_extreme_vjp, .jvp = scan_extreme_jvp, .batch = batch_shifting_dims},
     {"contract", "a: Tensor, b: Tensor, equation: Str", COMBINES | OP_PROMOTE, .primitive = PRIM_CONTRACT,
      .infer = infer_contract, .vjp = contract_vjp, .jvp = contract_jvp, .batch = contract_batch},
 };
