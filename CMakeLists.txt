@@ -19,9 +19,10 @@ include(cmake/Embed.cmake)
 include(cmake/fulguriteLibrary.cmake)
 
 # Each layer sees itself and the layers above it in this list, and no others.
-fulgurite_layer(runtime EXCLUDE "/runtime/distributed/mpi/" LINKS Threads::Threads PkgConfig::JANSSON fulgurite_openblas m)
+fulgurite_layer(runtime EXCLUDE "/runtime/distributed/mpi/" LINKS Threads::Threads PkgConfig::JANSSON PkgConfig::XXHASH
+                fulgurite_openblas m)
 fulgurite_layer(trace)
-fulgurite_layer(passes LINKS PkgConfig::XXHASH)
+fulgurite_layer(passes)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
 fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
 # What each compiled library is built with.

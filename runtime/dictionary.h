@@ -1,18 +1,17 @@
-/* A hash table from names to pointers, in the current arena. A zeroed one is empty. */
+/* A table whose keys are names. The `bytes` of each entry are its name, with the final 0. */
 #pragma once
 
-#include "runtime/arena.h"
+#include "runtime/table.h"
 
-typedef struct dictionary_entry {
-    const char *name; /* NULL in a free slot */
-    void *item;
-} dictionary_entry;
+#include <string.h>
 
-/* EACH visits the slots, free ones too. */
-typedef struct dictionary {
-    dictionary_entry *at;
-    int count, used;
-} dictionary;
+typedef table dictionary;
 
-void *dictionary_get(const dictionary *table, const char *name);      /* NULL if it is absent */
-void dictionary_set(dictionary *table, const char *name, void *item); /* keeps `name`, and does not copy it */
+/* NULL if the name is absent. */
+static inline void *dictionary_get(const dictionary *names, const char *name) {
+    return table_find(names, name, strlen(name) + 1);
+}
+
+static inline void dictionary_set(dictionary *names, const char *name, void *item) {
+    *table_insert(names, name, strlen(name) + 1) = item;
+}

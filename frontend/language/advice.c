@@ -135,8 +135,7 @@ void refuse_unknown_name(lexer *in, const dictionary *names) {
 
     suggestion nearest = {.typed = name};
     EACH (entry, *names)
-        if (entry->name)
-            suggestion_offer(&nearest, entry->name);
+        suggestion_offer(&nearest, entry->bytes);
     const char *meant = look_up(misspelled_constants, t);
     meant = meant ? meant : look_up(torch_dtypes, t);
     REFUSE(in, t->span, "the name %s is not defined%s", span_summary(t->span),

@@ -6,9 +6,9 @@
 #include "frontend/jit/cache.h"
 #include "frontend/options.h"
 #include "fulgurite/safetensors.h"
-#include "passes/table.h"
 #include "runtime/dictionary.h"
 #include "runtime/memory.h"
+#include "runtime/table.h"
 
 #include <string.h>
 

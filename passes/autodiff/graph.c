@@ -7,40 +7,6 @@
 #include "trace/build.h"
 #include "trace/schema.h"
 
-typedef struct table_entry {
-    const value *key;
-    void *item;
-} table_entry;
-
-static table_entry *find_entry(const value_table *table, const value *key) {
-    size_t mask = (size_t)table->capacity - 1,
-           position = ((size_t)key->id * 0x9e3779b97f4a7c15u >> 32) & mask;
-    while (table->entries[position].key && table->entries[position].key != key)
-        position = (position + 1) & mask;
-    return &table->entries[position];
-}
-
-void *table_get(const value_table *table, const value *key) {
-    return table->count && key ? find_entry(table, key)->item : NULL;
-}
-
-static void grow_table(value_table *table) {
-    value_table old = *table;
-    table->capacity = old.capacity ? 2 * old.capacity : 16;
-    table->entries = NEW(table_entry, table->capacity);
-    for (int i = 0; i < old.capacity; i++)
-        if (old.entries[i].key)
-            *find_entry(table, old.entries[i].key) = old.entries[i];
-}
-
-void table_set(value_table *table, const value *key, void *item) {
-    if (2 * table->count >= table->capacity)
-        grow_table(table);
-    table_entry *entry = find_entry(table, key);
-    table->count += !entry->key;
-    *entry = (table_entry){key, item};
-}
-
 static bool has_float_result(const node *n) {
     EACH (x, n->results)
         if (dtype_is_float((*x)->dtype))
@@ -97,10 +63,6 @@ bool carries_elements(const node *n, int operand) {
     return operand == 0 || !node_is_identity(n);
 }
 
-bool carries_anything(const node *n, int operand) {
-    return true;
-}
-
 static int compare_nodes(const void *a, const void *b) {
     return (*(node *const *)a)->index - (*(node *const *)b)->index;
 }
@@ -152,18 +114,6 @@ subgraph subgraph_between(values inputs, values outputs, edge_test *follows) {
         }
     graph.nodes.count = kept;
     return graph;
-}
-
-bool *mark_ancestors(const trace *t, bool *marked, const bool *given, edge_test *follows) {
-    bool *taken = NEW(bool, t->nodes.count);
-    for (int index = t->nodes.count - 1; index >= 0; index--) {
-        const node *n = t->nodes.at[index];
-        EACH (y, n->results)
-            taken[index] |= marked[(*y)->id] && !(given && given[(*y)->id]);
-        for (int i = 0; taken[index] && i < n->operands.count; i++)
-            marked[n->operands.at[i]->id] |= follows(n, i);
-    }
-    return taken;
 }
 
 trace *trace_extend(const trace *source) {

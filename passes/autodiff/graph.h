@@ -2,19 +2,12 @@
  * values. Work is in proportion to that part, so a long trace may hold many small sweeps. */
 #pragma once
 
+#include "passes/analysis/liveness.h"
+#include "runtime/table.h"
 #include "trace/op.h"
 
-/* A hash table from values to anything. A zeroed one is empty. */
-typedef struct value_table {
-    struct table_entry *entries;
-    int count, capacity;
-} value_table;
-
-void *table_get(const value_table *table, const value *key); /* NULL if it is absent */
-void table_set(value_table *table, const value *key, void *item);
-
-/* Whether something flows between a node's results and its operand number `operand`. */
-typedef bool edge_test(const node *n, int operand);
+/* A table whose keys are values, for table_get and table_set. */
+typedef table value_table;
 
 bool records_history(const node *n); /* grad mode was on, or for a `grad`, create_graph */
 
@@ -23,7 +16,6 @@ edge_test carries_gradient;
 edge_test carries_cotangent; /* of a `vjp`, whose inputs count as requiring grad: a new leaf is no end */
 edge_test carries_tangent;
 edge_test carries_elements;
-edge_test carries_anything;
 
 /* A graft or a tie: its result has the elements of its first operand. */
 bool node_is_identity(const node *n);
@@ -37,10 +29,6 @@ typedef struct subgraph {
 
 /* Entries that are NULL are skipped. */
 subgraph subgraph_between(values inputs, values outputs, edge_test *follows);
-
-/* Marks, by id, what the values already marked are made from, without going behind those in `given`, which
- * may be NULL. Returns which nodes that takes, by index. */
-bool *mark_ancestors(const trace *t, bool *marked, const bool *given, edge_test *follows);
 
 /* Makes current a trace that begins with the parameters and nodes of `source`, which it shares. */
 trace *trace_extend(const trace *source);

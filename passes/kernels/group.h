@@ -3,7 +3,7 @@
 #pragma once
 
 #include "passes/kernels/cost.h"
-#include "passes/table.h"
+#include "runtime/table.h"
 
 enum { MAX_AXES = 6 };
 

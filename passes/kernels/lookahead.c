@@ -2,7 +2,7 @@
  * fetch. That is whatever the job has not yet touched, unless a kernel shortly before did. */
 #include "passes/kernels/steps.h"
 #include "passes/kernels/tuning.h"
-#include "passes/table.h"
+#include "runtime/table.h"
 
 typedef struct forecast {
     const target *machine;

@@ -3,7 +3,7 @@
  * out in panels once beforehand instead. */
 #include "passes/kernels/kernels.h"
 #include "passes/kernels/tuning.h"
-#include "passes/table.h"
+#include "runtime/table.h"
 
 enum { ROWS_TO_SHARE = 2048, USES_TO_SHARE = 4 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "passes/kernels/nest.h"
-#include "passes/table.h"
+#include "runtime/table.h"
 
 typedef struct placement {
     buffer *buffer; /* NULL if there is none */

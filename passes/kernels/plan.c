@@ -3,7 +3,7 @@
  * only in their numbers, once there are many: they then read those from the literals. */
 #include "passes/kernels/steps.h"
 #include "passes/kernels/tuning.h"
-#include "passes/table.h"
+#include "runtime/table.h"
 
 /* A wave with less work is done sooner than other threads could be told of it. */
 enum { THREADED_CYCLES = 8000 };

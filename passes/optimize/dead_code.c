@@ -1,40 +1,12 @@
-/* Dead-code elimination: one walk back from what a call gives out, then a copy of what it reached. */
+/* Dead-code elimination: a copy of the nodes that a call needs. */
+#include "passes/analysis/liveness.h"
 #include "passes/optimize/optimize.h"
 
-static int *count_exits(const trace *source) {
-    int *uses = NEW(int, source->value_count);
-    EACH (returned, source->results)
-        uses[returned->value->id]++;
-    EACH (input, source->parameters)
-        if (input->final)
-            uses[input->final->id]++;
-    return uses;
-}
-
-static void count_operands(const node *n, int *uses) {
-    EACH (operand, n->operands)
-        if (*operand)
-            uses[(*operand)->id]++;
-}
-
-int *count_uses(const trace *source) {
-    int *uses = count_exits(source);
-    EACH (n, source->nodes)
-        count_operands(*n, uses);
-    return uses;
-}
-
-static bool is_live(const node *n, const int *uses) {
-    bool live = n->can_fail;
-    EACH (made, n->results)
-        live |= uses[(*made)->id] > 0;
-    return live;
-}
-
-static bool try_pruning(rewrite *r, const node *n, const int *uses) {
+/* Some ops have a cheaper form for when only some of their results are used. False if `n` has none. */
+static bool try_pruning(rewrite *r, const node *n, const bool *live) {
     bool *used = NEW(bool, n->results.count);
     for (int i = 0; i < n->results.count; i++)
-        used[i] = uses[n->results.at[i]->id] > 0;
+        used[i] = live[n->results.at[i]->id];
     rewrite_enter(n);
     values pruned = n->op->prune(rewrite_args(r, n), used);
     for (int i = 0; i < pruned.count; i++)
@@ -43,14 +15,12 @@ static bool try_pruning(rewrite *r, const node *n, const int *uses) {
 }
 
 trace *eliminate_dead_code(const trace *source) {
-    int *uses = count_exits(source);
-    for (int i = source->nodes.count - 1; i >= 0; i--)
-        if (is_live(source->nodes.at[i], uses))
-            count_operands(source->nodes.at[i], uses);
-
+    liveness live = find_live(source);
     rewrite r = rewrite_begin(source, source->keeps);
-    EACH (n, source->nodes)
-        if (is_live(*n, uses) && !((*n)->op->prune && try_pruning(&r, *n, uses)))
-            rewrite_node(&r, *n);
+    for (int index = 0; index < source->nodes.count; index++) {
+        const node *n = source->nodes.at[index];
+        if (live.nodes[index] && !(n->op->prune && try_pruning(&r, n, live.values)))
+            rewrite_node(&r, n);
+    }
     return rewrite_end(&r);
 }

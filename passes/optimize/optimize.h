@@ -1,11 +1,9 @@
 /* Passes from primitives to primitives that keep the results and make them cheaper to compute. */
 #pragma once
 
+#include "passes/analysis/liveness.h"
 #include "passes/target.h"
 #include "trace/build.h"
-
-/* How often each value is an operand, a result or a parameter's final value, by id. */
-int *count_uses(const trace *source);
 
 /* Drops what no result, write or check needs, and picks the cheaper form of an op with unused results. */
 trace *eliminate_dead_code(const trace *source);

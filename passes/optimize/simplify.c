@@ -1,9 +1,8 @@
 /* Value numbering. Each node is copied, and then every node that the copy added is settled: replaced by an
  * identity, or by an equal node seen before, or else remembered. What an identity builds is settled in turn.
  */
+#include "passes/analysis/structure.h"
 #include "passes/optimize/optimize.h"
-#include "passes/table.h"
-#include "trace/schema.h"
 
 #include <string.h>
 
@@ -12,26 +11,6 @@ typedef struct simplifier {
     VECTOR(value *) settled; /* by id in the new trace: the value that stands for it */
     key words;
 } simplifier;
-
-static void describe(key *words, const arg *given) {
-    PUSH(*words, given->kind);
-    PUSH(*words, given->count);
-    switch (given->kind) {
-    case ARG_TENSOR: PUSH(*words, given->tensor->id); break;
-    case ARG_FLOAT: PUSH(*words, (element){.real = given->real}.integer); break;
-    case ARG_STRING:
-        for (const char *letter = given->string; *letter; letter++)
-            PUSH(*words, (unsigned char)*letter);
-        break;
-    default: PUSH(*words, given->integer); break;
-    }
-    for (int i = 0; i < given->count; i++) {
-        if (given->kind == ARG_LIST)
-            describe(words, &given->items[i]);
-        else
-            PUSH(*words, given->kind == ARG_INTS ? given->ints[i] : given->tensors[i]->id);
-    }
-}
 
 static void **find_equal(simplifier *s, const node *n) {
     s->words.count = 0;
@@ -43,8 +22,7 @@ static void **find_equal(simplifier *s, const node *n) {
     } else if (p == PRIM_ENSURE) { // of two checks of one condition, only the first can fail
         PUSH(s->words, n->operands.at[0]->id);
     } else {
-        for (int i = 0; i < op_schema(n->op).count; i++)
-            describe(&s->words, &n->args[i]);
+        describe_args(&s->words, n);
     }
     return table_insert_key(&s->seen, &s->words);
 }
