@@ -14,6 +14,13 @@ fulgurite_add_library(learner THREADS 1 PROGRAMS codegen/library/act.fg codegen/
 fulgurite_add_library(wide SHARED BACKWARD PROGRAMS codegen/library/wide.fg)
 target_link_libraries(fulgurite_tests PRIVATE learner wide)
 
+# The target op_files rewrites include/fulgurite/ops.h and docs/ops.md from the op table.
+add_executable(write_op_files tools/write_op_files.c support/op_files.c)
+target_include_directories(write_op_files PRIVATE .)
+target_compile_definitions(write_op_files PRIVATE FULGURITE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(write_op_files PRIVATE ${FULGURITE_LAYER_TARGETS})
+add_custom_target(op_files write_op_files)
+
 if(FULGURITE_SANITIZE MATCHES fuzzer)
     add_subdirectory(fuzz)
 endif()

@@ -19,7 +19,7 @@ static call call_of(const op *row, const arg *args) {
     int flag = schema_find(c.schema, "inplace");
     c.in_place = row->in_place_of || (flag >= 0 && args[flag].integer);
     if (row->check)
-        row->check(args);
+        row->check((op_args){row, args});
     c.uniform = operands_are_uniform(row, c.schema, args);
     return c;
 }
@@ -87,13 +87,14 @@ static values expand_in_place(const call *c) {
 }
 
 static values expand(const call *c) {
+    op_args args = {c->row, c->args};
     if (is_atomic(c))
-        return record(c, c->row->infer(c->args), c->row->primitive == PRIM_ENSURE);
+        return record(c, c->row->infer(args), c->row->primitive == PRIM_ENSURE);
     if (c->in_place)
         return expand_in_place(c);
     if (!c->uniform)
         return apply_made_uniform(c->row, c->schema, c->args);
-    return c->row->decompose ? one(c->row->decompose(c->args)) : c->row->decompose_tuple(c->args);
+    return c->row->decompose ? one(c->row->decompose(args)) : c->row->decompose_tuple(args);
 }
 
 typedef struct rehearsal {

@@ -26,7 +26,7 @@ static places eligible_tensors(arg *args, int count) {
 }
 
 const arg *autocast_args(const op *row, const arg *args, fg_dtype lower) {
-    autocast_class kind = row->autocast_of ? row->autocast_of(args) : row->autocast;
+    autocast_class kind = row->autocast_of ? row->autocast_of((op_args){row, args}) : row->autocast;
     if (kind == AUTOCAST_KEEP)
         return args;
     int count = op_schema(row).count;

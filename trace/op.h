@@ -23,8 +23,12 @@ typedef enum op_flags {
     OP_LINEAR = 1 << 6,     /* its jvp is the op itself, applied to the tangents */
     OP_INTERNAL = 1 << 7,   /* later stages print it, but it is not in the reference or the C header */
 
-    OP_ROUND_NUMBERS =
-        1 << 8, /* with OP_WIDEN: a number is rounded to f16 or bf16 too, before it is widened */
+    /* With OP_WIDEN: a number is rounded to f16 or bf16 too, before it is widened. */
+    OP_ROUND_NUMBERS = 1 << 8,
+
+    /* What the op gives, where the C header cannot tell it from the kind of rule. */
+    OP_GIVES_TUPLE = 1 << 9, /* a tuple from `infer` */
+    OP_GIVES_NOTHING = 1 << 10,
 } op_flags;
 
 typedef enum autocast_class { AUTOCAST_KEEP, AUTOCAST_LOWER, AUTOCAST_F32, AUTOCAST_WIDEST } autocast_class;
@@ -37,6 +41,13 @@ typedef struct routine {
     bool communicates; /* see trace/collectives.h */
 } routine;
 
+/* What a rule is given: its row, and an argument for each parameter of that row's schema, with defaults
+ * filled in. trace/arguments.h reads them by name. */
+typedef struct op_args {
+    const op *op;
+    const arg *at;
+} op_args;
+
 struct op {
     const char *name;
 
@@ -48,39 +59,46 @@ struct op {
     autocast_class autocast;
 
     /* Optional: refuses args as they were given, before the flags make them uniform. */
-    void (*check)(const arg *args);
+    void (*check)(op_args args);
 
     /* Optional: the autocast class, where that depends on the args. */
-    autocast_class (*autocast_of)(const arg *args);
+    autocast_class (*autocast_of)(op_args args);
 
     /* Exactly one of these. `infer` checks the args and makes the results with value_new; it is for
      * primitives, and for ops such as `grad` that a pass replaces. */
-    value *(*decompose)(const arg *args);
-    values (*decompose_tuple)(const arg *args);
+    value *(*decompose)(op_args args);
+    values (*decompose_tuple)(op_args args);
     const char *in_place_of; /* it has that op's schemas, and writes the result to its first argument */
-    values (*infer)(const arg *args);
+    values (*infer)(op_args args);
 
     primitive primitive;
     const routine *routine;
 
     /* A cheaper form for when only the results marked in `used` are: those results, with NULL for the
      * others; or none if there is no such form. Dead-code elimination asks. */
-    values (*prune)(const arg *args, const bool *used);
+    values (*prune)(op_args args, const bool *used);
 
     /* Derivative rules. A composite needs none, and gives them for stability or speed. Rules build ordinary
      * ops, so they can be differentiated in turn. NULL stands for zero, in and out; a rule is called only
-     * if something it is given is not NULL. Work that calls repeat is merged later.
+     * if something it is given is not NULL. Work that rules repeat is merged later.
      *
      * `slope` serves both modes, where the Jacobian of the one result by each operand is symmetric, as for
-     * pointwise ops: it multiplies `d` by that Jacobian. `vjp` and `jvp` take precedence. A composite that
-     * has only a `vjp` gets its tangents from its decomposition. */
+     * pointwise ops: it multiplies `d` by that Jacobian. */
     value *(*slope)(const node *n, int operand, value *d);
-    value *(*vjp)(const node *n, int operand, value *const *cotangents);
-    value *(*jvp)(const node *n, int result, value *const *tangents);
+
+    /* These take precedence, and are called once for a node. `vjp` turns a cotangent for each result into
+     * one for each operand, and `jvp` a tangent for each operand into one for each result. `wanted` marks the
+     * entries that will be read, of which there is at least one; the others may be anything. A composite that
+     * has only a `vjp` gets its tangents from its decomposition. */
+    values (*vjp)(const node *n, value *const *cotangents, const bool *wanted);
+    values (*jvp)(const node *n, value *const *tangents, const bool *wanted);
 
     /* The op over a batch: `args` are those of `n`, but every tensor has a new first dim, as the results
      * must. Pointwise ops need no rule, and a composite without one is decomposed. */
-    values (*batch)(const node *n, const arg *args);
+    values (*batch)(const node *n, op_args args);
+
+    /* Optional: the name of its C macro after `fg_`, where the public API already uses the op's own. */
+    const char *c_name;
 };
 
 /* A group of the table: one for each file of trace/ops. */

@@ -1,4 +1,4 @@
-/* The parser of schemas. It neither allocates nor unwinds, so the table can be read under pthread_once. */
+/* The parser of schemas. A default's text or list is stored in its parameter, so nothing is allocated. */
 #include "trace/schema.h"
 
 #include <locale.h>
@@ -124,7 +124,7 @@ int schema_parse(const char *source, schema_parameter *parameters) {
 
 int schema_find(schema parameters, const char *name) {
     for (int i = 0; i < parameters.count; i++)
-        if (strcmp(parameters.at[i].name, name) == 0)
+        if (parameters.at[i].name[0] == name[0] && strcmp(parameters.at[i].name, name) == 0)
             return i;
     return -1;
 }

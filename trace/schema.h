@@ -1,5 +1,5 @@
-/* Schemas, parsed; and finding rows in the op table. The table is read once, on first use, into static
- * memory: nothing here allocates or fails for a row of the table. */
+/* Schemas, parsed; and finding rows in the op table. The table is read on first use, which unwinds if
+ * memory is short. After that, nothing here allocates or fails for a row of the table. */
 #pragma once
 
 #include "trace/op.h"
@@ -38,10 +38,13 @@ typedef struct schema {
 
 enum { MAX_SCHEMA_PARAMETERS = 24 };
 
-/* Parses into room for MAX_SCHEMA_PARAMETERS. Returns how many there are, or -1 if `source` is malformed. */
+/* Parses into room for each parameter. Returns how many there are, or -1 if `source` is malformed. */
 int schema_parse(const char *source, schema_parameter *parameters);
 
 int schema_find(schema parameters, const char *name); /* its position, or -1 */
+
+/* Reads the table now, for a caller that is not under `protect`. */
+fg_status op_table_load(void);
 
 /* The schema of a row that is not in the table is parsed into the current arena. */
 schema op_schema(const op *row);

@@ -11,6 +11,9 @@
 
 #include "fulgurite/trace.h"
 
+// clang-format off
+/* The rest is generated from the op table. */
+
 /* unary */
 #define fg_abs(...) FG_OP("abs", __VA_ARGS__)
 #define fg_neg(...) FG_OP("neg", __VA_ARGS__)
@@ -97,6 +100,14 @@
 #define fg_sum(...) FG_OP("sum", __VA_ARGS__)
 #define fg_mean(...) FG_OP("mean", __VA_ARGS__)
 #define fg_prod(...) FG_OP("prod", __VA_ARGS__)
+#define fg_cumsum(...) FG_OP("cumsum", __VA_ARGS__)
+#define fg_cumprod(...) FG_OP("cumprod", __VA_ARGS__)
+#define fg_any(...) FG_OP("any", __VA_ARGS__)
+#define fg_all(...) FG_OP("all", __VA_ARGS__)
+#define fg_var(...) FG_OP("var", __VA_ARGS__)
+#define fg_std(...) FG_OP("std", __VA_ARGS__)
+#define fg_logsumexp(...) FG_OP("logsumexp", __VA_ARGS__)
+#define fg_linalg_vector_norm(...) FG_OP("linalg_vector_norm", __VA_ARGS__)
 #define fg_amax(...) FG_OP("amax", __VA_ARGS__)
 #define fg_amin(...) FG_OP("amin", __VA_ARGS__)
 #define fg_max(...) FG_OP("max", __VA_ARGS__)
@@ -105,14 +116,6 @@
 #define fg_min_with_indices(...) FG_OP_LIST("min", __VA_ARGS__)
 #define fg_argmax(...) FG_OP("argmax", __VA_ARGS__)
 #define fg_argmin(...) FG_OP("argmin", __VA_ARGS__)
-#define fg_var(...) FG_OP("var", __VA_ARGS__)
-#define fg_std(...) FG_OP("std", __VA_ARGS__)
-#define fg_logsumexp(...) FG_OP("logsumexp", __VA_ARGS__)
-#define fg_any(...) FG_OP("any", __VA_ARGS__)
-#define fg_all(...) FG_OP("all", __VA_ARGS__)
-#define fg_linalg_vector_norm(...) FG_OP("linalg_vector_norm", __VA_ARGS__)
-#define fg_cumsum(...) FG_OP("cumsum", __VA_ARGS__)
-#define fg_cumprod(...) FG_OP("cumprod", __VA_ARGS__)
 #define fg_sort(...) FG_OP_LIST("sort", __VA_ARGS__)
 #define fg_argsort(...) FG_OP("argsort", __VA_ARGS__)
 #define fg_topk(...) FG_OP_LIST("topk", __VA_ARGS__)
@@ -171,21 +174,21 @@
 #define fg_addmm(...) FG_OP("addmm", __VA_ARGS__)
 #define fg_dot(...) FG_OP("dot", __VA_ARGS__)
 #define fg_outer(...) FG_OP("outer", __VA_ARGS__)
+#define fg_linear(...) FG_OP("linear", __VA_ARGS__)
 #define fg_einsum(...) FG_OP("einsum", __VA_ARGS__)
-#define fg_linalg_cholesky(...) FG_OP("linalg_cholesky", __VA_ARGS__)
+#define fg_linalg_cross(...) FG_OP("linalg_cross", __VA_ARGS__)
 #define fg_linalg_solve(...) FG_OP("linalg_solve", __VA_ARGS__)
 #define fg_linalg_solve_triangular(...) FG_OP("linalg_solve_triangular", __VA_ARGS__)
+#define fg_cholesky_solve(...) FG_OP("cholesky_solve", __VA_ARGS__)
+#define fg_linalg_inv(...) FG_OP("linalg_inv", __VA_ARGS__)
+#define fg_linalg_slogdet(...) FG_OP_LIST("linalg_slogdet", __VA_ARGS__)
+#define fg_linalg_cholesky(...) FG_OP("linalg_cholesky", __VA_ARGS__)
 #define fg_linalg_eigh(...) FG_OP_LIST("linalg_eigh", __VA_ARGS__)
 #define fg_linalg_eigvalsh(...) FG_OP("linalg_eigvalsh", __VA_ARGS__)
 #define fg_linalg_svd(...) FG_OP_LIST("linalg_svd", __VA_ARGS__)
 #define fg_linalg_svdvals(...) FG_OP("linalg_svdvals", __VA_ARGS__)
-#define fg_linalg_inv(...) FG_OP("linalg_inv", __VA_ARGS__)
-#define fg_linalg_slogdet(...) FG_OP_LIST("linalg_slogdet", __VA_ARGS__)
-#define fg_linalg_cross(...) FG_OP("linalg_cross", __VA_ARGS__)
-#define fg_cholesky_solve(...) FG_OP("cholesky_solve", __VA_ARGS__)
 
 /* layers */
-#define fg_linear(...) FG_OP("linear", __VA_ARGS__)
 #define fg_conv1d(...) FG_OP("conv1d", __VA_ARGS__)
 #define fg_conv2d(...) FG_OP("conv2d", __VA_ARGS__)
 #define fg_conv_transpose2d(...) FG_OP("conv_transpose2d", __VA_ARGS__)
@@ -196,10 +199,10 @@
 #define fg_avg_pool2d(...) FG_OP("avg_pool2d", __VA_ARGS__)
 #define fg_adaptive_avg_pool2d(...) FG_OP("adaptive_avg_pool2d", __VA_ARGS__)
 #define fg_interpolate(...) FG_OP("interpolate", __VA_ARGS__)
-#define fg_batch_norm(...) FG_OP("batch_norm", __VA_ARGS__)
-#define fg_group_norm(...) FG_OP("group_norm", __VA_ARGS__)
 #define fg_layer_norm(...) FG_OP("layer_norm", __VA_ARGS__)
 #define fg_rms_norm(...) FG_OP("rms_norm", __VA_ARGS__)
+#define fg_group_norm(...) FG_OP("group_norm", __VA_ARGS__)
+#define fg_batch_norm(...) FG_OP("batch_norm", __VA_ARGS__)
 #define fg_normalize(...) FG_OP("normalize", __VA_ARGS__)
 #define fg_cosine_similarity(...) FG_OP("cosine_similarity", __VA_ARGS__)
 #define fg_scaled_dot_product_attention(...) FG_OP("scaled_dot_product_attention", __VA_ARGS__)
@@ -241,6 +244,9 @@
 #define fg_normal_(...) FG_OP_VOID("normal_", __VA_ARGS__)
 
 /* inplace */
+#define fg_copy_(...) FG_OP_VOID("copy_", __VA_ARGS__)
+#define fg_fill_(...) FG_OP_VOID("fill_", __VA_ARGS__)
+#define fg_zero_(...) FG_OP_VOID("zero_", __VA_ARGS__)
 #define fg_add_(...) FG_OP_VOID("add_", __VA_ARGS__)
 #define fg_sub_(...) FG_OP_VOID("sub_", __VA_ARGS__)
 #define fg_mul_(...) FG_OP_VOID("mul_", __VA_ARGS__)
@@ -256,9 +262,6 @@
 #define fg_relu_(...) FG_OP_VOID("relu_", __VA_ARGS__)
 #define fg_sigmoid_(...) FG_OP_VOID("sigmoid_", __VA_ARGS__)
 #define fg_tanh_(...) FG_OP_VOID("tanh_", __VA_ARGS__)
-#define fg_copy_(...) FG_OP_VOID("copy_", __VA_ARGS__)
-#define fg_fill_(...) FG_OP_VOID("fill_", __VA_ARGS__)
-#define fg_zero_(...) FG_OP_VOID("zero_", __VA_ARGS__)
 #define fg_masked_fill_(...) FG_OP_VOID("masked_fill_", __VA_ARGS__)
 #define fg_index_add_(...) FG_OP_VOID("index_add_", __VA_ARGS__)
 #define fg_index_copy_(...) FG_OP_VOID("index_copy_", __VA_ARGS__)
@@ -266,17 +269,17 @@
 #define fg_scatter_add_(...) FG_OP_VOID("scatter_add_", __VA_ARGS__)
 
 /* autograd */
-#define fg_grad(...) FG_OP_LIST("grad", __VA_ARGS__)
-#define fg_jacobian(...) FG_OP("jacobian", __VA_ARGS__)
 #define fg_detach(...) FG_OP("detach", __VA_ARGS__)
 #define fg_requires_grad_(...) FG_OP_VOID("requires_grad_", __VA_ARGS__)
-
-/* checks */
-#define fg_check(...) FG_OP_VOID("check", __VA_ARGS__)
+#define fg_grad(...) FG_OP_LIST("grad", __VA_ARGS__)
+#define fg_jacobian(...) FG_OP("jacobian", __VA_ARGS__)
 
 /* quantization */
 #define fg_quantize(...) FG_OP("quantize", __VA_ARGS__)
 #define fg_dequantize(...) FG_OP("dequantize", __VA_ARGS__)
+
+/* checks */
+#define fg_check(...) FG_OP_VOID("check", __VA_ARGS__)
 
 /* collectives */
 #define fg_all_reduce(...) FG_OP("all_reduce", __VA_ARGS__)
@@ -284,4 +287,5 @@
 #define fg_all_gather(...) FG_OP("all_gather", __VA_ARGS__)
 #define fg_reduce_scatter(...) FG_OP("reduce_scatter", __VA_ARGS__)
 
+// clang-format on
 #endif

@@ -20,16 +20,27 @@ static value *sum_slopes(const node *n, values tangents) {
     return total;
 }
 
+static values apply_jvp(const subgraph *graph, const node *n, values tangents) {
+    values results = no_values(n->results.count);
+    bool *wanted = NEW(bool, results.count), any = false;
+    for (int i = 0; i < results.count; i++)
+        any |= wanted[i] =
+            dtype_is_float(n->results.at[i]->dtype) && table_get(&graph->upstream, n->results.at[i]);
+    if (!any)
+        return results;
+    values pushed = n->op->jvp(n, tangents.at, wanted);
+    REQUIRE(pushed.count == results.count, FG_ERROR_INTERNAL, "the jvp of %s gave %d tangents for %d results",
+            n->op->name, pushed.count, results.count);
+    for (int i = 0; i < results.count; i++)
+        results.at[i] = wanted[i] ? pushed.at[i] : NULL;
+    return results;
+}
+
 static values apply_rule(const subgraph *graph, const node *n, values tangents) {
     if (node_primitive(n) == PRIM_GRAFT)
         return one(tangents.at[graft_operand(n, GRAFT_TANGENT)]);
-    if (n->op->jvp) {
-        values results = no_values(n->results.count);
-        for (int i = 0; i < results.count; i++)
-            if (dtype_is_float(n->results.at[i]->dtype) && table_get(&graph->upstream, n->results.at[i]))
-                results.at[i] = n->op->jvp(n, i, tangents.at);
-        return results;
-    }
+    if (n->op->jvp)
+        return apply_jvp(graph, n, tangents);
     if (n->op->flags & OP_LINEAR)
         return apply_linear(n, tangents);
     if (n->op->slope)

@@ -121,13 +121,12 @@ static bool takes_a_part(const node *n) {
     return node_primitive(n) == PRIM_SLICE && count > 0 && count < shape_count(n->operands.at[0]->shape);
 }
 
-static value *apply_rule(const node *n, int operand, values cotangents) {
+/* For an op that has no `vjp`. */
+static value *apply_slope(const node *n, int operand, value *cotangent) {
     if (node_primitive(n) == PRIM_GRAFT)
-        return cotangents.at[0];
-    if (n->op->vjp)
-        return n->op->vjp(n, operand, cotangents.at);
+        return cotangent;
     REQUIRE(n->op->slope, FG_ERROR_UNSUPPORTED, "%s has no derivative", n->op->name);
-    return n->op->slope(n, operand, cotangents.at[0]);
+    return n->op->slope(n, operand, cotangent);
 }
 
 /* `seen` is `n` as its rules are to see it. */
@@ -138,15 +137,26 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
         PUSH(sum->pieces, (piece){n, cotangents.at[0], narrowed_dim(n)});
         return;
     }
-    values from_parts = {0};
-    if (!n->op->vjp && !n->op->slope && !n->op->infer) {
+    bool *wanted = NEW(bool, n->operands.count), any = false;
+    for (int i = 0; i < n->operands.count; i++)
+        any |= wanted[i] = table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i);
+    if (!any)
+        return;
+
+    values pulled = {0};
+    if (n->op->vjp) {
+        pulled = n->op->vjp(seen, cotangents.at, wanted);
+        REQUIRE(pulled.count == n->operands.count, FG_ERROR_INTERNAL,
+                "the vjp of %s gave %d cotangents for %d operands", n->op->name, pulled.count,
+                n->operands.count);
+    } else if (!n->op->slope && !n->op->infer) {
         unfolded parts = unfold(seen);
-        from_parts = pull_back(parts.results, cotangents, parts.operands, graph->follows, NULL);
+        pulled = pull_back(parts.results, cotangents, parts.operands, graph->follows, NULL);
     }
     for (int i = 0; i < n->operands.count; i++)
-        if (table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i))
+        if (wanted[i])
             add_cotangent(sums, n->operands.at[i],
-                          from_parts.count ? from_parts.at[i] : apply_rule(seen, i, cotangents));
+                          pulled.count ? pulled.at[i] : apply_slope(seen, i, cotangents.at[0]));
 }
 
 static bool reads_older_values(int first_node, int first_id) {

@@ -42,7 +42,7 @@ static values map_node(const value_table *batched, const node *n, int64_t size) 
     if (autograd_op_of(n) == AUTOGRAD_CUSTOM)
         return map_custom(n, args_with_operands(n, batches.at), size);
     if (n->op->batch)
-        return n->op->batch(n, args_with_operands(n, batches.at));
+        return n->op->batch(n, (op_args){n->op, args_with_operands(n, batches.at)});
     if ((n->op->flags & OP_POINTWISE) || primitive_is_pointwise(node_primitive(n)))
         return apply(n->op, args_with_operands(n, batches.at));
 

@@ -8,7 +8,7 @@ static bool try_pruning(rewrite *r, const node *n, const bool *live) {
     for (int i = 0; i < n->results.count; i++)
         used[i] = live[n->results.at[i]->id];
     rewrite_enter(n);
-    values pruned = n->op->prune(rewrite_args(r, n), used);
+    values pruned = n->op->prune((op_args){n->op, rewrite_args(r, n)}, used);
     for (int i = 0; i < pruned.count; i++)
         r->map[n->results.at[i]->id] = pruned.at[i];
     return pruned.count > 0;

@@ -3,6 +3,7 @@
 #include "support/calls.h"
 #include "support/cases.h"
 #include "support/shell.h"
+#include "trace/arguments.h"
 #include "trace/build.h"
 
 #include <math.h>
@@ -104,15 +105,15 @@ TEST(the_fast_mode_finds_one_wrong_element_among_many) {
 
 static const op reversal;
 
-static value *reverse(const arg *args) {
-    return ir_flip(args[0].tensor, 0);
+static value *reverse(op_args args) {
+    return ir_flip(get_tensor(args, "input"), 0);
 }
 
 static value *reversal_slope(const node *n, int operand, value *d) {
     return apply(&reversal, (arg[]){ARG(d)}).at[0];
 }
 
-static values reverse_the_wrong_dim(const node *n, const arg *args) {
+static values reverse_the_wrong_dim(const node *n, op_args args) {
     return one(reverse(args));
 }
 

@@ -148,13 +148,13 @@ TEST_LOOP(every_primitive_passes_gradcheck_and_gradgradcheck, PRIM_COUNT - 1) {
 
 /* The example of docs/adding-an-op.md. */
 
-static value *softsign(const arg *args) {
-    value *x = args[0].tensor;
+static value *softsign(op_args args) {
+    value *x = get_tensor(args, "input");
     return ir_div(x, ir_add(ir_abs(x), 1));
 }
 
 static value *softsign_slope(const node *n, int operand, value *d) {
-    return ir_div(d, CALL("square", ir_add(ir_abs(operand_of(n, 0)), 1)));
+    return ir_div(d, CALL("square", ir_add(ir_abs(get_tensor(n, "input")), 1)));
 }
 
 static const op softsign_rows[] = {

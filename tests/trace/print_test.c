@@ -2,6 +2,7 @@
 #include "support/program.h"
 
 #include "runtime/random.h"
+#include "trace/arguments.h"
 #include "trace/build.h"
 #include "trace/print.h"
 #include "trace/spelling.h"
@@ -122,8 +123,8 @@ TEST(comments_have_types_lines_and_what_the_hooks_add) {
     with_test_arena(check_comments, NULL);
 }
 
-static values call_body(const arg *args) {
-    return trace_inline(args[0].body, one(args[1].tensor));
+static values call_body(op_args args) {
+    return trace_inline(get_body(args, "body"), one(get_tensor(args, "x")));
 }
 
 static void check_nested(void *context) {

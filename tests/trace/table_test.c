@@ -1,37 +1,21 @@
-/* The op table, and the two files that must say what it says: the header of macros and the reference.
- * With FULGURITE_UPDATE_DOCS set, the reference is rewritten instead of compared. */
-#include <stdio.h>
-#include <stdlib.h>
+/* The op table: its rows, how rules read their arguments, and the files that are generated from it. */
+#include <glob.h>
+#include <regex.h>
 #include <string.h>
 
 #include "frontend/language/source.h"
+#include "support/op_files.h"
 #include "support/program.h"
-#include "trace/ops/table.h"
-#include "trace/schema.h"
+#include "trace/arguments.h"
+#include "trace/build.h"
 
-#define HEADER FULGURITE_SOURCE_DIR "/include/fulgurite/ops.h"
-#define REFERENCE FULGURITE_SOURCE_DIR "/docs/ops.md"
-#define MARKER "<!-- The rest is generated from the op table. -->\n"
-
-static bool is_public(const op *row) {
-    return row && !(row->flags & OP_INTERNAL);
-}
-
-static bool is_registered(const op *row) {
-    const op *found = op_find(row->name);
-    while (found && found != row && !row->in_place_of)
-        found = op_next_overload(found);
-    return found != NULL;
-}
-
-TEST(every_row_is_registered_and_says_how_to_compute_it) {
-    for (const op_group *const *group = op_groups; *group; group++)
-        for (const op *row = (*group)->rows; row < (*group)->rows + (*group)->count; row++) {
-            ck_assert_msg(is_registered(row), "%s has a bad schema or in_place_of, or the registry is full",
-                          row->name);
-            int ways = !!row->decompose + !!row->decompose_tuple + !!row->in_place_of + !!row->infer;
-            ck_assert_msg(ways == 1, "%s has %d definitions", row->name, ways);
-        }
+TEST(every_row_says_in_one_way_how_to_compute_it) {
+    ck_assert_msg(op_table_load() == FG_OK, "%s", fg_last_error());
+    for (int i = 0; i < op_count(); i++) {
+        const op *row = op_at(i);
+        int ways = !!row->decompose + !!row->decompose_tuple + !!row->in_place_of + !!row->infer;
+        ck_assert_msg(ways == 1, "%s has %d definitions", row->name, ways);
+    }
 }
 
 TEST(every_primitive_has_a_row) {
@@ -39,37 +23,137 @@ TEST(every_primitive_has_a_row) {
         ck_assert_msg(primitive_op(p) && primitive_op(p)->infer, "primitive %d has no row", p);
 }
 
-/* Whether the form of a macro fits what some overload of its op can give. */
-static bool form_suits(const char *form, const char *name) {
-    bool writes = name[strlen(name) - 1] == '_', may_give_one = false, may_give_others = false;
-    for (const op *row = op_find(name); row; row = op_next_overload(row)) {
-        may_give_one |= !row->decompose_tuple || schema_find(op_schema(row), "return_indices") >= 0;
-        may_give_others |= !row->decompose;
-    }
-    if (strcmp(form, "FG_OP_VOID") == 0)
-        return writes || !may_give_one;
-    return !writes && (strcmp(form, "FG_OP") == 0 ? may_give_one : may_give_others);
+/* Reading arguments by name. */
+
+static const node *layer_norm_without_weight(void) {
+    trace_begin("f", KEEP_ALL);
+    value *x = ir_full(SHAPE(2, 3), FG_F32, 1), *bias = ir_full(SHAPE(3), FG_F32, 0);
+    return CALL("layer_norm", x, 3, KEYWORD(bias, bias))->node;
 }
 
-static void compare_header(void *context) {
-    const char *header = source_read(HEADER).text;
+static void read_arguments(void *context) {
+    const node *n = layer_norm_without_weight();
+    ck_assert_ptr_eq(get_tensor(n, "bias"), n->operands.at[1]);
+    ck_assert(!is_given(n, "weight") && !get_tensor(n, "weight"));
+    ck_assert(shape_equal(get_ints(node_args(n), "normalized_shape"), SHAPE(3)));
+    ck_assert_int_eq(operand_position(n, "weight"), -1);
+    ck_assert_int_eq(operand_position(n, "bias"), 1);
+    ck_assert_double_eq(get_float(args_with(node_args(n), "eps", ARG(0.5)), "eps"), 0.5);
+    ck_assert_double_eq(get_float(n, "eps"), 1e-5);
+}
+
+TEST(arguments_are_read_by_name) {
+    with_test_arena(read_arguments, NULL);
+}
+
+static void read_as_int(void *name) {
+    (void)get_int(layer_norm_without_weight(), name);
+}
+
+TEST(a_wrong_name_or_type_is_an_internal_error) {
+    arena memory = {0};
+    ck_assert_int_eq(protect_trace(&memory, read_as_int, "epsilon"), FG_ERROR_INTERNAL);
+    expect_fragments(fg_last_error(), "'epsilon', which is no parameter of layer_norm");
+    ck_assert_int_eq(protect_trace(&memory, read_as_int, "eps"), FG_ERROR_INTERNAL);
+    expect_fragments(fg_last_error(), "'eps' as another type");
+    arena_free(&memory);
+}
+
+static bool some_op_has_parameter(const char *name) {
     for (int i = 0; i < op_count(); i++)
-        ck_assert_msg(!is_public(op_at(i)) || strstr(header, format("#define fg_%s(...)", op_at(i)->name)),
-                      "ops.h has no macro for %s", op_at(i)->name);
+        if (schema_find(op_schema(op_at(i)), name) >= 0)
+            return true;
+    return false;
+}
 
-    for (const char *at = header; (at = strstr(at, "#define fg_")); at++) {
-        char macro[64], form[16], name[64];
-        ck_assert_int_eq(sscanf(at, "#define fg_%63[^(](...)%*[ \\\n]%15[^(](\"%63[^\"]", macro, form, name),
-                         3);
-        ck_assert_msg(is_public(op_find(name)), "fg_%s applies %s, which is no public op", macro, name);
-        ck_assert_msg(!strcmp(macro, name) || !strcmp(macro, format("%s_with_indices", name)),
-                      "fg_%s applies %s", macro, name);
-        ck_assert_msg(form_suits(form, name), "fg_%s cannot be an %s", macro, form);
+/* Finds a misspelling even on a line that no test reaches. */
+static void check_names_in_sources(void *context) {
+    regex_t reader;
+    const char *pattern = "\\b(get_(arg|tensors?|ints?|float|bool|dtype|string|body)|is_given|has_parameter|"
+                          "operand_position|args_with)\\([^,\"]+,\\s*\"([^\"]*)\"";
+    ck_assert_int_eq(regcomp(&reader, pattern, REG_EXTENDED), 0);
+    glob_t files;
+    ck_assert_int_eq(
+        glob(FULGURITE_SOURCE_DIR "/{trace,passes,codegen}/{,*/,*/*/}*.[ch]", GLOB_BRACE, NULL, &files), 0);
+    int found = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        const char *at = source_read(files.gl_pathv[i]).text;
+        for (regmatch_t match[4]; regexec(&reader, at, LENGTH(match), match, 0) == 0; at += match[0].rm_eo) {
+            const char *name = format("%.*s", (int)(match[3].rm_eo - match[3].rm_so), at + match[3].rm_so);
+            ck_assert_msg(some_op_has_parameter(name), "%s reads '%s', which is no parameter",
+                          files.gl_pathv[i], name);
+            found++;
+        }
+    }
+    ck_assert_int_gt(found, 0);
+    globfree(&files);
+    regfree(&reader);
+}
+
+TEST(every_name_that_the_sources_read_is_a_parameter) {
+    with_test_arena(check_names_in_sources, NULL);
+}
+
+/* The generated files. */
+
+static void compare_files(void *context) {
+    op_file files[] = {op_header(), op_reference()};
+    for (op_file *file = files; file < files + LENGTH(files); file++)
+        ck_assert_msg(strcmp(file->present, file->due) == 0,
+                      "%s is out of date; run cmake --build build --target op_files", file->path);
+}
+
+TEST(the_header_and_the_reference_are_current) {
+    with_test_arena(compare_files, NULL);
+}
+
+static void find_released_macros(void *context) {
+    const char *header = op_header().due;
+    const char *released = source_read(FULGURITE_SOURCE_DIR "/tests/compatibility/macros-0.1.txt").text;
+    for (const char *line = released; *line; line = strchr(line, '\n') + 1) {
+        const char *definition = format("%.*s", (int)strcspn(line, "\n"), line);
+        ck_assert_msg(strstr(header, definition), "ops.h has lost %s", definition);
     }
 }
 
-TEST(the_header_has_a_macro_for_each_public_op_and_no_other) {
-    with_test_arena(compare_header, NULL);
+TEST(the_macros_of_the_release_are_unchanged) {
+    with_test_arena(find_released_macros, NULL);
+}
+
+/* The public headers other than ops.h, without their comments. */
+static const char *other_declarations(void) {
+    glob_t headers;
+    ck_assert_int_eq(glob(FULGURITE_SOURCE_DIR "/include/fulgurite/*.h", 0, NULL, &headers), 0);
+    text code = {0};
+    for (size_t i = 0; i < headers.gl_pathc; i++) {
+        if (strstr(headers.gl_pathv[i], "/ops.h"))
+            continue;
+        const char *at = source_read(headers.gl_pathv[i]).text;
+        for (const char *comment = NULL; (comment = strstr(at, "/*")); at = strstr(comment, "*/"))
+            append(&code, "%.*s", (int)(comment - at), at);
+        append(&code, "%s", at);
+    }
+    globfree(&headers);
+    return code.at;
+}
+
+static void look_for_clashes(void *context) {
+    const char *code = other_declarations(), *header = op_header().due;
+    for (int i = 0; i < op_count(); i++) {
+        const char *macro = op_macro_name(op_at(i));
+        // The type fg_tensor is opaque, so no bracket ever follows it, and the release's macro is harmless.
+        if (!op_is_public(op_at(i)) || strcmp(macro, "fg_tensor") == 0)
+            continue;
+        ck_assert_msg(count_occurrences(header, format("#define %s(", macro)) == 1, "%s is defined twice",
+                      macro);
+        for (const char *at = code; (at = strstr(at, macro)); at++)
+            ck_assert_msg(strspn(at + strlen(macro), "abcdefghijklmnopqrstuvwxyz0123456789_") > 0,
+                          "the API already has %s; give the op's first row a `c_name`", macro);
+    }
+}
+
+TEST(no_macro_takes_a_name_of_the_api) {
+    with_test_arena(look_for_clashes, NULL);
 }
 
 static void use_each_form(fg_trace *traced, const fg_runtime_tensor_proxy *args, void *context) {
@@ -94,46 +178,4 @@ TEST(macros_of_each_form_apply_their_ops) {
         fg_tensor_release(results[i]);
     }
     fg_function_free(function);
-}
-
-static void append_group(text *page, const char *group) {
-    static const char *const casts[] = {[AUTOCAST_KEEP] = "",
-                                        [AUTOCAST_LOWER] = "lower ",
-                                        [AUTOCAST_F32] = "f32 ",
-                                        [AUTOCAST_WIDEST] = "widest "};
-    append(page, "\n### %s\n\n| Op | Parameters | Autocast |\n| --- | --- | --- |\n", group);
-    for (int i = 0; i < op_count(); i++) {
-        const op *row = op_at(i);
-        if (is_public(row) && strcmp(op_group_name(row), group) == 0)
-            append(page, "| `%s` | `%s` | %s|\n", row->name, row->schema, casts[row->autocast]);
-    }
-}
-
-static const char *generated_reference(void) {
-    text page = {0};
-    append(&page, "%s", MARKER);
-    for (const op_group *const *group = op_groups; *group; group++)
-        if (strcmp((*group)->name, "primitives") != 0 && !strstr(page.at, format("### %s\n", (*group)->name)))
-            append_group(&page, (*group)->name);
-    return page.at;
-}
-
-static void compare_reference(void *context) {
-    const char *page = source_read(REFERENCE).text, *generated = strstr(page, MARKER),
-               *current = generated_reference();
-    ck_assert_ptr_nonnull(generated);
-    if (!getenv("FULGURITE_UPDATE_DOCS")) {
-        ck_assert_msg(strcmp(generated, current) == 0,
-                      "docs/ops.md is out of date; run FULGURITE_UPDATE_DOCS=1 CK_RUN_SUITE=table "
-                      "build/tests/fulgurite_tests");
-        return;
-    }
-    FILE *file = fopen(REFERENCE, "w");
-    ck_assert_ptr_nonnull(file);
-    ck_assert_int_gt(fprintf(file, "%.*s%s", (int)(generated - page), page, current), 0);
-    ck_assert_int_eq(fclose(file), 0);
-}
-
-TEST(the_reference_is_current) {
-    with_test_arena(compare_reference, NULL);
 }

@@ -22,24 +22,24 @@ static void require_can_have_grad(const value *x) {
             "only floating-point tensors can require grad, and this one is %s", value_type_text(x));
 }
 
-static values infer_set_flag(const arg *args) {
-    if (args[1].integer)
-        require_can_have_grad(args[0].tensor);
+static values infer_set_flag(op_args args) {
+    if (args.at[1].integer)
+        require_can_have_grad(args.at[0].tensor);
     return (values){0};
 }
 
-static value *requires_grad_in_place(const arg *args) {
-    CALL_TUPLE("set_flag", args[0], args[1]);
-    return args[0].tensor;
+static value *requires_grad_in_place(op_args args) {
+    CALL_TUPLE("set_flag", args.at[0], args.at[1]);
+    return args.at[0].tensor;
 }
 
-static value *new_leaf(const arg *args) {
-    require_can_have_grad(args[0].tensor);
-    return ir_graft(args[0].tensor, NULL, args[0].tensor);
+static value *new_leaf(op_args args) {
+    require_can_have_grad(args.at[0].tensor);
+    return ir_graft(args.at[0].tensor, NULL, args.at[0].tensor);
 }
 
-static value *tie(const arg *args) {
-    return args[0].tensor;
+static value *tie(op_args args) {
+    return args.at[0].tensor;
 }
 
 static value *slope_of_first(const node *n, int operand, value *d) {
@@ -48,8 +48,8 @@ static value *slope_of_first(const node *n, int operand, value *d) {
 
 /* Sweeps. */
 
-static value *copy_of_first(const arg *args) {
-    return ir_graft(args[0].tensor, args[0].tensor, args[0].tensor);
+static value *copy_of_first(op_args args) {
+    return ir_graft(args.at[0].tensor, args.at[0].tensor, args.at[0].tensor);
 }
 
 value *stand_in(value *x) {
@@ -63,8 +63,8 @@ value *stand_in_for_row(value *batch) {
                                        : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
 }
 
-static values infer_supersede(const arg *args) {
-    const value *earlier = args[0].tensor, *later = args[1].tensor;
+static values infer_supersede(op_args args) {
+    const value *earlier = args.at[0].tensor, *later = args.at[1].tensor;
     REQUIRE(earlier->dtype == later->dtype && shape_equal(earlier->shape, later->shape), FG_ERROR_SHAPE,
             "%s cannot take the place of %s", value_type_text(later), value_type_text(earlier));
     return (values){0};
@@ -99,40 +99,42 @@ static void check_seeds(values seeds, values owners, const char *seed, const cha
         }
 }
 
-static values infer_grad(const arg *args) {
-    values outputs = tensors_of(&args[SWEEP_OUTPUTS], "outputs"), seeds = arg_values(&args[SWEEP_SEEDS]);
-    if (args[SWEEP_SEEDS].kind != ARG_NONE)
+static values infer_grad(op_args args) {
+    values outputs = tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"),
+           seeds = arg_values(&args.at[SWEEP_SEEDS]);
+    if (args.at[SWEEP_SEEDS].kind != ARG_NONE)
         check_seeds(seeds, outputs, "grad_output", "output");
     for (int i = 0; i < outputs.count; i++)
         REQUIRE((seeds.count && seeds.at[i]) || shape_count(outputs.at[i]->shape) == 1, FG_ERROR_SHAPE,
                 "output %d is %s, not a scalar; sum it, or give its cotangent in grad_outputs", i,
                 value_type_text(outputs.at[i]));
-    const arg *allow_unused = &args[GRAD_ALLOW_UNUSED];
-    REQUIRE(!args[GRAD_MATERIALIZE_GRADS].integer || allow_unused->kind == ARG_NONE || allow_unused->integer,
+    const arg *allow_unused = &args.at[GRAD_ALLOW_UNUSED];
+    REQUIRE(!args.at[GRAD_MATERIALIZE_GRADS].integer || allow_unused->kind == ARG_NONE ||
+                allow_unused->integer,
             FG_ERROR_ARGUMENT, "materialize_grads=True contradicts allow_unused=False");
-    return new_values_like(tensors_of(&args[SWEEP_INPUTS], "inputs"));
+    return new_values_like(tensors_of(&args.at[SWEEP_INPUTS], "inputs"));
 }
 
-static values infer_jacobian(const arg *args) {
-    const value *y = args[SWEEP_OUTPUTS].tensor, *x = args[SWEEP_INPUTS].tensor;
+static values infer_jacobian(op_args args) {
+    const value *y = args.at[SWEEP_OUTPUTS].tensor, *x = args.at[SWEEP_INPUTS].tensor;
     return one(value_new(x->dtype, shape_joined(y->shape, x->shape)));
 }
 
-static values infer_vjp(const arg *args) {
-    check_seeds(arg_values(&args[SWEEP_SEEDS]), tensors_of(&args[SWEEP_OUTPUTS], "outputs"), "cotangent",
-                "output");
-    return new_values_like(tensors_of(&args[SWEEP_INPUTS], "inputs"));
+static values infer_vjp(op_args args) {
+    check_seeds(arg_values(&args.at[SWEEP_SEEDS]), tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"),
+                "cotangent", "output");
+    return new_values_like(tensors_of(&args.at[SWEEP_INPUTS], "inputs"));
 }
 
-static values infer_jvp(const arg *args) {
-    check_seeds(arg_values(&args[SWEEP_SEEDS]), tensors_of(&args[SWEEP_INPUTS], "inputs"), "tangent",
+static values infer_jvp(op_args args) {
+    check_seeds(arg_values(&args.at[SWEEP_SEEDS]), tensors_of(&args.at[SWEEP_INPUTS], "inputs"), "tangent",
                 "input");
-    return new_values_like(tensors_of(&args[SWEEP_OUTPUTS], "outputs"));
+    return new_values_like(tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"));
 }
 
-static values infer_vmap(const arg *args) {
-    values inputs = tensors_of(&args[SWEEP_INPUTS], "inputs");
-    values batches = tensors_of(&args[SWEEP_SEEDS], "batches");
+static values infer_vmap(op_args args) {
+    values inputs = tensors_of(&args.at[SWEEP_INPUTS], "inputs");
+    values batches = tensors_of(&args.at[SWEEP_SEEDS], "batches");
     REQUIRE(batches.count == inputs.count, FG_ERROR_ARGUMENT,
             "needs a batch for each of %d inputs, but got %d", inputs.count, batches.count);
     int64_t size = batches.at[0]->shape.rank ? batches.at[0]->shape.at[0] : 1;
@@ -142,7 +144,8 @@ static values infer_vmap(const arg *args) {
                 FG_ERROR_SHAPE, "batch %d is %s, which is not %lld rows of %s", i, value_type_text(batch),
                 (long long)size, value_type_text(row));
     }
-    values outputs = tensors_of(&args[SWEEP_OUTPUTS], "outputs"), results = tuple(outputs.at, outputs.count);
+    values outputs = tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"),
+           results = tuple(outputs.at, outputs.count);
     EACH (x, results)
         *x = value_new((*x)->dtype, shape_inserted((*x)->shape, 0, size));
     return results;
@@ -172,37 +175,38 @@ static void check_signature(const char *name, const trace *body, values takes, c
         require_types(name, "result", tuple(results.at, results.count), *gives);
 }
 
-static values custom(const arg *args) {
-    values inputs = tensors_of(&args[CUSTOM_INPUTS], "inputs");
-    check_signature("forward", args[CUSTOM_FORWARD].body, inputs, NULL);
-    values outputs = trace_inline(args[CUSTOM_FORWARD].body, inputs), both = values_joined(inputs, outputs);
-    check_signature("backward rule", args[CUSTOM_BACKWARD].body, values_joined(both, outputs), &inputs);
-    check_signature("jvp rule", args[CUSTOM_JVP].body, values_joined(both, inputs), &outputs);
+static values custom(op_args args) {
+    values inputs = tensors_of(&args.at[CUSTOM_INPUTS], "inputs");
+    check_signature("forward", args.at[CUSTOM_FORWARD].body, inputs, NULL);
+    values outputs = trace_inline(args.at[CUSTOM_FORWARD].body, inputs),
+           both = values_joined(inputs, outputs);
+    check_signature("backward rule", args.at[CUSTOM_BACKWARD].body, values_joined(both, outputs), &inputs);
+    check_signature("jvp rule", args.at[CUSTOM_JVP].body, values_joined(both, inputs), &outputs);
     return outputs;
 }
 
-/* Runs one of the user's rules, with zeros for the seeds that are absent, and gives its result `which`. */
-static value *apply_rule(const node *n, const trace *rule, values owners, value *const *seeds, int which) {
+/* Runs one of the user's rules, with zeros for the seeds that are absent. */
+static values apply_rule(const node *n, const trace *rule, values owners, value *const *seeds) {
     values given = tuple(seeds, owners.count);
     for (int i = 0; i < given.count; i++)
         given.at[i] = seeds[i] ? seeds[i] : ir_like(owners.at[i], 0);
-    return trace_inline(rule, values_joined(values_joined(n->operands, n->results), given)).at[which];
+    return trace_inline(rule, values_joined(values_joined(n->operands, n->results), given));
 }
 
-static value *custom_vjp(const node *n, int operand, value *const *cotangents) {
+static values custom_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     if (n->args[CUSTOM_BACKWARD].kind == ARG_TRACE)
-        return apply_rule(n, n->args[CUSTOM_BACKWARD].body, n->results, cotangents, operand);
+        return apply_rule(n, n->args[CUSTOM_BACKWARD].body, n->results, cotangents);
 
     /* A forward call plans its backward too, so this may be an error only once that backward runs. */
     ir_ensure(ir_full((shape){0}, FG_BOOL, 0), FG_ERROR_AUTOGRAD,
               format("%s has no backward rule", n->args[CUSTOM_NAME].string));
-    return NULL;
+    return no_values(n->operands.count);
 }
 
-static value *custom_jvp(const node *n, int result, value *const *tangents) {
+static values custom_jvp(const node *n, value *const *tangents, const bool *wanted) {
     REQUIRE(n->args[CUSTOM_JVP].kind == ARG_TRACE, FG_ERROR_AUTOGRAD,
             "%s has no jvp rule, which forward mode needs", n->args[CUSTOM_NAME].string);
-    return apply_rule(n, n->args[CUSTOM_JVP].body, n->operands, tangents, result);
+    return apply_rule(n, n->args[CUSTOM_JVP].body, n->operands, tangents);
 }
 
 static const op rows[] = {
@@ -222,7 +226,7 @@ static const op rows[] = {
                        "outputs: Tensors, inputs: Tensors, grad_outputs: Tensors? = None, "
                        "retain_graph: Bool? = None, create_graph: Bool = False, only_inputs: Bool = True, "
                        "allow_unused: Bool? = None, *, materialize_grads: Bool = False",
-                       .infer = infer_grad},
+                       OP_GIVES_TUPLE, .infer = infer_grad},
     [AUTOGRAD_JACOBIAN] = {"jacobian", "output: Tensor, input: Tensor", .infer = infer_jacobian},
     [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors?", OP_INTERNAL,
                       .infer = infer_vjp},

@@ -18,12 +18,12 @@ static value *times_alpha(value *x, arg alpha) {
     return scaled(x, alpha);
 }
 
-static value *add_scaled(const arg *args) {
-    return ir_add(args[0], times_alpha(args[1].tensor, args[2]));
+static value *add_scaled(op_args args) {
+    return ir_add(args.at[0], times_alpha(args.at[1].tensor, args.at[2]));
 }
 
-static void check_sub(const arg *args) {
-    for (const arg *given = args; given < args + 2; given++)
+static void check_sub(op_args args) {
+    for (const arg *given = args.at; given < args.at + 2; given++)
         REQUIRE(result_dtype(given, 1) != FG_BOOL, FG_ERROR_DTYPE,
                 "cannot subtract with a bool; cast it with `to`, or invert a mask with `logical_not`");
 }
@@ -32,8 +32,8 @@ static value *sub_slope(const node *n, int operand, value *d) {
     return operand == 0 ? d : ir_neg(d);
 }
 
-static value *sub_scaled(const arg *args) {
-    return ir_sub(args[0], times_alpha(args[1].tensor, args[2]));
+static value *sub_scaled(op_args args) {
+    return ir_sub(args.at[0], times_alpha(args.at[1].tensor, args.at[2]));
 }
 
 static value *mul_slope(const node *n, int operand, value *d) {
@@ -60,8 +60,9 @@ static value *overshoots(value *rest, value *divisor) {
     return ir_and(ir_ne(rest, 0), ir_ne(ir_lt(rest, 0), ir_lt(divisor, 0)));
 }
 
-static value *floored_remainder(const arg *args) {
-    value *divisor = checked_divisor(args[1].tensor), *rest = ir_binary(PRIM_FMOD, args[0], ARG(divisor));
+static value *floored_remainder(op_args args) {
+    value *divisor = checked_divisor(args.at[1].tensor),
+          *rest = ir_binary(PRIM_FMOD, args.at[0], ARG(divisor));
     return ir_where(overshoots(rest, divisor), ir_add(rest, divisor), rest);
 }
 
@@ -70,8 +71,8 @@ static value *remainder_slope(const node *n, int operand, value *d) {
 }
 
 /* On floats it is not floor(a / b), which is one too many where the division rounds up to a whole number. */
-static value *floor_divide(const arg *args) {
-    value *a = args[0].tensor, *b = checked_divisor(args[1].tensor), *rest = CALL("fmod", a, b);
+static value *floor_divide(op_args args) {
+    value *a = args.at[0].tensor, *b = checked_divisor(args.at[1].tensor), *rest = CALL("fmod", a, b);
     value *excess = ir_convert(overshoots(rest, b), a->dtype);
     if (!dtype_is_float(a->dtype))
         return ir_sub(CALL("quotient", a, b), excess);
@@ -80,16 +81,16 @@ static value *floor_divide(const arg *args) {
 }
 
 /* As in PyTorch, a quotient of f16 or bf16 tensors is rounded to their dtype before it is truncated. */
-static value *truncating_divide(const arg *args) {
-    value *a = args[0].tensor, *b = checked_divisor(args[1].tensor);
+static value *truncating_divide(op_args args) {
+    value *a = args.at[0].tensor, *b = checked_divisor(args.at[1].tensor);
     return dtype_is_float(a->dtype) ? CALL("trunc", ir_div(a, b)) : CALL("quotient", a, b);
 }
 
-static value *div_rounding(const arg *args) {
-    if (args[2].kind == ARG_NONE)
-        return ir_div(args[0], args[1]);
-    bool floors = choice_of(args[2], "rounding_mode", "trunc, floor");
-    return CALL(floors ? "floor_divide" : "truncating_divide", args[0], args[1]);
+static value *div_rounding(op_args args) {
+    if (args.at[2].kind == ARG_NONE)
+        return ir_div(args.at[0], args.at[1]);
+    bool floors = choice_of(args.at[2], "rounding_mode", "trunc, floor");
+    return CALL(floors ? "floor_divide" : "truncating_divide", args.at[0], args.at[1]);
 }
 
 /* By squaring. The error grows with the exponent, so this is for small ones. */
@@ -112,13 +113,13 @@ static value *power_by_products(value *x, double exponent) {
     return small ? whole_power(x, (int)exponent) : NULL;
 }
 
-static value *pow_of_number(const arg *args) {
-    fg_dtype dtype = result_dtype(args, 2);
-    REQUIRE(dtype_is_float(dtype) || args[1].integer >= 0, FG_ERROR_ARGUMENT,
+static value *pow_of_number(op_args args) {
+    fg_dtype dtype = result_dtype(args.at, 2);
+    REQUIRE(dtype_is_float(dtype) || args.at[1].integer >= 0, FG_ERROR_ARGUMENT,
             "integers cannot be raised to a negative integer power");
-    value *x = widened(ir_convert(args[0].tensor, dtype)), *power = power_by_products(x, args[1].real);
+    value *x = widened(ir_convert(args.at[0].tensor, dtype)), *power = power_by_products(x, args.at[1].real);
     if (!power)
-        power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(args[1], dtype)));
+        power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(args.at[1], dtype)));
     return ir_convert(power, dtype);
 }
 
@@ -151,11 +152,11 @@ static value *tangent_or_zeros(const node *n, value *const *tangents, int operan
 }
 
 /* PyTorch's two modes differ at a nan: both operands get the gradient, but the tangent is the second's. */
-static value *extreme_jvp(const node *n, int result, value *const *tangents) {
+static values extreme_jvp(const node *n, value *const *tangents, const bool *wanted) {
     value *a = operand_of(n, 0), *b = operand_of(n, 1);
     value *da = tangent_or_zeros(n, tangents, 0), *db = tangent_or_zeros(n, tangents, 1);
     value *a_wins = node_primitive(n) == PRIM_MAXIMUM ? ir_gt(a, b) : ir_lt(a, b);
-    return ir_where(ir_eq(a, b), ir_add(ir_mul(da, 0.5), ir_mul(db, 0.5)), ir_where(a_wins, da, db));
+    return one(ir_where(ir_eq(a, b), ir_add(ir_mul(da, 0.5), ir_mul(db, 0.5)), ir_where(a_wins, da, db)));
 }
 
 static value *atan2_slope(const node *n, int operand, value *d) {
@@ -165,8 +166,8 @@ static value *atan2_slope(const node *n, int operand, value *d) {
     return ir_mul(ir_mul(d, operand == 0 ? x : ir_neg(y)), inverse);
 }
 
-static value *logaddexp(const arg *args) {
-    value *a = args[0].tensor, *b = args[1].tensor;
+static value *logaddexp(op_args args) {
+    value *a = args.at[0].tensor, *b = args.at[1].tensor;
     value *gap = ir_where(ir_eq(a, b), 0, ir_abs(ir_sub(a, b))); /* equal infinities have none */
     return ir_add(ir_maximum(a, b), ir_unary(PRIM_LOG1P, ir_exp(ir_neg(gap))));
 }
@@ -175,8 +176,8 @@ static value *logaddexp_slope(const node *n, int operand, value *d) {
     return ir_mul(d, CALL("sigmoid", ir_sub(operand_of(n, operand), operand_of(n, 1 - operand))));
 }
 
-static value *xlogy(const arg *args) {
-    value *x = args[0].tensor, *y = args[1].tensor;
+static value *xlogy(op_args args) {
+    value *x = args.at[0].tensor, *y = args.at[1].tensor;
     return ir_where(ir_and(ir_eq(x, 0), ir_eq(y, y)), 0, ir_mul(x, ir_log(y)));
 }
 
@@ -187,8 +188,8 @@ static value *xlogy_slope(const node *n, int operand, value *d) {
     return ir_where(ir_and(ir_eq(x, 0), ir_le(y, 0)), 0, CALL("xlogy", d, y));
 }
 
-static value *clamp(const arg *args) {
-    value *x = args[0].tensor, *low = args[1].tensor, *high = args[2].tensor;
+static value *clamp(op_args args) {
+    value *x = args.at[0].tensor, *low = args.at[1].tensor, *high = args.at[2].tensor;
     REQUIRE(low || high, FG_ERROR_ARGUMENT, "at least one of min and max must not be None");
     x = low ? ir_maximum(x, low) : x;
     return high ? ir_minimum(x, high) : x;
@@ -210,26 +211,26 @@ static value *clamp_slope(const node *n, int operand, value *d) {
 
 /* Where the bounds are tensors, PyTorch's tangents are not those of the slope: a lone bound wins a tie and a
  * nan, and between two bounds the input wins both. */
-static value *clamp_jvp(const node *n, int result, value *const *tangents) {
+static values clamp_jvp(const node *n, value *const *tangents, const bool *wanted) {
     value *x = n->args[0].tensor, *low = n->args[1].tensor, *high = n->args[2].tensor;
     value *dx = tangent_or_zeros(n, tangents, 0), *first = tangent_or_zeros(n, tangents, 1);
     if (!low || !high)
-        return ir_where(low ? ir_gt(x, low) : ir_lt(x, high), dx, first);
+        return one(ir_where(low ? ir_gt(x, low) : ir_lt(x, high), dx, first));
     value *second = tangent_or_zeros(n, tangents, 2);
     value *ordered = ir_where(ir_lt(x, low), first, ir_where(ir_gt(x, high), second, dx));
-    return ir_where(ir_gt(low, high), second, ordered);
+    return one(ir_where(ir_gt(low, high), second, ordered));
 }
 
-static void check_lerp(const arg *args) {
+static void check_lerp(op_args args) {
     require_float(args);
-    require_same_dtype(args[0].tensor, args[1].tensor);
-    if (args[2].tensor && args[2].tensor->shape.rank > 0)
-        require_same_dtype(args[0].tensor, args[2].tensor);
+    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
+    if (args.at[2].tensor && args.at[2].tensor->shape.rank > 0)
+        require_same_dtype(args.at[0].tensor, args.at[2].tensor);
 }
 
 /* Steps from the nearer end, so that weights of 0 and 1 give the ends exactly. */
-static value *lerp(const arg *args) {
-    value *start = args[0].tensor, *end = args[1].tensor, *weight = args[2].tensor;
+static value *lerp(op_args args) {
+    value *start = args.at[0].tensor, *end = args.at[1].tensor, *weight = args.at[2].tensor;
     value *span = ir_sub(end, start);
     element number;
     if (constant_of(weight, &number))
@@ -246,18 +247,18 @@ static value *lerp_slope(const node *n, int operand, value *d) {
     return ir_mul(d, operand == 0 ? ir_sub(1, n->args[2]) : operand_of(n, 2));
 }
 
-static value *addcmul(const arg *args) {
+static value *addcmul(op_args args) {
     refuse_bool(args);
-    return ir_add(args[0], ir_mul(scaled(args[1].tensor, args[3]), args[2]));
+    return ir_add(args.at[0], ir_mul(scaled(args.at[1].tensor, args.at[3]), args.at[2]));
 }
 
-static void check_addcdiv(const arg *args) {
-    REQUIRE(dtype_is_float(result_dtype(args + 1, 2)), FG_ERROR_DTYPE,
+static void check_addcdiv(op_args args) {
+    REQUIRE(dtype_is_float(result_dtype(args.at + 1, 2)), FG_ERROR_DTYPE,
             "does not divide integers; cast one with `to`, or use `div` with a rounding_mode");
 }
 
-static value *addcdiv(const arg *args) {
-    return ir_add(args[0], ir_div(scaled(args[1].tensor, args[3]), args[2]));
+static value *addcdiv(op_args args) {
+    return ir_add(args.at[0], ir_div(scaled(args.at[1].tensor, args.at[3]), args.at[2]));
 }
 
 #define PAIR "input: Operand, other: Operand"

@@ -1,13 +1,13 @@
 /* The user's own run-time checks. */
 #include "trace/ops/idioms.h"
 
-static values check(const arg *args) {
-    ir_ensure(ir_convert(args[0].tensor, FG_BOOL), FG_ERROR_CHECK, args[1].string);
+static values check(op_args args) {
+    ir_ensure(ir_convert(args.at[0].tensor, FG_BOOL), FG_ERROR_CHECK, args.at[1].string);
     return (values){0};
 }
 
 static const op rows[] = {
-    {"check", "condition: Data, message: Str", OP_SEE_THROUGH, .decompose_tuple = check},
+    {"check", "condition: Data, message: Str", OP_SEE_THROUGH | OP_GIVES_NOTHING, .decompose_tuple = check},
 };
 
 const op_group checks_ops = {"checks", rows, LENGTH(rows)};

@@ -54,20 +54,20 @@ value *ir_await_collective(value *started) {
     return CALL("collective_wait", operand_of(started->node, COLLECTIVE_SIZES), started);
 }
 
-static values infer_start(const arg *args) {
-    const value *x = args[COLLECTIVE_OPERAND].tensor;
-    collective_kind kind = kind_named(args[2]);
-    collective_sizes sizes = sizes_of(kind, x, args[3].integer);
-    REQUIRE(is_routine_literal(args[COLLECTIVE_SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
+static values infer_start(op_args args) {
+    const value *x = args.at[COLLECTIVE_OPERAND].tensor;
+    collective_kind kind = kind_named(args.at[2]);
+    collective_sizes sizes = sizes_of(kind, x, args.at[3].integer);
+    REQUIRE(is_routine_literal(args.at[COLLECTIVE_SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
             "sizes must be a literal that describes the operand, in a job of %d ranks", fg_rank_count());
     return one(value_new(
         x->dtype, kind == COLLECTIVE_ALL_GATHER ? shape_inserted(x->shape, 0, sizes.rank_count) : x->shape));
 }
 
-static values infer_wait(const arg *args) {
-    const value *started = args[COLLECTIVE_OPERAND].tensor;
+static values infer_wait(op_args args) {
+    const value *started = args.at[COLLECTIVE_OPERAND].tensor;
     REQUIRE(node_starts_collective(started->node) &&
-                operand_of(started->node, COLLECTIVE_SIZES) == args[COLLECTIVE_SIZES].tensor,
+                operand_of(started->node, COLLECTIVE_SIZES) == args.at[COLLECTIVE_SIZES].tensor,
             FG_ERROR_ARGUMENT, "it takes the sizes and the result of a collective_start");
     return one(value_new(started->dtype, started->shape));
 }
@@ -78,16 +78,16 @@ static value *exchanged(collective_kind kind, value *x, int64_t root) {
     return CALL("exchange", x, KINDS[kind], root, fg_rank_count());
 }
 
-static value *exchange(const arg *args) {
-    value *x = args[0].tensor;
-    collective_kind kind = kind_named(args[1]);
-    REQUIRE(args[3].integer == fg_rank_count(), FG_ERROR_DISTRIBUTED,
-            "it was traced for %lld ranks, and there are %d", (long long)args[3].integer, fg_rank_count());
+static value *exchange(op_args args) {
+    value *x = args.at[0].tensor;
+    collective_kind kind = kind_named(args.at[1]);
+    REQUIRE(args.at[3].integer == fg_rank_count(), FG_ERROR_DISTRIBUTED,
+            "it was traced for %lld ranks, and there are %d", (long long)args.at[3].integer, fg_rank_count());
     fg_dtype wide =
         !sums(kind) ? x->dtype : promote_dtypes(x->dtype, dtype_is_float(x->dtype) ? FG_F32 : FG_I32);
     value *y = x;
     if (fg_rank_count() > 1 && shape_count(x->shape) > 0)
-        y = ir_await_collective(ir_start_collective(kind, ir_convert(x, wide), args[2].integer));
+        y = ir_await_collective(ir_start_collective(kind, ir_convert(x, wide), args.at[2].integer));
     else if (kind == COLLECTIVE_ALL_GATHER)
         y = ir_broadcast(x, shape_inserted(x->shape, 0, fg_rank_count()));
     if (kind == COLLECTIVE_REDUCE_SCATTER)
@@ -102,18 +102,20 @@ static value *this_rank(void) {
                      ARG(fg_rank_count()));
 }
 
-static value *exchange_vjp(const node *n, int operand, value *const *cotangents) {
+static values exchange_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     collective_kind kind = kind_named(n->args[1]);
     if (kind == COLLECTIVE_ALL_GATHER || kind == COLLECTIVE_REDUCE_SCATTER)
-        return exchanged(sums(kind) ? COLLECTIVE_ALL_GATHER : COLLECTIVE_REDUCE_SCATTER, cotangents[0], 0);
+        return one(
+            exchanged(sums(kind) ? COLLECTIVE_ALL_GATHER : COLLECTIVE_REDUCE_SCATTER, cotangents[0], 0));
     value *total = exchanged(COLLECTIVE_ALL_REDUCE, cotangents[0], 0);
-    return kind == COLLECTIVE_BROADCAST ? ir_where(ir_eq(this_rank(), n->args[2].integer), total, 0) : total;
+    return one(kind == COLLECTIVE_BROADCAST ? ir_where(ir_eq(this_rank(), n->args[2].integer), total, 0)
+                                            : total);
 }
 
-static values exchange_batch(const node *n, const arg *args) {
-    collective_kind kind = kind_named(args[1]);
-    value *x = kind == COLLECTIVE_REDUCE_SCATTER ? ir_transpose(args[0].tensor, 0, 1) : args[0].tensor;
-    value *y = exchanged(kind, x, args[2].integer);
+static values exchange_batch(const node *n, op_args args) {
+    collective_kind kind = kind_named(args.at[1]);
+    value *x = kind == COLLECTIVE_REDUCE_SCATTER ? ir_transpose(args.at[0].tensor, 0, 1) : args.at[0].tensor;
+    value *y = exchanged(kind, x, args.at[2].integer);
     return one(kind == COLLECTIVE_ALL_GATHER ? ir_transpose(y, 0, 1) : y);
 }
 
@@ -130,34 +132,34 @@ static value *summed(collective_kind kind, value *x, bool mean) {
     return ir_convert(ir_mul(total, 1.0 / fg_rank_count()), x->dtype);
 }
 
-static value *all_reduce(const arg *args) {
-    int how = choice_of(args[1], "op", "sum, mean, max, min");
+static value *all_reduce(op_args args) {
+    int how = choice_of(args.at[1], "op", "sum, mean, max, min");
     if (how == SUM || how == MEAN)
-        return summed(COLLECTIVE_ALL_REDUCE, args[0].tensor, how == MEAN);
-    return CALL(how == MAX ? "amax" : "amin", exchanged(COLLECTIVE_ALL_GATHER, args[0].tensor, 0), 0);
+        return summed(COLLECTIVE_ALL_REDUCE, args.at[0].tensor, how == MEAN);
+    return CALL(how == MAX ? "amax" : "amin", exchanged(COLLECTIVE_ALL_GATHER, args.at[0].tensor, 0), 0);
 }
 
-static value *broadcast_from(const arg *args) {
-    require_rank_of_job(args[1].integer);
-    return exchanged(COLLECTIVE_BROADCAST, args[0].tensor, args[1].integer);
+static value *broadcast_from(op_args args) {
+    require_rank_of_job(args.at[1].integer);
+    return exchanged(COLLECTIVE_BROADCAST, args.at[0].tensor, args.at[1].integer);
 }
 
-static value *all_gather(const arg *args) {
-    shape sizes = args[0].tensor->shape.rank ? args[0].tensor->shape : SHAPE(1);
-    int dim = wrap_dim(args[1].integer, sizes.rank);
-    value *parts = exchanged(COLLECTIVE_ALL_GATHER, ir_reshape(args[0].tensor, sizes), 0);
+static value *all_gather(op_args args) {
+    shape sizes = args.at[0].tensor->shape.rank ? args.at[0].tensor->shape : SHAPE(1);
+    int dim = wrap_dim(args.at[1].integer, sizes.rank);
+    value *parts = exchanged(COLLECTIVE_ALL_GATHER, ir_reshape(args.at[0].tensor, sizes), 0);
     return ir_reshape(ir_movedim(parts, 0, dim), shape_with(sizes, dim, sizes.at[dim] * fg_rank_count()));
 }
 
-static value *reduce_scatter(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = wrap_dim(args[1].integer, x->shape.rank), ranks = fg_rank_count();
+static value *reduce_scatter(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank), ranks = fg_rank_count();
     REQUIRE(x->shape.rank && x->shape.at[dim] % ranks == 0, FG_ERROR_SHAPE,
             "dim %d of %s does not divide among %d ranks", dim, value_type_text(x), ranks);
     value *parts =
         ir_reshape(x, shape_inserted(shape_with(x->shape, dim, x->shape.at[dim] / ranks), dim, ranks));
     return summed(COLLECTIVE_REDUCE_SCATTER, ir_movedim(parts, dim, 0),
-                  choice_of(args[2], "op", "sum, mean") == MEAN);
+                  choice_of(args.at[2], "op", "sum, mean") == MEAN);
 }
 
 #define ROUTINE(function)                                                                                    \

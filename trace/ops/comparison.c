@@ -1,51 +1,51 @@
 /* Comparisons, logic and selection. A number is compared in the tensor's dtype, so a bf16 0.1 equals 0.1. */
 #include "trace/ops/idioms.h"
 
-static values infer_comparison(const arg *args) {
-    return one(value_new(FG_BOOL, args[0].tensor->shape));
+static values infer_comparison(op_args args) {
+    return one(value_new(FG_BOOL, args.at[0].tensor->shape));
 }
 
-static value *greater(const arg *args) {
-    return ir_gt(args[0], args[1]);
+static value *greater(op_args args) {
+    return ir_gt(args.at[0], args.at[1]);
 }
 
-static value *greater_or_equal(const arg *args) {
-    return ir_ge(args[0], args[1]);
+static value *greater_or_equal(op_args args) {
+    return ir_ge(args.at[0], args.at[1]);
 }
 
-static value *is_nan(const arg *args) {
-    return ir_isnan(args[0].tensor);
+static value *is_nan(op_args args) {
+    return ir_isnan(args.at[0].tensor);
 }
 
-static value *is_infinite(const arg *args) {
-    value *x = args[0].tensor;
+static value *is_infinite(op_args args) {
+    value *x = args.at[0].tensor;
     return dtype_is_float(x->dtype) ? ir_eq(ir_abs(x), INFINITY) : ir_full(x->shape, FG_BOOL, false);
 }
 
-static value *is_finite(const arg *args) {
-    value *x = args[0].tensor;
+static value *is_finite(op_args args) {
+    value *x = args.at[0].tensor;
     return dtype_is_float(x->dtype) ? ir_lt(ir_abs(x), INFINITY) : ir_full(x->shape, FG_BOOL, true);
 }
 
-static value *logical_and(const arg *args) {
-    return ir_and(ir_operand(args[0], FG_BOOL), ir_operand(args[1], FG_BOOL));
+static value *logical_and(op_args args) {
+    return ir_and(ir_operand(args.at[0], FG_BOOL), ir_operand(args.at[1], FG_BOOL));
 }
 
-static value *logical_or(const arg *args) {
-    return ir_or(ir_operand(args[0], FG_BOOL), ir_operand(args[1], FG_BOOL));
+static value *logical_or(op_args args) {
+    return ir_or(ir_operand(args.at[0], FG_BOOL), ir_operand(args.at[1], FG_BOOL));
 }
 
-static value *logical_not(const arg *args) {
-    return ir_not(ir_operand(args[0], FG_BOOL));
+static value *logical_not(op_args args) {
+    return ir_not(ir_operand(args.at[0], FG_BOOL));
 }
 
 static void require_bool(const value *x, const char *name) {
     REQUIRE(x->dtype == FG_BOOL, FG_ERROR_DTYPE, "%s must be bool, but is %s", name, value_type_text(x));
 }
 
-static values infer_where(const arg *args) {
-    require_bool(args[0].tensor, "condition");
-    return infer_like_first(args + 1);
+static values infer_where(op_args args) {
+    require_bool(args.at[0].tensor, "condition");
+    return one(value_new(args.at[1].tensor->dtype, args.at[1].tensor->shape));
 }
 
 static value *where_slope(const node *n, int operand, value *d) {
@@ -53,11 +53,11 @@ static value *where_slope(const node *n, int operand, value *d) {
     return operand == 1 ? ir_where(condition, d, 0) : ir_where(condition, 0, d);
 }
 
-static value *masked_fill(const arg *args) {
-    value *x = args[0].tensor, *mask = args[1].tensor;
+static value *masked_fill(op_args args) {
+    value *x = args.at[0].tensor, *mask = args.at[1].tensor;
     require_bool(mask, "mask");
-    require_fill_value(args[2], x->dtype);
-    return ir_where(mask, ir_operand(args[2], x->dtype), x);
+    require_fill_value(args.at[2], x->dtype);
+    return ir_where(mask, ir_operand(args.at[2], x->dtype), x);
 }
 
 #define COMPARISON "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS

@@ -2,18 +2,18 @@
  * strides; to the later ones, each of these is its operand. */
 #include "trace/ops/idioms.h"
 
-static value *first_operand(const arg *args) {
-    return args[0].tensor;
+static value *first_operand(op_args args) {
+    return args.at[0].tensor;
 }
 
-static value *second_operand(const arg *args) {
-    return args[1].tensor;
+static value *second_operand(op_args args) {
+    return args.at[1].tensor;
 }
 
-static value *to(const arg *args) {
-    value *x = args[0].tensor;
-    fg_dtype dtype = args[1].tensor ? args[1].tensor->dtype : (fg_dtype)args[1].integer;
-    return dtype == x->dtype && args[2].integer ? CALL("clone", x) : ir_convert(x, dtype);
+static value *to(op_args args) {
+    value *x = args.at[0].tensor;
+    fg_dtype dtype = args.at[1].tensor ? args.at[1].tensor->dtype : (fg_dtype)args.at[1].integer;
+    return dtype == x->dtype && args.at[2].integer ? CALL("clone", x) : ir_convert(x, dtype);
 }
 
 static const op rows[] = {

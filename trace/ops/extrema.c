@@ -7,16 +7,16 @@
 
 /* extremum(x, dims, places, largest, last_nan) gives the extremum over `dims`, and the least of the `places`
  * (which broadcast to x) that hold it. A nan beats any number; of several, `last_nan` picks the last. */
-static values extremum(const arg *args) {
-    value *x = args[0].tensor, *places = ir_broadcast(args[2].tensor, x->shape);
-    shape dims = arg_shape(args[1]);
-    value *best = ir_reduce(args[3].integer ? PRIM_REDUCE_MAX : PRIM_REDUCE_MIN, x, dims);
+static values extremum(op_args args) {
+    value *x = args.at[0].tensor, *places = ir_broadcast(args.at[2].tensor, x->shape);
+    shape dims = arg_shape(args.at[1]);
+    value *best = ir_reduce(args.at[3].integer ? PRIM_REDUCE_MAX : PRIM_REDUCE_MIN, x, dims);
     value *nowhere = ir_constant(reduction_identity(PRIM_REDUCE_MIN, places->dtype), places->dtype);
     value *winners = ir_where(ir_eq(x, ir_unreduce(best, dims, x->shape)), places, nowhere);
     if (dtype_is_float(x->dtype))
-        winners = ir_where(ir_isnan(x), args[4].integer ? ir_neg(places) : places, winners);
+        winners = ir_where(ir_isnan(x), args.at[4].integer ? ir_neg(places) : places, winners);
     value *first = ir_reduce(PRIM_REDUCE_MIN, winners, dims);
-    return TUPLE(best, args[4].integer ? ir_abs(first) : first);
+    return TUPLE(best, args.at[4].integer ? ir_abs(first) : first);
 }
 
 static value *is_winner(const node *n) {
@@ -24,15 +24,14 @@ static value *is_winner(const node *n) {
     return ir_eq(n->args[2].tensor, winner);
 }
 
-static value *extremum_vjp(const node *n, int operand, value *const *cotangents) {
-    value *spread = ir_unreduce(cotangents[0], arg_shape(n->args[1]), n->operands.at[operand]->shape);
-    return ir_where(is_winner(n), spread, 0);
+static values extremum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    value *spread = ir_unreduce(cotangents[0], arg_shape(n->args[1]), operand_of(n, 0)->shape);
+    return TUPLE(ir_where(is_winner(n), spread, 0), NULL);
 }
 
-static value *extremum_jvp(const node *n, int result, value *const *tangents) {
-    if (result > 0)
-        return NULL;
-    return ir_reduce(PRIM_REDUCE_SUM, ir_where(is_winner(n), tangents[0], 0), arg_shape(n->args[1]));
+static values extremum_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    value *of_winners = ir_where(is_winner(n), tangents[0], 0);
+    return TUPLE(ir_reduce(PRIM_REDUCE_SUM, of_winners, arg_shape(n->args[1])), NULL);
 }
 
 static shape nonempty_dims(const value *x, arg dim) {
@@ -48,96 +47,98 @@ static value *reduce_to_extremum(primitive p, value *x, arg dim, arg keepdim) {
     return keeping_dims(ir_reduce(p, x, dims), dims, keepdim);
 }
 
-static value *amax(const arg *args) {
-    return reduce_to_extremum(PRIM_REDUCE_MAX, args[0].tensor, args[1], args[2]);
+static value *amax(op_args args) {
+    return reduce_to_extremum(PRIM_REDUCE_MAX, args.at[0].tensor, args.at[1], args.at[2]);
 }
 
-static value *amin(const arg *args) {
-    return reduce_to_extremum(PRIM_REDUCE_MIN, args[0].tensor, args[1], args[2]);
+static value *amin(op_args args) {
+    return reduce_to_extremum(PRIM_REDUCE_MIN, args.at[0].tensor, args.at[1], args.at[2]);
 }
 
 /* If the extremum is nan, the nans share its gradient, where for `amax` it would be nan everywhere. Its
  * tangent is that of `amax`. */
-static value *whole_extremum_vjp(const node *n, int operand, value *const *cotangents) {
+static values whole_extremum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = n->args[0].tensor;
     value *wins = ir_convert(ir_or(ir_eq(x, n->results.at[0]), ir_isnan(x)), x->dtype);
-    return ir_mul(ir_div(wins, ir_reduce(PRIM_REDUCE_SUM, wins, shape_range(x->shape.rank))), cotangents[0]);
+    return one(
+        ir_mul(ir_div(wins, ir_reduce(PRIM_REDUCE_SUM, wins, shape_range(x->shape.rank))), cotangents[0]));
 }
 
-static value *max_of_all(const arg *args) {
-    return CALL("amax", args[0]);
+static value *max_of_all(op_args args) {
+    return CALL("amax", args.at[0]);
 }
 
-static value *min_of_all(const arg *args) {
-    return CALL("amin", args[0]);
+static value *min_of_all(op_args args) {
+    return CALL("amin", args.at[0]);
 }
 
-static value *max_of_two(const arg *args) {
-    return CALL("maximum", args[0], args[1]);
+static value *max_of_two(op_args args) {
+    return CALL("maximum", args.at[0], args.at[1]);
 }
 
-static value *min_of_two(const arg *args) {
-    return CALL("minimum", args[0], args[1]);
+static value *min_of_two(op_args args) {
+    return CALL("minimum", args.at[0], args.at[1]);
 }
 
 /* (input, dim, keepdim) to values and indices. With no dim, the index counts all elements in order. */
-static values locate_extremum(const arg *args, bool largest) {
-    value *x = args[0].tensor;
-    shape dims = nonempty_dims(x, args[1]);
+static values locate_extremum(op_args args, bool largest) {
+    value *x = args.at[0].tensor;
+    shape dims = nonempty_dims(x, args.at[1]);
     shape sizes = shape_filled(x->shape.rank, 1);
     for (int i = 0; i < dims.rank; i++)
         sizes.at[dims.at[i]] = x->shape.at[dims.at[i]];
     int64_t count = shape_count(sizes);
     value *places = ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), sizes);
     values found = CALL_TUPLE("extremum", x, dims, places, largest);
-    return TUPLE(keeping_dims(found.at[0], dims, args[2]),
-                 keeping_dims(ir_convert(found.at[1], FG_I64), dims, args[2]));
+    return TUPLE(keeping_dims(found.at[0], dims, args.at[2]),
+                 keeping_dims(ir_convert(found.at[1], FG_I64), dims, args.at[2]));
 }
 
-static values max_along(const arg *args) {
+static values max_along(op_args args) {
     return locate_extremum(args, true);
 }
 
-static values min_along(const arg *args) {
+static values min_along(op_args args) {
     return locate_extremum(args, false);
 }
 
-static value *argmax(const arg *args) {
+static value *argmax(op_args args) {
     refuse_bool(args);
     return max_along(args).at[1];
 }
 
-static value *argmin(const arg *args) {
+static value *argmin(op_args args) {
     refuse_bool(args);
     return min_along(args).at[1];
 }
 
 /* Every sort is stable, whatever `stable` says. */
-static value *argsort(const arg *args) {
-    value *x = at_least_1d(args[0].tensor);
-    int dim = wrap_dim(args[1].integer, x->shape.rank), last = x->shape.rank - 1;
+static value *argsort(op_args args) {
+    value *x = at_least_1d(args.at[0].tensor);
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank), last = x->shape.rank - 1;
     value *keys = ir_convert(ir_movedim(x, dim, last), dtype_is_float(x->dtype) ? FG_F64 : FG_I64);
-    value *order = call_routine("sorted_order", ir_unsqueeze(keys, last), NULL, args[2].integer != 0).at[0];
-    return ir_reshape(ir_movedim(order, last, dim), args[0].tensor->shape);
+    value *order =
+        call_routine("sorted_order", ir_unsqueeze(keys, last), NULL, args.at[2].integer != 0).at[0];
+    return ir_reshape(ir_movedim(order, last, dim), args.at[0].tensor->shape);
 }
 
 static values in_order(value *x, int dim, value *order) {
     return TUPLE(x->shape.rank ? ir_take(x, dim, order) : x, order);
 }
 
-static values sort(const arg *args) {
-    value *x = args[0].tensor;
-    return in_order(x, wrap_dim(args[1].integer, x->shape.rank), argsort(args));
+static values sort(op_args args) {
+    value *x = args.at[0].tensor;
+    return in_order(x, wrap_dim(args.at[1].integer, x->shape.rank), argsort(args));
 }
 
-static values topk(const arg *args) {
-    value *x = args[0].tensor;
+static values topk(op_args args) {
+    value *x = args.at[0].tensor;
     refuse_bool(args);
-    int dim = wrap_dim(args[2].integer, x->shape.rank);
-    int64_t k = args[1].integer;
+    int dim = wrap_dim(args.at[2].integer, x->shape.rank);
+    int64_t k = args.at[1].integer;
     REQUIRE(k >= 0 && k <= (x->shape.rank ? x->shape.at[dim] : 1), FG_ERROR_SHAPE,
             "k = %" PRId64 " is out of range for dim %d of shape %s", k, dim, shape_text(x->shape));
-    value *order = CALL("argsort", x, dim, args[3]);
+    value *order = CALL("argsort", x, dim, args.at[3]);
     return in_order(x, dim, x->shape.rank ? ir_narrow(order, dim, 0, k) : order);
 }
 

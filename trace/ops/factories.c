@@ -18,9 +18,9 @@ value *new_tensor(value *x, value *model, const arg *options) {
     return options[1].integer ? CALL("new_leaf", x) : x;
 }
 
-static value *tensor_from_tensor(const arg *args) {
-    value *x = args[0].tensor;
-    return new_tensor(ir_convert(ir_detach(x), chosen_dtype(args + 1, x->dtype)), NULL, args + 1);
+static value *tensor_from_tensor(op_args args) {
+    value *x = args.at[0].tensor;
+    return new_tensor(ir_convert(ir_detach(x), chosen_dtype(args.at + 1, x->dtype)), NULL, args.at + 1);
 }
 
 typedef VECTOR(arg) number_list;
@@ -40,14 +40,15 @@ static void collect_numbers(arg data, const shape *sizes, int depth, number_list
         collect_numbers(arg_item(data, i), sizes, depth + 1, numbers);
 }
 
-static value *tensor_from_numbers(const arg *args) {
+static value *tensor_from_numbers(op_args args) {
     shape sizes = {0};
-    for (arg first = args[0]; arg_is_list(first); first = first.count ? arg_item(first, 0) : arg_none())
+    for (arg first = args.at[0]; arg_is_list(first); first = first.count ? arg_item(first, 0) : arg_none())
         shape_push(&sizes, first.count);
     number_list numbers = {0};
-    collect_numbers(args[0], &sizes, 0, &numbers);
+    collect_numbers(args.at[0], &sizes, 0, &numbers);
 
-    fg_dtype dtype = chosen_dtype(args + 1, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
+    fg_dtype dtype =
+        chosen_dtype(args.at + 1, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
     element *elements = NEW(element, numbers.count);
     for (int i = 0; i < numbers.count; i++) {
         if (!dtype_is_float(dtype))
@@ -56,7 +57,7 @@ static value *tensor_from_numbers(const arg *args) {
     }
     value *flat =
         numbers.count == 1 ? ir_constant(elements[0], dtype) : ir_literal(elements, numbers.count, dtype);
-    return new_tensor(ir_reshape(flat, sizes), NULL, args + 1);
+    return new_tensor(ir_reshape(flat, sizes), NULL, args.at + 1);
 }
 
 /* `like` is a list of sizes, or a tensor to imitate. */
@@ -68,22 +69,22 @@ static value *filled(arg like, arg fill, fg_dtype usual, const arg *options) {
     return new_tensor(filling(fill, dtype, model ? model->shape : arg_shape(like)), model, options);
 }
 
-static value *zeros(const arg *args) {
-    return filled(args[0], ARG(0), FG_F32, args + 1);
+static value *zeros(op_args args) {
+    return filled(args.at[0], ARG(0), FG_F32, args.at + 1);
 }
 
-static value *ones(const arg *args) {
-    return filled(args[0], ARG(1), FG_F32, args + 1);
+static value *ones(op_args args) {
+    return filled(args.at[0], ARG(1), FG_F32, args.at + 1);
 }
 
 /* A tensor stands for the Python number that it holds. */
-static value *full(const arg *args) {
-    fg_dtype given = result_dtype(&args[1], 1);
-    return filled(args[0], args[1],
+static value *full(op_args args) {
+    fg_dtype given = result_dtype(&args.at[1], 1);
+    return filled(args.at[0], args.at[1],
                   dtype_is_float(given) ? FG_F32
                   : given == FG_BOOL    ? FG_BOOL
                                         : FG_I64,
-                  args + 2);
+                  args.at + 2);
 }
 
 static void check_range(arg start, arg end, arg step) {
@@ -126,38 +127,39 @@ static value *range(arg start, arg end, arg step, const arg *options) {
     return new_tensor(ir_convert(x, dtype), NULL, options);
 }
 
-static value *arange_to(const arg *args) {
-    return range(ARG(0), args[0], ARG(1), args + 1);
+static value *arange_to(op_args args) {
+    return range(ARG(0), args.at[0], ARG(1), args.at + 1);
 }
 
-static value *arange(const arg *args) {
-    return range(args[0], args[1], args[2], args + 3);
+static value *arange(op_args args) {
+    return range(args.at[0], args.at[1], args.at[2], args.at + 3);
 }
 
 /* Each half is counted from its own end, so both ends are exact. */
-static value *linspace(const arg *args) {
-    fg_dtype dtype = chosen_dtype(args + 3, FG_F32);
-    int64_t count = args[2].integer;
+static value *linspace(op_args args) {
+    fg_dtype dtype = chosen_dtype(args.at + 3, FG_F32);
+    int64_t count = args.at[2].integer;
     REQUIRE(count >= 0, FG_ERROR_ARGUMENT, "steps cannot be negative, but is %" PRId64, count);
     REQUIRE(dtype != FG_BOOL || count < 2, FG_ERROR_DTYPE, "cannot count in bool");
     if (count < 2)
-        return filled(ARG(SHAPE(count)), args[0], dtype, args + 3);
+        return filled(ARG(SHAPE(count)), args.at[0], dtype, args.at + 3);
 
-    double start = as_held_by(args[0], dtype).real, end = as_held_by(args[1], dtype).real,
+    double start = as_held_by(args.at[0], dtype).real, end = as_held_by(args.at[1], dtype).real,
            last = (double)(count - 1);
     double step = (end - start) / last;
     value *position = ir_iota(SHAPE(count), 0, FG_F64);
     value *from_start = ir_add(ir_mul(position, step), start);
     value *from_end = ir_sub(end, ir_mul(ir_sub(last, position), step));
     return new_tensor(ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype), NULL,
-                      args + 3);
+                      args.at + 3);
 }
 
-static value *eye(const arg *args) {
-    shape sizes = SHAPE(args[0].integer, args[1].kind == ARG_NONE ? args[0].integer : args[1].integer);
+static value *eye(op_args args) {
+    shape sizes =
+        SHAPE(args.at[0].integer, args.at[1].kind == ARG_NONE ? args.at[0].integer : args.at[1].integer);
     fg_dtype counter = position_dtype(max_i64(sizes.at[0], sizes.at[1]));
     value *row = ir_iota(sizes, 0, counter), *column = ir_iota(sizes, 1, counter);
-    return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args + 2, FG_F32)), NULL, args + 2);
+    return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args.at + 2, FG_F32)), NULL, args.at + 2);
 }
 
 static const op rows[] = {

@@ -20,9 +20,9 @@ static value *nothing_of(value *x, shape sizes) {
     return ir_reshape(ir_narrow(at_least_1d(x), 0, 0, 0), sizes);
 }
 
-static value *gather(const arg *args) {
-    value *x = at_least_1d(args[0].tensor), *index = args[2].tensor;
-    int dim = wrap_dim(args[1].integer, x->shape.rank);
+static value *gather(op_args args) {
+    value *x = at_least_1d(args.at[0].tensor), *index = args.at[2].tensor;
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank);
     if (shape_count(index->shape) == 0)
         return nothing_of(x, index->shape);
     value *places = checked_index(at_least_1d(index), x->shape.at[dim]);
@@ -55,9 +55,9 @@ static value *put_multiplied(value *base, int dim, value *index, value *x) {
 }
 
 /* (input, dim, index), and the elements to put there. */
-static value *scatter_with(putter *combine, const arg *args, value *source) {
-    value *x = at_least_1d(args[0].tensor), *index = at_least_1d(args[2].tensor);
-    int dim = wrap_dim(args[1].integer, x->shape.rank), rank = x->shape.rank;
+static value *scatter_with(putter *combine, op_args args, value *source) {
+    value *x = at_least_1d(args.at[0].tensor), *index = at_least_1d(args.at[2].tensor);
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank), rank = x->shape.rank;
     require_same_dtype(x, source);
     if (shape_count(index->shape) == 0) {
         index = ir_full(shape_with(x->shape, dim, 0), FG_I64, 0);
@@ -68,21 +68,21 @@ static value *scatter_with(putter *combine, const arg *args, value *source) {
     part = combine(part, dim, index, reached_part(at_least_1d(source), "src", -1, index));
     if (!shape_equal(part->shape, x->shape))
         part = ir_place(x, part, shape_filled(rank, 0), shape_filled(rank, 1));
-    return ir_reshape(part, args[0].tensor->shape);
+    return ir_reshape(part, args.at[0].tensor->shape);
 }
 
-static value *scatter_add(const arg *args) {
-    return scatter_with(put_added, args, args[3].tensor);
+static value *scatter_add(op_args args) {
+    return scatter_with(put_added, args, args.at[3].tensor);
 }
 
 /* (input, dim, index, a tensor or a number, reduce) */
-static value *scatter(const arg *args) {
-    value *source = args[3].tensor;
+static value *scatter(op_args args) {
+    value *source = args.at[3].tensor;
     if (!source)
-        source = ir_broadcast(ir_operand(args[3], args[0].tensor->dtype), args[2].tensor->shape);
-    if (args[4].kind == ARG_NONE)
+        source = ir_broadcast(ir_operand(args.at[3], args.at[0].tensor->dtype), args.at[2].tensor->shape);
+    if (args.at[4].kind == ARG_NONE)
         return scatter_with(put, args, source);
-    return scatter_with(choice_of(args[4], "reduce", "add, multiply") ? put_multiplied : put_added, args,
+    return scatter_with(choice_of(args.at[4], "reduce", "add, multiply") ? put_multiplied : put_added, args,
                         source);
 }
 
@@ -92,43 +92,43 @@ static value *slice_index(value *index, const value *x, int dim) {
     return checked_index(at_least_1d(index), x->shape.at[dim]);
 }
 
-static value *index_select(const arg *args) {
-    value *x = at_least_1d(args[0].tensor);
-    int dim = wrap_dim(args[1].integer, x->shape.rank);
-    value *taken = take_slices(x, dim, slice_index(args[2].tensor, x, dim));
-    if (args[0].tensor->shape.rank)
+static value *index_select(op_args args) {
+    value *x = at_least_1d(args.at[0].tensor);
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank);
+    value *taken = take_slices(x, dim, slice_index(args.at[2].tensor, x, dim));
+    if (args.at[0].tensor->shape.rank)
         return taken;
     require_shape(taken, "the index into a 0-dim tensor", SHAPE(1));
     return ir_squeeze(taken, 0);
 }
 
 /* (input, dim, index), and the slices to put or add there. */
-static value *put_slices(primitive p, const arg *args, value *source) {
-    value *x = at_least_1d(args[0].tensor);
-    int dim = wrap_dim(args[1].integer, x->shape.rank);
-    value *index = slice_index(args[2].tensor, x, dim);
+static value *put_slices(primitive p, op_args args, value *source) {
+    value *x = at_least_1d(args.at[0].tensor);
+    int dim = wrap_dim(args.at[1].integer, x->shape.rank);
+    value *index = slice_index(args.at[2].tensor, x, dim);
     source = at_least_1d(source);
     require_same_dtype(x, source);
     require_shape(source, "source", shape_with(x->shape, dim, index->shape.at[0]));
     index = ir_broadcast(along_dim(index, dim, x->shape.rank), source->shape);
-    return ir_reshape(ir_put(p, x, dim, index, source), args[0].tensor->shape);
+    return ir_reshape(ir_put(p, x, dim, index, source), args.at[0].tensor->shape);
 }
 
-static value *index_add(const arg *args) {
-    value *source = args[3].tensor;
-    if (args[4].real != 1)
-        source = ir_mul(source, ir_operand(args[4], source->dtype));
+static value *index_add(op_args args) {
+    value *source = args.at[3].tensor;
+    if (args.at[4].real != 1)
+        source = ir_mul(source, ir_operand(args.at[4], source->dtype));
     return put_slices(PRIM_PUT_ADD, args, source);
 }
 
-static value *index_copy(const arg *args) {
-    return put_slices(PRIM_PUT, args, args[3].tensor);
+static value *index_copy(op_args args) {
+    return put_slices(PRIM_PUT, args, args.at[3].tensor);
 }
 
-static value *one_hot(const arg *args) {
-    int64_t classes = args[1].integer;
+static value *one_hot(op_args args) {
+    int64_t classes = args.at[1].integer;
     REQUIRE(classes >= 0, FG_ERROR_ARGUMENT, "give num_classes: a shape cannot depend on data");
-    value *index = checked_index(args[0].tensor, classes);
+    value *index = checked_index(args.at[0].tensor, classes);
     value *hot = ir_eq(ir_unsqueeze(index, index->shape.rank), ir_iota(SHAPE(classes), 0, FG_I64));
     return ir_convert(hot, FG_I64);
 }
@@ -147,15 +147,15 @@ static value *row_index(value *index, const value *table) {
     return ir_flatten(checked_index(index, table->shape.at[0]));
 }
 
-static value *embedding(const arg *args) {
-    value *table = args[1].tensor, *index = row_index(args[0].tensor, table);
+static value *embedding(op_args args) {
+    value *table = args.at[1].tensor, *index = row_index(args.at[0].tensor, table);
     value *found = take_slices(table, 0, index);
-    if (args[2].kind != ARG_NONE) {
+    if (args.at[2].kind != ARG_NONE) {
         /* The padding row is read like any other, and has its tangent, but gets no gradient. */
-        value *is_padding = ir_unsqueeze(ir_eq(index, padding_row(args[2], table)), 1);
+        value *is_padding = ir_unsqueeze(ir_eq(index, padding_row(args.at[2], table)), 1);
         found = ir_where(is_padding, ir_graft(found, NULL, found), found);
     }
-    return ir_reshape(found, shape_joined(args[0].tensor->shape, SHAPE(table->shape.at[1])));
+    return ir_reshape(found, shape_joined(args.at[0].tensor->shape, SHAPE(table->shape.at[1])));
 }
 
 /* How `embedding_bag` divides a list of entries. Bag number `count` is for the entries that are in none. */
@@ -214,15 +214,15 @@ static value *bag_maxima(bags b, value *x, value *skipped) {
     return take_slices(x, 0, ir_maximum(ir_sub(b.ends, 1), 0));
 }
 
-static value *embedding_bag(const arg *args) {
+static value *embedding_bag(op_args args) {
     enum { SUM, MEAN, MAX };
-    value *input = args[0].tensor, *table = args[1].tensor, *scales = args[4].tensor;
-    int mode = choice_of(args[3], "mode", "sum, mean, max");
+    value *input = args.at[0].tensor, *table = args.at[1].tensor, *scales = args.at[4].tensor;
+    int mode = choice_of(args.at[3], "mode", "sum, mean, max");
     require_floating(table, "weight");
-    bags b = bags_of(input, args[2].tensor, args[5].integer);
+    bags b = bags_of(input, args.at[2].tensor, args.at[5].integer);
     value *index = row_index(input, table), *found = widened(take_slices(table, 0, index));
     value *skipped =
-        ir_unsqueeze(ir_eq(index, args[6].kind == ARG_NONE ? -1 : padding_row(args[6], table)), 1);
+        ir_unsqueeze(ir_eq(index, args.at[6].kind == ARG_NONE ? -1 : padding_row(args.at[6], table)), 1);
     if (scales) {
         REQUIRE(mode == SUM, FG_ERROR_ARGUMENT, "per_sample_weights needs mode=\"sum\"");
         require_shape(scales, "per_sample_weights", input->shape);

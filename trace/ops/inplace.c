@@ -2,20 +2,20 @@
 #include "trace/ops/factories.h"
 
 /* The copy is pointwise, so it is checked for overlap as other in-place ops are. */
-static value *copy(const arg *args) {
-    value *target = args[0].tensor,
-          *source = args[1].tensor ? args[1].tensor : ir_operand(args[1], target->dtype);
+static value *copy(op_args args) {
+    value *target = args.at[0].tensor,
+          *source = args.at[1].tensor ? args.at[1].tensor : ir_operand(args.at[1], target->dtype);
     return ir_write(target, ir_convert(CALL("laid_out_like", target, source), target->dtype));
 }
 
 /* A tensor is cloned, since it may be one of the target's own elements. */
-static value *fill(const arg *args) {
-    value *target = args[0].tensor, *filler = filling(args[1], target->dtype, target->shape);
-    return ir_write(target, args[1].tensor ? CALL("clone", filler) : filler);
+static value *fill(op_args args) {
+    value *target = args.at[0].tensor, *filler = filling(args.at[1], target->dtype, target->shape);
+    return ir_write(target, args.at[1].tensor ? CALL("clone", filler) : filler);
 }
 
-static value *zero(const arg *args) {
-    return ir_write(args[0].tensor, ir_like(args[0].tensor, 0));
+static value *zero(op_args args) {
+    return ir_write(args.at[0].tensor, ir_like(args.at[0].tensor, 0));
 }
 
 static const op rows[] = {

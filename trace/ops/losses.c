@@ -38,16 +38,16 @@ static regression regression_of(value *input, value *target, value *weight) {
     return r;
 }
 
-static value *mse_loss(const arg *args) {
-    regression r = regression_of(args[0].tensor, args[1].tensor, args[3].tensor);
+static value *mse_loss(op_args args) {
+    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, args.at[3].tensor);
     require_floating(r.error, "input or target");
-    return reduce_losses(weighted(CALL("square", r.error), r.weight), reduction_of(args[2]), r.weight,
+    return reduce_losses(weighted(CALL("square", r.error), r.weight), reduction_of(args.at[2]), r.weight,
                          r.dtype);
 }
 
-static value *l1_loss(const arg *args) {
-    regression r = regression_of(args[0].tensor, args[1].tensor, args[3].tensor);
-    return reduce_losses(weighted(ir_abs(r.error), r.weight), reduction_of(args[2]), r.weight, r.dtype);
+static value *l1_loss(op_args args) {
+    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, args.at[3].tensor);
+    return reduce_losses(weighted(ir_abs(r.error), r.weight), reduction_of(args.at[2]), r.weight, r.dtype);
 }
 
 /* A parabola up to `knee`, and from there a line with that `slope`. */
@@ -59,35 +59,35 @@ static value *rounded_magnitude(value *error, double knee, double slope) {
     return isinf(knee) ? parabola : ir_where(far, ir_mul(ir_sub(magnitude, 0.5 * knee), slope), parabola);
 }
 
-static value *smooth_l1_loss(const arg *args) {
-    double beta = args[3].real;
+static value *smooth_l1_loss(op_args args) {
+    double beta = args.at[3].real;
     REQUIRE(beta >= 0, FG_ERROR_ARGUMENT, "beta cannot be negative, but is %g", beta);
-    regression r = regression_of(args[0].tensor, args[1].tensor, NULL);
+    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, NULL);
     value *losses = beta == 0 ? ir_abs(r.error) : rounded_magnitude(r.error, beta, 1);
-    return reduce_losses(losses, reduction_of(args[2]), NULL, r.dtype);
+    return reduce_losses(losses, reduction_of(args.at[2]), NULL, r.dtype);
 }
 
 /* Unlike the others, it has the input's dtype, and its mean does not count the weights. */
-static value *huber_loss(const arg *args) {
-    value *input = args[0].tensor, *weight = args[4].tensor;
-    double delta = args[3].real;
+static value *huber_loss(op_args args) {
+    value *input = args.at[0].tensor, *weight = args.at[4].tensor;
+    double delta = args.at[3].real;
     REQUIRE(delta > 0, FG_ERROR_ARGUMENT, "delta must be positive, but is %g", delta);
     require_floating(input, "input");
-    regression r = regression_of(input, args[1].tensor, weight);
+    regression r = regression_of(input, args.at[1].tensor, weight);
     fg_dtype dtype = weight ? promote_dtypes(input->dtype, weight->dtype) : input->dtype;
-    return reduce_losses(weighted(rounded_magnitude(r.error, delta, delta), r.weight), reduction_of(args[2]),
-                         NULL, dtype);
+    return reduce_losses(weighted(rounded_magnitude(r.error, delta, delta), r.weight),
+                         reduction_of(args.at[2]), NULL, dtype);
 }
 
-static value *kl_div(const arg *args) {
-    value *input = args[0].tensor, *target = args[1].tensor;
+static value *kl_div(op_args args) {
+    value *input = args.at[0].tensor, *target = args.at[1].tensor;
     require_floating(input, "input");
     require_floating(target, "target");
-    int how = choice_of(args[2], "reduction", "none, sum, mean, batchmean");
-    fg_dtype dtype = result_dtype(args, 2);
+    int how = choice_of(args.at[2], "reduction", "none, sum, mean, batchmean");
+    fg_dtype dtype = result_dtype(args.at, 2);
     value *x = widened(ir_convert(input, dtype)), *t = widened(ir_convert(target, dtype));
     value *losses =
-        args[3].integer ? ir_mul(ir_exp(t), ir_sub(t, x)) : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
+        args.at[3].integer ? ir_mul(ir_exp(t), ir_sub(t, x)) : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
     if (how <= MEAN)
         return reduce_losses(losses, (reduction)how, NULL, dtype);
     return ir_convert(ir_div(CALL("sum", losses), (double)(input->shape.rank ? input->shape.at[0] : 1)),
@@ -125,8 +125,8 @@ typedef struct labelling {
 } labelling;
 
 /* (input, target, weight, ignore_index) */
-static labelling labelling_of(const arg *args) {
-    value *scores = args[0].tensor, *target = args[1].tensor;
+static labelling labelling_of(op_args args) {
+    value *scores = args.at[0].tensor, *target = args.at[1].tensor;
     labelling l = {.scores = widened(scores), .dim = class_dim(scores)};
     REQUIRE(target->dtype == FG_I64 || target->dtype == FG_U8, FG_ERROR_DTYPE,
             "labels must be i64 or u8, but are %s", value_type_text(target));
@@ -135,11 +135,11 @@ static labelling labelling_of(const arg *args) {
     require_shape(target, format("for an input of shape %s, target", shape_text(scores->shape)),
                   shape_without(scores->shape, l.dim));
     target = ir_convert(target, FG_I64);
-    l.counted = ir_ne(target, args[3]);
+    l.counted = ir_ne(target, args.at[3]);
     l.labels = checked_index(ir_where(l.counted, target, 0), scores->shape.at[l.dim]);
-    if (args[2].tensor) {
-        require_same_dtype(scores, args[2].tensor);
-        l.class_weight = class_weights(args[2].tensor, scores);
+    if (args.at[2].tensor) {
+        require_same_dtype(scores, args.at[2].tensor);
+        l.class_weight = class_weights(args.at[2].tensor, scores);
         l.weight = at_labels(ir_broadcast(l.class_weight, scores->shape), l.dim, l.labels);
     }
     return l;
@@ -147,13 +147,13 @@ static labelling labelling_of(const arg *args) {
 
 /* (input, target, weight, ignore_index, reduction). Masking comes last, so that an ignored sample has no
  * gradient even when the mean divides by 0. */
-static value *reduce_counted(const labelling *l, value *losses, const arg *args) {
+static value *reduce_counted(const labelling *l, value *losses, op_args args) {
     value *weights = ir_where(l->counted, l->weight ? l->weight : ir_like(losses, 1), 0);
-    return reduce_losses(ir_where(l->counted, losses, 0), reduction_of(args[4]), weights,
-                         args[0].tensor->dtype);
+    return reduce_losses(ir_where(l->counted, losses, 0), reduction_of(args.at[4]), weights,
+                         args.at[0].tensor->dtype);
 }
 
-static value *nll_loss(const arg *args) {
+static value *nll_loss(op_args args) {
     labelling l = labelling_of(args);
     return reduce_counted(&l, weighted(ir_neg(at_labels(l.scores, l.dim, l.labels)), l.weight), args);
 }
@@ -172,23 +172,25 @@ static normalizer normalizer_of(value *x, int dim) {
 
 /* label_surprise(x, dim, labels) is -log(softmax(x)) at the labels. Neither it nor its gradient forms any
  * other tensor of x's size. */
-static value *label_surprise(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = checked_dim(args[1], x);
+static value *label_surprise(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = checked_dim(args.at[1], x);
     normalizer by = normalizer_of(x, dim);
-    value *score = ir_sub(at_labels(x, dim, args[2].tensor), ir_squeeze(by.peak, dim));
+    value *score = ir_sub(at_labels(x, dim, args.at[2].tensor), ir_squeeze(by.peak, dim));
     return ir_sub(ir_squeeze(by.log_total, dim), score);
 }
 
-static value *label_surprise_vjp(const node *n, int operand, value *const *cotangents) {
-    value *x = n->operands.at[operand];
+static values label_surprise_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    value *x = operand_of(n, 0);
     int dim = (int)n->args[1].integer;
     normalizer by = normalizer_of(x, dim);
     value *probability = ir_exp(ir_sub(ir_sub(x, by.peak), by.log_total));
     fg_dtype narrow = position_dtype(x->shape.at[dim]);
     value *is_label =
         ir_eq(ir_iota(x->shape, dim, narrow), ir_unsqueeze(ir_convert(n->args[2].tensor, narrow), dim));
-    return ir_mul(ir_where(is_label, ir_sub(probability, 1), probability), ir_unsqueeze(cotangents[0], dim));
+    return TUPLE(
+        ir_mul(ir_where(is_label, ir_sub(probability, 1), probability), ir_unsqueeze(cotangents[0], dim)),
+        NULL);
 }
 
 /* The sum over the classes of -log(softmax(scores)), times `shares` if they are not NULL. */
@@ -196,24 +198,24 @@ static value *total_surprise(value *scores, int dim, value *shares) {
     return ir_neg(CALL("sum", weighted(CALL("log_softmax", scores, dim), shares), dim));
 }
 
-static value *cross_entropy_with_probabilities(const arg *args, double smoothing) {
-    value *scores = args[0].tensor, *target = args[1].tensor, *weight = args[2].tensor;
+static value *cross_entropy_with_probabilities(op_args args, double smoothing) {
+    value *scores = args.at[0].tensor, *target = args.at[1].tensor, *weight = args.at[2].tensor;
     int dim = class_dim(scores);
     require_floating(target, "a target of the input's shape");
-    REQUIRE(args[3].integer < 0, FG_ERROR_ARGUMENT, "ignore_index is for labels, not probabilities");
-    fg_dtype dtype = result_dtype(args, 3);
+    REQUIRE(args.at[3].integer < 0, FG_ERROR_ARGUMENT, "ignore_index is for labels, not probabilities");
+    fg_dtype dtype = result_dtype(args.at, 3);
     value *shares = widened(target);
     if (smoothing > 0)
         shares = ir_add(ir_mul(shares, 1 - smoothing), smoothing / (double)scores->shape.at[dim]);
     value *losses = total_surprise(widened(scores), dim, weighted(shares, class_weights(weight, scores)));
     value *no_samples = shape_count(scores->shape) == 0 ? ir_like(losses, 0) : NULL; /* their mean is nan */
-    return reduce_losses(losses, reduction_of(args[4]), no_samples, dtype);
+    return reduce_losses(losses, reduction_of(args.at[4]), no_samples, dtype);
 }
 
-static value *cross_entropy(const arg *args) {
-    double smoothing = args[5].real;
+static value *cross_entropy(op_args args) {
+    double smoothing = args.at[5].real;
     REQUIRE(smoothing <= 1, FG_ERROR_ARGUMENT, "label_smoothing must be from 0 to 1, but is %g", smoothing);
-    if (shape_equal(args[0].tensor->shape, args[1].tensor->shape))
+    if (shape_equal(args.at[0].tensor->shape, args.at[1].tensor->shape))
         return cross_entropy_with_probabilities(args, smoothing);
     labelling l = labelling_of(args);
     value *losses = weighted(CALL("label_surprise", l.scores, l.dim, l.labels), l.weight);
@@ -226,8 +228,8 @@ static value *cross_entropy(const arg *args) {
 }
 
 /* binary_surprise(p, target). The logarithms stop at -100, and the slope at 1e12. */
-static value *binary_surprise(const arg *args) {
-    value *p = args[0].tensor, *target = args[1].tensor;
+static value *binary_surprise(op_args args) {
+    value *p = args.at[0].tensor, *target = args.at[1].tensor;
     value *if_false = ir_mul(ir_sub(target, 1), ir_maximum(ir_unary(PRIM_LOG1P, ir_neg(p)), -100));
     return ir_sub(if_false, ir_mul(target, ir_maximum(ir_log(p), -100)));
 }
@@ -240,8 +242,8 @@ static value *binary_surprise_slope(const node *n, int operand, value *d) {
 }
 
 /* logit_surprise(x, target, pos_weight) */
-static value *logit_surprise(const arg *args) {
-    value *x = args[0].tensor, *target = args[1].tensor, *pos_weight = args[2].tensor;
+static value *logit_surprise(op_args args) {
+    value *x = args.at[0].tensor, *target = args.at[1].tensor, *pos_weight = args.at[2].tensor;
     value *emphasis = pos_weight ? ir_add(ir_mul(ir_sub(pos_weight, 1), target), 1) : NULL;
     value *if_false = ir_mul(ir_sub(1, target), x);
     return ir_sub(if_false, weighted(CALL("logsigmoid", x), emphasis));
@@ -271,15 +273,15 @@ static value *element_weights(value *weight, const char *name, const value *x) {
 }
 
 /* (input, target, weight, reduction) */
-static value *reduce_binary(value *losses, const arg *args) {
-    losses = weighted(losses, element_weights(args[2].tensor, "weight", losses));
-    return reduce_losses(losses, reduction_of(args[3]), NULL, args[1].tensor->dtype);
+static value *reduce_binary(value *losses, op_args args) {
+    losses = weighted(losses, element_weights(args.at[2].tensor, "weight", losses));
+    return reduce_losses(losses, reduction_of(args.at[3]), NULL, args.at[1].tensor->dtype);
 }
 
-static void require_binary_operands(const arg *args) {
-    require_floating(args[0].tensor, "input");
-    require_floating(args[1].tensor, "target");
-    require_shape(args[1].tensor, "target", args[0].tensor->shape);
+static void require_binary_operands(op_args args) {
+    require_floating(args.at[0].tensor, "input");
+    require_floating(args.at[1].tensor, "target");
+    require_shape(args.at[1].tensor, "target", args.at[0].tensor->shape);
 }
 
 static value *checked_probability(value *p, const char *name) {
@@ -289,18 +291,18 @@ static value *checked_probability(value *p, const char *name) {
     return p;
 }
 
-static value *binary_cross_entropy(const arg *args) {
+static value *binary_cross_entropy(op_args args) {
     require_binary_operands(args);
-    require_same_dtype(args[0].tensor, args[1].tensor);
-    value *p = checked_probability(args[0].tensor, "input");
-    return reduce_binary(CALL("binary_surprise", p, checked_probability(args[1].tensor, "target")), args);
+    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
+    value *p = checked_probability(args.at[0].tensor, "input");
+    return reduce_binary(CALL("binary_surprise", p, checked_probability(args.at[1].tensor, "target")), args);
 }
 
-static value *binary_cross_entropy_with_logits(const arg *args) {
+static value *binary_cross_entropy_with_logits(op_args args) {
     require_binary_operands(args);
-    value *x = widened(args[0].tensor), *target = widened(args[1].tensor);
-    return reduce_binary(CALL("logit_surprise", x, target, element_weights(args[4].tensor, "pos_weight", x)),
-                         args);
+    value *x = widened(args.at[0].tensor), *target = widened(args.at[1].tensor);
+    return reduce_binary(
+        CALL("logit_surprise", x, target, element_weights(args.at[4].tensor, "pos_weight", x)), args);
 }
 
 /* Where PyTorch has its deprecated size_average and reduce, the rest is by keyword. */

@@ -37,37 +37,38 @@ static value *unit_normal(shape sizes, fg_dtype dtype) {
 }
 
 /* The first arg is a list of sizes, or a tensor to imitate. */
-static value *sampled(const arg *args, value *(*distribution)(shape, fg_dtype)) {
-    value *model = args[0].tensor;
-    fg_dtype dtype = chosen_dtype(args + 1, model ? model->dtype : FG_F32);
-    value *x = distribution(model ? model->shape : arg_shape(args[0]), dtype);
-    return new_tensor(ir_convert(x, dtype), model, args + 1);
+static value *sampled(op_args args, value *(*distribution)(shape, fg_dtype)) {
+    value *model = args.at[0].tensor;
+    fg_dtype dtype = chosen_dtype(args.at + 1, model ? model->dtype : FG_F32);
+    value *x = distribution(model ? model->shape : arg_shape(args.at[0]), dtype);
+    return new_tensor(ir_convert(x, dtype), model, args.at + 1);
 }
 
-static value *rand_uniform(const arg *args) {
+static value *rand_uniform(op_args args) {
     return sampled(args, unit_uniform);
 }
 
-static value *rand_normal(const arg *args) {
+static value *rand_normal(op_args args) {
     return sampled(args, unit_normal);
 }
 
-static value *fill_uniform(const arg *args) {
-    value *target = args[0].tensor, *unit = unit_uniform(target->shape, target->dtype);
-    double low = args[1].real, high = args[2].real;
+static value *fill_uniform(op_args args) {
+    value *target = args.at[0].tensor, *unit = unit_uniform(target->shape, target->dtype);
+    double low = args.at[1].real, high = args.at[2].real;
     REQUIRE(low <= high && isfinite(high - low), FG_ERROR_ARGUMENT, "[%g, %g) is not a finite range", low,
             high);
-    require_fill_value(args[1], target->dtype);
-    require_fill_value(args[2], target->dtype);
+    require_fill_value(args.at[1], target->dtype);
+    require_fill_value(args.at[2], target->dtype);
     require_fill_value(ARG(high - low), target->dtype);
     value *x = ir_convert(ir_add(ir_mul(unit, high - low), low), target->dtype);
     return ir_write(target, ir_where(ir_lt(x, high), x, low)); // rounding can reach the open end
 }
 
-static value *fill_normal(const arg *args) {
-    value *target = args[0].tensor;
-    REQUIRE(args[2].real >= 0, FG_ERROR_ARGUMENT, "std cannot be negative, but is %g", args[2].real);
-    return ir_write(target, ir_add(ir_mul(unit_normal(target->shape, target->dtype), args[2]), args[1]));
+static value *fill_normal(op_args args) {
+    value *target = args.at[0].tensor;
+    REQUIRE(args.at[2].real >= 0, FG_ERROR_ARGUMENT, "std cannot be negative, but is %g", args.at[2].real);
+    return ir_write(target,
+                    ir_add(ir_mul(unit_normal(target->shape, target->dtype), args.at[2]), args.at[1]));
 }
 
 /* The nearest integer that `dtype` holds, below `n` or above it; and `n` if it holds that. */
@@ -101,22 +102,22 @@ static value *integers(int64_t low, int64_t high, arg sizes, const arg *options)
     return new_tensor(ir_convert(x, dtype), NULL, options);
 }
 
-static value *randint_below(const arg *args) {
-    return integers(0, args[0].integer, args[1], args + 2);
+static value *randint_below(op_args args) {
+    return integers(0, args.at[0].integer, args.at[1], args.at + 2);
 }
 
-static value *randint(const arg *args) {
-    return integers(args[0].integer, args[1].integer, args[2], args + 3);
+static value *randint(op_args args) {
+    return integers(args.at[0].integer, args.at[1].integer, args.at[2], args.at + 3);
 }
 
-static value *randperm(const arg *args) {
-    fg_dtype dtype = chosen_dtype(args + 1, FG_I64);
-    value *order = CALL("argsort", fresh_bits(SHAPE(args[0].integer)));
-    int64_t last = max_i64(args[0].integer - 1, 0);
+static value *randperm(op_args args) {
+    fg_dtype dtype = chosen_dtype(args.at + 1, FG_I64);
+    value *order = CALL("argsort", fresh_bits(SHAPE(args.at[0].integer)));
+    int64_t last = max_i64(args.at[0].integer - 1, 0);
     REQUIRE(held_integer(last, dtype, false) == last &&
                 (!dtype_is_float(dtype) || last <= INT64_C(1) << significant_bits(dtype)),
             FG_ERROR_DTYPE, "%s cannot hold every integer up to %" PRId64, dtype_name(dtype), last);
-    return new_tensor(ir_convert(order, dtype), NULL, args + 1);
+    return new_tensor(ir_convert(order, dtype), NULL, args.at + 1);
 }
 
 static double checked_probability(arg p) {
@@ -130,15 +131,15 @@ static value *outcomes_like(value *x, value *outcomes) {
     return CALL("tie", ir_convert(outcomes, x->dtype), x);
 }
 
-static value *bernoulli(const arg *args) {
-    value *x = args[0].tensor, *uniform = unit_uniform(x->shape, sampling_dtype(x->dtype));
+static value *bernoulli(op_args args) {
+    value *x = args.at[0].tensor, *uniform = unit_uniform(x->shape, sampling_dtype(x->dtype));
     ir_ensure(ir_and(ir_ge(x, 0), ir_le(x, 1)), FG_ERROR_CHECK, "a probability is not from 0 to 1");
     return outcomes_like(x, ir_lt(uniform, x));
 }
 
-static value *bernoulli_with(const arg *args) {
-    value *x = args[0].tensor;
-    return outcomes_like(x, ir_lt(unit_uniform(x->shape, FG_F64), checked_probability(args[1])));
+static value *bernoulli_with(op_args args) {
+    value *x = args.at[0].tensor;
+    return outcomes_like(x, ir_lt(unit_uniform(x->shape, FG_F64), checked_probability(args.at[1])));
 }
 
 /* By binary search, the first category whose running total exceeds a uniform share of the whole. A probe past
@@ -165,13 +166,13 @@ static value *sample_without_replacement(value *weights, int64_t count) {
                       : CALL_TUPLE("topk", speeds, count).at[1];
 }
 
-static value *multinomial(const arg *args) {
-    require_floating(args[0].tensor, "input");
-    require_rank(args[0].tensor, "input", 1, 2);
-    value *weights = ir_convert(ir_detach(args[0].tensor), FG_F64);
+static value *multinomial(op_args args) {
+    require_floating(args.at[0].tensor, "input");
+    require_rank(args.at[0].tensor, "input", 1, 2);
+    value *weights = ir_convert(ir_detach(args.at[0].tensor), FG_F64);
     int last = weights->shape.rank - 1;
-    int64_t count = args[1].integer, categories = weights->shape.at[last];
-    bool replaces = args[2].integer;
+    int64_t count = args.at[1].integer, categories = weights->shape.at[last];
+    bool replaces = args.at[2].integer;
     REQUIRE(count > 0 && categories >= (replaces ? 1 : count), FG_ERROR_ARGUMENT,
             "cannot draw %" PRId64 " samples from %" PRId64 " categories %s replacement", count, categories,
             replaces ? "with" : "without");
@@ -183,10 +184,10 @@ static value *multinomial(const arg *args) {
 }
 
 /* It multiplies rather than selects, so that a nan stays one, as in PyTorch. */
-static value *dropout(const arg *args) {
-    value *x = args[0].tensor;
-    double p = checked_probability(args[1]);
-    if (!args[2].integer || p == 0 || shape_count(x->shape) == 0)
+static value *dropout(op_args args) {
+    value *x = args.at[0].tensor;
+    double p = checked_probability(args.at[1]);
+    if (!args.at[2].integer || p == 0 || shape_count(x->shape) == 0)
         return x;
     if (p == 1)
         return ir_mul(x, ir_like(x, 0));

@@ -10,61 +10,61 @@ static value *summand(value *x, arg dtype) {
 }
 
 /* (input, dim, keepdim, dtype) */
-static value *reduce(primitive p, const arg *args) {
-    value *x = summand(args[0].tensor, args[3]);
-    shape dims = wrap_dims(args[1], x->shape.rank);
-    return keeping_dims(ir_reduce(p, x, dims), dims, args[2]);
+static value *reduce(primitive p, op_args args) {
+    value *x = summand(args.at[0].tensor, args.at[3]);
+    shape dims = wrap_dims(args.at[1], x->shape.rank);
+    return keeping_dims(ir_reduce(p, x, dims), dims, args.at[2]);
 }
 
-static value *sum(const arg *args) {
+static value *sum(op_args args) {
     return reduce(PRIM_REDUCE_SUM, args);
 }
 
-static value *prod(const arg *args) {
-    REQUIRE(args[1].count <= 1, FG_ERROR_ARGUMENT, "dim must be one dim, or None for all of them");
+static value *prod(op_args args) {
+    REQUIRE(args.at[1].count <= 1, FG_ERROR_ARGUMENT, "dim must be one dim, or None for all of them");
     return reduce(PRIM_REDUCE_PROD, args);
 }
 
-static value *mean(const arg *args) {
-    value *x = args[0].tensor;
-    fg_dtype dtype = args[3].kind == ARG_NONE ? x->dtype : (fg_dtype)args[3].integer;
+static value *mean(op_args args) {
+    value *x = args.at[0].tensor;
+    fg_dtype dtype = args.at[3].kind == ARG_NONE ? x->dtype : (fg_dtype)args.at[3].integer;
     REQUIRE(dtype_is_float(dtype), FG_ERROR_DTYPE, "a mean cannot be %s; pass a floating-point dtype",
             dtype_name(dtype));
-    shape dims = wrap_dims(args[1], x->shape.rank);
+    shape dims = wrap_dims(args.at[1], x->shape.rank);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_convert(x, promote_dtypes(dtype, FG_F32)), dims);
-    return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims, args[2]);
+    return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims, args.at[2]);
 }
 
 /* (input, dim, dtype). A running total cannot be summed in parts, so one of f32 is kept in f64, as PyTorch's
  * is. */
-static value *scan(primitive p, const arg *args) {
-    value *x = summand(args[0].tensor, args[2]);
+static value *scan(primitive p, op_args args) {
+    value *x = summand(args.at[0].tensor, args.at[2]);
     value *wide = x->dtype == FG_F32 ? ir_convert(x, FG_F64) : x;
-    return ir_convert(ir_scan(p, wide, wrap_dim(args[1].integer, x->shape.rank)), x->dtype);
+    return ir_convert(ir_scan(p, wide, wrap_dim(args.at[1].integer, x->shape.rank)), x->dtype);
 }
 
-static value *cumsum(const arg *args) {
+static value *cumsum(op_args args) {
     return scan(PRIM_SCAN_SUM, args);
 }
 
-static value *cumprod(const arg *args) {
+static value *cumprod(op_args args) {
     return scan(PRIM_SCAN_PROD, args);
 }
 
 /* (input, dim, keepdim). Here alone an empty list means no dims, and u8 stays u8. */
-static value *reduce_truth(primitive p, const arg *args) {
-    value *x = args[0].tensor;
-    bool no_dims = args[1].kind != ARG_NONE && args[1].count == 0;
-    shape dims = no_dims ? (shape){0} : wrap_dims(args[1], x->shape.rank);
-    value *truth = keeping_dims(ir_reduce(p, ir_convert(x, FG_BOOL), dims), dims, args[2]);
+static value *reduce_truth(primitive p, op_args args) {
+    value *x = args.at[0].tensor;
+    bool no_dims = args.at[1].kind != ARG_NONE && args.at[1].count == 0;
+    shape dims = no_dims ? (shape){0} : wrap_dims(args.at[1], x->shape.rank);
+    value *truth = keeping_dims(ir_reduce(p, ir_convert(x, FG_BOOL), dims), dims, args.at[2]);
     return x->dtype == FG_U8 ? ir_convert(truth, FG_U8) : truth;
 }
 
-static value *any(const arg *args) {
+static value *any(op_args args) {
     return reduce_truth(PRIM_REDUCE_MAX, args);
 }
 
-static value *all(const arg *args) {
+static value *all(op_args args) {
     return reduce_truth(PRIM_REDUCE_MIN, args);
 }
 
@@ -76,29 +76,29 @@ static value *power_flat_at(value *x, double exponent, double pole) {
 }
 
 /* In two passes, so that a large mean cancels before anything is squared. */
-static value *var(const arg *args) {
-    value *x = args[0].tensor;
+static value *var(op_args args) {
+    value *x = args.at[0].tensor;
     require_floating(x, "input");
-    shape dims = wrap_dims(args[1], x->shape.rank);
-    double correction = args[2].kind == ARG_NONE ? 1 : args[2].real;
+    shape dims = wrap_dims(args.at[1], x->shape.rank);
+    double correction = args.at[2].kind == ARG_NONE ? 1 : args.at[2].real;
     value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(x, mean_keeping(x, dims))), dims);
     double count = (double)reduced_count(x, dims);
     /* The variance of nothing is nan, and its tangent is 0. */
     value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
-    return keeping_dims(variance, dims, args[3]);
+    return keeping_dims(variance, dims, args.at[3]);
 }
 
-static value *std(const arg *args) {
+static value *std(op_args args) {
     return power_flat_at(var(args), 0.5, 0);
 }
 
-static value *logsumexp(const arg *args) {
-    value *x = args[0].tensor;
-    shape dims = wrap_dims(args[1], x->shape.rank);
+static value *logsumexp(op_args args) {
+    value *x = args.at[0].tensor;
+    shape dims = wrap_dims(args.at[1], x->shape.rank);
     value *peak = ir_reduce(PRIM_REDUCE_MAX, ir_detach(x), dims);
     value *shift = ir_where(ir_eq(ir_abs(peak), INFINITY), 0, peak);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_exp(ir_sub(x, ir_unreduce(shift, dims, x->shape))), dims);
-    return keeping_dims(ir_add(ir_log(total), shift), dims, args[2]);
+    return keeping_dims(ir_add(ir_log(total), shift), dims, args.at[2]);
 }
 
 /* As in PyTorch, it has a tangent of zeros, but passes x no gradient at all. */
@@ -118,18 +118,18 @@ static value *norm_over(value *x, double order, shape dims) {
     return power_flat_at(ir_reduce(PRIM_REDUCE_SUM, powers, dims), 1 / order, pow(0, order));
 }
 
-static value *vector_norm(const arg *args) {
-    value *x = args[0].tensor;
-    double order = args[1].real;
+static value *vector_norm(op_args args) {
+    value *x = args.at[0].tensor;
+    double order = args.at[1].real;
     require_floating(x, "x");
-    fg_dtype dtype = args[4].kind == ARG_NONE ? x->dtype : (fg_dtype)args[4].integer;
+    fg_dtype dtype = args.at[4].kind == ARG_NONE ? x->dtype : (fg_dtype)args.at[4].integer;
     REQUIRE(promote_dtypes(x->dtype, dtype) == dtype, FG_ERROR_DTYPE, "dtype %s cannot hold all of %s",
             dtype_name(dtype), value_type_text(x));
-    shape dims = wrap_dims(args[2], x->shape.rank);
+    shape dims = wrap_dims(args.at[2], x->shape.rank);
     REQUIRE(reduced_count(x, dims) > 0 || (order >= 0 && isfinite(order)), FG_ERROR_SHAPE,
             "the %g norm of no elements is undefined, and the shape is %s", order, shape_text(x->shape));
     return keeping_dims(ir_convert(norm_over(widened(ir_convert(x, dtype)), order, dims), dtype), dims,
-                        args[3]);
+                        args.at[3]);
 }
 
 #define OVER_DIMS "input: Tensor, dim: Ints? = None, keepdim: Bool = False, *, dtype: Dtype? = None"

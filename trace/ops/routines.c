@@ -28,18 +28,18 @@ values call_routine(const char *name, value *a, value *b, int64_t option) {
 }
 
 /* A routine trusts its sizes, and a printed trace can be edited. */
-static routine_sizes checked_sizes(const arg *args, bool takes_two) {
-    REQUIRE((args[SECOND].tensor != NULL) == takes_two, FG_ERROR_ARGUMENT, "it takes %d matrices",
+static routine_sizes checked_sizes(op_args args, bool takes_two) {
+    REQUIRE((args.at[SECOND].tensor != NULL) == takes_two, FG_ERROR_ARGUMENT, "it takes %d matrices",
             1 + takes_two);
-    routine_sizes sizes = sizes_of(args[FIRST].tensor, args[SECOND].tensor, args[OPTION].integer);
-    REQUIRE(is_routine_literal(args[SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
+    routine_sizes sizes = sizes_of(args.at[FIRST].tensor, args.at[SECOND].tensor, args.at[OPTION].integer);
+    REQUIRE(is_routine_literal(args.at[SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
             "sizes must be a literal that describes the operands");
     return sizes;
 }
 
-static routine_sizes lapack_sizes(const arg *args, bool takes_two, bool square) {
+static routine_sizes lapack_sizes(op_args args, bool takes_two, bool square) {
     routine_sizes sizes = checked_sizes(args, takes_two);
-    const value *a = args[FIRST].tensor;
+    const value *a = args.at[FIRST].tensor;
     REQUIRE(a->dtype == FG_F32 || a->dtype == FG_F64, FG_ERROR_DTYPE, "LAPACK cannot take %s",
             value_type_text(a));
     REQUIRE(sizes.rows > 0 && sizes.columns > 0 && (!square || sizes.rows == sizes.columns), FG_ERROR_SHAPE,
@@ -51,16 +51,16 @@ static routine_sizes lapack_sizes(const arg *args, bool takes_two, bool square) 
 }
 
 /* A result with an entry of shape `each` for every matrix of the batch. */
-static value *per_matrix(const arg *args, fg_dtype dtype, shape each) {
-    shape matrices = args[FIRST].tensor->shape;
+static value *per_matrix(op_args args, fg_dtype dtype, shape each) {
+    shape matrices = args.at[FIRST].tensor->shape;
     return value_new(dtype, shape_joined(shape_part(matrices, 0, matrices.rank - 2), each));
 }
 
-static value *floats(const arg *args, shape each) {
-    return per_matrix(args, args[FIRST].tensor->dtype, each);
+static value *floats(op_args args, shape each) {
+    return per_matrix(args, args.at[FIRST].tensor->dtype, each);
 }
 
-static value *status(const arg *args) {
+static value *status(op_args args) {
     return per_matrix(args, FG_I32, (shape){0});
 }
 
@@ -68,21 +68,21 @@ static value *scratch(int64_t count) {
     return value_new(FG_I64, SHAPE(count));
 }
 
-static values infer_sorted_order(const arg *args) {
+static values infer_sorted_order(op_args args) {
     routine_sizes sizes = checked_sizes(args, false);
-    REQUIRE(dtype_size(args[FIRST].tensor->dtype) == 8 && sizes.rows == 1, FG_ERROR_ARGUMENT,
+    REQUIRE(dtype_size(args.at[FIRST].tensor->dtype) == 8 && sizes.rows == 1, FG_ERROR_ARGUMENT,
             "keys must be single rows of i64 or f64");
     value *order = per_matrix(args, FG_I64, SHAPE(sizes.columns));
     return TUPLE(order, scratch(sorted_order_scratch(&sizes)));
 }
 
-static values infer_cholesky(const arg *args) {
+static values infer_cholesky(op_args args) {
     int64_t n = lapack_sizes(args, false, true).rows;
     value *factor = floats(args, SHAPE(n, n));
     return TUPLE(factor, status(args));
 }
 
-static values infer_lu(const arg *args) {
+static values infer_lu(op_args args) {
     routine_sizes sizes = lapack_sizes(args, false, true);
     value *factors = floats(args, SHAPE(sizes.rows, sizes.rows)),
           *order = per_matrix(args, FG_I64, SHAPE(sizes.rows));
@@ -90,15 +90,15 @@ static values infer_lu(const arg *args) {
     return TUPLE(factors, order, sign, info, scratch(lu_scratch(&sizes)));
 }
 
-static values infer_triangular_solve(const arg *args) {
+static values infer_triangular_solve(op_args args) {
     routine_sizes sizes = lapack_sizes(args, true, false);
-    value *a = args[FIRST].tensor, *b = args[SECOND].tensor;
+    value *a = args.at[FIRST].tensor, *b = args.at[SECOND].tensor;
     require_same_dtype(a, b);
     require_shape(a, "a", shape_with(b->shape, a->shape.rank - 1, sizes.rows));
     return one(value_new(b->dtype, b->shape));
 }
 
-static values infer_eigen(const arg *args) {
+static values infer_eigen(op_args args) {
     routine_sizes sizes = lapack_sizes(args, false, true);
     value *spectrum = floats(args, SHAPE(sizes.rows)), *info = status(args);
     if (sizes.option == VECTORS_NONE)
@@ -107,7 +107,7 @@ static values infer_eigen(const arg *args) {
     return TUPLE(spectrum, info, vectors, scratch(eigen_scratch(&sizes)));
 }
 
-static values infer_svd(const arg *args) {
+static values infer_svd(op_args args) {
     routine_sizes sizes = lapack_sizes(args, false, false);
     int64_t m = sizes.rows, n = sizes.columns, k = min_i64(m, n);
     value *spectrum = floats(args, SHAPE(k)), *info = status(args);
@@ -119,31 +119,32 @@ static values infer_svd(const arg *args) {
 }
 
 /* For a routine whose results are values, info, `count` sets of vectors and scratch. */
-static values without_vectors(const char *name, const arg *args, const bool *used, int count) {
-    if (args[OPTION].integer == VECTORS_NONE)
+static values without_vectors(const char *name, op_args args, const bool *used, int count) {
+    if (args.at[OPTION].integer == VECTORS_NONE)
         return (values){0};
     for (int i = 0; i <= count; i++)
         if (used[2 + i])
             return (values){0};
-    values cheaper = call_routine(name, args[FIRST].tensor, NULL, VECTORS_NONE);
+    values cheaper = call_routine(name, args.at[FIRST].tensor, NULL, VECTORS_NONE);
     return tuple((value *[5]){cheaper.at[0], cheaper.at[1]}, count + 3);
 }
 
-static values prune_eigen(const arg *args, const bool *used) {
+static values prune_eigen(op_args args, const bool *used) {
     return without_vectors("lapack_eigen", args, used, 1);
 }
 
-static values prune_svd(const arg *args, const bool *used) {
+static values prune_svd(op_args args, const bool *used) {
     return without_vectors("lapack_svd", args, used, 2);
 }
 
 /* The results keep their scratch memory, which has no batch dim of its own. */
-static values batch_routine(const node *n, const arg *args) {
-    values results = call_routine(n->op->name, args[FIRST].tensor, args[SECOND].tensor, args[OPTION].integer);
+static values batch_routine(const node *n, op_args args) {
+    values results =
+        call_routine(n->op->name, args.at[FIRST].tensor, args.at[SECOND].tensor, args.at[OPTION].integer);
     results = tuple(results.at, results.count);
     for (int i = 0; i < results.count; i++)
         results.at[i] = ir_broadcast(
-            results.at[i], shape_inserted(n->results.at[i]->shape, 0, args[FIRST].tensor->shape.at[0]));
+            results.at[i], shape_inserted(n->results.at[i]->shape, 0, args.at[FIRST].tensor->shape.at[0]));
     return results;
 }
 

@@ -1,22 +1,20 @@
 #include "trace/ops/rules.h"
 
-#include "trace/schema.h"
-
 #include <inttypes.h>
 
-void require_float(const arg *args) {
-    const value *x = args[0].tensor;
+void require_float(op_args args) {
+    const value *x = args.at[0].tensor;
     REQUIRE(!x || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
             "needs a floating-point tensor, not %s; cast it with `to`", value_type_text(x));
 }
 
-void refuse_bool(const arg *args) {
-    const value *x = args[0].tensor;
+void refuse_bool(op_args args) {
+    const value *x = args.at[0].tensor;
     REQUIRE(!x || x->dtype != FG_BOOL, FG_ERROR_DTYPE, "does not take a bool tensor; cast it with `to`");
 }
 
-values infer_like_first(const arg *args) {
-    return one(value_new(args[0].tensor->dtype, args[0].tensor->shape));
+values infer_like_first(op_args args) {
+    return one(value_new(args.at[0].tensor->dtype, args.at[0].tensor->shape));
 }
 
 value *slope_one(const node *n, int operand, value *d) {
@@ -27,13 +25,14 @@ value *slope_zero(const node *n, int operand, value *d) {
     return ir_like(d, 0);
 }
 
-values batch_unchanged(const node *n, const arg *args) {
-    return apply(n->op, args);
+values batch_unchanged(const node *n, op_args args) {
+    return apply(n->op, args.at);
 }
 
-values batch_shifting_dims(const node *n, const arg *args) {
-    arg *shifted = COPY(arg, args, op_schema(n->op).count);
-    shifted[1] = args[1].kind == ARG_INT ? arg_int(args[1].integer + 1) : arg_ints(dims_after_batch(args[1]));
+values batch_shifting_dims(const node *n, op_args args) {
+    arg *shifted = COPY(arg, args.at, op_schema(n->op).count);
+    shifted[1] =
+        args.at[1].kind == ARG_INT ? arg_int(args.at[1].integer + 1) : arg_ints(dims_after_batch(args.at[1]));
     return apply(n->op, shifted);
 }
 

@@ -1,6 +1,7 @@
 /* Shape rules, derivative rules and checks that rows of several groups share. */
 #pragma once
 
+#include "trace/arguments.h"
 #include "trace/build.h"
 
 /* The flags of pointwise ops that compute on any dtype, and of those whose results are always floats. */
@@ -15,10 +16,10 @@ static inline value *result_of(const node *n) {
 }
 
 /* Checks of the first argument. */
-void require_float(const arg *args);
-void refuse_bool(const arg *args);
+void require_float(op_args args);
+void refuse_bool(op_args args);
 
-values infer_like_first(const arg *args);
+values infer_like_first(op_args args);
 
 value *slope_one(const node *n, int operand, value *d);
 
@@ -26,10 +27,10 @@ value *slope_one(const node *n, int operand, value *d);
 value *slope_zero(const node *n, int operand, value *d);
 
 /* For an op that treats a batch as it does any tensor. */
-values batch_unchanged(const node *n, const arg *args);
+values batch_unchanged(const node *n, op_args args);
 
 /* For an op whose second argument, a dim or a list of dims, is all that a batch changes. */
-values batch_shifting_dims(const node *n, const arg *args);
+values batch_shifting_dims(const node *n, op_args args);
 
 shape dims_after_batch(arg dims);
 shape after_batch(int64_t first, arg rest);

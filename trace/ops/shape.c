@@ -17,15 +17,15 @@ static values promoted_parts(arg list) {
 }
 
 /* A part of shape [0] fits any shape. It stays in the list, since it still gets its empty gradient. */
-static value *cat(const arg *args) {
-    values parts = promoted_parts(args[0]);
+static value *cat(op_args args) {
+    values parts = promoted_parts(args.at[0]);
     shape empty = SHAPE(0), model = empty;
     EACH (part, parts) {
         require_rank(*part, "each tensor", 1, MAX_RANK);
         if (shape_equal(model, empty))
             model = (*part)->shape;
     }
-    int dim = shape_equal(model, empty) ? 0 : wrap_dim(args[1].integer, model.rank);
+    int dim = shape_equal(model, empty) ? 0 : wrap_dim(args.at[1].integer, model.rank);
     shape others = shape_with(model, dim, 0);
     EACH (part, parts) {
         if (shape_equal((*part)->shape, empty))
@@ -37,10 +37,10 @@ static value *cat(const arg *args) {
     return ir_concat(parts, dim);
 }
 
-static value *stack(const arg *args) {
-    values parts = promoted_parts(args[0]);
+static value *stack(op_args args) {
+    values parts = promoted_parts(args.at[0]);
     shape model = parts.at[0]->shape;
-    int dim = wrap_dim(args[1].integer, model.rank + 1);
+    int dim = wrap_dim(args.at[1].integer, model.rank + 1);
     EACH (part, parts) {
         require_shape(*part, "each tensor, like the first,", model);
         *part = ir_unsqueeze(*part, dim);
@@ -57,9 +57,9 @@ static value *repeat_dim(value *x, int dim, int new_dim, int64_t times) {
     return ir_reshape(copies, shape_with(x->shape, dim, shape_count(SHAPE(x->shape.at[dim], times))));
 }
 
-static value *repeat(const arg *args) {
-    value *x = args[0].tensor;
-    shape times = arg_shape(args[1]);
+static value *repeat(op_args args) {
+    value *x = args.at[0].tensor;
+    shape times = arg_shape(args.at[1]);
     REQUIRE(times.rank >= x->shape.rank, FG_ERROR_SHAPE, "repeats %s needs an entry for each dim of shape %s",
             shape_text(times), shape_text(x->shape));
     x = ir_reshape(x, shape_joined(shape_filled(times.rank - x->shape.rank, 1), x->shape));
@@ -68,19 +68,19 @@ static value *repeat(const arg *args) {
     return x;
 }
 
-static value *repeat_interleave(const arg *args) {
-    value *x = args[2].kind == ARG_NONE ? ir_flatten(args[0].tensor) : args[0].tensor;
+static value *repeat_interleave(op_args args) {
+    value *x = args.at[2].kind == ARG_NONE ? ir_flatten(args.at[0].tensor) : args.at[0].tensor;
     require_rank(x, "an input with a dim", 1, MAX_RANK);
-    int dim = wrap_dim(args[2].integer, x->shape.rank);
-    x = repeat_dim(x, dim, dim + 1, args[1].integer);
-    REQUIRE(args[3].kind == ARG_NONE || args[3].integer == x->shape.at[dim], FG_ERROR_SHAPE,
-            "output_size is %" PRId64 ", but the result has %" PRId64, args[3].integer, x->shape.at[dim]);
+    int dim = wrap_dim(args.at[2].integer, x->shape.rank);
+    x = repeat_dim(x, dim, dim + 1, args.at[1].integer);
+    REQUIRE(args.at[3].kind == ARG_NONE || args.at[3].integer == x->shape.at[dim], FG_ERROR_SHAPE,
+            "output_size is %" PRId64 ", but the result has %" PRId64, args.at[3].integer, x->shape.at[dim]);
     return x;
 }
 
-static value *flip(const arg *args) {
-    value *x = args[0].tensor;
-    shape dims = args[1].count ? wrap_dims(args[1], x->shape.rank) : (shape){0};
+static value *flip(op_args args) {
+    value *x = args.at[0].tensor;
+    shape dims = args.at[1].count ? wrap_dims(args.at[1], x->shape.rank) : (shape){0};
     for (int i = 0; i < dims.rank; i++)
         x = ir_flip(x, (int)dims.at[i]);
     return x;
@@ -102,9 +102,9 @@ static value *roll_dim(value *x, int dim, int64_t shift) {
     return ir_concat(TUPLE(last_slices(x, dim, shift), first_slices(x, dim, size - shift)), dim);
 }
 
-static value *roll(const arg *args) {
-    value *x = args[0].tensor;
-    arg shifts = args[1], dims = args[2];
+static value *roll(op_args args) {
+    value *x = args.at[0].tensor;
+    arg shifts = args.at[1], dims = args.at[2];
     REQUIRE(shifts.count == max_i64(dims.count, 1), FG_ERROR_ARGUMENT,
             "there must be a shift for each of the dims, or one and no dims; there are %d and %d",
             shifts.count, dims.count);
@@ -150,23 +150,23 @@ static value *pad_from_itself(value *x, int dim, int64_t before, int64_t after, 
 }
 
 /* PyTorch's list of ops to run in f32 has every replication, and reflection in one or two dims. */
-static autocast_class pad_autocast(const arg *args) {
-    bool reflects = strcmp(args[2].string, "reflect") == 0 && args[1].count <= 4;
-    return reflects || strcmp(args[2].string, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
+static autocast_class pad_autocast(op_args args) {
+    bool reflects = strcmp(args.at[2].string, "reflect") == 0 && args.at[1].count <= 4;
+    return reflects || strcmp(args.at[2].string, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
 }
 
-static value *pad(const arg *args) {
-    value *x = args[0].tensor;
-    arg amounts = args[1]; /* before and after for the last dim, then for the one before it */
+static value *pad(op_args args) {
+    value *x = args.at[0].tensor;
+    arg amounts = args.at[1]; /* before and after for the last dim, then for the one before it */
     int rank = x->shape.rank, padded = amounts.count / 2;
-    pad_mode mode = (pad_mode)choice_of(args[2], "mode", "constant, reflect, replicate, circular");
+    pad_mode mode = (pad_mode)choice_of(args.at[2], "mode", "constant, reflect, replicate, circular");
     REQUIRE(amounts.count % 2 == 0 && padded <= rank, FG_ERROR_SHAPE,
             "pad must have two numbers for each padded dim of shape %s, but has %d", shape_text(x->shape),
             amounts.count);
     if (mode != PAD_CONSTANT) {
-        REQUIRE(args[3].real == 0, FG_ERROR_ARGUMENT, "only constant padding takes a value");
+        REQUIRE(args.at[3].real == 0, FG_ERROR_ARGUMENT, "only constant padding takes a value");
         REQUIRE(padded >= 1 && padded <= 3, FG_ERROR_ARGUMENT, "%s padding is for 1 to 3 dims",
-                args[2].string);
+                args.at[2].string);
         require_rank(x, "input", padded + 1, padded + 2);
     }
     shape before = shape_filled(rank, 0), after = before;
@@ -179,7 +179,7 @@ static value *pad(const arg *args) {
             x = pad_from_itself(x, dim, amounts.ints[i], amounts.ints[i + 1], mode);
         }
     }
-    return ir_pad(x, before, after, args[3].kind == ARG_NONE ? ARG(0) : args[3]);
+    return ir_pad(x, before, after, args.at[3].kind == ARG_NONE ? ARG(0) : args.at[3]);
 }
 
 /* How far each element of a matrix lies above its diagonal number `diagonal`. */
@@ -194,25 +194,25 @@ static value *zero_unless(value *kept, value *x) {
     return ir_where(kept, x, ir_like(x, 0));
 }
 
-static value *triangle(const arg *args, bool upper) {
-    value *x = args[0].tensor;
+static value *triangle(op_args args, bool upper) {
+    value *x = args.at[0].tensor;
     require_rank(x, "input", 2, MAX_RANK);
     const int64_t *matrix = x->shape.at + x->shape.rank - 2;
-    value *height = height_above(matrix[0], matrix[1], args[1].integer);
+    value *height = height_above(matrix[0], matrix[1], args.at[1].integer);
     return zero_unless(upper ? ir_ge(height, 0) : ir_le(height, 0), x);
 }
 
-static value *tril(const arg *args) {
+static value *tril(op_args args) {
     return triangle(args, false);
 }
 
-static value *triu(const arg *args) {
+static value *triu(op_args args) {
     return triangle(args, true);
 }
 
-static value *diag(const arg *args) {
-    value *x = args[0].tensor;
-    int64_t diagonal = max_i64(args[1].integer, -INT64_MAX);
+static value *diag(op_args args) {
+    value *x = args.at[0].tensor;
+    int64_t diagonal = max_i64(args.at[1].integer, -INT64_MAX);
     require_rank(x, "input", 1, 2);
     if (x->shape.rank == 2)
         return CALL("diagonal", x, diagonal);

@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-static values infer_signed(const arg *args) {
+static values infer_signed(op_args args) {
     refuse_bool(args);
     return infer_like_first(args);
 }
@@ -18,8 +18,8 @@ static value *neg_slope(const node *n, int operand, value *d) {
 }
 
 /* The sign of nan is 0. */
-static value *sign(const arg *args) {
-    value *x = args[0].tensor, *positive = ir_convert(ir_gt(x, 0), x->dtype);
+static value *sign(op_args args) {
+    value *x = args.at[0].tensor, *positive = ir_convert(ir_gt(x, 0), x->dtype);
     return dtype_is_signed(x->dtype) ? ir_where(ir_lt(x, 0), -1, positive) : positive;
 }
 
@@ -28,24 +28,24 @@ static value *with_sign_of(value *x, value *at_magnitude) {
     return ir_where(ir_lt(x, 0), ir_neg(at_magnitude), ir_where(ir_eq(x, 0), x, at_magnitude));
 }
 
-static value *reciprocal(const arg *args) {
-    return ir_div(1, args[0]);
+static value *reciprocal(op_args args) {
+    return ir_div(1, args.at[0]);
 }
 
 static value *reciprocal_slope(const node *n, int operand, value *d) {
     return ir_mul(ir_neg(d), CALL("square", result_of(n)));
 }
 
-static value *square(const arg *args) {
-    return CALL("pow", args[0], 2);
+static value *square(op_args args) {
+    return CALL("pow", args.at[0], 2);
 }
 
 static value *sqrt_slope(const node *n, int operand, value *d) {
     return ir_div(d, ir_mul(result_of(n), 2));
 }
 
-static value *rsqrt(const arg *args) {
-    return ir_div(1, ir_sqrt(args[0].tensor));
+static value *rsqrt(op_args args) {
+    return ir_div(1, ir_sqrt(args.at[0].tensor));
 }
 
 static value *rsqrt_slope(const node *n, int operand, value *d) {
@@ -75,16 +75,16 @@ static value *log_in_base(value *x, double log_of_e) {
     return ir_where(ir_le(ir_abs(ir_sub(y, whole)), error), whole, y);
 }
 
-static value *binary_log(const arg *args) {
-    return log_in_base(args[0].tensor, M_LOG2E);
+static value *binary_log(op_args args) {
+    return log_in_base(args.at[0].tensor, M_LOG2E);
 }
 
 static value *binary_log_slope(const node *n, int operand, value *d) {
     return ir_div(d, ir_mul(operand_of(n, 0), M_LN2));
 }
 
-static value *decimal_log(const arg *args) {
-    return log_in_base(args[0].tensor, M_LOG10E);
+static value *decimal_log(op_args args) {
+    return log_in_base(args.at[0].tensor, M_LOG10E);
 }
 
 static value *decimal_log_slope(const node *n, int operand, value *d) {
@@ -108,24 +108,24 @@ static value *one_minus_square(value *x) {
     return ir_mul(ir_sub(1, x), ir_add(1, x));
 }
 
-static value *arcsine(const arg *args) {
-    return CALL("atan2", args[0], ir_sqrt(one_minus_square(args[0].tensor)));
+static value *arcsine(op_args args) {
+    return CALL("atan2", args.at[0], ir_sqrt(one_minus_square(args.at[0].tensor)));
 }
 
 static value *arcsine_slope(const node *n, int operand, value *d) {
     return ir_mul(d, CALL("rsqrt", one_minus_square(operand_of(n, 0))));
 }
 
-static value *arccosine(const arg *args) {
-    return CALL("atan2", ir_sqrt(one_minus_square(args[0].tensor)), args[0]);
+static value *arccosine(op_args args) {
+    return CALL("atan2", ir_sqrt(one_minus_square(args.at[0].tensor)), args.at[0]);
 }
 
 static value *arccosine_slope(const node *n, int operand, value *d) {
     return ir_neg(arcsine_slope(n, operand, d));
 }
 
-static value *arctangent(const arg *args) {
-    return CALL("atan2", args[0], 1);
+static value *arctangent(op_args args) {
+    return CALL("atan2", args.at[0], 1);
 }
 
 static value *arctangent_slope(const node *n, int operand, value *d) {
@@ -134,8 +134,8 @@ static value *arctangent_slope(const node *n, int operand, value *d) {
 
 /* sinh and cosh work from w = exp(|x| / 2), since exp(|x|) overflows before they do.
  * sinh |x| = (w - 1) (1 + 1/w) (w + 1/w) / 2, in which only expm1 has anything to cancel. */
-static value *hyperbolic_sine(const arg *args) {
-    value *x = args[0].tensor, *growth = ir_unary(PRIM_EXPM1, ir_mul(ir_abs(x), 0.5));
+static value *hyperbolic_sine(op_args args) {
+    value *x = args.at[0].tensor, *growth = ir_unary(PRIM_EXPM1, ir_mul(ir_abs(x), 0.5));
     value *w = ir_add(growth, 1), *inverse = ir_div(1, w);
     return with_sign_of(x, ir_mul(ir_mul(growth, ir_add(inverse, 1)), ir_mul(ir_add(w, inverse), 0.5)));
 }
@@ -144,8 +144,8 @@ static value *hyperbolic_sine_slope(const node *n, int operand, value *d) {
     return ir_mul(d, CALL("cosh", operand_of(n, 0)));
 }
 
-static value *hyperbolic_cosine(const arg *args) {
-    value *w = ir_exp(ir_mul(ir_abs(args[0].tensor), 0.5)), *larger = ir_mul(ir_mul(w, 0.5), w);
+static value *hyperbolic_cosine(op_args args) {
+    value *w = ir_exp(ir_mul(ir_abs(args.at[0].tensor), 0.5)), *larger = ir_mul(ir_mul(w, 0.5), w);
     return ir_add(larger, ir_div(0.25, larger));
 }
 
@@ -153,8 +153,8 @@ static value *hyperbolic_cosine_slope(const node *n, int operand, value *d) {
     return ir_mul(d, CALL("sinh", operand_of(n, 0)));
 }
 
-static value *inverse_tanh(const arg *args) {
-    value *x = args[0].tensor, *magnitude = ir_abs(x);
+static value *inverse_tanh(op_args args) {
+    value *x = args.at[0].tensor, *magnitude = ir_abs(x);
     value *excess = ir_div(ir_mul(magnitude, 2), ir_sub(1, magnitude));
     return with_sign_of(x, ir_mul(ir_unary(PRIM_LOG1P, excess), 0.5));
 }
@@ -192,40 +192,41 @@ static value *lgamma_slope(const node *n, int operand, value *d) {
     return ir_mul(d, ir_sub(mirrored, ir_where(negative, reflection, 0)));
 }
 
-static value *round_down(const arg *args) {
-    value *x = args[0].tensor;
+static value *round_down(op_args args) {
+    value *x = args.at[0].tensor;
     return dtype_is_float(x->dtype) ? ir_unary(PRIM_FLOOR, x) : x;
 }
 
-static value *round_up_to_whole(const arg *args) {
-    value *x = args[0].tensor;
+static value *round_up_to_whole(op_args args) {
+    value *x = args.at[0].tensor;
     return dtype_is_float(x->dtype) ? ir_neg(ir_unary(PRIM_FLOOR, ir_neg(x))) : x;
 }
 
-static value *round_toward_zero(const arg *args) {
-    value *x = args[0].tensor;
+static value *round_toward_zero(op_args args) {
+    value *x = args.at[0].tensor;
     return dtype_is_float(x->dtype) ? with_sign_of(x, ir_unary(PRIM_FLOOR, ir_abs(x))) : x;
 }
 
-static value *round_to_nearest(const arg *args) {
-    value *x = args[0].tensor;
-    int64_t decimals = args[1].integer;
+static value *round_to_nearest(op_args args) {
+    value *x = args.at[0].tensor;
+    int64_t decimals = args.at[1].integer;
     if (decimals == 0)
         return dtype_is_float(x->dtype) ? ir_unary(PRIM_ROUND, x) : x;
     require_floating(x, "with decimals, input");
-    double scale = pow(10, fabs(args[1].real));
+    double scale = pow(10, fabs(args.at[1].real));
     return decimals > 0 ? ir_div(ir_unary(PRIM_ROUND, ir_mul(x, scale)), scale)
                         : ir_mul(ir_unary(PRIM_ROUND, ir_div(x, scale)), scale);
 }
 
-static value *nan_to_num(const arg *args) {
-    value *x = args[0].tensor;
+static value *nan_to_num(op_args args) {
+    value *x = args.at[0].tensor;
     if (!dtype_is_float(x->dtype))
         return x;
-    value *y = ir_where(ir_isnan(x), args[1].real, x);
-    y = ir_where(ir_eq(x, INFINITY), args[2].kind == ARG_NONE ? dtype_largest(x->dtype) : args[2].real, y);
-    return ir_where(ir_eq(x, -INFINITY), args[3].kind == ARG_NONE ? -dtype_largest(x->dtype) : args[3].real,
-                    y);
+    value *y = ir_where(ir_isnan(x), args.at[1].real, x);
+    y = ir_where(ir_eq(x, INFINITY), args.at[2].kind == ARG_NONE ? dtype_largest(x->dtype) : args.at[2].real,
+                 y);
+    return ir_where(ir_eq(x, -INFINITY),
+                    args.at[3].kind == ARG_NONE ? -dtype_largest(x->dtype) : args.at[3].real, y);
 }
 
 #define INPUT "input: Tensor"

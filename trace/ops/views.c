@@ -28,9 +28,9 @@ static shape resolved_sizes(shape sizes, int64_t count) {
     return unknown < 0 ? sizes : shape_with(sizes, unknown, count / known);
 }
 
-static value *reshape(const arg *args) {
-    value *x = args[0].tensor;
-    return distinct_from(x, ir_reshape(x, resolved_sizes(arg_shape(args[1]), shape_count(x->shape))));
+static value *reshape(op_args args) {
+    value *x = args.at[0].tensor;
+    return distinct_from(x, ir_reshape(x, resolved_sizes(arg_shape(args.at[1]), shape_count(x->shape))));
 }
 
 static value *with_dims_replaced(value *x, int first, int last, shape sizes) {
@@ -39,50 +39,51 @@ static value *with_dims_replaced(value *x, int first, int last, shape sizes) {
 }
 
 /* With nothing to merge, PyTorch returns the input itself rather than a view. */
-static value *flatten(const arg *args) {
-    value *x = at_least_1d(args[0].tensor);
-    int first = wrap_dim(args[1].integer, x->shape.rank), last = wrap_dim(args[2].integer, x->shape.rank);
+static value *flatten(op_args args) {
+    value *x = at_least_1d(args.at[0].tensor);
+    int first = wrap_dim(args.at[1].integer, x->shape.rank),
+        last = wrap_dim(args.at[2].integer, x->shape.rank);
     REQUIRE(first <= last, FG_ERROR_SHAPE, "start_dim %d cannot come after end_dim %d", first, last);
     return with_dims_replaced(x, first, last, SHAPE(shape_count(shape_part(x->shape, first, last + 1))));
 }
 
 /* A dim of the first argument, for an op that cannot take a 0-dim tensor. */
-static int existing_dim(const arg *args, arg dim) {
-    require_rank(args[0].tensor, "input", 1, MAX_RANK);
-    return wrap_dim(dim.integer, args[0].tensor->shape.rank);
+static int existing_dim(op_args args, arg dim) {
+    require_rank(args.at[0].tensor, "input", 1, MAX_RANK);
+    return wrap_dim(dim.integer, args.at[0].tensor->shape.rank);
 }
 
-static value *unflatten(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[1]);
-    REQUIRE(args[2].count > 0, FG_ERROR_SHAPE, "sizes cannot be empty");
-    shape sizes = resolved_sizes(arg_shape(args[2]), x->shape.at[dim]);
+static value *unflatten(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[1]);
+    REQUIRE(args.at[2].count > 0, FG_ERROR_SHAPE, "sizes cannot be empty");
+    shape sizes = resolved_sizes(arg_shape(args.at[2]), x->shape.at[dim]);
     return distinct_from(x, with_dims_replaced(x, dim, dim, sizes));
 }
 
-static value *squeeze(const arg *args) {
-    value *x = args[0].tensor;
-    bool lists_none = args[1].kind == ARG_INTS && args[1].count == 0;
-    shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(args[1], sizes.rank);
+static value *squeeze(op_args args) {
+    value *x = args.at[0].tensor;
+    bool lists_none = args.at[1].kind == ARG_INTS && args.at[1].count == 0;
+    shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(args.at[1], sizes.rank);
     for (int i = dims.rank - 1; i >= 0; i--)
         if (sizes.at[dims.at[i]] == 1)
             sizes = shape_without(sizes, (int)dims.at[i]);
     return distinct_from(x, ir_reshape(x, sizes));
 }
 
-static value *unsqueeze(const arg *args) {
-    return ir_unsqueeze(args[0].tensor, wrap_dim(args[1].integer, args[0].tensor->shape.rank + 1));
+static value *unsqueeze(op_args args) {
+    return ir_unsqueeze(args.at[0].tensor, wrap_dim(args.at[1].integer, args.at[0].tensor->shape.rank + 1));
 }
 
-static value *transpose(const arg *args) {
-    value *x = args[0].tensor;
-    int a = wrap_dim(args[1].integer, x->shape.rank), b = wrap_dim(args[2].integer, x->shape.rank);
+static value *transpose(op_args args) {
+    value *x = args.at[0].tensor;
+    int a = wrap_dim(args.at[1].integer, x->shape.rank), b = wrap_dim(args.at[2].integer, x->shape.rank);
     return distinct_from(x, ir_transpose(x, a, b));
 }
 
-static value *transpose_matrix(const arg *args) {
-    require_rank(args[0].tensor, "input", 0, 2);
-    return transpose((arg[]){ARGS(args[0], 0, -1)});
+static value *transpose_matrix(op_args args) {
+    require_rank(args.at[0].tensor, "input", 0, 2);
+    return CALL("transpose", args.at[0], 0, -1);
 }
 
 /* Unlike wrap_dims, it keeps their order. */
@@ -94,11 +95,11 @@ static shape distinct_dims(arg dims, int rank) {
     return listed;
 }
 
-static value *permute(const arg *args) {
-    value *x = args[0].tensor;
-    REQUIRE(args[1].count == x->shape.rank, FG_ERROR_SHAPE, "dims %s must list each dim of the shape %s",
-            shape_text(arg_shape(args[1])), shape_text(x->shape));
-    return distinct_from(x, ir_permute(x, distinct_dims(args[1], x->shape.rank)));
+static value *permute(op_args args) {
+    value *x = args.at[0].tensor;
+    REQUIRE(args.at[1].count == x->shape.rank, FG_ERROR_SHAPE, "dims %s must list each dim of the shape %s",
+            shape_text(arg_shape(args.at[1])), shape_text(x->shape));
+    return distinct_from(x, ir_permute(x, distinct_dims(args.at[1], x->shape.rank)));
 }
 
 /* Dims `from` go to places `to`, and the others fill the rest in order. */
@@ -119,26 +120,26 @@ static value *moved_dims(value *x, shape from, shape to) {
     return ir_permute(x, order);
 }
 
-static value *movedim(const arg *args) {
-    value *x = args[0].tensor;
-    REQUIRE(args[1].count == args[2].count, FG_ERROR_SHAPE,
-            "source %s and destination %s must list the same number of dims", shape_text(arg_shape(args[1])),
-            shape_text(arg_shape(args[2])));
-    shape from = distinct_dims(args[1], x->shape.rank), to = distinct_dims(args[2], x->shape.rank);
+static value *movedim(op_args args) {
+    value *x = args.at[0].tensor;
+    REQUIRE(args.at[1].count == args.at[2].count, FG_ERROR_SHAPE,
+            "source %s and destination %s must list the same number of dims",
+            shape_text(arg_shape(args.at[1])), shape_text(arg_shape(args.at[2])));
+    shape from = distinct_dims(args.at[1], x->shape.rank), to = distinct_dims(args.at[2], x->shape.rank);
     return distinct_from(x, moved_dims(x, from, to));
 }
 
-static value *expand(const arg *args) {
-    value *x = args[0].tensor;
-    shape sizes = arg_shape(args[1]);
+static value *expand(op_args args) {
+    value *x = args.at[0].tensor;
+    shape sizes = arg_shape(args.at[1]);
     for (int own = x->shape.rank - 1, dim = sizes.rank - 1; own >= 0 && dim >= 0; own--, dim--)
         if (sizes.at[dim] == -1)
             sizes.at[dim] = x->shape.at[own];
     return distinct_from(x, ir_broadcast(x, sizes));
 }
 
-static value *expand_as(const arg *args) {
-    return expand((arg[]){ARGS(args[0], args[1].tensor->shape)});
+static value *expand_as(op_args args) {
+    return CALL("expand", args.at[0], args.at[1].tensor->shape);
 }
 
 /* An end of a slice as Python reads it: from the back if it is negative, and clamped. */
@@ -148,13 +149,13 @@ static int64_t slice_bound(arg bound, int64_t size, int64_t if_none) {
     return bound.integer < 0 ? max_i64(bound.integer + size, 0) : min_i64(bound.integer, size);
 }
 
-static value *slice(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[1]), rank = x->shape.rank;
-    int64_t size = x->shape.at[dim], step = args[4].integer;
+static value *slice(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[1]), rank = x->shape.rank;
+    int64_t size = x->shape.at[dim], step = args.at[4].integer;
     REQUIRE(step > 0, FG_ERROR_ARGUMENT, "step must be positive, but is %" PRId64 "; use flip to reverse",
             step);
-    int64_t start = slice_bound(args[2], size, 0), end = slice_bound(args[3], size, size);
+    int64_t start = slice_bound(args.at[2], size, 0), end = slice_bound(args.at[3], size, size);
     int64_t length = end > start ? (end - start - 1) / step + 1 : 0;
     shape starts = shape_with(shape_filled(rank, 0), dim, start);
     shape steps = shape_with(shape_filled(rank, 1), dim, length > 1 ? step : 1);
@@ -165,23 +166,23 @@ static value *slice_at(value *x, int dim, int64_t position) {
     return ir_squeeze(ir_narrow(x, dim, position, 1), dim);
 }
 
-static value *select_slice(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[1]);
-    int64_t size = x->shape.at[dim], index = args[2].integer;
+static value *select_slice(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[1]);
+    int64_t size = x->shape.at[dim], index = args.at[2].integer;
     REQUIRE(index >= -size && index < size, FG_ERROR_INDEX,
             "index %" PRId64 " is out of range for dim %d of the shape %s", index, dim, shape_text(x->shape));
     return slice_at(x, dim, index < 0 ? index + size : index);
 }
 
-static value *narrow(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[1]);
-    int64_t size = x->shape.at[dim], length = args[3].integer;
-    int64_t start = args[2].integer < 0 ? args[2].integer + size : args[2].integer;
+static value *narrow(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[1]);
+    int64_t size = x->shape.at[dim], length = args.at[3].integer;
+    int64_t start = args.at[2].integer < 0 ? args.at[2].integer + size : args.at[2].integer;
     REQUIRE(start >= 0 && length >= 0 && length <= size - start, FG_ERROR_SHAPE,
             "start %" PRId64 " and length %" PRId64 " are out of range for dim %d of the shape %s",
-            args[2].integer, length, dim, shape_text(x->shape));
+            args.at[2].integer, length, dim, shape_text(x->shape));
     return distinct_from(x, ir_narrow(x, dim, start, length));
 }
 
@@ -202,56 +203,57 @@ static values equal_pieces(value *x, int dim, int64_t length, int64_t count) {
     return pieces;
 }
 
-static values split_evenly(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[2]);
-    int64_t size = x->shape.at[dim], length = args[1].integer;
+static values split_evenly(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[2]);
+    int64_t size = x->shape.at[dim], length = args.at[1].integer;
     REQUIRE(length > 0 || (length == 0 && size == 0), FG_ERROR_ARGUMENT,
             "cannot split a dim of size %" PRId64 " into pieces of %" PRId64, size, length);
     return equal_pieces(x, dim, length, size ? (size - 1) / length + 1 : 1);
 }
 
-static values split_as_listed(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[2]);
-    values pieces = room_for_views(args[1].count);
+static values split_as_listed(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[2]);
+    values pieces = room_for_views(args.at[1].count);
     int64_t size = x->shape.at[dim], start = 0;
     int made = 0;
-    for (; made < pieces.count && args[1].ints[made] >= 0 && args[1].ints[made] <= size - start; made++) {
-        pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, args[1].ints[made]));
-        start += args[1].ints[made];
+    for (; made < pieces.count && args.at[1].ints[made] >= 0 && args.at[1].ints[made] <= size - start;
+         made++) {
+        pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, args.at[1].ints[made]));
+        start += args.at[1].ints[made];
     }
     REQUIRE(made == pieces.count && start == size, FG_ERROR_SHAPE,
             "the sizes must sum to %" PRId64 ", the size of dim %d, and none be negative", size, dim);
     return pieces;
 }
 
-static values chunk(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[2]);
-    int64_t size = x->shape.at[dim], chunks = args[1].integer;
+static values chunk(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[2]);
+    int64_t size = x->shape.at[dim], chunks = args.at[1].integer;
     REQUIRE(chunks > 0, FG_ERROR_ARGUMENT, "chunks must be positive, but is %" PRId64, chunks);
     int64_t length = size ? (size - 1) / chunks + 1 : 0;
     return equal_pieces(x, dim, length, size ? ceil_div(size, length) : chunks);
 }
 
-static values unbind(const arg *args) {
-    value *x = args[0].tensor;
-    int dim = existing_dim(args, args[1]);
+static values unbind(op_args args) {
+    value *x = args.at[0].tensor;
+    int dim = existing_dim(args, args.at[1]);
     values slices = room_for_views(x->shape.at[dim]);
     for (int i = 0; i < slices.count; i++)
         slices.at[i] = slice_at(x, dim, i);
     return slices;
 }
 
-static value *diagonal(const arg *args) {
-    value *x = args[0].tensor;
+static value *diagonal(op_args args) {
+    value *x = args.at[0].tensor;
     require_rank(x, "input", 2, MAX_RANK);
     int rank = x->shape.rank, row = rank - 2, column = rank - 1;
-    shape dims = distinct_dims(ARG(SHAPE(args[2].integer, args[3].integer)), rank);
+    shape dims = distinct_dims(ARG(SHAPE(args.at[2].integer, args.at[3].integer)), rank);
     x = moved_dims(x, dims, SHAPE(row, column));
 
-    int64_t offset = max_i64(-x->shape.at[row], min_i64(args[1].integer, x->shape.at[column]));
+    int64_t offset = max_i64(-x->shape.at[row], min_i64(args.at[1].integer, x->shape.at[column]));
     int64_t top = max_i64(-offset, 0), left = max_i64(offset, 0);
     int64_t length = min_i64(x->shape.at[row] - top, x->shape.at[column] - left);
     value *square = ir_narrow(ir_narrow(x, row, top, length), column, left, length);

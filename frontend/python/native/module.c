@@ -91,9 +91,9 @@ static bool fill(PyObject *module) {
     return PyModule_AddObjectRef(module, "TraceError", trace_error) == 0 && add_check_error(module) &&
            meet_torch() && guards_begin(module) && !PyModule_AddType(module, &guards_type) &&
            !PyModule_AddType(module, &recorder_type) && !PyModule_AddType(module, &program_type) &&
-           add_names(module, "OPS", public_op_name) && add_names(module, "STAGES", fg_stage_name) &&
-           !PyModule_AddIntMacro(module, ARG_TENSOR) && !PyModule_AddIntMacro(module, ARG_DTYPE) &&
-           !PyModule_AddIntMacro(module, ARG_TRACE) &&
+           (op_table_load() == FG_OK || PyErr_NoMemory()) && add_names(module, "OPS", public_op_name) &&
+           add_names(module, "STAGES", fg_stage_name) && !PyModule_AddIntMacro(module, ARG_TENSOR) &&
+           !PyModule_AddIntMacro(module, ARG_DTYPE) && !PyModule_AddIntMacro(module, ARG_TRACE) &&
            !PyModule_AddStringConstant(module, "VERSION", FULGURITE_VERSION);
 }
 

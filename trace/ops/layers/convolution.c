@@ -6,10 +6,10 @@
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING };
 
 /* Checks the weight and reads the windows, but for their padding. */
-static sliding kernel_of(const arg *args, arg dilation, int64_t groups, int spatial) {
-    value *weight = args[WEIGHT].tensor;
+static sliding kernel_of(op_args args, arg dilation, int64_t groups, int spatial) {
+    value *weight = args.at[WEIGHT].tensor;
     require_rank(weight, "weight", spatial + 2, spatial + 2);
-    require_same_dtype(args[INPUT].tensor, weight);
+    require_same_dtype(args.at[INPUT].tensor, weight);
     refuse_bool(args);
     REQUIRE(shape_count(weight->shape) > 0, FG_ERROR_SHAPE, "weight of shape %s is empty",
             shape_text(weight->shape));
@@ -17,7 +17,7 @@ static sliding kernel_of(const arg *args, arg dilation, int64_t groups, int spat
             "groups = %" PRId64 " must be positive and divide the first size of the weight, of shape %s",
             groups, shape_text(weight->shape));
     return (sliding){.sizes = shape_part(weight->shape, 2, spatial + 2),
-                     .steps = per_dim(args[STRIDE], "stride", spatial, 1),
+                     .steps = per_dim(args.at[STRIDE], "stride", spatial, 1),
                      .dilations = per_dim(dilation, "dilation", spatial, 1)};
 }
 
@@ -29,26 +29,27 @@ static value *split_groups(value *x, int dim, int64_t groups) {
 }
 
 /* The input as [batch, *spatial, (group,) channel]. */
-static value *grouped_input(const arg *args, int64_t channels, int64_t groups, int spatial) {
-    value *x = channels_last(args[INPUT].tensor, spatial);
+static value *grouped_input(op_args args, int64_t channels, int64_t groups, int spatial) {
+    value *x = channels_last(args.at[INPUT].tensor, spatial);
     REQUIRE(x->shape.at[spatial + 1] == channels, FG_ERROR_SHAPE,
             "a weight of shape %s with groups = %" PRId64 " needs %" PRId64
             " channels, but the input has shape %s",
-            shape_text(args[WEIGHT].tensor->shape), groups, channels, shape_text(args[INPUT].tensor->shape));
+            shape_text(args.at[WEIGHT].tensor->shape), groups, channels,
+            shape_text(args.at[INPUT].tensor->shape));
     return split_groups(widened(x), spatial + 1, groups);
 }
 
 /* From [batch, *spatial, (group,) channel] to the op's result. */
-static value *finish(value *y, const arg *args, int spatial) {
-    value *bias = args[BIAS].tensor;
+static value *finish(value *y, op_args args, int spatial) {
+    value *bias = args.at[BIAS].tensor;
     int64_t channels = shape_count(shape_part(y->shape, spatial + 1, y->shape.rank));
     y = ir_reshape(y, shape_joined(shape_part(y->shape, 0, spatial + 1), SHAPE(channels)));
     if (bias) {
         require_shape(bias, "bias", SHAPE(channels));
-        require_same_dtype(args[INPUT].tensor, bias);
+        require_same_dtype(args.at[INPUT].tensor, bias);
         y = ir_add(y, widened(bias));
     }
-    return channels_first(ir_convert(y, args[INPUT].tensor->dtype), args[INPUT].tensor);
+    return channels_first(ir_convert(y, args.at[INPUT].tensor->dtype), args.at[INPUT].tensor);
 }
 
 static void read_padding(sliding *windows, arg padding) {
@@ -65,11 +66,11 @@ static void read_padding(sliding *windows, arg padding) {
 }
 
 /* Letters: n batch, hw position, ij place in the window, g group, c input channel, o output channel. */
-static value *convolve(const arg *args, int spatial) {
-    int64_t groups = args[6].integer;
-    sliding windows = kernel_of(args, args[5], groups, spatial);
-    read_padding(&windows, args[PADDING]);
-    value *weight = args[WEIGHT].tensor;
+static value *convolve(op_args args, int spatial) {
+    int64_t groups = args.at[6].integer;
+    sliding windows = kernel_of(args, args.at[5], groups, spatial);
+    read_padding(&windows, args.at[PADDING]);
+    value *weight = args.at[WEIGHT].tensor;
     value *patches =
         slide(grouped_input(args, weight->shape.at[1] * groups, groups, spatial), &windows, ARG(0));
     patches = ir_movedim(patches, patches->shape.rank - 1 - spatial, patches->shape.rank - 1);
@@ -81,19 +82,20 @@ static value *convolve(const arg *args, int spatial) {
                   args, spatial);
 }
 
-static value *conv1d(const arg *args) {
+static value *conv1d(op_args args) {
     return convolve(args, 1);
 }
 
-static value *conv2d(const arg *args) {
+static value *conv2d(op_args args) {
     return convolve(args, 2);
 }
 
-static value *conv_transpose2d(const arg *args) {
-    int64_t groups = args[6].integer;
-    sliding windows = kernel_of(args, args[7], groups, 2);
-    shape padding = per_dim(args[PADDING], "padding", 2, 0), extra = per_dim(args[5], "output_padding", 2, 0);
-    value *weight = args[WEIGHT].tensor, *x = grouped_input(args, weight->shape.at[0], groups, 2);
+static value *conv_transpose2d(op_args args) {
+    int64_t groups = args.at[6].integer;
+    sliding windows = kernel_of(args, args.at[7], groups, 2);
+    shape padding = per_dim(args.at[PADDING], "padding", 2, 0),
+          extra = per_dim(args.at[5], "output_padding", 2, 0);
+    value *weight = args.at[WEIGHT].tensor, *x = grouped_input(args, weight->shape.at[0], groups, 2);
 
     weight = split_groups(ir_permute(widened(weight), SHAPE(0, 2, 3, 1)), 0, groups);
     value *patches = ir_contract(x, weight, groups == 1 ? "nhwc,cijo->nhwijo" : "nhwgc,gcijo->nhwijgo");
@@ -107,7 +109,7 @@ static value *conv_transpose2d(const arg *args) {
         sizes.at[1 + i] = (sizes.at[1 + i] - 1) * windows.steps.at[i] + window_span(&windows, i);
         REQUIRE(sizes.at[1 + i] + extra.at[i] > 2 * padding.at[i], FG_ERROR_SHAPE,
                 "padding %s leaves nothing of the result, for an input of shape %s", shape_text(padding),
-                shape_text(args[INPUT].tensor->shape));
+                shape_text(args.at[INPUT].tensor->shape));
         crop.at[i] = -padding.at[i];
     }
     value *y = ir_fold(patches, sizes, SHAPE(1, 2), windows.steps, windows.dilations);

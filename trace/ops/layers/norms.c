@@ -18,41 +18,42 @@ static moments moments_of(value *x, shape dims, bool centered) {
     return m;
 }
 
-static value *inverse_spread(value *variance, arg eps) {
+static value *inverse_spread(value *variance, double eps) {
     return CALL("rsqrt", ir_add(variance, eps));
 }
 
-/* standardize(x, dims, eps, centered) */
-static value *standardize(const arg *args) {
-    moments m = moments_of(args[0].tensor, arg_shape(args[1]), args[3].integer);
-    return ir_mul(m.deviation, inverse_spread(m.variance, args[2]));
+static value *standardize(op_args args) {
+    moments m = moments_of(get_tensor(args, "x"), get_ints(args, "dims"), get_bool(args, "centered"));
+    return ir_mul(m.deviation, inverse_spread(m.variance, get_float(args, "eps")));
 }
 
 /* The Jacobian is symmetric. The statistics are built again, which lets higher derivatives pass through
  * them; they are then merged with the forward's. */
 static value *standardize_slope(const node *n, int operand, value *d) {
-    shape dims = arg_shape(n->args[1]);
-    bool centered = n->args[3].integer;
-    value *y = n->results.at[0], *variance = moments_of(n->operands.at[operand], dims, centered).variance;
+    shape dims = get_ints(n, "dims");
+    bool centered = get_bool(n, "centered");
+    value *y = result_of(n), *variance = moments_of(get_tensor(n, "x"), dims, centered).variance;
     value *along_y = ir_mul(y, mean_keeping(ir_mul(d, y), dims));
     return ir_mul(ir_sub(centered ? ir_sub(d, mean_keeping(d, dims)) : d, along_y),
-                  inverse_spread(variance, n->args[2]));
+                  inverse_spread(variance, get_float(n, "eps")));
 }
 
 /* A layer's weight, bias or statistic, or NULL. It has the input's dtype, or f32 beside half precision. */
-static value *layer_parameter(arg given, const char *name, const value *x, shape sizes) {
-    if (!given.tensor)
+static value *layer_parameter(op_args args, const char *name, shape sizes) {
+    value *x = get_tensor(args, "input"), *given = get_tensor(args, name);
+    if (!given)
         return NULL;
-    require_shape(given.tensor, name, sizes);
-    if (!dtype_is_half(x->dtype) || given.tensor->dtype != FG_F32)
-        require_same_dtype(x, given.tensor);
-    return widened(given.tensor);
+    require_shape(given, name, sizes);
+    if (!dtype_is_half(x->dtype) || given->dtype != FG_F32)
+        require_same_dtype(x, given);
+    return widened(given);
 }
 
 /* The same, with an entry for each channel, and laid along dim 1. */
-static value *channel_parameter(arg given, const char *name, const value *x) {
-    value *vector = layer_parameter(given, name, x, SHAPE(x->shape.at[1]));
-    return vector ? along_dim(vector, 1, x->shape.rank) : NULL;
+static value *channel_parameter(op_args args, const char *name) {
+    shape sizes = get_tensor(args, "input")->shape;
+    value *vector = layer_parameter(args, name, SHAPE(sizes.at[1]));
+    return vector ? along_dim(vector, 1, sizes.rank) : NULL;
 }
 
 static value *scale_and_shift(value *y, value *weight, value *bias, fg_dtype dtype) {
@@ -69,20 +70,22 @@ static shape trailing_dims(const value *x, shape sizes) {
     return dims_between(first, rank);
 }
 
-static value *layer_norm(const arg *args) {
-    value *x = args[0].tensor;
-    shape sizes = arg_shape(args[1]), dims = trailing_dims(x, sizes);
-    value *weight = layer_parameter(args[2], "weight", x, sizes),
-          *bias = layer_parameter(args[3], "bias", x, sizes);
-    return scale_and_shift(CALL("standardize", widened(x), dims, args[4], true), weight, bias, x->dtype);
+static value *layer_norm(op_args args) {
+    value *x = get_tensor(args, "input");
+    shape sizes = get_ints(args, "normalized_shape"), dims = trailing_dims(x, sizes);
+    value *weight = layer_parameter(args, "weight", sizes), *bias = layer_parameter(args, "bias", sizes);
+    return scale_and_shift(CALL("standardize", widened(x), dims, get_float(args, "eps"), true), weight, bias,
+                           x->dtype);
 }
 
-static value *rms_norm(const arg *args) {
-    value *x = args[0].tensor, *weight = args[2].tensor;
-    shape sizes = arg_shape(args[1]), dims = trailing_dims(x, sizes);
+static value *rms_norm(op_args args) {
+    value *x = get_tensor(args, "input"), *weight = get_tensor(args, "weight");
+    shape sizes = get_ints(args, "normalized_shape"), dims = trailing_dims(x, sizes);
     if (weight)
         require_shape(weight, "weight", sizes);
-    double eps = args[3].kind != ARG_NONE ? args[3].real : x->dtype == FG_F64 ? DBL_EPSILON : FLT_EPSILON;
+    double eps = is_given(args, "eps") ? get_float(args, "eps")
+                 : x->dtype == FG_F64  ? DBL_EPSILON
+                                       : FLT_EPSILON;
     return scale_and_shift(CALL("standardize", widened(x), dims, eps, false), weight, NULL, x->dtype);
 }
 
@@ -91,18 +94,18 @@ static void require_channels(const value *x) {
     require_rank(x, "input", 2, MAX_RANK);
 }
 
-static value *group_norm(const arg *args) {
-    value *x = args[0].tensor;
-    int64_t groups = args[1].integer;
+static value *group_norm(op_args args) {
+    value *x = get_tensor(args, "input");
+    int64_t groups = get_int(args, "num_groups");
     require_channels(x);
     REQUIRE(groups > 0 && x->shape.at[1] % groups == 0, FG_ERROR_SHAPE,
             "num_groups = %" PRId64 " must divide the channels of shape %s", groups, shape_text(x->shape));
     REQUIRE(shape_count(x->shape) != groups, FG_ERROR_SHAPE, "shape %s leaves a single value to each group",
             shape_text(x->shape));
-    value *weight = channel_parameter(args[2], "weight", x), *bias = channel_parameter(args[3], "bias", x);
+    value *weight = channel_parameter(args, "weight"), *bias = channel_parameter(args, "bias");
     shape grouped = shape_inserted(shape_with(x->shape, 1, x->shape.at[1] / groups), 1, groups);
-    value *y =
-        CALL("standardize", ir_reshape(widened(x), grouped), dims_between(2, grouped.rank), args[4], true);
+    value *y = CALL("standardize", ir_reshape(widened(x), grouped), dims_between(2, grouped.rank),
+                    get_float(args, "eps"), true);
     return scale_and_shift(ir_reshape(y, x->shape), weight, bias, x->dtype);
 }
 
@@ -110,18 +113,18 @@ static shape all_but_channels(const value *x) {
     return shape_without(shape_range(x->shape.rank), 1);
 }
 
-/* normalize_channels(input, mean, var, weight, bias, eps) is batch_norm without its writes. Given no
+/* This is batch_norm without its writes. Given no
  * statistics, it uses the batch's. */
-static value *normalize_channels(const arg *args) {
-    value *x = args[0].tensor;
+static value *normalize_channels(op_args args) {
+    value *x = get_tensor(args, "input");
     require_channels(x);
-    value *mean = channel_parameter(args[1], "running_mean", x),
-          *variance = channel_parameter(args[2], "running_var", x);
-    value *weight = channel_parameter(args[3], "weight", x), *bias = channel_parameter(args[4], "bias", x);
+    value *mean = channel_parameter(args, "running_mean"), *variance = channel_parameter(args, "running_var");
+    value *weight = channel_parameter(args, "weight"), *bias = channel_parameter(args, "bias");
     if (!mean || !variance)
-        return scale_and_shift(CALL("standardize", widened(x), all_but_channels(x), args[5], true), weight,
-                               bias, x->dtype);
-    value *scale = inverse_spread(variance, args[5]);
+        return scale_and_shift(
+            CALL("standardize", widened(x), all_but_channels(x), get_float(args, "eps"), true), weight, bias,
+            x->dtype);
+    value *scale = inverse_spread(variance, get_float(args, "eps"));
     return scale_and_shift(ir_sub(widened(x), mean), weight ? ir_mul(scale, weight) : scale, bias, x->dtype);
 }
 
@@ -131,10 +134,12 @@ static void update_statistic(value *running, value *old, value *observed, double
     ir_write(running, updated);
 }
 
-static value *batch_norm(const arg *args) {
-    value *x = args[0].tensor, *running_mean = args[1].tensor, *running_var = args[2].tensor;
-    bool training = args[5].integer;
-    double momentum = args[6].real, eps = args[7].real;
+static value *batch_norm(op_args args) {
+    value *x = get_tensor(args, "input"), *running_mean = get_tensor(args, "running_mean"),
+          *running_var = get_tensor(args, "running_var");
+    value *weight = get_tensor(args, "weight"), *bias = get_tensor(args, "bias");
+    bool training = get_bool(args, "training");
+    double momentum = get_float(args, "momentum"), eps = get_float(args, "eps");
     if (shape_equal(x->shape, SHAPE(0))) /* PyTorch lets this one through, though it has no channel dim */
         return CALL("clone", x);
     require_channels(x);
@@ -142,15 +147,15 @@ static value *batch_norm(const arg *args) {
             "give both running_mean and running_var; only training can do with neither");
     REQUIRE(training ? eps > 0 : eps >= 0, FG_ERROR_ARGUMENT, "eps must be positive, but is %g", eps);
     if (!training)
-        return CALL("normalize_channels", x, running_mean, running_var, args[3], args[4], eps);
+        return CALL("normalize_channels", x, running_mean, running_var, weight, bias, eps);
 
     double count = (double)reduced_count(x, all_but_channels(x));
     REQUIRE(count != 1, FG_ERROR_SHAPE,
             "training needs more than one value per channel, but the input has shape %s",
             shape_text(x->shape));
-    value *y = CALL("normalize_channels", x, arg_none(), arg_none(), args[3], args[4], eps);
-    value *old_mean = channel_parameter(args[1], "running_mean", x),
-          *old_var = channel_parameter(args[2], "running_var", x);
+    value *y = CALL("normalize_channels", x, arg_none(), arg_none(), weight, bias, eps);
+    value *old_mean = channel_parameter(args, "running_mean"),
+          *old_var = channel_parameter(args, "running_var");
     if (running_mean && count > 0) {
         moments m = moments_of(widened(ir_detach(x)), all_but_channels(x), true);
         update_statistic(running_mean, old_mean, m.mean, momentum);
@@ -159,24 +164,28 @@ static value *batch_norm(const arg *args) {
     return y;
 }
 
-static value *normalize(const arg *args) {
-    value *length = CALL("linalg_vector_norm", args[0], args[1], args[2], true);
-    return ir_div(args[0], CALL("clamp", length, args[3]));
+static value *normalize(op_args args) {
+    value *x = get_tensor(args, "input");
+    value *length = CALL("linalg_vector_norm", x, get_float(args, "p"), get_arg(args, "dim"), true);
+    return ir_div(x, CALL("clamp", length, get_float(args, "eps")));
 }
 
 /* As in PyTorch, the gradient reaches a length that `eps` has replaced. */
-static value *direction_of(value *x, arg dim, arg eps) {
+static value *direction_of(value *x, int64_t dim, double eps) {
     value *length = CALL("linalg_vector_norm", x, 2, dim, true), *clamped = CALL("clamp", length, eps);
     return ir_div(x, ir_graft(clamped, length, clamped));
 }
 
-static value *cosine_similarity(const arg *args) {
-    require_floating(args[0].tensor, "x1 or x2");
-    REQUIRE(args[3].real >= 0, FG_ERROR_ARGUMENT, "eps cannot be negative, but is %g", args[3].real);
-    shape sizes = broadcast_shapes(args[0].tensor->shape, args[1].tensor->shape);
-    value *first = direction_of(ir_broadcast(args[0].tensor, sizes), args[2], args[3]);
-    value *second = direction_of(ir_broadcast(args[1].tensor, sizes), args[2], args[3]);
-    return CALL("sum", ir_mul(first, second), args[2]);
+static value *cosine_similarity(op_args args) {
+    value *x1 = get_tensor(args, "x1"), *x2 = get_tensor(args, "x2");
+    int64_t dim = get_int(args, "dim");
+    double eps = get_float(args, "eps");
+    require_floating(x1, "x1 or x2");
+    REQUIRE(eps >= 0, FG_ERROR_ARGUMENT, "eps cannot be negative, but is %g", eps);
+    shape sizes = broadcast_shapes(x1->shape, x2->shape);
+    value *first = direction_of(ir_broadcast(x1, sizes), dim, eps);
+    value *second = direction_of(ir_broadcast(x2, sizes), dim, eps);
+    return CALL("sum", ir_mul(first, second), dim);
 }
 
 #define AFFINE "weight: Tensor? = None, bias: Tensor? = None, "
@@ -198,8 +207,9 @@ static const op rows[] = {
     {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
      .decompose = standardize, .slope = standardize_slope, .batch = batch_shifting_dims},
     {"normalize_channels",
-     "input: Tensor, mean: Tensor?, var: Tensor?, weight: Tensor?, bias: Tensor?, eps: Float", OP_INTERNAL,
-     .decompose = normalize_channels},
+     "input: Tensor, running_mean: Tensor?, running_var: Tensor?, weight: Tensor?, bias: Tensor?, "
+     "eps: Float",
+     OP_INTERNAL, .decompose = normalize_channels},
 };
 
 const op_group norms_ops = {"layers", rows, LENGTH(rows)};

@@ -6,14 +6,16 @@ enum { INPUT, KERNEL, STRIDE, PADDING };
 
 /* The windows of a pool over `x`, whose channels are last. With `ceil_mode` a last window may overhang the
  * padding, provided that it starts before the input ends. */
-static sliding pool_windows(const value *x, const arg *args, arg dilation, bool ceil_mode) {
+static sliding pool_windows(const value *x, op_args args, arg dilation, bool ceil_mode) {
     int spatial = x->shape.rank - 2;
     REQUIRE(shape_count(shape_without(x->shape, 0)) > 0, FG_ERROR_SHAPE,
-            "only the batch may be empty, but the input has shape %s", shape_text(args[INPUT].tensor->shape));
-    sliding windows = {.sizes = per_dim(args[KERNEL], "kernel_size", spatial, 1),
-                       .steps = per_dim(args[args[STRIDE].count ? STRIDE : KERNEL], "stride", spatial, 1),
+            "only the batch may be empty, but the input has shape %s",
+            shape_text(args.at[INPUT].tensor->shape));
+    sliding windows = {.sizes = per_dim(args.at[KERNEL], "kernel_size", spatial, 1),
+                       .steps =
+                           per_dim(args.at[args.at[STRIDE].count ? STRIDE : KERNEL], "stride", spatial, 1),
                        .dilations = per_dim(dilation, "dilation", spatial, 1),
-                       .before = per_dim(args[PADDING], "padding", spatial, 0)};
+                       .before = per_dim(args.at[PADDING], "padding", spatial, 0)};
     windows.after = windows.before;
     for (int i = 0; i < spatial; i++) {
         int64_t padding = windows.before.at[i], step = windows.steps.at[i],
@@ -39,10 +41,10 @@ static shape one_plane(const value *x) {
 
 /* Each element is known by its place in its plane. That is the index to return, and in every window the
  * first maximum has the least. Indices that nothing uses, not even a derivative, are dead code. */
-static values max_pool(const arg *args, int spatial) {
-    value *input = args[INPUT].tensor, *x = channels_last(input, spatial);
+static values max_pool(op_args args, int spatial) {
+    value *input = args.at[INPUT].tensor, *x = channels_last(input, spatial);
     refuse_bool(args);
-    sliding windows = pool_windows(x, args, args[4], args[5].integer);
+    sliding windows = pool_windows(x, args, args.at[4], args.at[5].integer);
     int64_t count = shape_count(one_plane(x));
     value *places = ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), one_plane(x));
     element lowest = reduction_identity(PRIM_REDUCE_MAX, x->dtype);
@@ -50,15 +52,15 @@ static values max_pool(const arg *args, int spatial) {
     values found = CALL_TUPLE("extremum", patches, window_dims(spatial), slide(places, &windows, ARG(count)),
                               true, true);
     value *pooled = channels_first(found.at[0], input);
-    return args[6].integer ? TUPLE(pooled, channels_first(ir_convert(found.at[1], FG_I64), input))
-                           : one(pooled);
+    return args.at[6].integer ? TUPLE(pooled, channels_first(ir_convert(found.at[1], FG_I64), input))
+                              : one(pooled);
 }
 
-static values max_pool1d(const arg *args) {
+static values max_pool1d(op_args args) {
     return max_pool(args, 1);
 }
 
-static values max_pool2d(const arg *args) {
+static values max_pool2d(op_args args) {
     return max_pool(args, 2);
 }
 
@@ -79,17 +81,17 @@ static arg window_counts(const value *x, sliding windows, bool with_padding) {
     return ARG(window_sums(ir_full(plane, x->dtype, 1), &windows));
 }
 
-static value *avg_pool2d(const arg *args) {
-    value *x = channels_last(args[INPUT].tensor, 2);
+static value *avg_pool2d(op_args args) {
+    value *x = channels_last(args.at[INPUT].tensor, 2);
     if (x->dtype != FG_I64)
-        require_floating(args[INPUT].tensor, "input");
-    REQUIRE(args[6].kind == ARG_NONE || args[6].integer != 0, FG_ERROR_ARGUMENT,
+        require_floating(args.at[INPUT].tensor, "input");
+    REQUIRE(args.at[6].kind == ARG_NONE || args.at[6].integer != 0, FG_ERROR_ARGUMENT,
             "divisor_override cannot be 0");
-    sliding windows = pool_windows(x, args, ARG(SHAPE(1)), args[4].integer);
+    sliding windows = pool_windows(x, args, ARG(SHAPE(1)), args.at[4].integer);
     value *sums = window_sums(x, &windows);
-    arg divisor = args[6].kind == ARG_NONE ? window_counts(x, windows, args[5].integer) : args[6];
+    arg divisor = args.at[6].kind == ARG_NONE ? window_counts(x, windows, args.at[5].integer) : args.at[6];
     return channels_first(ir_binary(x->dtype == FG_I64 ? PRIM_QUOTIENT : PRIM_DIV, ARG(sums), divisor),
-                          args[INPUT].tensor);
+                          args.at[INPUT].tensor);
 }
 
 /* Averages `dim` into `count` bins. Bin i covers i * size / count to (i + 1) * size / count, rounded outward.
@@ -124,15 +126,15 @@ static int64_t output_size(arg sizes, int i, int64_t input_size) {
     return entry.integer;
 }
 
-static value *adaptive_avg_pool2d(const arg *args) {
-    value *x = args[INPUT].tensor;
+static value *adaptive_avg_pool2d(op_args args) {
+    value *x = args.at[INPUT].tensor;
     require_floating(x, "input");
     require_rank(x, "input", 3, 4);
     for (int i = 0; i < 2; i++) {
         int dim = x->shape.rank - 2 + i;
         REQUIRE(x->shape.at[dim] > 0, FG_ERROR_SHAPE, "an input of shape %s has no pixels",
-                shape_text(args[INPUT].tensor->shape));
-        x = average_bins(x, dim, output_size(args[1], i, x->shape.at[dim]));
+                shape_text(args.at[INPUT].tensor->shape));
+        x = average_bins(x, dim, output_size(args.at[1], i, x->shape.at[dim]));
     }
     return x;
 }
@@ -174,35 +176,35 @@ static double scale_factor(arg scales, int i, int spatial) {
     return entry.real;
 }
 
-static resampling resampling_of(const arg *args, int dim) {
+static resampling resampling_of(op_args args, int dim) {
     enum { SIZE = 1, SCALE_FACTOR = 2, RECOMPUTE = 5 };
-    shape sizes = args[INPUT].tensor->shape;
+    shape sizes = args.at[INPUT].tensor->shape;
     int spatial = sizes.rank - 2;
     resampling r = {.dim = dim, .from = sizes.at[dim]};
-    bool by_size = args[SIZE].kind != ARG_NONE;
-    REQUIRE(by_size == (args[SCALE_FACTOR].kind == ARG_NONE), FG_ERROR_ARGUMENT,
+    bool by_size = args.at[SIZE].kind != ARG_NONE;
+    REQUIRE(by_size == (args.at[SCALE_FACTOR].kind == ARG_NONE), FG_ERROR_ARGUMENT,
             "give either size or scale_factor");
-    REQUIRE(!by_size || !args[RECOMPUTE].integer, FG_ERROR_ARGUMENT,
+    REQUIRE(!by_size || !args.at[RECOMPUTE].integer, FG_ERROR_ARGUMENT,
             "recompute_scale_factor needs a scale_factor");
-    double scale = by_size ? 0 : scale_factor(args[SCALE_FACTOR], dim - 2, spatial);
-    r.to = by_size ? per_dim(args[SIZE], "size", spatial, 1).at[dim - 2]
+    double scale = by_size ? 0 : scale_factor(args.at[SCALE_FACTOR], dim - 2, spatial);
+    r.to = by_size ? per_dim(args.at[SIZE], "size", spatial, 1).at[dim - 2]
                    : (int64_t)fmin((double)r.from * scale, 0x1p62);
     REQUIRE(r.to > 0, FG_ERROR_SHAPE, "scale_factor %g leaves nothing of dim %d of shape %s", scale, dim,
             shape_text(sizes));
     /* For images, PyTorch disregards a factor that, once rounded, keeps the size or doubles it. */
-    bool is_nearest = strcmp(args[3].string, "nearest") == 0;
+    bool is_nearest = strcmp(args.at[3].string, "nearest") == 0;
     bool disregarded = is_nearest && spatial > 1 && (r.to == r.from || r.to == 2 * r.from);
-    r.step = by_size || args[RECOMPUTE].integer || disregarded ? (double)r.from / (double)r.to : 1 / scale;
+    r.step = by_size || args.at[RECOMPUTE].integer || disregarded ? (double)r.from / (double)r.to : 1 / scale;
     return r;
 }
 
-static value *interpolate(const arg *args) {
-    value *input = args[INPUT].tensor;
-    int linear_dims = choice_of(args[3], "mode", "nearest, linear, bilinear");
+static value *interpolate(op_args args) {
+    value *input = args.at[INPUT].tensor;
+    int linear_dims = choice_of(args.at[3], "mode", "nearest, linear, bilinear");
     require_rank(input, "input", linear_dims ? linear_dims + 2 : 3, linear_dims ? linear_dims + 2 : 5);
     if (input->dtype != FG_U8)
         require_floating(input, "input");
-    REQUIRE(linear_dims || args[4].kind == ARG_NONE, FG_ERROR_ARGUMENT,
+    REQUIRE(linear_dims || args.at[4].kind == ARG_NONE, FG_ERROR_ARGUMENT,
             "mode \"nearest\" takes no align_corners");
     REQUIRE(shape_count(shape_without(input->shape, 0)) > 0, FG_ERROR_SHAPE,
             "only the batch may be empty, but the input has shape %s", shape_text(input->shape));
@@ -212,9 +214,9 @@ static value *interpolate(const arg *args) {
         if (!linear_dims)
             x = resample_nearest(x, r);
         else if (x->dtype == FG_U8)
-            x = ir_convert(ir_add(resample_linear(ir_convert(x, FG_F32), r, args[4].integer), 0.5), FG_U8);
+            x = ir_convert(ir_add(resample_linear(ir_convert(x, FG_F32), r, args.at[4].integer), 0.5), FG_U8);
         else
-            x = resample_linear(x, r, args[4].integer);
+            x = resample_linear(x, r, args.at[4].integer);
     }
     return x;
 }

@@ -8,9 +8,9 @@
 #include "trace/ops/linalg/matrices.h"
 #include "trace/ops/routines.h"
 
-static value *cholesky(const arg *args) {
-    value *a = args[0].tensor;
-    bool upper = args[1].integer;
+static value *cholesky(op_args args) {
+    value *a = args.at[0].tensor;
+    bool upper = args.at[1].integer;
     require_square(a, "A");
     if (row_count(a) == 0)
         return a;
@@ -33,17 +33,18 @@ static value *divide_both_sides(value *x, value *t, bool upper) {
     return CALL("linalg_solve_triangular", transposed(t), x, KEYWORD(upper, !upper), KEYWORD(left, false));
 }
 
-static value *cholesky_vjp(const node *n, int operand, value *const *cotangents) {
+static values cholesky_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     bool upper = n->args[1].integer;
     value *upper_factor = transposed_if(!upper, n->results.at[0]);
     value *half = lower_half(times(upper_factor, transposed_if(upper, cotangents[0])));
-    return divide_both_sides(ir_mul(ir_add(half, transposed(half)), 0.5), upper_factor, true);
+    return one(divide_both_sides(ir_mul(ir_add(half, transposed(half)), 0.5), upper_factor, true));
 }
 
-static value *cholesky_jvp(const node *n, int result, value *const *tangents) {
+static values cholesky_jvp(const node *n, value *const *tangents, const bool *wanted) {
     bool upper = n->args[1].integer;
-    value *factor = transposed_if(upper, n->results.at[result]);
-    return transposed_if(upper, times(factor, lower_half(divide_both_sides(tangents[0], factor, false))));
+    value *factor = transposed_if(upper, result_of(n));
+    return one(
+        transposed_if(upper, times(factor, lower_half(divide_both_sides(tangents[0], factor, false)))));
 }
 
 /* x[i, j] / (spectrum[j] - spectrum[i]), and 0 on the diagonal. */
@@ -65,9 +66,9 @@ static void ensure_converged(value *info) {
     ir_ensure(ir_eq(info, 0), FG_ERROR_LINALG, "the algorithm failed to converge");
 }
 
-static values eigh(const arg *args) {
-    value *a = args[0].tensor;
-    bool upper = choice_of(args[1], "UPLO", "L, U, l, u") % 2;
+static values eigh(op_args args) {
+    value *a = args.at[0].tensor;
+    bool upper = choice_of(args.at[1], "UPLO", "L, U, l, u") % 2;
     require_square(a, "A");
     int last = a->shape.rank - 1;
     if (row_count(a) == 0)
@@ -80,24 +81,26 @@ static values eigh(const arg *args) {
                  ir_where(finite, transposed(results.at[2]), NAN));
 }
 
-static value *eigh_vjp(const node *n, int operand, value *const *cotangents) {
+static values eigh_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *spectrum = n->results.at[0], *v = n->results.at[1];
     value *left = cotangents[0] ? ir_mul(v, as_row(cotangents[0])) : NULL;
     if (cotangents[1]) {
         value *turn = ir_mul(minus_transpose(times(transposed(v), cotangents[1])), 0.5);
         left = ir_accumulate(left, times(v, over_gaps(turn, spectrum)));
     }
-    return times(left, transposed(v));
+    return one(times(left, transposed(v)));
 }
 
-static value *eigh_jvp(const node *n, int result, value *const *tangents) {
+static values eigh_jvp(const node *n, value *const *tangents, const bool *wanted) {
     value *spectrum = n->results.at[0], *v = n->results.at[1];
     value *change = times(times(transposed(v), tangents[0]), v);
-    return result == 0 ? diagonal_of(change) : times(v, over_gaps(change, spectrum));
+    value *d_spectrum = wanted[0] ? diagonal_of(change) : NULL;
+    value *d_vectors = wanted[1] ? times(v, over_gaps(change, spectrum)) : NULL;
+    return TUPLE(d_spectrum, d_vectors);
 }
 
-static value *eigvalsh(const arg *args) {
-    return CALL_TUPLE("linalg_eigh", args[0], args[1]).at[0];
+static value *eigvalsh(op_args args) {
+    return CALL_TUPLE("linalg_eigh", args.at[0], args.at[1]).at[0];
 }
 
 /* The singular vectors of an empty matrix may be any. */
@@ -106,9 +109,9 @@ static value *unit_vectors(const value *a, int64_t size, int64_t count) {
     return ir_broadcast(vectors, shape_joined(batch_shape(a), vectors->shape));
 }
 
-static values svd(const arg *args) {
-    value *a = args[0].tensor;
-    bool full = args[1].integer;
+static values svd(op_args args) {
+    value *a = args.at[0].tensor;
+    bool full = args.at[1].integer;
     require_matrices(a, "A");
     int64_t m = row_count(a), n = column_count(a);
     if (m == 0 || n == 0)
@@ -154,7 +157,7 @@ static value *left_vectors_vjp(singular f, value *cotangent) {
     return times(ir_accumulate(inside, outside_span(f, cotangent)), transposed(f.v));
 }
 
-static value *svd_vjp(const node *n, int operand, value *const *cotangents) {
+static values svd_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     singular f = singular_of(n, false);
     value *total = cotangents[1] ? times(ir_mul(f.u, as_row(cotangents[1])), transposed(f.v)) : NULL;
     if (cotangents[0])
@@ -162,13 +165,13 @@ static value *svd_vjp(const node *n, int operand, value *const *cotangents) {
     if (cotangents[2])
         total = ir_accumulate(total,
                               transposed(left_vectors_vjp(singular_of(n, true), transposed(cotangents[2]))));
-    return total;
+    return one(total);
 }
 
-static value *svd_jvp(const node *n, int result, value *const *tangents) {
+static value *svd_tangent(const node *n, int result, value *tangent) {
     bool right = result == 2;
     singular f = singular_of(n, right);
-    value *moved = times(transposed_if(right, tangents[0]), f.v), *change = times(transposed(f.u), moved);
+    value *moved = times(transposed_if(right, tangent), f.v), *change = times(transposed(f.u), moved);
     if (result == 1)
         return diagonal_of(change);
     value *turn = ir_mul(change, as_row(f.s));
@@ -178,8 +181,15 @@ static value *svd_jvp(const node *n, int result, value *const *tangents) {
         right, pad_dim(ir_accumulate(inside, outside_span(f, moved)), f.u->shape.rank - 1, 0, added));
 }
 
-static value *svdvals(const arg *args) {
-    return CALL_TUPLE("linalg_svd", args[0], false).at[1];
+static values svd_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    values made = no_values(n->results.count);
+    for (int i = 0; i < made.count; i++)
+        made.at[i] = wanted[i] ? svd_tangent(n, i, tangents[0]) : NULL;
+    return made;
+}
+
+static value *svdvals(op_args args) {
+    return CALL_TUPLE("linalg_svd", args.at[0], false).at[1];
 }
 
 #define SYMMETRIC "A: Tensor, UPLO: Str = \"L\""

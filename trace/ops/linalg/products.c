@@ -71,8 +71,8 @@ static value *wide_product(value *a, value *b) {
                     format("%s%s%s", batch_letters(batch), m, n));
 }
 
-static value *matmul(const arg *args) {
-    return ir_convert(wide_product(args[0].tensor, args[1].tensor), args[0].tensor->dtype);
+static value *matmul(op_args args) {
+    return ir_convert(wide_product(args.at[0].tensor, args.at[1].tensor), args.at[0].tensor->dtype);
 }
 
 static void require_ranks(const arg *operands, int rank) {
@@ -80,27 +80,27 @@ static void require_ranks(const arg *operands, int rank) {
     require_rank(operands[1].tensor, "the second operand", rank, rank);
 }
 
-static value *dot(const arg *args) {
-    require_ranks(args, 1);
+static value *dot(op_args args) {
+    require_ranks(args.at, 1);
     return matmul(args);
 }
 
-static value *mm(const arg *args) {
-    require_ranks(args, 2);
+static value *mm(op_args args) {
+    require_ranks(args.at, 2);
     return matmul(args);
 }
 
-static value *bmm(const arg *args) {
-    require_ranks(args, 3);
-    REQUIRE(args[0].tensor->shape.at[0] == args[1].tensor->shape.at[0], FG_ERROR_SHAPE,
+static value *bmm(op_args args) {
+    require_ranks(args.at, 3);
+    REQUIRE(args.at[0].tensor->shape.at[0] == args.at[1].tensor->shape.at[0], FG_ERROR_SHAPE,
             "shapes %s and %s differ in their batch size; `matmul` broadcasts",
-            shape_text(args[0].tensor->shape), shape_text(args[1].tensor->shape));
+            shape_text(args.at[0].tensor->shape), shape_text(args.at[1].tensor->shape));
     return matmul(args);
 }
 
-static value *outer(const arg *args) {
-    require_ranks(args, 1);
-    return ir_mul(ir_unsqueeze(args[0].tensor, 1), args[1]);
+static value *outer(op_args args) {
+    require_ranks(args.at, 1);
+    return ir_mul(ir_unsqueeze(args.at[0].tensor, 1), args.at[1]);
 }
 
 /* What is added to a product: it may broadcast, but not enlarge the product. */
@@ -117,17 +117,17 @@ static value *scaled(value *x, arg factor) {
     return factor.real == 0 && dtype_is_float(x->dtype) ? ir_graft(ir_like(x, 0), product, product) : product;
 }
 
-static value *addmm(const arg *args) {
-    value *x = args[0].tensor;
-    require_ranks(args + 1, 2);
-    require_same_dtype(x, args[1].tensor);
-    value *product = wide_product(args[1].tensor, args[2].tensor);
-    value *added = scaled(addend(x, "input", product), args[3]);
-    return ir_convert(ir_add(scaled(product, args[4]), added), x->dtype);
+static value *addmm(op_args args) {
+    value *x = args.at[0].tensor;
+    require_ranks(args.at + 1, 2);
+    require_same_dtype(x, args.at[1].tensor);
+    value *product = wide_product(args.at[1].tensor, args.at[2].tensor);
+    value *added = scaled(addend(x, "input", product), args.at[3]);
+    return ir_convert(ir_add(scaled(product, args.at[4]), added), x->dtype);
 }
 
-static value *linear(const arg *args) {
-    value *x = args[0].tensor, *weight = args[1].tensor, *bias = args[2].tensor;
+static value *linear(op_args args) {
+    value *x = args.at[0].tensor, *weight = args.at[1].tensor, *bias = args.at[2].tensor;
     require_rank(x, "input", 1, MAX_RANK);
     require_rank(weight, "weight", 1, 2);
     REQUIRE(column_count(x) == column_count(weight), FG_ERROR_SHAPE,
@@ -141,12 +141,12 @@ static value *linear(const arg *args) {
     return ir_convert(y, x->dtype);
 }
 
-static value *cross(const arg *args) {
-    value *a = args[0].tensor, *b = args[1].tensor;
+static value *cross(op_args args) {
+    value *a = args.at[0].tensor, *b = args.at[1].tensor;
     require_rank(a, "input", 1, MAX_RANK);
     require_rank(b, "other", a->shape.rank, a->shape.rank);
     require_same_dtype(a, b);
-    int dim = wrap_dim(args[2].integer, a->shape.rank);
+    int dim = wrap_dim(args.at[2].integer, a->shape.rank);
     REQUIRE(a->shape.at[dim] == 3 && b->shape.at[dim] == 3, FG_ERROR_SHAPE,
             "dim %d of shapes %s and %s must have size 3", dim, shape_text(a->shape), shape_text(b->shape));
     value *components[3];
@@ -292,9 +292,9 @@ static bool varies_along(term t, char letter) {
 }
 
 /* PyTorch lowers an einsum only by way of the matrix product in its last step, if that sums anything. */
-static autocast_class einsum_autocast(const arg *args) {
-    einsum_reader reader = start_reading(args[0].string);
-    const term *terms = read_operands(&reader, &args[1]), *last = &terms[args[1].count - 1];
+static autocast_class einsum_autocast(op_args args) {
+    einsum_reader reader = start_reading(args.at[0].string);
+    const term *terms = read_operands(&reader, &args.at[1]), *last = &terms[args.at[1].count - 1];
     const char *result = read_result(&reader);
     for (const term *earlier = terms; earlier < last; earlier++)
         for (const char *letter = last->letters; *letter; letter++)
@@ -304,10 +304,10 @@ static autocast_class einsum_autocast(const arg *args) {
 }
 
 /* Operands are multiplied from left to right, and each letter is summed as soon as nothing else needs it. */
-static value *einsum(const arg *args) {
-    int count = args[1].count;
-    einsum_reader reader = start_reading(args[0].string);
-    const term *terms = read_operands(&reader, &args[1]);
+static value *einsum(op_args args) {
+    int count = args.at[1].count;
+    einsum_reader reader = start_reading(args.at[0].string);
+    const term *terms = read_operands(&reader, &args.at[1]);
     const char *result = read_result(&reader);
     if (count == 1)
         return rearrange(terms[0], result);

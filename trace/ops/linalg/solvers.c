@@ -40,9 +40,9 @@ static value *solve_by_lu(value *a, value *b, bool of_transpose) {
 
 /* solve_system(a, b, form). The batch dims of `a` broadcast to those of `b`. It checks nothing at run time.
  */
-static value *solve_system(const arg *args) {
-    value *a = args[0].tensor, *b = args[1].tensor;
-    int64_t form = args[2].integer;
+static value *solve_system(op_args args) {
+    value *a = args.at[0].tensor, *b = args.at[1].tensor;
+    int64_t form = args.at[2].integer;
     require_square(a, "a");
     require_rank(b, "b", a->shape.rank, a->shape.rank);
     if (shape_count(b->shape) == 0)
@@ -66,21 +66,22 @@ static value *plus_transpose(value *x) {
     return ir_add(x, transposed(x));
 }
 
-static value *solve_system_vjp(const node *n, int operand, value *const *cotangents) {
+static values solve_system_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *a = n->args[0].tensor, *x = n->results.at[0];
     int64_t form = n->args[2].integer;
     value *for_b =
         CALL("solve_system", a, cotangents[0], form & FORM_CHOLESKY ? form : form ^ TRIANGLE_TRANSPOSED);
-    if (operand == 1)
-        return for_b;
+    if (!wanted[0])
+        return TUPLE(NULL, for_b);
     value *for_system = ir_sum_to(ir_neg(times(for_b, transposed(x))), a->shape);
-    if (form & FORM_CHOLESKY)
-        return times(plus_transpose(for_system), a);
-    return part_read(transposed_if(form & TRIANGLE_TRANSPOSED, for_system), form);
+    value *for_a = form & FORM_CHOLESKY
+                       ? times(plus_transpose(for_system), a)
+                       : part_read(transposed_if(form & TRIANGLE_TRANSPOSED, for_system), form);
+    return TUPLE(for_a, for_b);
 }
 
-static value *solve_system_jvp(const node *n, int result, value *const *tangents) {
-    value *a = n->args[0].tensor, *x = n->results.at[result], *residual = tangents[1];
+static values solve_system_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    value *a = n->args[0].tensor, *x = result_of(n), *residual = tangents[1];
     int64_t form = n->args[2].integer;
     if (tangents[0]) {
         value *change = form & FORM_CHOLESKY
@@ -88,7 +89,7 @@ static value *solve_system_jvp(const node *n, int result, value *const *tangents
                             : transposed_if(form & TRIANGLE_TRANSPOSED, part_read(tangents[0], form));
         residual = ir_accumulate(residual, ir_neg(times(change, x)));
     }
-    return CALL("solve_system", a, residual, form);
+    return one(CALL("solve_system", a, residual, form));
 }
 
 /* Solves A x = b, or x A = b if not `left`, with batch dims that broadcast both ways. */
@@ -109,40 +110,40 @@ static value *solve_broadcast(value *a, value *b, int64_t form, bool left) {
     return transposed(CALL("solve_system", a, transposed(b), form | TRIANGLE_TRANSPOSED));
 }
 
-static value *solve(const arg *args) {
-    value *a = args[0].tensor, *b = args[1].tensor;
+static value *solve(op_args args) {
+    value *a = args.at[0].tensor, *b = args.at[1].tensor;
     require_square(a, "A");
     bool is_vector = b->shape.rank == 1 || shape_equal(b->shape, shape_without(a->shape, a->shape.rank - 1));
     if (!is_vector)
-        return solve_broadcast(a, b, FORM_GENERAL, args[2].integer);
-    REQUIRE(args[2].integer, FG_ERROR_SHAPE, "with left=False, B of shape %s cannot be a vector",
+        return solve_broadcast(a, b, FORM_GENERAL, args.at[2].integer);
+    REQUIRE(args.at[2].integer, FG_ERROR_SHAPE, "with left=False, B of shape %s cannot be a vector",
             shape_text(b->shape));
     value *x = solve_broadcast(a, as_column(b), FORM_GENERAL, true);
     return ir_squeeze(x, x->shape.rank - 1);
 }
 
-static value *solve_triangular(const arg *args) {
-    int form = (args[2].integer ? TRIANGLE_UPPER : 0) | (args[4].integer ? TRIANGLE_UNIT : 0);
-    return solve_broadcast(args[0].tensor, args[1].tensor, form, args[3].integer);
+static value *solve_triangular(op_args args) {
+    int form = (args.at[2].integer ? TRIANGLE_UPPER : 0) | (args.at[4].integer ? TRIANGLE_UNIT : 0);
+    return solve_broadcast(args.at[0].tensor, args.at[1].tensor, form, args.at[3].integer);
 }
 
-static value *cholesky_solve(const arg *args) {
-    require_square(args[1].tensor, "the factor");
-    return solve_broadcast(transposed_if(args[2].integer, args[1].tensor), args[0].tensor, FORM_CHOLESKY,
-                           true);
+static value *cholesky_solve(op_args args) {
+    require_square(args.at[1].tensor, "the factor");
+    return solve_broadcast(transposed_if(args.at[2].integer, args.at[1].tensor), args.at[0].tensor,
+                           FORM_CHOLESKY, true);
 }
 
 static value *identity_like(const value *a) {
     return ir_broadcast(ir_convert(on_diagonal(row_count(a)), a->dtype), a->shape);
 }
 
-static value *inv(const arg *args) {
-    require_square(args[0].tensor, "A");
-    return solve_broadcast(args[0].tensor, identity_like(args[0].tensor), FORM_GENERAL, true);
+static value *inv(op_args args) {
+    require_square(args.at[0].tensor, "A");
+    return solve_broadcast(args.at[0].tensor, identity_like(args.at[0].tensor), FORM_GENERAL, true);
 }
 
-static values slogdet(const arg *args) {
-    value *a = args[0].tensor;
+static values slogdet(op_args args) {
+    value *a = args.at[0].tensor;
     require_square(a, "A");
     if (row_count(a) == 0)
         return TUPLE(ir_full(batch_shape(a), a->dtype, 1), ir_full(batch_shape(a), a->dtype, 0));
@@ -152,18 +153,19 @@ static values slogdet(const arg *args) {
                  CALL("sum", ir_log(ir_abs(pivots)), -1));
 }
 
-static value *slogdet_vjp(const node *n, int operand, value *const *cotangents) {
-    value *a = n->operands.at[operand];
+static values slogdet_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    value *a = operand_of(n, 0);
     if (!cotangents[1])
-        return NULL;
+        return one(NULL);
     value *inverse_transposed = CALL("solve_system", a, identity_like(a), FORM_GENERAL | TRIANGLE_TRANSPOSED);
-    return ir_mul(inverse_transposed, as_column(as_column(cotangents[1])));
+    return one(ir_mul(inverse_transposed, as_column(as_column(cotangents[1]))));
 }
 
-static value *slogdet_jvp(const node *n, int result, value *const *tangents) {
-    if (result == 0)
-        return NULL;
-    return CALL("sum", diagonal_of(CALL("solve_system", n->args[0], tangents[0], FORM_GENERAL)), -1);
+static values slogdet_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    if (!wanted[1])
+        return no_values(2);
+    value *change = CALL("solve_system", n->args[0], tangents[0], FORM_GENERAL);
+    return TUPLE(NULL, CALL("sum", diagonal_of(change), -1));
 }
 
 static const op rows[] = {

@@ -9,32 +9,32 @@ static void require_same_type(const value *x, const value *other) {
             value_type_text(x), value_type_text(other));
 }
 
-static values infer_ensure(const arg *args) {
-    const value *condition = args[0].tensor;
+static values infer_ensure(op_args args) {
+    const value *condition = args.at[0].tensor;
     REQUIRE(condition->dtype == FG_BOOL && condition->shape.rank == 0, FG_ERROR_DTYPE,
             "the condition must be bool[], not %s", value_type_text(condition));
-    REQUIRE(args[2].integer > FG_OK && args[2].integer <= FG_ERROR_DISTRIBUTED, FG_ERROR_ARGUMENT,
+    REQUIRE(args.at[2].integer > FG_OK && args.at[2].integer <= FG_ERROR_DISTRIBUTED, FG_ERROR_ARGUMENT,
             "the status must be the number of an error");
     return (values){0};
 }
 
-static values ensure_batch(const node *n, const arg *args) {
-    ir_ensure(args[0].tensor, (fg_status)args[2].integer, args[1].string);
+static values ensure_batch(const node *n, op_args args) {
+    ir_ensure(args.at[0].tensor, (fg_status)args.at[2].integer, args.at[1].string);
     return (values){0};
 }
 
-static values infer_write(const arg *args) {
-    require_same_type(args[0].tensor, args[1].tensor);
+static values infer_write(op_args args) {
+    require_same_type(args.at[0].tensor, args.at[1].tensor);
     return (values){0};
 }
 
-static values infer_draw(const arg *args) {
+static values infer_draw(op_args args) {
     return one(value_new(FG_I64, (shape){0}));
 }
 
-static values infer_graft(const arg *args) {
-    require_same_type(args[0].tensor, args[1].tensor);
-    require_same_type(args[0].tensor, args[2].tensor);
+static values infer_graft(op_args args) {
+    require_same_type(args.at[0].tensor, args.at[1].tensor);
+    require_same_type(args.at[0].tensor, args.at[2].tensor);
     return infer_like_first(args);
 }
 

@@ -6,13 +6,13 @@ static bool equal_but_for(shape a, shape b, int dim) {
     return a.rank == b.rank && shape_equal(shape_with(a, dim, 0), shape_with(b, dim, 0));
 }
 
-static values infer_concat(const arg *args) {
-    REQUIRE(args[0].count > 0, FG_ERROR_ARGUMENT, "needs at least one tensor");
-    const value *first = args[0].tensors[0];
-    int dim = checked_dim(args[1], first);
+static values infer_concat(op_args args) {
+    REQUIRE(args.at[0].count > 0, FG_ERROR_ARGUMENT, "needs at least one tensor");
+    const value *first = args.at[0].tensors[0];
+    int dim = checked_dim(args.at[1], first);
     shape sizes = shape_with(first->shape, dim, 0);
-    for (int i = 0; i < args[0].count; i++) {
-        const value *part = args[0].tensors[i];
+    for (int i = 0; i < args.at[0].count; i++) {
+        const value *part = args.at[0].tensors[i];
         require_same_dtype(first, part);
         REQUIRE(equal_but_for(first->shape, part->shape, dim), FG_ERROR_SHAPE,
                 "the shapes %s and %s must match in all but dim %d", shape_text(first->shape),
@@ -23,63 +23,68 @@ static values infer_concat(const arg *args) {
     return one(value_new(first->dtype, sizes));
 }
 
-static value *concat_vjp(const node *n, int operand, value *const *cotangents) {
+static values concat_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     int dim = (int)n->args[1].integer;
+    values parts = no_values(n->operands.count);
     int64_t start = 0;
-    for (int i = 0; i < operand; i++)
-        start += operand_of(n, i)->shape.at[dim];
-    return ir_narrow(cotangents[0], dim, start, operand_of(n, operand)->shape.at[dim]);
+    for (int i = 0; i < parts.count; i++) {
+        int64_t length = operand_of(n, i)->shape.at[dim];
+        parts.at[i] = wanted[i] ? ir_narrow(cotangents[0], dim, start, length) : NULL;
+        start += length;
+    }
+    return parts;
 }
 
-static values infer_place(const arg *args) {
-    require_same_dtype(args[0].tensor, args[1].tensor);
-    require_slice_within(args[0].tensor->shape, arg_shape(args[2]), args[1].tensor->shape,
-                         arg_shape(args[3]));
+static values infer_place(op_args args) {
+    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
+    require_slice_within(args.at[0].tensor->shape, arg_shape(args.at[2]), args.at[1].tensor->shape,
+                         arg_shape(args.at[3]));
     return infer_like_first(args);
 }
 
-static value *place_vjp(const node *n, int operand, value *const *cotangents) {
+static values place_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = operand_of(n, 1);
     shape starts = arg_shape(n->args[2]), steps = arg_shape(n->args[3]);
-    if (operand == 0)
-        return ir_place(cotangents[0], ir_like(x, 0), starts, steps);
-    return ir_slice(cotangents[0], starts, x->shape, steps);
+    value *d_base = wanted[0] ? ir_place(cotangents[0], ir_like(x, 0), starts, steps) : NULL;
+    value *d_x = wanted[1] ? ir_slice(cotangents[0], starts, x->shape, steps) : NULL;
+    return TUPLE(d_base, d_x);
 }
 
-static values place_batch(const node *n, const arg *args) {
-    return one(ir_place(args[0].tensor, args[1].tensor, after_batch(0, args[2]), after_batch(1, args[3])));
+static values place_batch(const node *n, op_args args) {
+    return one(ir_place(args.at[0].tensor, args.at[1].tensor, after_batch(0, args.at[2]),
+                        after_batch(1, args.at[3])));
 }
 
-static shape window_sizes(const arg *args) {
-    shape sizes = args[0].tensor->shape;
-    return shape_part(sizes, args[1].count, sizes.rank);
+static shape window_sizes(op_args args) {
+    shape sizes = args.at[0].tensor->shape;
+    return shape_part(sizes, args.at[1].count, sizes.rank);
 }
 
-static values infer_fold(const arg *args) {
-    const value *x = args[0].tensor;
-    value *folded = value_new(x->dtype, arg_shape(args[1]));
-    shape expected = windows_shape(folded->shape, arg_shape(args[2]), window_sizes(args), arg_shape(args[3]),
-                                   arg_shape(args[4]));
+static values infer_fold(op_args args) {
+    const value *x = args.at[0].tensor;
+    value *folded = value_new(x->dtype, arg_shape(args.at[1]));
+    shape expected = windows_shape(folded->shape, arg_shape(args.at[2]), window_sizes(args),
+                                   arg_shape(args.at[3]), arg_shape(args.at[4]));
     REQUIRE(shape_equal(x->shape, expected), FG_ERROR_SHAPE, "the windows of %s have the shape %s, not %s",
             shape_text(folded->shape), shape_text(expected), shape_text(x->shape));
     return one(folded);
 }
 
-static value *fold_vjp(const node *n, int operand, value *const *cotangents) {
-    const arg *args = n->args;
-    return ir_windows(cotangents[0], arg_shape(args[2]), window_sizes(args), arg_shape(args[3]),
-                      arg_shape(args[4]));
+static values fold_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    op_args args = node_args(n);
+    return one(ir_windows(cotangents[0], arg_shape(args.at[2]), window_sizes(args), arg_shape(args.at[3]),
+                          arg_shape(args.at[4])));
 }
 
-static values fold_batch(const node *n, const arg *args) {
-    value *x = args[0].tensor;
-    return one(ir_fold(x, after_batch(x->shape.at[0], args[1]), dims_after_batch(args[2]), arg_shape(args[3]),
-                       arg_shape(args[4])));
+static values fold_batch(const node *n, op_args args) {
+    value *x = args.at[0].tensor;
+    return one(ir_fold(x, after_batch(x->shape.at[0], args.at[1]), dims_after_batch(args.at[2]),
+                       arg_shape(args.at[3]), arg_shape(args.at[4])));
 }
 
-static void check_index(const arg *args) {
-    const value *x = args[0].tensor, *index = args[2].tensor;
-    int dim = checked_dim(args[1], x);
+static void check_index(op_args args) {
+    const value *x = args.at[0].tensor, *index = args.at[2].tensor;
+    int dim = checked_dim(args.at[1], x);
     REQUIRE(index->dtype == FG_I64, FG_ERROR_DTYPE, "the index must be i64, not %s",
             dtype_name(index->dtype));
     REQUIRE(equal_but_for(x->shape, index->shape, dim), FG_ERROR_SHAPE,
@@ -89,34 +94,33 @@ static void check_index(const arg *args) {
             "every index is out of range, as dim %d of %s is empty", dim, shape_text(x->shape));
 }
 
-static values infer_take(const arg *args) {
+static values infer_take(op_args args) {
     check_index(args);
-    return one(value_new(args[0].tensor->dtype, args[2].tensor->shape));
+    return one(value_new(args.at[0].tensor->dtype, args.at[2].tensor->shape));
 }
 
-static value *take_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_put(PRIM_PUT_ADD, ir_like(operand_of(n, 0), 0), (int)n->args[1].integer, operand_of(n, 1),
-                  cotangents[0]);
+static values take_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    value *zeros = ir_like(operand_of(n, 0), 0);
+    return TUPLE(ir_put(PRIM_PUT_ADD, zeros, (int)n->args[1].integer, operand_of(n, 1), cotangents[0]), NULL);
 }
 
-static values infer_put(const arg *args) {
-    const value *index = args[2].tensor, *x = args[3].tensor;
+static values infer_put(op_args args) {
+    const value *index = args.at[2].tensor, *x = args.at[3].tensor;
     check_index(args);
-    require_same_dtype(args[0].tensor, x);
+    require_same_dtype(args.at[0].tensor, x);
     REQUIRE(shape_equal(x->shape, index->shape), FG_ERROR_SHAPE, "the shape %s must be the index's, %s",
             shape_text(x->shape), shape_text(index->shape));
     return infer_like_first(args);
 }
 
 /* As in PyTorch, writes to one place all get its cotangent, whichever won. */
-static value *put_vjp(const node *n, int operand, value *const *cotangents) {
+static values put_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     int dim = (int)n->args[1].integer;
-    value *index = operand_of(n, 1);
-    if (operand == 2)
-        return ir_take(cotangents[0], dim, index);
-    if (node_primitive(n) == PRIM_PUT_ADD)
-        return cotangents[0];
-    return ir_put(PRIM_PUT, cotangents[0], dim, index, ir_like(operand_of(n, 2), 0));
+    value *index = operand_of(n, 1), *d_base = cotangents[0];
+    if (wanted[0] && node_primitive(n) == PRIM_PUT)
+        d_base = ir_put(PRIM_PUT, d_base, dim, index, ir_like(operand_of(n, 2), 0));
+    value *d_x = wanted[2] ? ir_take(cotangents[0], dim, index) : NULL;
+    return TUPLE(d_base, NULL, d_x);
 }
 
 /* For the rules of a combining put: what is at each place of the result, for each element of x. */
@@ -159,16 +163,16 @@ static partials partials_of(const node *n) {
     return node_primitive(n) == PRIM_PUT_MUL ? product_partials(n) : extreme_partials(n);
 }
 
-static value *combining_vjp(const node *n, int operand, value *const *cotangents) {
+static values combining_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     partials slopes = partials_of(n);
-    return operand == 0 ? ir_mul(cotangents[0], slopes.by_base)
-                        : ir_mul(at_places(n, cotangents[0]), slopes.by_x);
+    value *d_base = ir_mul(cotangents[0], slopes.by_base);
+    return TUPLE(d_base, NULL, ir_mul(at_places(n, cotangents[0]), slopes.by_x));
 }
 
-static value *combining_jvp(const node *n, int result, value *const *tangents) {
+static values combining_jvp(const node *n, value *const *tangents, const bool *wanted) {
     partials slopes = partials_of(n);
     value *own = tangents[0] ? ir_mul(tangents[0], slopes.by_base) : ir_like(result_of(n), 0);
-    return tangents[2] ? put_again(n, PRIM_PUT_ADD, own, ir_mul(tangents[2], slopes.by_x)) : own;
+    return one(tangents[2] ? put_again(n, PRIM_PUT_ADD, own, ir_mul(tangents[2], slopes.by_x)) : own);
 }
 
 #define COMBINING_PUT(name, p)                                                                               \

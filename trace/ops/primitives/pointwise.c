@@ -17,21 +17,21 @@ static value *fmod_slope(const node *n, int operand, value *d) {
     return ir_mul(ir_neg(d), CALL("trunc", ir_div(operand_of(n, 0), operand_of(n, 1))));
 }
 
-static values infer_fmod(const arg *args) {
+static values infer_fmod(op_args args) {
     refuse_bool(args);
     return infer_like_first(args);
 }
 
-static values infer_convert(const arg *args) {
-    return one(value_new((fg_dtype)args[1].integer, args[0].tensor->shape));
+static values infer_convert(op_args args) {
+    return one(value_new((fg_dtype)args.at[1].integer, args.at[0].tensor->shape));
 }
 
-static value *convert_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_convert(cotangents[0], operand_of(n, 0)->dtype);
+static values convert_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_convert(cotangents[0], operand_of(n, 0)->dtype));
 }
 
-static values infer_reinterpret(const arg *args) {
-    const value *x = args[0].tensor;
+static values infer_reinterpret(op_args args) {
+    const value *x = args.at[0].tensor;
     switch (x->dtype) {
     case FG_F32: return one(value_new(FG_I32, x->shape));
     case FG_I32: return one(value_new(FG_F32, x->shape));
@@ -41,22 +41,22 @@ static values infer_reinterpret(const arg *args) {
     }
 }
 
-static values infer_decode(const arg *args) {
-    const value *codes = args[0].tensor, *scale = args[1].tensor;
+static values infer_decode(op_args args) {
+    const value *codes = args.at[0].tensor, *scale = args.at[1].tensor;
     REQUIRE(codes->dtype == FG_U8 && scale->dtype == FG_F32, FG_ERROR_DTYPE,
             "needs u8 and f32, not %s and %s", value_type_text(codes), value_type_text(scale));
     return one(value_new(FG_F32, codes->shape));
 }
 
-static values infer_on_integers(const arg *args) {
-    REQUIRE(!dtype_is_float(args[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
-            value_type_text(args[0].tensor));
+static values infer_on_integers(op_args args) {
+    REQUIRE(!dtype_is_float(args.at[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
+            value_type_text(args.at[0].tensor));
     return infer_fmod(args);
 }
 
-static values infer_random_bits(const arg *args) {
-    REQUIRE(args[0].tensor->dtype == FG_I64, FG_ERROR_DTYPE, "needs i64, not %s",
-            value_type_text(args[0].tensor));
+static values infer_random_bits(op_args args) {
+    REQUIRE(args.at[0].tensor->dtype == FG_I64, FG_ERROR_DTYPE, "needs i64, not %s",
+            value_type_text(args.at[0].tensor));
     return infer_like_first(args);
 }
 

@@ -7,9 +7,9 @@
 
 #include <string.h>
 
-static values infer_reduction(const arg *args) {
-    const value *x = args[0].tensor;
-    shape dims = arg_shape(args[1]), sizes = x->shape;
+static values infer_reduction(op_args args) {
+    const value *x = args.at[0].tensor;
+    shape dims = arg_shape(args.at[1]), sizes = x->shape;
     for (int i = dims.rank - 1; i >= 0; i--) {
         REQUIRE(i == 0 || dims.at[i - 1] < dims.at[i], FG_ERROR_SHAPE, "the dims %s must ascend",
                 shape_text(dims));
@@ -26,8 +26,8 @@ static value *summed(const node *reduction, value *x) {
     return ir_reduce(PRIM_REDUCE_SUM, x, arg_shape(reduction->args[1]));
 }
 
-static value *sum_vjp(const node *n, int operand, value *const *cotangents) {
-    return spread(n, cotangents[0]);
+static values sum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(spread(n, cotangents[0]));
 }
 
 /* 1 where an element equals the extreme, and 0 elsewhere. Ties share the derivative evenly. */
@@ -36,14 +36,14 @@ static value *winners(const node *n) {
     return ir_convert(ir_eq(x, spread(n, result_of(n))), x->dtype);
 }
 
-static value *extreme_vjp(const node *n, int operand, value *const *cotangents) {
+static values extreme_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *mask = winners(n);
-    return ir_mul(spread(n, ir_div(cotangents[0], summed(n, mask))), mask);
+    return one(ir_mul(spread(n, ir_div(cotangents[0], summed(n, mask))), mask));
 }
 
-static value *extreme_jvp(const node *n, int result, value *const *tangents) {
+static values extreme_jvp(const node *n, value *const *tangents, const bool *wanted) {
     value *mask = winners(n);
-    return ir_div(summed(n, ir_mul(tangents[0], mask)), summed(n, mask));
+    return one(ir_div(summed(n, ir_mul(tangents[0], mask)), summed(n, mask)));
 }
 
 /* Moves elements `distance` places on along `dim`, or back if it is negative, and fills the gap. */
@@ -73,22 +73,22 @@ static value *product_of_others(const node *n) {
     return ir_permute(ir_reshape(others, gathered->shape), shape_inverse(order));
 }
 
-static value *prod_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_mul(spread(n, cotangents[0]), product_of_others(n));
+static values prod_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_mul(spread(n, cotangents[0]), product_of_others(n)));
 }
 
-static value *prod_jvp(const node *n, int result, value *const *tangents) {
-    return summed(n, ir_mul(tangents[0], product_of_others(n)));
+static values prod_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    return one(summed(n, ir_mul(tangents[0], product_of_others(n))));
 }
 
-static values infer_scan(const arg *args) {
-    checked_dim(args[1], args[0].tensor);
+static values infer_scan(op_args args) {
+    checked_dim(args.at[1], args.at[0].tensor);
     return infer_like_first(args);
 }
 
-static value *scan_sum_vjp(const node *n, int operand, value *const *cotangents) {
+static values scan_sum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     int dim = (int)n->args[1].integer;
-    return ir_flip(ir_scan(PRIM_SCAN_SUM, ir_flip(cotangents[0], dim), dim), dim);
+    return one(ir_flip(ir_scan(PRIM_SCAN_SUM, ir_flip(cotangents[0], dim), dim), dim));
 }
 
 /* Solves s[i] = terms[i] + factors[i] * s[i - direction] along `dim`, doubling the reach each round. */
@@ -107,15 +107,17 @@ static value *linear_recurrence(value *terms, value *factors, int dim, int direc
     return terms;
 }
 
-static value *scan_prod_vjp(const node *n, int operand, value *const *cotangents) {
+static values scan_prod_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     int dim = (int)n->args[1].integer;
     value *next_factors = shifted(operand_of(n, 0), dim, -1, 1);
-    return ir_mul(shifted(result_of(n), dim, 1, 1), linear_recurrence(cotangents[0], next_factors, dim, -1));
+    return one(
+        ir_mul(shifted(result_of(n), dim, 1, 1), linear_recurrence(cotangents[0], next_factors, dim, -1)));
 }
 
-static value *scan_prod_jvp(const node *n, int result, value *const *tangents) {
+static values scan_prod_jvp(const node *n, value *const *tangents, const bool *wanted) {
     int dim = (int)n->args[1].integer;
-    return linear_recurrence(ir_mul(shifted(result_of(n), dim, 1, 1), tangents[0]), operand_of(n, 0), dim, 1);
+    return one(
+        linear_recurrence(ir_mul(shifted(result_of(n), dim, 1, 1), tangents[0]), operand_of(n, 0), dim, 1));
 }
 
 /* The latest element that equals the running extreme has all of its derivative. */
@@ -123,13 +125,13 @@ static value *holders(const node *scan) {
     return record_holders(operand_of(scan, 0), result_of(scan), (int)scan->args[1].integer);
 }
 
-static value *scan_extreme_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_put(PRIM_PUT_ADD, ir_like(cotangents[0], 0), (int)n->args[1].integer, holders(n),
-                  cotangents[0]);
+static values scan_extreme_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(
+        ir_put(PRIM_PUT_ADD, ir_like(cotangents[0], 0), (int)n->args[1].integer, holders(n), cotangents[0]));
 }
 
-static value *scan_extreme_jvp(const node *n, int result, value *const *tangents) {
-    return ir_take(tangents[0], (int)n->args[1].integer, holders(n));
+static values scan_extreme_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    return one(ir_take(tangents[0], (int)n->args[1].integer, holders(n)));
 }
 
 value *record_holders(value *x, value *running, int dim) {
@@ -146,10 +148,10 @@ static void check_letters(const equation *e, const char *whole) {
                     *letter);
 }
 
-static values infer_contract(const arg *args) {
-    const value *a = args[0].tensor, *b = args[1].tensor;
-    equation e = equation_of(&(node){.args = args});
-    check_letters(&e, args[2].string);
+static values infer_contract(op_args args) {
+    const value *a = args.at[0].tensor, *b = args.at[1].tensor;
+    equation e = equation_of(&(node){.op = args.op, .args = args.at});
+    check_letters(&e, args.at[2].string);
 
     int64_t size_of['z' + 1] = {0};
     bool fits = (int)strlen(e.term[0]) == a->shape.rank && (int)strlen(e.term[1]) == b->shape.rank;
@@ -161,7 +163,7 @@ static values infer_contract(const arg *args) {
         *size = b->shape.at[i];
     }
     REQUIRE(fits, FG_ERROR_SHAPE, "the shapes %s and %s do not fit \"%s\"", shape_text(a->shape),
-            shape_text(b->shape), args[2].string);
+            shape_text(b->shape), args.at[2].string);
 
     shape sizes = {0};
     for (const char *letter = e.term[2]; *letter; letter++)
@@ -169,26 +171,30 @@ static values infer_contract(const arg *args) {
     return one(value_new(a->dtype, sizes));
 }
 
-static value *contract_vjp(const node *n, int operand, value *const *cotangents) {
+static values contract_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     equation e = equation_of(n);
-    return ir_contract(cotangents[0], operand_of(n, 1 - operand),
-                       format("%s,%s->%s", e.term[2], e.term[1 - operand], e.term[operand]));
+    values made = no_values(2);
+    for (int own = 0, other = 1; own < 2; own++, other--)
+        if (wanted[own])
+            made.at[own] = ir_contract(cotangents[0], operand_of(n, other),
+                                       format("%s,%s->%s", e.term[2], e.term[other], e.term[own]));
+    return made;
 }
 
-static value *contract_jvp(const node *n, int result, value *const *tangents) {
+static values contract_jvp(const node *n, value *const *tangents, const bool *wanted) {
     const char *terms = n->args[2].string;
     value *by_a = tangents[0] ? ir_contract(tangents[0], operand_of(n, 1), terms) : NULL;
     value *by_b = tangents[1] ? ir_contract(operand_of(n, 0), tangents[1], terms) : NULL;
-    return ir_accumulate(by_a, by_b);
+    return one(ir_accumulate(by_a, by_b));
 }
 
-static values contract_batch(const node *n, const arg *args) {
+static values contract_batch(const node *n, op_args args) {
     equation e = equation_of(n);
     char letter = 'Z'; // at most 1.5 * MAX_RANK letters are taken
-    while (strchr(args[2].string, letter))
+    while (strchr(args.at[2].string, letter))
         letter--;
     const char *terms = format("%c%s,%c%s->%c%s", letter, e.term[0], letter, e.term[1], letter, e.term[2]);
-    return one(ir_contract(args[0].tensor, args[1].tensor, terms));
+    return one(ir_contract(args.at[0].tensor, args.at[1].tensor, terms));
 }
 
 enum { COMBINES = OP_WIDEN | OP_INTERNAL };

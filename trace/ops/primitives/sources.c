@@ -8,25 +8,25 @@ static void require_number_of(arg number, fg_dtype dtype) {
             dtype_name(dtype));
 }
 
-static values infer_constant(const arg *args) {
-    fg_dtype dtype = (fg_dtype)args[1].integer;
-    require_number_of(args[0], dtype);
+static values infer_constant(op_args args) {
+    fg_dtype dtype = (fg_dtype)args.at[1].integer;
+    require_number_of(args.at[0], dtype);
     return one(value_new(dtype, (shape){0}));
 }
 
-static values infer_iota(const arg *args) {
-    fg_dtype dtype = (fg_dtype)args[1].integer;
+static values infer_iota(op_args args) {
+    fg_dtype dtype = (fg_dtype)args.at[1].integer;
     REQUIRE(dtype == FG_I32 || dtype == FG_I64, FG_ERROR_DTYPE, "counts in i32 or i64, not %s",
             dtype_name(dtype));
-    return one(value_new(dtype, SHAPE(args[0].integer)));
+    return one(value_new(dtype, SHAPE(args.at[0].integer)));
 }
 
-static values infer_literal(const arg *args) {
-    fg_dtype dtype = (fg_dtype)args[1].integer;
-    REQUIRE(arg_is_list(args[0]), FG_ERROR_ARGUMENT, "needs a list of numbers");
-    for (int i = 0; i < args[0].count; i++)
-        require_number_of(arg_item(args[0], i), dtype);
-    return one(value_new(dtype, SHAPE(args[0].count)));
+static values infer_literal(op_args args) {
+    fg_dtype dtype = (fg_dtype)args.at[1].integer;
+    REQUIRE(arg_is_list(args.at[0]), FG_ERROR_ARGUMENT, "needs a list of numbers");
+    for (int i = 0; i < args.at[0].count; i++)
+        require_number_of(arg_item(args.at[0], i), dtype);
+    return one(value_new(dtype, SHAPE(args.at[0].count)));
 }
 
 static const op rows[] = {

@@ -2,104 +2,105 @@
  * that read one element, and gives zero to those that none read. */
 #include "trace/ops/rules.h"
 
-static values view_of(const arg *args, shape sizes) {
-    return one(value_new(args[0].tensor->dtype, sizes));
+static values view_of(op_args args, shape sizes) {
+    return one(value_new(args.at[0].tensor->dtype, sizes));
 }
 
-static int64_t batch_size(const arg *args) {
-    return args[0].tensor->shape.at[0];
+static int64_t batch_size(op_args args) {
+    return args.at[0].tensor->shape.at[0];
 }
 
-static values infer_reshape(const arg *args) {
-    values view = view_of(args, arg_shape(args[1]));
-    shape from = args[0].tensor->shape, to = view.at[0]->shape;
+static values infer_reshape(op_args args) {
+    values view = view_of(args, arg_shape(args.at[1]));
+    shape from = args.at[0].tensor->shape, to = view.at[0]->shape;
     REQUIRE(shape_count(from) == shape_count(to), FG_ERROR_SHAPE,
             "cannot give a tensor of shape %s the shape %s: the numbers of elements differ", shape_text(from),
             shape_text(to));
     return view;
 }
 
-static value *reshape_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_reshape(cotangents[0], operand_of(n, 0)->shape);
+static values reshape_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_reshape(cotangents[0], operand_of(n, 0)->shape));
 }
 
-static values reshape_batch(const node *n, const arg *args) {
-    return one(ir_reshape(args[0].tensor, after_batch(batch_size(args), args[1])));
+static values reshape_batch(const node *n, op_args args) {
+    return one(ir_reshape(args.at[0].tensor, after_batch(batch_size(args), args.at[1])));
 }
 
-static values infer_permute(const arg *args) {
-    shape sizes = args[0].tensor->shape, order = arg_shape(args[1]);
+static values infer_permute(op_args args) {
+    shape sizes = args.at[0].tensor->shape, order = arg_shape(args.at[1]);
     unsigned listed = 0;
     for (int i = 0; i < order.rank; i++)
-        listed |= 1U << checked_dim(arg_int(order.at[i]), args[0].tensor);
+        listed |= 1U << checked_dim(arg_int(order.at[i]), args.at[0].tensor);
     REQUIRE(order.rank == sizes.rank && listed == (1U << sizes.rank) - 1, FG_ERROR_SHAPE,
             "%s must list each dim of the shape %s once, with none repeated", shape_text(order),
             shape_text(sizes));
     return view_of(args, shape_permuted(sizes, order));
 }
 
-static value *permute_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_permute(cotangents[0], shape_inverse(arg_shape(n->args[1])));
+static values permute_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_permute(cotangents[0], shape_inverse(arg_shape(n->args[1]))));
 }
 
-static values permute_batch(const node *n, const arg *args) {
-    return one(ir_permute(args[0].tensor, shape_inserted(dims_after_batch(args[1]), 0, 0)));
+static values permute_batch(const node *n, op_args args) {
+    return one(ir_permute(args.at[0].tensor, shape_inserted(dims_after_batch(args.at[1]), 0, 0)));
 }
 
-static values infer_broadcast(const arg *args) {
-    shape from = args[0].tensor->shape, to = arg_shape(args[1]);
+static values infer_broadcast(op_args args) {
+    shape from = args.at[0].tensor->shape, to = arg_shape(args.at[1]);
     REQUIRE(from.rank == to.rank && shape_equal(broadcast_shapes(from, to), to), FG_ERROR_SHAPE,
             "cannot broadcast the shape %s to %s", shape_text(from), shape_text(to));
     return view_of(args, to);
 }
 
-static value *broadcast_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_sum_to(cotangents[0], operand_of(n, 0)->shape);
+static values broadcast_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_sum_to(cotangents[0], operand_of(n, 0)->shape));
 }
 
-static values broadcast_batch(const node *n, const arg *args) {
-    return one(ir_broadcast(args[0].tensor, after_batch(batch_size(args), args[1])));
+static values broadcast_batch(const node *n, op_args args) {
+    return one(ir_broadcast(args.at[0].tensor, after_batch(batch_size(args), args.at[1])));
 }
 
-static values infer_slice(const arg *args) {
-    require_slice_within(args[0].tensor->shape, arg_shape(args[1]), arg_shape(args[2]), arg_shape(args[3]));
-    return view_of(args, arg_shape(args[2]));
+static values infer_slice(op_args args) {
+    require_slice_within(args.at[0].tensor->shape, arg_shape(args.at[1]), arg_shape(args.at[2]),
+                         arg_shape(args.at[3]));
+    return view_of(args, arg_shape(args.at[2]));
 }
 
-static value *slice_vjp(const node *n, int operand, value *const *cotangents) {
+static values slice_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = operand_of(n, 0), *cotangent = cotangents[0];
     shape starts = arg_shape(n->args[1]), steps = arg_shape(n->args[3]);
     if (shape_equal(x->shape, cotangent->shape)) // it only flips dims, which undoes itself
-        return ir_slice(cotangent, starts, x->shape, steps);
-    return ir_place(ir_like(x, 0), cotangent, starts, steps);
+        return one(ir_slice(cotangent, starts, x->shape, steps));
+    return one(ir_place(ir_like(x, 0), cotangent, starts, steps));
 }
 
-static values slice_batch(const node *n, const arg *args) {
-    return one(ir_slice(args[0].tensor, after_batch(0, args[1]), after_batch(batch_size(args), args[2]),
-                        after_batch(1, args[3])));
+static values slice_batch(const node *n, op_args args) {
+    return one(ir_slice(args.at[0].tensor, after_batch(0, args.at[1]),
+                        after_batch(batch_size(args), args.at[2]), after_batch(1, args.at[3])));
 }
 
-static values infer_diagonal(const arg *args) {
-    shape sizes = args[0].tensor->shape;
+static values infer_diagonal(op_args args) {
+    shape sizes = args.at[0].tensor->shape;
     REQUIRE(sizes.rank >= 2 && sizes.at[sizes.rank - 1] == sizes.at[sizes.rank - 2], FG_ERROR_SHAPE,
             "the last two dims of %s must have one size", shape_text(sizes));
     return view_of(args, shape_without(sizes, sizes.rank - 1));
 }
 
-static value *diagonal_vjp(const node *n, int operand, value *const *cotangents) {
+static values diagonal_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     shape sizes = operand_of(n, 0)->shape, square = shape_part(sizes, sizes.rank - 2, sizes.rank);
     value *on_diagonal = ir_eq(ir_iota(square, 0, FG_I32), ir_iota(square, 1, FG_I32));
-    return ir_where(on_diagonal, ir_unsqueeze(cotangents[0], sizes.rank - 1), 0);
+    return one(ir_where(on_diagonal, ir_unsqueeze(cotangents[0], sizes.rank - 1), 0));
 }
 
-static values infer_windows(const arg *args) {
-    return view_of(args, windows_shape(args[0].tensor->shape, arg_shape(args[1]), arg_shape(args[2]),
-                                       arg_shape(args[3]), arg_shape(args[4])));
+static values infer_windows(op_args args) {
+    return view_of(args, windows_shape(args.at[0].tensor->shape, arg_shape(args.at[1]), arg_shape(args.at[2]),
+                                       arg_shape(args.at[3]), arg_shape(args.at[4])));
 }
 
-static value *windows_vjp(const node *n, int operand, value *const *cotangents) {
-    return ir_fold(cotangents[0], operand_of(n, 0)->shape, arg_shape(n->args[1]), arg_shape(n->args[3]),
-                   arg_shape(n->args[4]));
+static values windows_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_fold(cotangents[0], operand_of(n, 0)->shape, arg_shape(n->args[1]), arg_shape(n->args[3]),
+                       arg_shape(n->args[4])));
 }
 
 enum { VIEW = OP_LINEAR | OP_INTERNAL };

@@ -118,12 +118,12 @@ static scales choose_scales(const scheme *how, const packing *layout, value *x) 
     return f32_scales(how, block_amax(x, layout, true));
 }
 
-static value *pack(const arg *args) {
-    const scheme *how = scheme_of(args[1]);
-    packing layout = packing_of(how, &args[0].tensor->shape);
+static value *pack(op_args args) {
+    const scheme *how = scheme_of(args.at[1]);
+    packing layout = packing_of(how, &args.at[0].tensor->shape);
     if (!layout.bytes)
         return ir_full(SHAPE(0), FG_U8, 0);
-    value *x = ir_reshape(ir_convert(args[0].tensor, FG_F32), SHAPE(layout.rows, layout.columns));
+    value *x = ir_reshape(ir_convert(args.at[0].tensor, FG_F32), SHAPE(layout.rows, layout.columns));
     scales chosen = choose_scales(how, &layout, x);
     value *scaled = ir_mul(x, spread(chosen.multipliers, layout.block, layout.columns));
     return ir_concat(TUPLE(bytes_of_codes(how->codes, minifloat_encode(how->codes, scaled)), chosen.bytes),
@@ -173,10 +173,10 @@ static value *read_scales(const scheme *how, const packing *layout, value *bytes
     return ir_mul(minifloat_decode(&E4M3, stored, ARG(whole)), 1 / (E4M3.largest * how->codes->largest));
 }
 
-static value *unpack(const arg *args) {
-    value *bytes = args[0].tensor;
-    const scheme *how = scheme_of(args[1]);
-    value *made = ir_full(arg_shape(args[2]), (fg_dtype)args[3].integer, 0);
+static value *unpack(op_args args) {
+    value *bytes = args.at[0].tensor;
+    const scheme *how = scheme_of(args.at[1]);
+    value *made = ir_full(arg_shape(args.at[2]), (fg_dtype)args.at[3].integer, 0);
     packing layout = packing_of(how, &made->shape);
     REQUIRE(dtype_is_float(made->dtype) && bytes->dtype == FG_U8 &&
                 shape_equal(bytes->shape, SHAPE(layout.bytes)),
@@ -190,13 +190,13 @@ static value *unpack(const arg *args) {
 
 /* The ops that users call. */
 
-static value *quantize(const arg *args) {
-    value *x = args[0].tensor;
-    return ir_graft(ir_unpack(CALL("pack", x, args[1]), scheme_of(args[1]), x->shape, x->dtype), x, x);
+static value *quantize(op_args args) {
+    value *x = args.at[0].tensor;
+    return ir_graft(ir_unpack(CALL("pack", x, args.at[1]), scheme_of(args.at[1]), x->shape, x->dtype), x, x);
 }
 
-static value *dequantize(const arg *args) {
-    return ir_graft(args[0].tensor, args[0].tensor, args[0].tensor);
+static value *dequantize(op_args args) {
+    return ir_graft(args.at[0].tensor, args.at[0].tensor, args.at[0].tensor);
 }
 
 enum { QUANTIZE, DEQUANTIZE, PACK, UNPACK };
