@@ -153,6 +153,8 @@ values apply_named(const char *name, const arg *args, int count) {
     arg *bound = NULL;
     const op *row = op_bind(name, args, count, &bound);
     fg_dtype lower = current_trace->autocast;
+    if (dtype_is_half(lower) && row->autocast == AUTOCAST_PARTS)
+        return apply_decomposed(row, bound);
     return apply(row, dtype_is_half(lower) ? autocast_args(row, bound, lower) : bound);
 }
 

@@ -31,7 +31,13 @@ typedef enum op_flags {
     OP_GIVES_NOTHING = 1 << 10,
 } op_flags;
 
-typedef enum autocast_class { AUTOCAST_KEEP, AUTOCAST_LOWER, AUTOCAST_F32, AUTOCAST_WIDEST } autocast_class;
+typedef enum autocast_class {
+    AUTOCAST_KEEP,
+    AUTOCAST_LOWER,
+    AUTOCAST_F32,
+    AUTOCAST_WIDEST,
+    AUTOCAST_PARTS, /* it is decomposed at once, so that each op that it calls is cast by its own class */
+} autocast_class;
 
 /* Precompiled code that a primitive calls. `data` holds the operands, then the results. Sizes come as a
  * literal operand and scratch memory as an extra result, so a routine needs nothing but libc and LAPACK. */

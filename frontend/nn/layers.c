@@ -243,43 +243,39 @@ static void add_cell(fg_module *layer, layer_sizes s) {
     add_uniform(layer, "bias_hh", SHAPE(rows), bound);
 }
 
-static value *gates_of(layer_call call, arg x, const char *suffix) {
-    value *weight = tensor_of(call, format("weight_%s", suffix));
-    return APPLY(call, "linear", x, weight, tensor_of(call, format("bias_%s", suffix))).at[0];
-}
-
-/* Input number `which` of a cell, which has the shape of one of the `gates`. */
-static value *state_of(layer_call call, int which, const value *gates) {
-    int last = gates->shape.rank - 1;
-    shape sizes = shape_with(gates->shape, last, gates->shape.at[last] / call.layer->groups);
+/* Input number `which` of a cell. None stands for zeros: a row of `width` for each row of x. */
+static arg state_of(layer_call call, int which, int64_t width) {
+    const value *x = call.inputs[0].tensor;
+    REQUIRE(x && x->shape.rank > 0, FG_ERROR_ARGUMENT, "the input must be a tensor with at least one dim");
+    shape sizes = shape_with(x->shape, x->shape.rank - 1, width);
     if (call.inputs[which].kind == ARG_NONE)
-        return CALL("zeros", sizes, KEYWORD(dtype, gates->dtype));
+        return ARG(CALL("zeros", sizes, KEYWORD(dtype, x->dtype)));
     value *state = call.inputs[which].tensor;
     REQUIRE(state && shape_equal(state->shape, sizes), FG_ERROR_SHAPE,
             "the state must be None or have the shape %s, but it is %s", shape_text(sizes),
             state ? value_type_text(state) : "no tensor");
-    return state;
+    return ARG(state);
+}
+
+static values apply_cell(layer_call call, const char *name) {
+    value *w_ih = tensor_of(call, "weight_ih"), *b_ih = tensor_of(call, "bias_ih");
+    value *w_hh = tensor_of(call, "weight_hh"), *b_hh = tensor_of(call, "bias_hh");
+    REQUIRE(w_hh && w_hh->shape.rank == 2, FG_ERROR_ARGUMENT, "'%sweight_hh' must be a matrix",
+            call.layer->prefix);
+    arg states[2];
+    int count = call.layer->kind->input_count - 1;
+    for (int i = 0; i < count; i++)
+        states[i] = state_of(call, 1 + i, w_hh->shape.at[1]);
+    return APPLY(call, name, call.inputs[0], count == 1 ? states[0] : arg_list(states, count), w_ih, w_hh,
+                 b_ih, b_hh);
 }
 
 static values lstm(layer_call call) {
-    value *from_input = gates_of(call, call.inputs[0], "ih");
-    value *h = state_of(call, 1, from_input), *c = state_of(call, 2, from_input);
-    values gates = CALL_TUPLE("chunk", ir_add(from_input, gates_of(call, ARG(h), "hh")), LSTM_GATES, -1);
-    value *admit = CALL("sigmoid", gates.at[0]), *keep = CALL("sigmoid", gates.at[1]);
-    value *candidate = CALL("tanh", gates.at[2]), *show = CALL("sigmoid", gates.at[3]);
-    value *kept = ir_mul(keep, c);
-    c = ir_add(kept, ir_mul(admit, candidate));
-    return TUPLE(ir_mul(show, CALL("tanh", c)), c);
+    return apply_cell(call, "lstm_cell");
 }
 
 static values gru(layer_call call) {
-    value *from_input = gates_of(call, call.inputs[0], "ih"), *h = state_of(call, 1, from_input);
-    values x = CALL_TUPLE("chunk", from_input, GRU_GATES, -1);
-    values recurrent = CALL_TUPLE("chunk", gates_of(call, ARG(h), "hh"), GRU_GATES, -1);
-    value *reset = CALL("sigmoid", ir_add(x.at[0], recurrent.at[0]));
-    value *keep = CALL("sigmoid", ir_add(x.at[1], recurrent.at[1]));
-    value *candidate = CALL("tanh", ir_add(x.at[2], ir_mul(reset, recurrent.at[2])));
-    return one(ir_add(candidate, ir_mul(keep, ir_sub(h, candidate))));
+    return apply_cell(call, "gru_cell");
 }
 
 /* The constructors. */

@@ -1,5 +1,4 @@
-/* The optimizers' arithmetic, recorded as pointwise ops and writes for the compiler to fuse into the kernel
- * that makes each gradient. Scalars are worked out in f64, as PyTorch's are; elements in at least f32. */
+/* Records an optimizer's update: for each parameter, one op of the table on its state and settings. */
 #include "frontend/jit/capture.h"
 #include "frontend/nn/gradients.h"
 #include "frontend/nn/optimizer.h"
@@ -22,7 +21,6 @@ typedef struct update {
     const member *trained;
     trainee *kept;
     value *settings;
-    fg_dtype dtype; /* of the arithmetic */
     value *weight, *gradient;
 } update;
 
@@ -30,12 +28,9 @@ static value *setting(const update *u, fg_setting which) {
     return CALL("select", u->settings, 0, (int64_t)which);
 }
 
-static value *cast(const update *u, value *x) {
-    return ir_convert(x, u->dtype);
-}
-
-static value *scaled(const update *u, value *x, value *factor) {
-    return ir_mul(x, cast(u, factor));
+/* None for a setting that is zero, so that its arithmetic is left out. */
+static value *setting_if(const update *u, bool is_used, fg_setting which) {
+    return is_used ? setting(u, which) : NULL;
 }
 
 /* Captures state of that kind, which starts as zeros; so does that of a parameter whose type has changed. */
@@ -51,62 +46,32 @@ static value *state(const update *u, state_kind kind) {
     return captured_value(capture_named(slot, format("%s.%s", u->trained->name, state_names[kind])));
 }
 
-static value *stored(value *target, value *x) {
-    CALL_TUPLE("copy_", target, x);
-    return x;
+static void sgd(const update *u) {
+    const parameter_group *group = u->kept->group;
+    value *buffer = group->form.has_momentum ? state(u, STATE_MOMENTUM) : NULL;
+    value *rate = setting(u, FG_LEARNING_RATE);
+    value *momentum = setting_if(u, group->form.has_momentum, FG_MOMENTUM);
+    value *decay = setting_if(u, group->form.decays, FG_WEIGHT_DECAY);
+    CALL_TUPLE("sgd_step_", u->weight, u->gradient, buffer, KEYWORD(lr, rate), KEYWORD(momentum, momentum),
+               KEYWORD(nesterov, momentum && group->form.nesterov), KEYWORD(weight_decay, decay));
 }
 
-static value *gradient_with_decay(const update *u) {
-    if (!u->kept->group->form.decays)
-        return u->gradient;
-    return ir_add(u->gradient, scaled(u, u->weight, setting(u, FG_WEIGHT_DECAY)));
-}
-
-static value *sgd(const update *u) {
-    value *direction = gradient_with_decay(u);
-    if (u->kept->group->form.has_momentum) {
-        value *buffer = state(u, STATE_MOMENTUM), *momentum = setting(u, FG_MOMENTUM);
-        value *velocity = stored(buffer, ir_add(scaled(u, cast(u, buffer), momentum), direction));
-        direction =
-            u->kept->group->form.nesterov ? ir_add(direction, scaled(u, velocity, momentum)) : velocity;
-    }
-    return ir_sub(u->weight, scaled(u, direction, setting(u, FG_LEARNING_RATE)));
-}
-
-static value *moving_average(const update *u, state_kind kind, value *beta, value *x) {
-    value *average = state(u, kind), *kept = scaled(u, cast(u, average), beta);
-    return stored(average, ir_add(kept, scaled(u, x, ir_sub(1.0, beta))));
-}
-
-static value *adam_from(const update *u, value *weight, value *gradient) {
-    value *count = state(u, STATE_STEP), *steps = stored(count, ir_add(count, 1.0));
-    value *beta1 = setting(u, FG_BETA1), *beta2 = setting(u, FG_BETA2);
-    value *mean = moving_average(u, STATE_MEAN, beta1, gradient);
-    value *square_mean = moving_average(u, STATE_SQUARE_MEAN, beta2, ir_mul(gradient, gradient));
-
-    // Both averages start at zero; these undo that bias.
-    value *mean_share = ir_sub(1.0, CALL("pow", beta1, steps));
-    value *root_factor = ir_div(1.0, ir_sqrt(ir_sub(1.0, CALL("pow", beta2, steps))));
-
-    value *root = scaled(u, ir_sqrt(square_mean), root_factor);
-    value *spread = ir_add(root, cast(u, setting(u, FG_EPSILON)));
-    return ir_sub(weight, ir_div(scaled(u, mean, ir_div(setting(u, FG_LEARNING_RATE), mean_share)), spread));
-}
-
-static value *adam(const update *u) {
-    return adam_from(u, u->weight, gradient_with_decay(u));
-}
-
-static value *adamw(const update *u) {
-    if (!u->kept->group->form.decays)
-        return adam(u);
-    value *rate = setting(u, FG_LEARNING_RATE), *decay = ir_mul(rate, setting(u, FG_WEIGHT_DECAY));
-    return adam_from(u, scaled(u, u->weight, ir_sub(1.0, decay)), u->gradient);
+static void adam(const update *u, bool decouples_decay) {
+    VECTOR(arg) args = {0};
+    PUSH(args, ARG(u->weight));
+    PUSH(args, ARG(u->gradient));
+    for (state_kind kind = STATE_STEP; kind <= STATE_SQUARE_MEAN; kind++)
+        PUSH(args, arg_keyword(state_names[kind], ARG(state(u, kind))));
+    PUSH(args, KEYWORD(lr, setting(u, FG_LEARNING_RATE)));
+    PUSH(args, KEYWORD(beta1, setting(u, FG_BETA1)));
+    PUSH(args, KEYWORD(beta2, setting(u, FG_BETA2)));
+    PUSH(args, KEYWORD(eps, setting(u, FG_EPSILON)));
+    PUSH(args, KEYWORD(weight_decay, setting_if(u, u->kept->group->form.decays, FG_WEIGHT_DECAY)));
+    PUSH(args, KEYWORD(decoupled_weight_decay, decouples_decay));
+    apply_named("adam_step_", args.at, args.count);
 }
 
 void record_update(fg_optimizer *optimizer) {
-    static value *(*const next_weight[])(const update *) = {
-        [FG_SGD] = sgd, [FG_ADAM] = adam, [FG_ADAMW] = adamw};
     const int *captured = capture_parameters(optimizer->members);
     fg_guard(&optimizer->groups.count, sizeof optimizer->groups.count); // a parameter moves only to a new one
     for (int i = 0; i < optimizer->members.count; i++) {
@@ -116,12 +81,13 @@ void record_update(fg_optimizer *optimizer) {
         update u = {optimizer->members.at[i], &optimizer->trainees[i]};
         fg_guard(&u.kept->group->form, sizeof u.kept->group->form);
         current_trace->no_grad = true;
-        value *weight = captured_value(captured[i]);
+        u.weight = captured_value(captured[i]);
+        u.gradient = gradient;
         u.settings = captured_value(capture_named(&u.kept->group->settings, "settings"));
-        u.dtype = promote_dtypes(weight->dtype, FG_F32);
-        u.weight = cast(&u, weight);
-        u.gradient = cast(&u, gradient);
-        stored(weight, next_weight[optimizer->algorithm](&u));
+        if (optimizer->algorithm == FG_SGD)
+            sgd(&u);
+        else
+            adam(&u, optimizer->algorithm == FG_ADAMW);
         set_captured_grad(captured[i], NULL);
     }
 }

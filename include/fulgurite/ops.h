@@ -206,6 +206,14 @@
 #define fg_normalize(...) FG_OP("normalize", __VA_ARGS__)
 #define fg_cosine_similarity(...) FG_OP("cosine_similarity", __VA_ARGS__)
 #define fg_scaled_dot_product_attention(...) FG_OP("scaled_dot_product_attention", __VA_ARGS__)
+#define fg_lstm_cell(...) FG_OP_LIST("lstm_cell", __VA_ARGS__)
+#define fg_gru_cell(...) FG_OP("gru_cell", __VA_ARGS__)
+#define fg_rnn_tanh_cell(...) FG_OP("rnn_tanh_cell", __VA_ARGS__)
+#define fg_rnn_relu_cell(...) FG_OP("rnn_relu_cell", __VA_ARGS__)
+#define fg_lstm(...) FG_OP_LIST("lstm", __VA_ARGS__)
+#define fg_gru(...) FG_OP_LIST("gru", __VA_ARGS__)
+#define fg_rnn_tanh(...) FG_OP_LIST("rnn_tanh", __VA_ARGS__)
+#define fg_rnn_relu(...) FG_OP_LIST("rnn_relu", __VA_ARGS__)
 
 /* losses */
 #define fg_mse_loss(...) FG_OP("mse_loss", __VA_ARGS__)
@@ -217,6 +225,10 @@
 #define fg_kl_div(...) FG_OP("kl_div", __VA_ARGS__)
 #define fg_binary_cross_entropy(...) FG_OP("binary_cross_entropy", __VA_ARGS__)
 #define fg_binary_cross_entropy_with_logits(...) FG_OP("binary_cross_entropy_with_logits", __VA_ARGS__)
+
+/* optimizers */
+#define fg_sgd_step_(...) FG_OP_VOID("sgd_step_", __VA_ARGS__)
+#define fg_adam_step_(...) FG_OP_VOID("adam_step_", __VA_ARGS__)
 
 /* factories */
 #define fg_tensor(...) FG_OP("tensor", __VA_ARGS__)

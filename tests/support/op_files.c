@@ -40,7 +40,8 @@ static void append_reference_row(text *out, const op *row) {
     static const char *const casts[] = {[AUTOCAST_KEEP] = "",
                                         [AUTOCAST_LOWER] = "lower ",
                                         [AUTOCAST_F32] = "f32 ",
-                                        [AUTOCAST_WIDEST] = "widest "};
+                                        [AUTOCAST_WIDEST] = "widest ",
+                                        [AUTOCAST_PARTS] = "parts "};
     append(out, "| `%s`%s | `%s` | %s|\n", row->name,
            op_find(row->name)->c_name ? format(" (`%s` in C)", op_macro_name(row)) : "", row->schema,
            casts[row->autocast]);

@@ -23,6 +23,9 @@ static const struct {
 };
 
 #define DEFINITE "m @ t(m) + eye(3, dtype=f64)"
+#define STEPS "view(x, 2, 1, 3)"
+#define STATE "view(v, 1, 1, 3)"
+#define ONE_LAYER "1, 0, False, False, False"
 #define COLUMN "unsqueeze(i, 1)"
 
 /* Each gives a list of tensors. */
@@ -85,6 +88,15 @@ static const char *const samples[] = {
     "[layer_norm(x, [3], v, v), rms_norm(x, [3], v), group_norm(image, 2)]",
     "[batch_norm(m, None, None, v, v, training=True), normalize(x), cosine_similarity(x, y)]",
     "[scaled_dot_product_attention(x, m, m, is_causal=True), scaled_dot_product_attention(x, m, m, y)]",
+    "lstm_cell(x, [y, p], repeat(m, 4, 1), repeat(t(m), 4, 1), repeat(v, 4))",
+    "[gru_cell(x, y, repeat(m, 3, 1), repeat(t(m), 3, 1)), rnn_tanh_cell(x, y, m, m, v), "
+    "rnn_relu_cell(x, y, m, m, None, v)]",
+    "lstm(" STEPS ", [" STATE ", " STATE "], [repeat(m, 4, 1), repeat(t(m), 4, 1), m], False, " ONE_LAYER ")",
+    "gru(" STEPS ", " STATE ", [repeat(m, 3, 1), repeat(t(m), 3, 1)], False, " ONE_LAYER ")",
+    "rnn_tanh(" STEPS ", view(y, 2, 1, 3), [m, t(m), t(m), m], False, 1, 0, False, True, False)",
+    "rnn_relu(" STEPS ", " STATE ", [m, t(m), v, v], True, " ONE_LAYER ")",
+    "[sgd_step_(clone(x), y, clone(p), lr=0.1, momentum=sum(v), nesterov=True, weight_decay=0.5)]",
+    "[adam_step_(clone(x), y, zeros([]) * sum(i), clone(y), clone(p), lr=sum(v), weight_decay=0.5)]",
     "[mse_loss(x, y), l1_loss(x, y), smooth_l1_loss(x, y), huber_loss(x, y, \"none\"), kl_div(x, p)]",
     "[cross_entropy(x, i), cross_entropy(x, i, label_smoothing=0.1), cross_entropy(x, p), nll_loss(x, i)]",
     "[binary_cross_entropy(p, flip(p, [0])), binary_cross_entropy_with_logits(x, p, pos_weight=exp(v))]",

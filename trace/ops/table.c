@@ -20,7 +20,9 @@
     X(pooling) \
     X(norms) \
     X(attention) \
+    X(recurrent) \
     X(losses) \
+    X(optimizers) \
     X(factories) \
     X(random) \
     X(inplace) \

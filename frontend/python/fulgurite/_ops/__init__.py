@@ -11,7 +11,6 @@ from fulgurite._ops import (  # noqa: F401
     layers,
     linalg,
     logic,
-    recurrent,
     shapes,
     tensors,
 )

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fulgurite._ops.registry import define, lowers, op, same_as
+from fulgurite._ops.registry import define, lowers, op, refusing, same_as
 from fulgurite._tracer import Mismatch, Unsupported
 
 
@@ -222,5 +222,8 @@ define(
         "max_pool1d_with_indices": _with_indices("max_pool1d"),
         "max_pool2d_with_indices": _with_indices("max_pool2d"),
         "bilinear": _bilinear,
+        "_pack_padded_sequence": refusing(
+            "the shape of a packed sequence depends on its lengths; pad and mask instead"
+        ),
     }
 )
