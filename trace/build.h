@@ -15,6 +15,7 @@ shape wrap_dims(arg dims, int rank); /* ascending, none repeated; all dims for N
 shape broadcast_shapes(shape a, shape b);
 fg_dtype promote_dtypes(fg_dtype a, fg_dtype b);
 fg_dtype result_dtype(const arg *operands, int count); /* of tensors and numbers; None is skipped */
+#define RESULT_DTYPE(...) result_dtype((arg[]){ARGS(__VA_ARGS__)}, LENGTH(((arg[]){ARGS(__VA_ARGS__)})))
 
 /* Sources. */
 value *ir_constant(element number, fg_dtype dtype);

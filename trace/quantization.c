@@ -1,5 +1,6 @@
 #include "trace/quantization.h"
 
+#include "trace/arguments.h"
 #include "trace/build.h"
 
 static bool has_quantized_port(const trace *t) {
@@ -39,7 +40,7 @@ static value *unpack_rows(value *bytes, const scheme *how, const value *table, v
 
 /* The quantized parameter of which `n` takes whole rows, or NULL. */
 static const parameter *looked_up(const trace *source, const node *n) {
-    if (node_primitive(n) != PRIM_TAKE || n->args[1].integer != 0)
+    if (node_primitive(n) != PRIM_TAKE || get_int(n, "dim") != 0)
         return NULL;
     const value *table = n->operands.at[0], *index = n->operands.at[1];
     if (table->node || table->shape.rank != 2 || !shape_count(table->shape) || !shape_count(index->shape) ||

@@ -1,46 +1,51 @@
-/* Activation functions. A rule reads the result rather than the input where it can: the next layer keeps
- * the result anyway. Where it cannot, it repeats the forward's expressions, so that the two are merged. */
+/* Activation functions. A derivative reads the result rather than the input where it can, because the next
+ * layer keeps the result anyway. Elsewhere it repeats the forward's expressions, so that the two are merged.
+ */
 #include "trace/ops/idioms.h"
 
 static value *relu(op_args args) {
-    return ir_maximum(args.at[0], 0);
+    return ir_maximum(get_tensor(args, "input"), 0);
 }
 
 static value *relu_slope(const node *n, int operand, value *d) {
     return ir_where(ir_le(result_of(n), 0), 0, d);
 }
 
-/* For an op (input, factor) that scales what is below 0: the result, if that keeps the input's sign. */
-static value *signed_like_input(const node *n) {
-    return n->args[1].real > 0 ? result_of(n) : operand_of(n, 0);
+/* For an op that scales what is below 0 by `factor`: a tensor with the input's signs, the result if it can
+ * be. */
+static value *signed_like_input(const node *n, double factor) {
+    return factor > 0 ? result_of(n) : operand_of(n, 0);
 }
 
 static value *leaky_relu(op_args args) {
-    return ir_where(ir_gt(args.at[0], 0), args.at[0], ir_mul(args.at[0], args.at[1]));
+    value *x = get_tensor(args, "input");
+    return ir_where(ir_gt(x, 0), x, ir_mul(x, get_float(args, "negative_slope")));
 }
 
 static value *leaky_relu_slope(const node *n, int operand, value *d) {
-    return ir_where(ir_gt(signed_like_input(n), 0), d, ir_mul(d, n->args[1]));
+    double negative_slope = get_float(n, "negative_slope");
+    return ir_where(ir_gt(signed_like_input(n, negative_slope), 0), d, ir_mul(d, negative_slope));
 }
 
 static value *elu(op_args args) {
-    return ir_where(ir_gt(args.at[0], 0), args.at[0],
-                    ir_mul(ir_unary(PRIM_EXPM1, args.at[0].tensor), args.at[1]));
+    value *x = get_tensor(args, "input");
+    return ir_where(ir_gt(x, 0), x, ir_mul(ir_unary(PRIM_EXPM1, x), get_float(args, "alpha")));
 }
 
 static value *elu_slope(const node *n, int operand, value *d) {
-    return ir_where(ir_le(signed_like_input(n), 0), ir_mul(d, ir_add(result_of(n), n->args[1])), d);
+    double alpha = get_float(n, "alpha");
+    return ir_where(ir_le(signed_like_input(n, alpha), 0), ir_mul(d, ir_add(result_of(n), alpha)), d);
 }
 
 /* gelu(x) is x times the normal distribution function, or times (1 + tanh(a x + b x^3)) / 2. */
 static const double GELU_LINEAR = M_2_SQRTPI * M_SQRT1_2, GELU_CUBIC = 0.044715 * M_2_SQRTPI * M_SQRT1_2;
 
 static bool approximates(op_args args) {
-    return choice_of(args.at[1], "approximate", "none, tanh");
+    return get_choice(args, "approximate", "none, tanh");
 }
 
 static value *gelu_gate(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     value *odd = approximates(args)
                      ? ir_unary(PRIM_TANH, ir_mul(x, ir_add(ir_mul(ir_mul(x, x), GELU_CUBIC), GELU_LINEAR)))
                      : ir_unary(PRIM_ERF, ir_mul(x, M_SQRT1_2));
@@ -48,7 +53,7 @@ static value *gelu_gate(op_args args) {
 }
 
 static value *gelu(op_args args) {
-    return ir_mul(args.at[0], gelu_gate(args));
+    return ir_mul(get_tensor(args, "input"), gelu_gate(args));
 }
 
 static value *gelu_slope(const node *n, int operand, value *d) {
@@ -61,7 +66,7 @@ static value *gelu_slope(const node *n, int operand, value *d) {
 }
 
 static value *sigmoid(op_args args) {
-    return ir_div(1, ir_add(ir_exp(ir_neg(args.at[0].tensor)), 1));
+    return ir_div(1, ir_add(ir_exp(ir_neg(get_tensor(args, "input"))), 1));
 }
 
 static value *sigmoid_slope(const node *n, int operand, value *d) {
@@ -69,7 +74,8 @@ static value *sigmoid_slope(const node *n, int operand, value *d) {
 }
 
 static value *silu(op_args args) {
-    return ir_mul(args.at[0], CALL("sigmoid", args.at[0]));
+    value *x = get_tensor(args, "input");
+    return ir_mul(x, CALL("sigmoid", x));
 }
 
 static value *silu_slope(const node *n, int operand, value *d) {
@@ -84,7 +90,8 @@ static value *mish_gate(value *x) {
 }
 
 static value *mish(op_args args) {
-    return ir_mul(args.at[0], mish_gate(args.at[0].tensor));
+    value *x = get_tensor(args, "input");
+    return ir_mul(x, mish_gate(x));
 }
 
 static value *mish_slope(const node *n, int operand, value *d) {
@@ -97,32 +104,36 @@ static value *tanh_slope(const node *n, int operand, value *d) {
 }
 
 static value *softplus(op_args args) {
-    value *sharpened = ir_mul(args.at[0], args.at[1]);
-    return ir_where(ir_gt(sharpened, args.at[2]), args.at[0],
-                    ir_div(ir_unary(PRIM_LOG1P, ir_exp(sharpened)), args.at[1]));
+    double beta = get_float(args, "beta");
+    value *x = get_tensor(args, "input"), *sharpened = ir_mul(x, beta);
+    return ir_where(ir_gt(sharpened, get_float(args, "threshold")), x,
+                    ir_div(ir_unary(PRIM_LOG1P, ir_exp(sharpened)), beta));
 }
 
 static value *softplus_slope(const node *n, int operand, value *d) {
-    value *sharpened = ir_mul(n->args[0], n->args[1]);
-    return ir_where(ir_gt(sharpened, n->args[2]), d, ir_mul(d, CALL("sigmoid", sharpened)));
+    value *sharpened = ir_mul(get_tensor(n, "input"), get_arg(n, "beta"));
+    return ir_where(ir_gt(sharpened, get_arg(n, "threshold")), d, ir_mul(d, CALL("sigmoid", sharpened)));
 }
 
 /* Unlike clamp's, the bounds take the input's dtype, and the slope on them is 0. */
 static value *hardtanh(op_args args) {
-    value *x = args.at[0].tensor;
-    REQUIRE(!(args.at[1].real > args.at[2].real), FG_ERROR_ARGUMENT,
-            "min_val %g cannot be greater than max_val %g", args.at[1].real, args.at[2].real);
-    REQUIRE(x->dtype != FG_U8 || args.at[1].real > -1, FG_ERROR_ARGUMENT,
-            "min_val cannot be negative for u8, but is %g", args.at[1].real);
-    return CALL("clamp", x, ir_operand(args.at[1], x->dtype), ir_operand(args.at[2], x->dtype));
+    value *x = get_tensor(args, "input");
+    arg low = get_arg(args, "min_val"), high = get_arg(args, "max_val");
+    REQUIRE(!(low.real > high.real), FG_ERROR_ARGUMENT, "min_val %g cannot be greater than max_val %g",
+            low.real, high.real);
+    REQUIRE(x->dtype != FG_U8 || low.real > -1, FG_ERROR_ARGUMENT,
+            "min_val cannot be negative for u8, but is %g", low.real);
+    return CALL("clamp", x, ir_operand(low, x->dtype), ir_operand(high, x->dtype));
 }
 
 static value *hardtanh_slope(const node *n, int operand, value *d) {
-    return ir_where(ir_or(ir_le(result_of(n), n->args[1]), ir_ge(result_of(n), n->args[2])), 0, d);
+    return ir_where(
+        ir_or(ir_le(result_of(n), get_arg(n, "min_val")), ir_ge(result_of(n), get_arg(n, "max_val"))), 0, d);
 }
 
 static value *hardswish(op_args args) {
-    return ir_mul(args.at[0], CALL("clamp", ir_mul(ir_add(args.at[0], 3), 1. / 6), 0, 1));
+    value *x = get_tensor(args, "input");
+    return ir_mul(x, CALL("clamp", ir_mul(ir_add(x, 3), 1. / 6), 0, 1));
 }
 
 static value *hardswish_slope(const node *n, int operand, value *d) {
@@ -131,7 +142,7 @@ static value *hardswish_slope(const node *n, int operand, value *d) {
 }
 
 static value *logsigmoid(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return ir_sub(ir_minimum(x, 0), ir_unary(PRIM_LOG1P, ir_exp(ir_neg(ir_abs(x)))));
 }
 
@@ -140,29 +151,29 @@ static value *logsigmoid_slope(const node *n, int operand, value *d) {
 }
 
 static value *glu(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     require_rank(x, "input", 1, MAX_RANK);
-    int dim = wrap_dim(args.at[1].integer, x->shape.rank);
+    int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
     int64_t half = x->shape.at[dim] / 2;
     REQUIRE(x->shape.at[dim] % 2 == 0, FG_ERROR_SHAPE, "the size of dim %d must be even, but the shape is %s",
             dim, shape_text(x->shape));
     return ir_mul(ir_narrow(x, dim, 0, half), CALL("sigmoid", ir_narrow(x, dim, half, half)));
 }
 
-/* These take (input, dim, dtype). */
 static fg_dtype softmax_dtype(op_args args) {
-    return args.at[2].kind == ARG_NONE ? args.at[0].tensor->dtype : (fg_dtype)args.at[2].integer;
+    return chosen_dtype(args, get_tensor(args, "input")->dtype);
 }
 
 static value *sum_along(op_args args, value *x) {
-    return ir_reduce_keeping(PRIM_REDUCE_SUM, x, wrap_dims(args.at[1], x->shape.rank));
+    return ir_reduce_keeping(PRIM_REDUCE_SUM, x, wrap_dims(get_arg(args, "dim"), x->shape.rank));
 }
 
 /* The scores less their greatest, so that no exp overflows. */
 static value *below_peak(op_args args) {
-    value *x = widened(ir_convert(args.at[0].tensor, softmax_dtype(args)));
+    value *x = widened(ir_convert(get_tensor(args, "input"), softmax_dtype(args)));
     require_floating(x, "input");
-    return ir_sub(x, ir_reduce_keeping(PRIM_REDUCE_MAX, ir_detach(x), wrap_dims(args.at[1], x->shape.rank)));
+    return ir_sub(
+        x, ir_reduce_keeping(PRIM_REDUCE_MAX, ir_detach(x), wrap_dims(get_arg(args, "dim"), x->shape.rank)));
 }
 
 static value *softmax(op_args args) {

@@ -1,5 +1,5 @@
-/* Pointwise arithmetic on two or three operands. The flags have made them tensors of one shape and dtype
- * before any code here sees them, but for the checks. */
+/* Pointwise arithmetic on two or three operands. A row's flags make them tensors of one shape and one
+ * dtype before its rules see them. Only a row's `check` sees them as they were given. */
 #include "trace/ops/idioms.h"
 
 /* x times a number or a tensor that takes no part in promotion: `alpha`, or `value`. */
@@ -19,13 +19,13 @@ static value *times_alpha(value *x, arg alpha) {
 }
 
 static value *add_scaled(op_args args) {
-    return ir_add(args.at[0], times_alpha(args.at[1].tensor, args.at[2]));
+    return ir_add(get_tensor(args, "input"), times_alpha(get_tensor(args, "other"), get_arg(args, "alpha")));
 }
 
 static void check_sub(op_args args) {
-    for (const arg *given = args.at; given < args.at + 2; given++)
-        REQUIRE(result_dtype(given, 1) != FG_BOOL, FG_ERROR_DTYPE,
-                "cannot subtract with a bool; cast it with `to`, or invert a mask with `logical_not`");
+    arg input = get_arg(args, "input"), other = get_arg(args, "other");
+    REQUIRE(result_dtype(&input, 1) != FG_BOOL && result_dtype(&other, 1) != FG_BOOL, FG_ERROR_DTYPE,
+            "cannot subtract with a bool; cast it with `to`, or invert a mask with `logical_not`");
 }
 
 static value *sub_slope(const node *n, int operand, value *d) {
@@ -33,7 +33,7 @@ static value *sub_slope(const node *n, int operand, value *d) {
 }
 
 static value *sub_scaled(op_args args) {
-    return ir_sub(args.at[0], times_alpha(args.at[1].tensor, args.at[2]));
+    return ir_sub(get_tensor(args, "input"), times_alpha(get_tensor(args, "other"), get_arg(args, "alpha")));
 }
 
 static value *mul_slope(const node *n, int operand, value *d) {
@@ -46,7 +46,7 @@ static value *div_slope(const node *n, int operand, value *d) {
     return operand == 0 ? share : ir_mul(ir_neg(share), result_of(n));
 }
 
-/* The call fails if it is an integer 0 anywhere. */
+/* Returns `divisor`, and makes the call fail if it holds an integer 0. */
 static value *checked_divisor(value *divisor) {
     REQUIRE(divisor->dtype != FG_BOOL, FG_ERROR_DTYPE, "does not take two bools; cast one with `to`");
     element number;
@@ -55,24 +55,28 @@ static value *checked_divisor(value *divisor) {
     return divisor;
 }
 
-/* Where truncating and rounding down differ: what truncating leaves has not the divisor's sign. */
+/* Where a truncated quotient is one more than the floored one: there `rest`, the remainder after truncating,
+ * has the opposite sign to the divisor. */
 static value *overshoots(value *rest, value *divisor) {
     return ir_and(ir_ne(rest, 0), ir_ne(ir_lt(rest, 0), ir_lt(divisor, 0)));
 }
 
 static value *floored_remainder(op_args args) {
-    value *divisor = checked_divisor(args.at[1].tensor),
-          *rest = ir_binary(PRIM_FMOD, args.at[0], ARG(divisor));
+    value *divisor = checked_divisor(get_tensor(args, "other"));
+    value *rest = ir_binary(PRIM_FMOD, get_arg(args, "input"), ARG(divisor));
     return ir_where(overshoots(rest, divisor), ir_add(rest, divisor), rest);
 }
 
 static value *remainder_slope(const node *n, int operand, value *d) {
-    return operand == 0 ? d : ir_mul(ir_neg(d), CALL("floor_divide", n->args[0], n->args[1]));
+    return operand == 0
+               ? d
+               : ir_mul(ir_neg(d), CALL("floor_divide", get_tensor(n, "input"), get_tensor(n, "other")));
 }
 
 /* On floats it is not floor(a / b), which is one too many where the division rounds up to a whole number. */
 static value *floor_divide(op_args args) {
-    value *a = args.at[0].tensor, *b = checked_divisor(args.at[1].tensor), *rest = CALL("fmod", a, b);
+    value *a = get_tensor(args, "input"), *b = checked_divisor(get_tensor(args, "other")),
+          *rest = CALL("fmod", a, b);
     value *excess = ir_convert(overshoots(rest, b), a->dtype);
     if (!dtype_is_float(a->dtype))
         return ir_sub(CALL("quotient", a, b), excess);
@@ -82,18 +86,19 @@ static value *floor_divide(op_args args) {
 
 /* As in PyTorch, a quotient of f16 or bf16 tensors is rounded to their dtype before it is truncated. */
 static value *truncating_divide(op_args args) {
-    value *a = args.at[0].tensor, *b = checked_divisor(args.at[1].tensor);
+    value *a = get_tensor(args, "input"), *b = checked_divisor(get_tensor(args, "other"));
     return dtype_is_float(a->dtype) ? CALL("trunc", ir_div(a, b)) : CALL("quotient", a, b);
 }
 
 static value *div_rounding(op_args args) {
-    if (args.at[2].kind == ARG_NONE)
-        return ir_div(args.at[0], args.at[1]);
-    bool floors = choice_of(args.at[2], "rounding_mode", "trunc, floor");
-    return CALL(floors ? "floor_divide" : "truncating_divide", args.at[0], args.at[1]);
+    if (!is_given(args, "rounding_mode"))
+        return ir_div(get_arg(args, "input"), get_arg(args, "other"));
+    bool floors = get_choice(args, "rounding_mode", "trunc, floor");
+    return CALL(floors ? "floor_divide" : "truncating_divide", get_arg(args, "input"),
+                get_arg(args, "other"));
 }
 
-/* By squaring. The error grows with the exponent, so this is for small ones. */
+/* x to a whole power, by repeated squaring. The error grows with the exponent, so this is for small ones. */
 static value *whole_power(value *x, int exponent) {
     if (exponent == 1)
         return x;
@@ -101,6 +106,7 @@ static value *whole_power(value *x, int exponent) {
     return exponent % 2 ? ir_mul(even, x) : even;
 }
 
+/* x to a power that a few products, a root or a division can give; NULL for any other. */
 static value *power_by_products(value *x, double exponent) {
     enum { MOST_FACTORS = 8 };
     if (exponent == 0)
@@ -114,17 +120,20 @@ static value *power_by_products(value *x, double exponent) {
 }
 
 static value *pow_of_number(op_args args) {
-    fg_dtype dtype = result_dtype(args.at, 2);
-    REQUIRE(dtype_is_float(dtype) || args.at[1].integer >= 0, FG_ERROR_ARGUMENT,
+    value *x = get_tensor(args, "input");
+    arg exponent = get_arg(args, "exponent");
+    fg_dtype dtype = RESULT_DTYPE(x, exponent);
+    REQUIRE(dtype_is_float(dtype) || exponent.integer >= 0, FG_ERROR_ARGUMENT,
             "integers cannot be raised to a negative integer power");
-    value *x = widened(ir_convert(args.at[0].tensor, dtype)), *power = power_by_products(x, args.at[1].real);
+    x = widened(ir_convert(x, dtype));
+    value *power = power_by_products(x, exponent.real);
     if (!power)
-        power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(args.at[1], dtype)));
+        power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(exponent, dtype)));
     return ir_convert(power, dtype);
 }
 
 static value *pow_of_number_slope(const node *n, int operand, value *d) {
-    double exponent = n->args[1].real;
+    double exponent = get_float(n, "exponent");
     if (exponent == 0)
         return ir_like(d, 0);
     return ir_mul(d, ir_mul(CALL("pow", operand_of(n, 0), exponent - 1), exponent));
@@ -167,7 +176,7 @@ static value *atan2_slope(const node *n, int operand, value *d) {
 }
 
 static value *logaddexp(op_args args) {
-    value *a = args.at[0].tensor, *b = args.at[1].tensor;
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "other");
     value *gap = ir_where(ir_eq(a, b), 0, ir_abs(ir_sub(a, b))); /* equal infinities have none */
     return ir_add(ir_maximum(a, b), ir_unary(PRIM_LOG1P, ir_exp(ir_neg(gap))));
 }
@@ -177,7 +186,7 @@ static value *logaddexp_slope(const node *n, int operand, value *d) {
 }
 
 static value *xlogy(op_args args) {
-    value *x = args.at[0].tensor, *y = args.at[1].tensor;
+    value *x = get_tensor(args, "input"), *y = get_tensor(args, "other");
     return ir_where(ir_and(ir_eq(x, 0), ir_eq(y, y)), 0, ir_mul(x, ir_log(y)));
 }
 
@@ -189,7 +198,7 @@ static value *xlogy_slope(const node *n, int operand, value *d) {
 }
 
 static value *clamp(op_args args) {
-    value *x = args.at[0].tensor, *low = args.at[1].tensor, *high = args.at[2].tensor;
+    value *x = get_tensor(args, "input"), *low = get_tensor(args, "min"), *high = get_tensor(args, "max");
     REQUIRE(low || high, FG_ERROR_ARGUMENT, "at least one of min and max must not be None");
     x = low ? ir_maximum(x, low) : x;
     return high ? ir_minimum(x, high) : x;
@@ -197,7 +206,7 @@ static value *clamp(op_args args) {
 
 /* On a bound, the input has all of the derivative. Where the bounds cross, `max` has. */
 static value *clamp_slope(const node *n, int operand, value *d) {
-    value *x = n->args[0].tensor, *low = n->args[1].tensor, *high = n->args[2].tensor, *chosen;
+    value *x = get_tensor(n, "input"), *low = get_tensor(n, "min"), *high = get_tensor(n, "max"), *chosen;
     if (operand == 0 && low && high)
         chosen = ir_and(ir_ge(x, low), ir_le(x, high));
     else if (operand == 0)
@@ -212,7 +221,7 @@ static value *clamp_slope(const node *n, int operand, value *d) {
 /* Where the bounds are tensors, PyTorch's tangents are not those of the slope: a lone bound wins a tie and a
  * nan, and between two bounds the input wins both. */
 static values clamp_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    value *x = n->args[0].tensor, *low = n->args[1].tensor, *high = n->args[2].tensor;
+    value *x = get_tensor(n, "input"), *low = get_tensor(n, "min"), *high = get_tensor(n, "max");
     value *dx = tangent_or_zeros(n, tangents, 0), *first = tangent_or_zeros(n, tangents, 1);
     if (!low || !high)
         return one(ir_where(low ? ir_gt(x, low) : ir_lt(x, high), dx, first));
@@ -222,15 +231,17 @@ static values clamp_jvp(const node *n, value *const *tangents, const bool *wante
 }
 
 static void check_lerp(op_args args) {
+    value *start = get_tensor(args, "input"), *weight = get_tensor(args, "weight");
     require_float(args);
-    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
-    if (args.at[2].tensor && args.at[2].tensor->shape.rank > 0)
-        require_same_dtype(args.at[0].tensor, args.at[2].tensor);
+    require_same_dtype(start, get_tensor(args, "end"));
+    if (weight && weight->shape.rank > 0)
+        require_same_dtype(start, weight);
 }
 
 /* Steps from the nearer end, so that weights of 0 and 1 give the ends exactly. */
 static value *lerp(op_args args) {
-    value *start = args.at[0].tensor, *end = args.at[1].tensor, *weight = args.at[2].tensor;
+    value *start = get_tensor(args, "input"), *end = get_tensor(args, "end"),
+          *weight = get_tensor(args, "weight");
     value *span = ir_sub(end, start);
     element number;
     if (constant_of(weight, &number))
@@ -242,23 +253,26 @@ static value *lerp(op_args args) {
 }
 
 static value *lerp_slope(const node *n, int operand, value *d) {
-    if (operand == 2)
-        return ir_mul(d, ir_sub(n->args[1], n->args[0]));
-    return ir_mul(d, operand == 0 ? ir_sub(1, n->args[2]) : operand_of(n, 2));
+    enum { START, END, WEIGHT };
+    if (operand == WEIGHT)
+        return ir_mul(d, ir_sub(operand_of(n, END), operand_of(n, START)));
+    return ir_mul(d, operand == START ? ir_sub(1, operand_of(n, WEIGHT)) : operand_of(n, WEIGHT));
 }
 
 static value *addcmul(op_args args) {
     refuse_bool(args);
-    return ir_add(args.at[0], ir_mul(scaled(args.at[1].tensor, args.at[3]), args.at[2]));
+    value *factor = scaled(get_tensor(args, "tensor1"), get_arg(args, "value"));
+    return ir_add(get_tensor(args, "input"), ir_mul(factor, get_tensor(args, "tensor2")));
 }
 
 static void check_addcdiv(op_args args) {
-    REQUIRE(dtype_is_float(result_dtype(args.at + 1, 2)), FG_ERROR_DTYPE,
+    REQUIRE(dtype_is_float(RESULT_DTYPE(get_arg(args, "tensor1"), get_arg(args, "tensor2"))), FG_ERROR_DTYPE,
             "does not divide integers; cast one with `to`, or use `div` with a rounding_mode");
 }
 
 static value *addcdiv(op_args args) {
-    return ir_add(args.at[0], ir_div(scaled(args.at[1].tensor, args.at[3]), args.at[2]));
+    value *dividend = scaled(get_tensor(args, "tensor1"), get_arg(args, "value"));
+    return ir_add(get_tensor(args, "input"), ir_div(dividend, get_tensor(args, "tensor2")));
 }
 
 #define PAIR "input: Operand, other: Operand"

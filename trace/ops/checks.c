@@ -2,7 +2,8 @@
 #include "trace/ops/idioms.h"
 
 static values check(op_args args) {
-    ir_ensure(ir_convert(args.at[0].tensor, FG_BOOL), FG_ERROR_CHECK, args.at[1].string);
+    ir_ensure(ir_convert(get_tensor(args, "condition"), FG_BOOL), FG_ERROR_CHECK,
+              get_string(args, "message"));
     return (values){0};
 }
 

@@ -14,11 +14,12 @@ enum { ALL_REDUCE, BROADCAST_FROM, ALL_GATHER, REDUCE_SCATTER, EXCHANGE, START, 
 static const char *const KINDS[COLLECTIVE_KIND_COUNT] = {"all_reduce", "broadcast", "all_gather",
                                                          "reduce_scatter"};
 
-static collective_kind kind_named(arg name) {
+static collective_kind kind_of(op_args args) {
+    const char *name = get_string(args, "kind");
     for (int kind = 0; kind < LENGTH(KINDS); kind++)
-        if (strcmp(name.string, KINDS[kind]) == 0)
+        if (strcmp(name, KINDS[kind]) == 0)
             return (collective_kind)kind;
-    fail(FG_ERROR_ARGUMENT, "there is no kind of collective called \"%s\"", name.string);
+    fail(FG_ERROR_ARGUMENT, "there is no kind of collective called \"%s\"", name);
 }
 
 static bool sums(collective_kind kind) {
@@ -55,19 +56,19 @@ value *ir_await_collective(value *started) {
 }
 
 static values infer_start(op_args args) {
-    const value *x = args.at[COLLECTIVE_OPERAND].tensor;
-    collective_kind kind = kind_named(args.at[2]);
-    collective_sizes sizes = sizes_of(kind, x, args.at[3].integer);
-    REQUIRE(is_routine_literal(args.at[COLLECTIVE_SIZES].tensor, &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
+    const value *x = get_tensor(args, "x");
+    collective_kind kind = kind_of(args);
+    collective_sizes sizes = sizes_of(kind, x, get_int(args, "root"));
+    REQUIRE(is_routine_literal(get_tensor(args, "sizes"), &sizes, sizeof sizes), FG_ERROR_ARGUMENT,
             "sizes must be a literal that describes the operand, in a job of %d ranks", fg_rank_count());
     return one(value_new(
         x->dtype, kind == COLLECTIVE_ALL_GATHER ? shape_inserted(x->shape, 0, sizes.rank_count) : x->shape));
 }
 
 static values infer_wait(op_args args) {
-    const value *started = args.at[COLLECTIVE_OPERAND].tensor;
+    const value *started = get_tensor(args, "started");
     REQUIRE(node_starts_collective(started->node) &&
-                operand_of(started->node, COLLECTIVE_SIZES) == args.at[COLLECTIVE_SIZES].tensor,
+                operand_of(started->node, COLLECTIVE_SIZES) == get_tensor(args, "sizes"),
             FG_ERROR_ARGUMENT, "it takes the sizes and the result of a collective_start");
     return one(value_new(started->dtype, started->shape));
 }
@@ -79,15 +80,16 @@ static value *exchanged(collective_kind kind, value *x, int64_t root) {
 }
 
 static value *exchange(op_args args) {
-    value *x = args.at[0].tensor;
-    collective_kind kind = kind_named(args.at[1]);
-    REQUIRE(args.at[3].integer == fg_rank_count(), FG_ERROR_DISTRIBUTED,
-            "it was traced for %lld ranks, and there are %d", (long long)args.at[3].integer, fg_rank_count());
+    value *x = get_tensor(args, "x");
+    collective_kind kind = kind_of(args);
+    REQUIRE(get_int(args, "ranks") == fg_rank_count(), FG_ERROR_DISTRIBUTED,
+            "it was traced for %lld ranks, and there are %d", (long long)get_int(args, "ranks"),
+            fg_rank_count());
     fg_dtype wide =
         !sums(kind) ? x->dtype : promote_dtypes(x->dtype, dtype_is_float(x->dtype) ? FG_F32 : FG_I32);
     value *y = x;
     if (fg_rank_count() > 1 && shape_count(x->shape) > 0)
-        y = ir_await_collective(ir_start_collective(kind, ir_convert(x, wide), args.at[2].integer));
+        y = ir_await_collective(ir_start_collective(kind, ir_convert(x, wide), get_int(args, "root")));
     else if (kind == COLLECTIVE_ALL_GATHER)
         y = ir_broadcast(x, shape_inserted(x->shape, 0, fg_rank_count()));
     if (kind == COLLECTIVE_REDUCE_SCATTER)
@@ -103,19 +105,21 @@ static value *this_rank(void) {
 }
 
 static values exchange_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    collective_kind kind = kind_named(n->args[1]);
+    collective_kind kind = kind_of(node_args(n));
     if (kind == COLLECTIVE_ALL_GATHER || kind == COLLECTIVE_REDUCE_SCATTER)
         return one(
             exchanged(sums(kind) ? COLLECTIVE_ALL_GATHER : COLLECTIVE_REDUCE_SCATTER, cotangents[0], 0));
     value *total = exchanged(COLLECTIVE_ALL_REDUCE, cotangents[0], 0);
-    return one(kind == COLLECTIVE_BROADCAST ? ir_where(ir_eq(this_rank(), n->args[2].integer), total, 0)
+    return one(kind == COLLECTIVE_BROADCAST ? ir_where(ir_eq(this_rank(), get_int(n, "root")), total, 0)
                                             : total);
 }
 
 static values exchange_batch(const node *n, op_args args) {
-    collective_kind kind = kind_named(args.at[1]);
-    value *x = kind == COLLECTIVE_REDUCE_SCATTER ? ir_transpose(args.at[0].tensor, 0, 1) : args.at[0].tensor;
-    value *y = exchanged(kind, x, args.at[2].integer);
+    collective_kind kind = kind_of(args);
+    value *x = get_tensor(args, "x");
+    if (kind == COLLECTIVE_REDUCE_SCATTER)
+        x = ir_transpose(x, 0, 1);
+    value *y = exchanged(kind, x, get_int(args, "root"));
     return one(kind == COLLECTIVE_ALL_GATHER ? ir_transpose(y, 0, 1) : y);
 }
 
@@ -133,33 +137,35 @@ static value *summed(collective_kind kind, value *x, bool mean) {
 }
 
 static value *all_reduce(op_args args) {
-    int how = choice_of(args.at[1], "op", "sum, mean, max, min");
+    int how = get_choice(args, "op", "sum, mean, max, min");
     if (how == SUM || how == MEAN)
-        return summed(COLLECTIVE_ALL_REDUCE, args.at[0].tensor, how == MEAN);
-    return CALL(how == MAX ? "amax" : "amin", exchanged(COLLECTIVE_ALL_GATHER, args.at[0].tensor, 0), 0);
+        return summed(COLLECTIVE_ALL_REDUCE, get_tensor(args, "input"), how == MEAN);
+    return CALL(how == MAX ? "amax" : "amin", exchanged(COLLECTIVE_ALL_GATHER, get_tensor(args, "input"), 0),
+                0);
 }
 
 static value *broadcast_from(op_args args) {
-    require_rank_of_job(args.at[1].integer);
-    return exchanged(COLLECTIVE_BROADCAST, args.at[0].tensor, args.at[1].integer);
+    require_rank_of_job(get_int(args, "src"));
+    return exchanged(COLLECTIVE_BROADCAST, get_tensor(args, "input"), get_int(args, "src"));
 }
 
 static value *all_gather(op_args args) {
-    shape sizes = args.at[0].tensor->shape.rank ? args.at[0].tensor->shape : SHAPE(1);
-    int dim = wrap_dim(args.at[1].integer, sizes.rank);
-    value *parts = exchanged(COLLECTIVE_ALL_GATHER, ir_reshape(args.at[0].tensor, sizes), 0);
+    value *x = at_least_1d(get_tensor(args, "input"));
+    shape sizes = x->shape;
+    int dim = wrap_dim(get_int(args, "dim"), sizes.rank);
+    value *parts = exchanged(COLLECTIVE_ALL_GATHER, x, 0);
     return ir_reshape(ir_movedim(parts, 0, dim), shape_with(sizes, dim, sizes.at[dim] * fg_rank_count()));
 }
 
 static value *reduce_scatter(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = wrap_dim(args.at[1].integer, x->shape.rank), ranks = fg_rank_count();
+    value *x = get_tensor(args, "input");
+    int dim = wrap_dim(get_int(args, "dim"), x->shape.rank), ranks = fg_rank_count();
     REQUIRE(x->shape.rank && x->shape.at[dim] % ranks == 0, FG_ERROR_SHAPE,
             "dim %d of %s does not divide among %d ranks", dim, value_type_text(x), ranks);
     value *parts =
         ir_reshape(x, shape_inserted(shape_with(x->shape, dim, x->shape.at[dim] / ranks), dim, ranks));
     return summed(COLLECTIVE_REDUCE_SCATTER, ir_movedim(parts, dim, 0),
-                  choice_of(args.at[2], "op", "sum, mean") == MEAN);
+                  get_choice(args, "op", "sum, mean") == MEAN);
 }
 
 #define ROUTINE(function)                                                                                    \
@@ -196,5 +202,5 @@ bool node_awaits_collective(const node *n) {
 }
 
 collective_kind kind_of_start(const node *start) {
-    return kind_named(start->args[2]);
+    return kind_of(node_args(start));
 }

@@ -2,41 +2,43 @@
 #include "trace/ops/idioms.h"
 
 static values infer_comparison(op_args args) {
-    return one(value_new(FG_BOOL, args.at[0].tensor->shape));
+    return one(value_new(FG_BOOL, get_tensor(args, "input")->shape));
 }
 
 static value *greater(op_args args) {
-    return ir_gt(args.at[0], args.at[1]);
+    return ir_gt(get_tensor(args, "input"), get_tensor(args, "other"));
 }
 
 static value *greater_or_equal(op_args args) {
-    return ir_ge(args.at[0], args.at[1]);
+    return ir_ge(get_tensor(args, "input"), get_tensor(args, "other"));
 }
 
 static value *is_nan(op_args args) {
-    return ir_isnan(args.at[0].tensor);
+    return ir_isnan(get_tensor(args, "input"));
 }
 
 static value *is_infinite(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return dtype_is_float(x->dtype) ? ir_eq(ir_abs(x), INFINITY) : ir_full(x->shape, FG_BOOL, false);
 }
 
 static value *is_finite(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return dtype_is_float(x->dtype) ? ir_lt(ir_abs(x), INFINITY) : ir_full(x->shape, FG_BOOL, true);
 }
 
 static value *logical_and(op_args args) {
-    return ir_and(ir_operand(args.at[0], FG_BOOL), ir_operand(args.at[1], FG_BOOL));
+    return ir_and(ir_convert(get_tensor(args, "input"), FG_BOOL),
+                  ir_convert(get_tensor(args, "other"), FG_BOOL));
 }
 
 static value *logical_or(op_args args) {
-    return ir_or(ir_operand(args.at[0], FG_BOOL), ir_operand(args.at[1], FG_BOOL));
+    return ir_or(ir_convert(get_tensor(args, "input"), FG_BOOL),
+                 ir_convert(get_tensor(args, "other"), FG_BOOL));
 }
 
 static value *logical_not(op_args args) {
-    return ir_not(ir_operand(args.at[0], FG_BOOL));
+    return ir_not(ir_convert(get_tensor(args, "input"), FG_BOOL));
 }
 
 static void require_bool(const value *x, const char *name) {
@@ -44,8 +46,9 @@ static void require_bool(const value *x, const char *name) {
 }
 
 static values infer_where(op_args args) {
-    require_bool(args.at[0].tensor, "condition");
-    return one(value_new(args.at[1].tensor->dtype, args.at[1].tensor->shape));
+    require_bool(get_tensor(args, "condition"), "condition");
+    const value *x = get_tensor(args, "input");
+    return one(value_new(x->dtype, x->shape));
 }
 
 static value *where_slope(const node *n, int operand, value *d) {
@@ -54,10 +57,11 @@ static value *where_slope(const node *n, int operand, value *d) {
 }
 
 static value *masked_fill(op_args args) {
-    value *x = args.at[0].tensor, *mask = args.at[1].tensor;
+    value *x = get_tensor(args, "input"), *mask = get_tensor(args, "mask");
+    arg fill = get_arg(args, "value");
     require_bool(mask, "mask");
-    require_fill_value(args.at[2], x->dtype);
-    return ir_where(mask, ir_operand(args.at[2], x->dtype), x);
+    require_fill_value(fill, x->dtype);
+    return ir_where(mask, ir_operand(fill, x->dtype), x);
 }
 
 #define COMPARISON "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS

@@ -44,7 +44,7 @@ static shape nonempty_dims(const value *x, arg dim) {
 
 static value *reduce_to_extremum(primitive p, value *x, arg dim, arg keepdim) {
     shape dims = nonempty_dims(x, dim);
-    return keeping_dims(ir_reduce(p, x, dims), dims, keepdim);
+    return keeping_dims(ir_reduce(p, x, dims), dims, keepdim.integer);
 }
 
 static value *amax(op_args args) {
@@ -90,8 +90,8 @@ static values locate_extremum(op_args args, bool largest) {
     int64_t count = shape_count(sizes);
     value *places = ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), sizes);
     values found = CALL_TUPLE("extremum", x, dims, places, largest);
-    return TUPLE(keeping_dims(found.at[0], dims, args.at[2]),
-                 keeping_dims(ir_convert(found.at[1], FG_I64), dims, args.at[2]));
+    return TUPLE(keeping_dims(found.at[0], dims, args.at[2].integer),
+                 keeping_dims(ir_convert(found.at[1], FG_I64), dims, args.at[2].integer));
 }
 
 static values max_along(op_args args) {

@@ -2,25 +2,21 @@
  * into whatever reads it and takes no memory. */
 #include "trace/ops/factories.h"
 
-fg_dtype chosen_dtype(const arg *options, fg_dtype otherwise) {
-    return options[0].kind == ARG_NONE ? otherwise : (fg_dtype)options[0].integer;
-}
-
 /* PyTorch lets a lone f16 or bf16 element overflow to infinity. */
 value *filling(arg fill, fg_dtype dtype, shape sizes) {
-    require_fill_value(fill, dtype_is_half(dtype) && shape_equal(sizes, shape_filled(sizes.rank, 1)) ? FG_F64
-                                                                                                     : dtype);
+    bool may_overflow = dtype_is_half(dtype) && shape_equal(sizes, shape_filled(sizes.rank, 1));
+    require_fill_value(fill, may_overflow ? FG_F64 : dtype);
     return ir_broadcast(ir_operand(fill, dtype), sizes);
 }
 
-value *new_tensor(value *x, value *model, const arg *options) {
+value *new_tensor(value *x, value *model, op_args args) {
     x = model ? CALL("laid_out_like", model, x) : CALL("clone", x);
-    return options[1].integer ? CALL("new_leaf", x) : x;
+    return get_bool(args, "requires_grad") ? CALL("new_leaf", x) : x;
 }
 
 static value *tensor_from_tensor(op_args args) {
-    value *x = args.at[0].tensor;
-    return new_tensor(ir_convert(ir_detach(x), chosen_dtype(args.at + 1, x->dtype)), NULL, args.at + 1);
+    value *x = get_tensor(args, "data");
+    return new_tensor(ir_convert(ir_detach(x), chosen_dtype(args, x->dtype)), NULL, args);
 }
 
 typedef VECTOR(arg) number_list;
@@ -41,14 +37,14 @@ static void collect_numbers(arg data, const shape *sizes, int depth, number_list
 }
 
 static value *tensor_from_numbers(op_args args) {
+    arg data = get_arg(args, "data");
     shape sizes = {0};
-    for (arg first = args.at[0]; arg_is_list(first); first = first.count ? arg_item(first, 0) : arg_none())
+    for (arg first = data; arg_is_list(first); first = first.count ? arg_item(first, 0) : arg_none())
         shape_push(&sizes, first.count);
     number_list numbers = {0};
-    collect_numbers(args.at[0], &sizes, 0, &numbers);
+    collect_numbers(data, &sizes, 0, &numbers);
 
-    fg_dtype dtype =
-        chosen_dtype(args.at + 1, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
+    fg_dtype dtype = chosen_dtype(args, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
     element *elements = NEW(element, numbers.count);
     for (int i = 0; i < numbers.count; i++) {
         if (!dtype_is_float(dtype))
@@ -57,34 +53,31 @@ static value *tensor_from_numbers(op_args args) {
     }
     value *flat =
         numbers.count == 1 ? ir_constant(elements[0], dtype) : ir_literal(elements, numbers.count, dtype);
-    return new_tensor(ir_reshape(flat, sizes), NULL, args.at + 1);
+    return new_tensor(ir_reshape(flat, sizes), NULL, args);
 }
 
-/* `like` is a list of sizes, or a tensor to imitate. */
-static value *filled(arg like, arg fill, fg_dtype usual, const arg *options) {
-    value *model = like.tensor;
-    fg_dtype dtype = chosen_dtype(options, model ? model->dtype : usual);
+/* For a factory that takes either a `size`, or an `input` whose shape and dtype it copies. */
+static value *filled(op_args args, arg fill, fg_dtype usual) {
+    value *model = has_parameter(args, "input") ? get_tensor(args, "input") : NULL;
+    fg_dtype dtype = chosen_dtype(args, model ? model->dtype : usual);
     if (fill.tensor)
         fill.tensor = ir_detach(fill.tensor);
-    return new_tensor(filling(fill, dtype, model ? model->shape : arg_shape(like)), model, options);
+    return new_tensor(filling(fill, dtype, model ? model->shape : get_ints(args, "size")), model, args);
 }
 
 static value *zeros(op_args args) {
-    return filled(args.at[0], ARG(0), FG_F32, args.at + 1);
+    return filled(args, ARG(0), FG_F32);
 }
 
 static value *ones(op_args args) {
-    return filled(args.at[0], ARG(1), FG_F32, args.at + 1);
+    return filled(args, ARG(1), FG_F32);
 }
 
 /* A tensor stands for the Python number that it holds. */
 static value *full(op_args args) {
-    fg_dtype given = result_dtype(&args.at[1], 1);
-    return filled(args.at[0], args.at[1],
-                  dtype_is_float(given) ? FG_F32
-                  : given == FG_BOOL    ? FG_BOOL
-                                        : FG_I64,
-                  args.at + 2);
+    arg fill = get_arg(args, "fill_value");
+    fg_dtype given = RESULT_DTYPE(fill), whole = given == FG_BOOL ? FG_BOOL : FG_I64;
+    return filled(args, fill, dtype_is_float(given) ? FG_F32 : whole);
 }
 
 static void check_range(arg start, arg end, arg step) {
@@ -99,7 +92,7 @@ static int64_t range_length(arg start, arg end, arg step) {
     double length = ceil((end.real - start.real) / step.real);
     REQUIRE(length < 0x1p62, FG_ERROR_LIMIT, "a range of %g elements is too long", length);
     int64_t span = 0;
-    bool integral = !dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
+    bool integral = !dtype_is_float(RESULT_DTYPE(start, end, step));
     if (!integral || __builtin_sub_overflow(end.integer, start.integer, &span))
         return (int64_t)length;
     return max_i64(span / step.integer + (span % step.integer != 0), 0); // doubles hold only 53 bits
@@ -110,9 +103,9 @@ static arg as_held_by(arg number, fg_dtype dtype) {
     return arg_number(arg_element(number, dtype), dtype);
 }
 
-static value *range(arg start, arg end, arg step, const arg *options) {
-    bool fractional = dtype_is_float(result_dtype((arg[]){start, end, step}, 3));
-    fg_dtype dtype = chosen_dtype(options, fractional ? FG_F32 : FG_I64);
+static value *range(arg start, arg end, arg step, op_args args) {
+    bool fractional = dtype_is_float(RESULT_DTYPE(start, end, step));
+    fg_dtype dtype = chosen_dtype(args, fractional ? FG_F32 : FG_I64);
     REQUIRE(dtype != FG_BOOL, FG_ERROR_DTYPE, "cannot count in bool");
     if (dtype == FG_I64) { // only for this dtype does PyTorch truncate before it finds the length
         check_range(start, end, step);
@@ -124,42 +117,42 @@ static value *range(arg start, arg end, arg step, const arg *options) {
         x = ir_mul(x, ir_operand(step, working));
     if (start.real != 0)
         x = ir_add(x, ir_operand(start, working));
-    return new_tensor(ir_convert(x, dtype), NULL, options);
+    return new_tensor(ir_convert(x, dtype), NULL, args);
 }
 
 static value *arange_to(op_args args) {
-    return range(ARG(0), args.at[0], ARG(1), args.at + 1);
+    return range(ARG(0), get_arg(args, "end"), ARG(1), args);
 }
 
 static value *arange(op_args args) {
-    return range(args.at[0], args.at[1], args.at[2], args.at + 3);
+    return range(get_arg(args, "start"), get_arg(args, "end"), get_arg(args, "step"), args);
 }
 
 /* Each half is counted from its own end, so both ends are exact. */
 static value *linspace(op_args args) {
-    fg_dtype dtype = chosen_dtype(args.at + 3, FG_F32);
-    int64_t count = args.at[2].integer;
+    fg_dtype dtype = chosen_dtype(args, FG_F32);
+    int64_t count = get_int(args, "steps");
     REQUIRE(count >= 0, FG_ERROR_ARGUMENT, "steps cannot be negative, but is %" PRId64, count);
     REQUIRE(dtype != FG_BOOL || count < 2, FG_ERROR_DTYPE, "cannot count in bool");
     if (count < 2)
-        return filled(ARG(SHAPE(count)), args.at[0], dtype, args.at + 3);
+        return new_tensor(filling(get_arg(args, "start"), dtype, SHAPE(count)), NULL, args);
 
-    double start = as_held_by(args.at[0], dtype).real, end = as_held_by(args.at[1], dtype).real,
-           last = (double)(count - 1);
-    double step = (end - start) / last;
+    double start = as_held_by(get_arg(args, "start"), dtype).real,
+           end = as_held_by(get_arg(args, "end"), dtype).real;
+    double last = (double)(count - 1), step = (end - start) / last;
     value *position = ir_iota(SHAPE(count), 0, FG_F64);
     value *from_start = ir_add(ir_mul(position, step), start);
     value *from_end = ir_sub(end, ir_mul(ir_sub(last, position), step));
     return new_tensor(ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype), NULL,
-                      args.at + 3);
+                      args);
 }
 
 static value *eye(op_args args) {
-    shape sizes =
-        SHAPE(args.at[0].integer, args.at[1].kind == ARG_NONE ? args.at[0].integer : args.at[1].integer);
+    int64_t row_count = get_int(args, "n");
+    shape sizes = SHAPE(row_count, is_given(args, "m") ? get_int(args, "m") : row_count);
     fg_dtype counter = position_dtype(max_i64(sizes.at[0], sizes.at[1]));
     value *row = ir_iota(sizes, 0, counter), *column = ir_iota(sizes, 1, counter);
-    return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args.at + 2, FG_F32)), NULL, args.at + 2);
+    return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args, FG_F32)), NULL, args);
 }
 
 static const op rows[] = {

@@ -3,14 +3,12 @@
 
 #include "trace/ops/idioms.h"
 
-/* The end of every factory's schema. Functions below take these two args as `options`. */
+/* The end of every factory's schema. */
 #define FACTORY_OPTIONS "*, dtype: Dtype? = None, requires_grad: Bool = False"
-
-fg_dtype chosen_dtype(const arg *options, fg_dtype otherwise);
 
 /* A number or a 0-dim tensor, checked, cast and broadcast. */
 value *filling(arg fill, fg_dtype dtype, shape sizes);
 
-/* The elements of `x` in memory of their own, as a leaf that requires grad if the options say so. Its dims
+/* The elements of `x` in memory of their own, as a leaf that requires grad if `args` ask for that. Its dims
  * are in the order of the model's, or row-major if that is NULL. */
-value *new_tensor(value *x, value *model, const arg *options);
+value *new_tensor(value *x, value *model, op_args args);

@@ -50,6 +50,14 @@ int choice_of(arg given, const char *name, const char *choices) {
     fail(FG_ERROR_ARGUMENT, "%s is \"%s\", but must be one of %s", name, given.string, choices);
 }
 
+int get_choice(op_args args, const char *name, const char *choices) {
+    return choice_of(get_arg(args, name), name, choices);
+}
+
+fg_dtype chosen_dtype(op_args args, fg_dtype otherwise) {
+    return is_given(args, "dtype") ? get_dtype(args, "dtype") : otherwise;
+}
+
 shape per_dim(arg given, const char *name, int count, int64_t least) {
     shape numbers = arg_shape(given);
     REQUIRE(numbers.rank == 1 || numbers.rank == count, FG_ERROR_ARGUMENT,
@@ -72,9 +80,9 @@ int64_t reduced_count(const value *x, shape dims) {
     return shape_count(shape_permuted(x->shape, dims));
 }
 
-value *keeping_dims(value *reduced, shape dims, arg keepdim) {
+value *keeping_dims(value *reduced, shape dims, bool keepdim) {
     shape sizes = reduced->shape;
-    for (int i = 0; keepdim.integer && i < dims.rank; i++)
+    for (int i = 0; keepdim && i < dims.rank; i++)
         sizes = shape_inserted(sizes, (int)dims.at[i], 1);
     return ir_reshape(reduced, sizes);
 }

@@ -19,6 +19,12 @@ void require_fill_value(arg fill, fg_dtype dtype);
 /* Where the string `given` is in `choices`, which is like "none, mean, sum". */
 int choice_of(arg given, const char *name, const char *choices);
 
+/* Where the string argument `name` is in `choices`, which is like "none, mean, sum". */
+int get_choice(op_args args, const char *name, const char *choices);
+
+/* The argument `dtype`, or `otherwise` if that is None. */
+fg_dtype chosen_dtype(op_args args, fg_dtype otherwise);
+
 /* One number for each of `count` dims, from that many or from one. None is below `least`. */
 shape per_dim(arg given, const char *name, int count, int64_t least);
 
@@ -32,7 +38,7 @@ value *at_least_1d(value *x);
 int64_t reduced_count(const value *x, shape dims);
 
 /* `reduced`, with `dims` back at size 1 if `keepdim` is true. */
-value *keeping_dims(value *reduced, shape dims, arg keepdim);
+value *keeping_dims(value *reduced, shape dims, bool keepdim);
 
 /* The mean over `dims`, which stay with size 1. */
 value *mean_keeping(value *x, shape dims);

@@ -3,19 +3,22 @@
 
 /* The copy is pointwise, so it is checked for overlap as other in-place ops are. */
 static value *copy(op_args args) {
-    value *target = args.at[0].tensor,
-          *source = args.at[1].tensor ? args.at[1].tensor : ir_operand(args.at[1], target->dtype);
+    value *target = get_tensor(args, "input"), *source = get_tensor(args, "other");
+    if (!source)
+        source = ir_operand(get_arg(args, "other"), target->dtype);
     return ir_write(target, ir_convert(CALL("laid_out_like", target, source), target->dtype));
 }
 
 /* A tensor is cloned, since it may be one of the target's own elements. */
 static value *fill(op_args args) {
-    value *target = args.at[0].tensor, *filler = filling(args.at[1], target->dtype, target->shape);
-    return ir_write(target, args.at[1].tensor ? CALL("clone", filler) : filler);
+    value *target = get_tensor(args, "input");
+    value *filler = filling(get_arg(args, "value"), target->dtype, target->shape);
+    return ir_write(target, get_tensor(args, "value") ? CALL("clone", filler) : filler);
 }
 
 static value *zero(op_args args) {
-    return ir_write(args.at[0].tensor, ir_like(args.at[0].tensor, 0));
+    value *target = get_tensor(args, "input");
+    return ir_write(target, ir_like(target, 0));
 }
 
 static const op rows[] = {

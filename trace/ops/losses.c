@@ -3,8 +3,8 @@
 
 typedef enum reduction { NONE, SUM, MEAN } reduction;
 
-static reduction reduction_of(arg name) {
-    return (reduction)choice_of(name, "reduction", "none, sum, mean");
+static reduction reduction_of(op_args args) {
+    return (reduction)get_choice(args, "reduction", "none, sum, mean");
 }
 
 /* A mean divides by the sum of `weights`, or if they are NULL by the number of losses. */
@@ -28,7 +28,8 @@ typedef struct regression {
     fg_dtype dtype; /* of the result */
 } regression;
 
-static regression regression_of(value *input, value *target, value *weight) {
+static regression regression_of(op_args args, value *weight) {
+    value *input = get_tensor(args, "input"), *target = get_tensor(args, "target");
     regression r = {.weight = widened(weight), .dtype = promote_dtypes(input->dtype, target->dtype)};
     r.error = ir_sub(widened(ir_convert(input, r.dtype)), widened(ir_convert(target, r.dtype)));
     if (weight) {
@@ -39,15 +40,14 @@ static regression regression_of(value *input, value *target, value *weight) {
 }
 
 static value *mse_loss(op_args args) {
-    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, args.at[3].tensor);
+    regression r = regression_of(args, get_tensor(args, "weight"));
     require_floating(r.error, "input or target");
-    return reduce_losses(weighted(CALL("square", r.error), r.weight), reduction_of(args.at[2]), r.weight,
-                         r.dtype);
+    return reduce_losses(weighted(CALL("square", r.error), r.weight), reduction_of(args), r.weight, r.dtype);
 }
 
 static value *l1_loss(op_args args) {
-    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, args.at[3].tensor);
-    return reduce_losses(weighted(ir_abs(r.error), r.weight), reduction_of(args.at[2]), r.weight, r.dtype);
+    regression r = regression_of(args, get_tensor(args, "weight"));
+    return reduce_losses(weighted(ir_abs(r.error), r.weight), reduction_of(args), r.weight, r.dtype);
 }
 
 /* A parabola up to `knee`, and from there a line with that `slope`. */
@@ -60,34 +60,34 @@ static value *rounded_magnitude(value *error, double knee, double slope) {
 }
 
 static value *smooth_l1_loss(op_args args) {
-    double beta = args.at[3].real;
+    double beta = get_float(args, "beta");
     REQUIRE(beta >= 0, FG_ERROR_ARGUMENT, "beta cannot be negative, but is %g", beta);
-    regression r = regression_of(args.at[0].tensor, args.at[1].tensor, NULL);
+    regression r = regression_of(args, NULL);
     value *losses = beta == 0 ? ir_abs(r.error) : rounded_magnitude(r.error, beta, 1);
-    return reduce_losses(losses, reduction_of(args.at[2]), NULL, r.dtype);
+    return reduce_losses(losses, reduction_of(args), NULL, r.dtype);
 }
 
 /* Unlike the others, it has the input's dtype, and its mean does not count the weights. */
 static value *huber_loss(op_args args) {
-    value *input = args.at[0].tensor, *weight = args.at[4].tensor;
-    double delta = args.at[3].real;
+    value *input = get_tensor(args, "input"), *weight = get_tensor(args, "weight");
+    double delta = get_float(args, "delta");
     REQUIRE(delta > 0, FG_ERROR_ARGUMENT, "delta must be positive, but is %g", delta);
     require_floating(input, "input");
-    regression r = regression_of(input, args.at[1].tensor, weight);
+    regression r = regression_of(args, weight);
     fg_dtype dtype = weight ? promote_dtypes(input->dtype, weight->dtype) : input->dtype;
-    return reduce_losses(weighted(rounded_magnitude(r.error, delta, delta), r.weight),
-                         reduction_of(args.at[2]), NULL, dtype);
+    return reduce_losses(weighted(rounded_magnitude(r.error, delta, delta), r.weight), reduction_of(args),
+                         NULL, dtype);
 }
 
 static value *kl_div(op_args args) {
-    value *input = args.at[0].tensor, *target = args.at[1].tensor;
+    value *input = get_tensor(args, "input"), *target = get_tensor(args, "target");
     require_floating(input, "input");
     require_floating(target, "target");
-    int how = choice_of(args.at[2], "reduction", "none, sum, mean, batchmean");
-    fg_dtype dtype = result_dtype(args.at, 2);
+    int how = get_choice(args, "reduction", "none, sum, mean, batchmean");
+    fg_dtype dtype = RESULT_DTYPE(input, target);
     value *x = widened(ir_convert(input, dtype)), *t = widened(ir_convert(target, dtype));
-    value *losses =
-        args.at[3].integer ? ir_mul(ir_exp(t), ir_sub(t, x)) : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
+    value *losses = get_bool(args, "log_target") ? ir_mul(ir_exp(t), ir_sub(t, x))
+                                                 : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
     if (how <= MEAN)
         return reduce_losses(losses, (reduction)how, NULL, dtype);
     return ir_convert(ir_div(CALL("sum", losses), (double)(input->shape.rank ? input->shape.at[0] : 1)),
@@ -124,9 +124,8 @@ typedef struct labelling {
     value *weight;       /* NULL for all 1 */
 } labelling;
 
-/* (input, target, weight, ignore_index) */
 static labelling labelling_of(op_args args) {
-    value *scores = args.at[0].tensor, *target = args.at[1].tensor;
+    value *scores = get_tensor(args, "input"), *target = get_tensor(args, "target");
     labelling l = {.scores = widened(scores), .dim = class_dim(scores)};
     REQUIRE(target->dtype == FG_I64 || target->dtype == FG_U8, FG_ERROR_DTYPE,
             "labels must be i64 or u8, but are %s", value_type_text(target));
@@ -135,22 +134,23 @@ static labelling labelling_of(op_args args) {
     require_shape(target, format("for an input of shape %s, target", shape_text(scores->shape)),
                   shape_without(scores->shape, l.dim));
     target = ir_convert(target, FG_I64);
-    l.counted = ir_ne(target, args.at[3]);
+    l.counted = ir_ne(target, get_arg(args, "ignore_index"));
     l.labels = checked_index(ir_where(l.counted, target, 0), scores->shape.at[l.dim]);
-    if (args.at[2].tensor) {
-        require_same_dtype(scores, args.at[2].tensor);
-        l.class_weight = class_weights(args.at[2].tensor, scores);
+    value *weight = get_tensor(args, "weight");
+    if (weight) {
+        require_same_dtype(scores, weight);
+        l.class_weight = class_weights(weight, scores);
         l.weight = at_labels(ir_broadcast(l.class_weight, scores->shape), l.dim, l.labels);
     }
     return l;
 }
 
-/* (input, target, weight, ignore_index, reduction). Masking comes last, so that an ignored sample has no
+/* Masking comes last, so that an ignored sample has no
  * gradient even when the mean divides by 0. */
 static value *reduce_counted(const labelling *l, value *losses, op_args args) {
     value *weights = ir_where(l->counted, l->weight ? l->weight : ir_like(losses, 1), 0);
-    return reduce_losses(ir_where(l->counted, losses, 0), reduction_of(args.at[4]), weights,
-                         args.at[0].tensor->dtype);
+    return reduce_losses(ir_where(l->counted, losses, 0), reduction_of(args), weights,
+                         get_tensor(args, "input")->dtype);
 }
 
 static value *nll_loss(op_args args) {
@@ -173,21 +173,21 @@ static normalizer normalizer_of(value *x, int dim) {
 /* label_surprise(x, dim, labels) is -log(softmax(x)) at the labels. Neither it nor its gradient forms any
  * other tensor of x's size. */
 static value *label_surprise(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = checked_dim(args.at[1], x);
+    value *x = get_tensor(args, "x");
+    int dim = checked_dim(get_arg(args, "dim"), x);
     normalizer by = normalizer_of(x, dim);
-    value *score = ir_sub(at_labels(x, dim, args.at[2].tensor), ir_squeeze(by.peak, dim));
+    value *score = ir_sub(at_labels(x, dim, get_tensor(args, "labels")), ir_squeeze(by.peak, dim));
     return ir_sub(ir_squeeze(by.log_total, dim), score);
 }
 
 static values label_surprise_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = operand_of(n, 0);
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     normalizer by = normalizer_of(x, dim);
     value *probability = ir_exp(ir_sub(ir_sub(x, by.peak), by.log_total));
     fg_dtype narrow = position_dtype(x->shape.at[dim]);
     value *is_label =
-        ir_eq(ir_iota(x->shape, dim, narrow), ir_unsqueeze(ir_convert(n->args[2].tensor, narrow), dim));
+        ir_eq(ir_iota(x->shape, dim, narrow), ir_unsqueeze(ir_convert(get_tensor(n, "labels"), narrow), dim));
     return TUPLE(
         ir_mul(ir_where(is_label, ir_sub(probability, 1), probability), ir_unsqueeze(cotangents[0], dim)),
         NULL);
@@ -199,23 +199,25 @@ static value *total_surprise(value *scores, int dim, value *shares) {
 }
 
 static value *cross_entropy_with_probabilities(op_args args, double smoothing) {
-    value *scores = args.at[0].tensor, *target = args.at[1].tensor, *weight = args.at[2].tensor;
+    value *scores = get_tensor(args, "input"), *target = get_tensor(args, "target"),
+          *weight = get_tensor(args, "weight");
     int dim = class_dim(scores);
     require_floating(target, "a target of the input's shape");
-    REQUIRE(args.at[3].integer < 0, FG_ERROR_ARGUMENT, "ignore_index is for labels, not probabilities");
-    fg_dtype dtype = result_dtype(args.at, 3);
+    REQUIRE(get_int(args, "ignore_index") < 0, FG_ERROR_ARGUMENT,
+            "ignore_index is for labels, not probabilities");
+    fg_dtype dtype = RESULT_DTYPE(scores, target, weight);
     value *shares = widened(target);
     if (smoothing > 0)
         shares = ir_add(ir_mul(shares, 1 - smoothing), smoothing / (double)scores->shape.at[dim]);
     value *losses = total_surprise(widened(scores), dim, weighted(shares, class_weights(weight, scores)));
     value *no_samples = shape_count(scores->shape) == 0 ? ir_like(losses, 0) : NULL; /* their mean is nan */
-    return reduce_losses(losses, reduction_of(args.at[4]), no_samples, dtype);
+    return reduce_losses(losses, reduction_of(args), no_samples, dtype);
 }
 
 static value *cross_entropy(op_args args) {
-    double smoothing = args.at[5].real;
+    double smoothing = get_float(args, "label_smoothing");
     REQUIRE(smoothing <= 1, FG_ERROR_ARGUMENT, "label_smoothing must be from 0 to 1, but is %g", smoothing);
-    if (shape_equal(args.at[0].tensor->shape, args.at[1].tensor->shape))
+    if (shape_equal(get_tensor(args, "input")->shape, get_tensor(args, "target")->shape))
         return cross_entropy_with_probabilities(args, smoothing);
     labelling l = labelling_of(args);
     value *losses = weighted(CALL("label_surprise", l.scores, l.dim, l.labels), l.weight);
@@ -227,30 +229,33 @@ static value *cross_entropy(op_args args) {
     return reduce_counted(&l, losses, args);
 }
 
-/* binary_surprise(p, target). The logarithms stop at -100, and the slope at 1e12. */
+/* The cross entropy of the probability `p`. As in PyTorch, each logarithm is at least -100, and the slope
+ * divides by at least 1e-12. */
 static value *binary_surprise(op_args args) {
-    value *p = args.at[0].tensor, *target = args.at[1].tensor;
+    value *p = get_tensor(args, "p"), *target = get_tensor(args, "target");
     value *if_false = ir_mul(ir_sub(target, 1), ir_maximum(ir_unary(PRIM_LOG1P, ir_neg(p)), -100));
     return ir_sub(if_false, ir_mul(target, ir_maximum(ir_log(p), -100)));
 }
 
 static value *binary_surprise_slope(const node *n, int operand, value *d) {
-    value *p = n->args[0].tensor, *complement = ir_sub(1, p);
+    value *p = get_tensor(n, "p"), *complement = ir_sub(1, p);
     if (operand == 1)
         return ir_mul(d, ir_log(ir_div(complement, p)));
-    return ir_div(ir_mul(d, ir_sub(p, n->args[1])), CALL("clamp", ir_mul(p, complement), 1e-12));
+    return ir_div(ir_mul(d, ir_sub(p, get_arg(n, "target"))), CALL("clamp", ir_mul(p, complement), 1e-12));
 }
 
-/* logit_surprise(x, target, pos_weight) */
+/* The same, where the probability is sigmoid(x). */
 static value *logit_surprise(op_args args) {
-    value *x = args.at[0].tensor, *target = args.at[1].tensor, *pos_weight = args.at[2].tensor;
+    value *x = get_tensor(args, "x"), *target = get_tensor(args, "target"),
+          *pos_weight = get_tensor(args, "pos_weight");
     value *emphasis = pos_weight ? ir_add(ir_mul(ir_sub(pos_weight, 1), target), 1) : NULL;
     value *if_false = ir_mul(ir_sub(1, target), x);
     return ir_sub(if_false, weighted(CALL("logsigmoid", x), emphasis));
 }
 
 static value *logit_surprise_slope(const node *n, int operand, value *d) {
-    value *x = n->args[0].tensor, *target = n->args[1].tensor, *pos_weight = n->args[2].tensor;
+    value *x = get_tensor(n, "x"), *target = get_tensor(n, "target"),
+          *pos_weight = get_tensor(n, "pos_weight");
     if (operand == 0) {
         value *positive = weighted(target, pos_weight);
         value *emphasis = pos_weight ? ir_add(positive, ir_sub(1, target)) : NULL;
@@ -272,16 +277,15 @@ static value *element_weights(value *weight, const char *name, const value *x) {
     return ir_convert(weight, x->dtype);
 }
 
-/* (input, target, weight, reduction) */
 static value *reduce_binary(value *losses, op_args args) {
-    losses = weighted(losses, element_weights(args.at[2].tensor, "weight", losses));
-    return reduce_losses(losses, reduction_of(args.at[3]), NULL, args.at[1].tensor->dtype);
+    losses = weighted(losses, element_weights(get_tensor(args, "weight"), "weight", losses));
+    return reduce_losses(losses, reduction_of(args), NULL, get_tensor(args, "target")->dtype);
 }
 
-static void require_binary_operands(op_args args) {
-    require_floating(args.at[0].tensor, "input");
-    require_floating(args.at[1].tensor, "target");
-    require_shape(args.at[1].tensor, "target", args.at[0].tensor->shape);
+static void require_binary_operands(const value *input, const value *target) {
+    require_floating(input, "input");
+    require_floating(target, "target");
+    require_shape(target, "target", input->shape);
 }
 
 static value *checked_probability(value *p, const char *name) {
@@ -292,17 +296,20 @@ static value *checked_probability(value *p, const char *name) {
 }
 
 static value *binary_cross_entropy(op_args args) {
-    require_binary_operands(args);
-    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
-    value *p = checked_probability(args.at[0].tensor, "input");
-    return reduce_binary(CALL("binary_surprise", p, checked_probability(args.at[1].tensor, "target")), args);
+    value *input = get_tensor(args, "input"), *target = get_tensor(args, "target");
+    require_binary_operands(input, target);
+    require_same_dtype(input, target);
+    value *p = checked_probability(input, "input");
+    return reduce_binary(CALL("binary_surprise", p, checked_probability(target, "target")), args);
 }
 
 static value *binary_cross_entropy_with_logits(op_args args) {
-    require_binary_operands(args);
-    value *x = widened(args.at[0].tensor), *target = widened(args.at[1].tensor);
-    return reduce_binary(
-        CALL("logit_surprise", x, target, element_weights(args.at[4].tensor, "pos_weight", x)), args);
+    value *x = get_tensor(args, "input"), *target = get_tensor(args, "target");
+    require_binary_operands(x, target);
+    x = widened(x);
+    target = widened(target);
+    value *pos_weight = element_weights(get_tensor(args, "pos_weight"), "pos_weight", x);
+    return reduce_binary(CALL("logit_surprise", x, target, pos_weight), args);
 }
 
 /* Where PyTorch has its deprecated size_average and reduce, the rest is by keyword. */

@@ -39,9 +39,9 @@ static value *unit_normal(shape sizes, fg_dtype dtype) {
 /* The first arg is a list of sizes, or a tensor to imitate. */
 static value *sampled(op_args args, value *(*distribution)(shape, fg_dtype)) {
     value *model = args.at[0].tensor;
-    fg_dtype dtype = chosen_dtype(args.at + 1, model ? model->dtype : FG_F32);
+    fg_dtype dtype = chosen_dtype(args, model ? model->dtype : FG_F32);
     value *x = distribution(model ? model->shape : arg_shape(args.at[0]), dtype);
-    return new_tensor(ir_convert(x, dtype), model, args.at + 1);
+    return new_tensor(ir_convert(x, dtype), model, args);
 }
 
 static value *rand_uniform(op_args args) {
@@ -91,33 +91,33 @@ static value *bits_below(shape sizes, int64_t span) {
     return ir_where(ir_lt(rest, 0), ir_add(rest, span), rest);
 }
 
-static value *integers(int64_t low, int64_t high, arg sizes, const arg *options) {
-    fg_dtype dtype = chosen_dtype(options, FG_I64);
+static value *integers(int64_t low, int64_t high, arg sizes, op_args args) {
+    fg_dtype dtype = chosen_dtype(args, FG_I64);
     REQUIRE(low < high, FG_ERROR_ARGUMENT,
             "low must be less than high, but they are %" PRId64 " and %" PRId64, low, high);
     int64_t least = held_integer(low, dtype, true), most = held_integer(high - 1, dtype, false);
     REQUIRE(low <= least && least <= most, FG_ERROR_DTYPE, "%s holds no integer in the range",
             dtype_name(dtype));
     value *x = ir_add(bits_below(arg_shape(sizes), (int64_t)((uint64_t)most - (uint64_t)least + 1)), least);
-    return new_tensor(ir_convert(x, dtype), NULL, options);
+    return new_tensor(ir_convert(x, dtype), NULL, args);
 }
 
 static value *randint_below(op_args args) {
-    return integers(0, args.at[0].integer, args.at[1], args.at + 2);
+    return integers(0, args.at[0].integer, args.at[1], args);
 }
 
 static value *randint(op_args args) {
-    return integers(args.at[0].integer, args.at[1].integer, args.at[2], args.at + 3);
+    return integers(args.at[0].integer, args.at[1].integer, args.at[2], args);
 }
 
 static value *randperm(op_args args) {
-    fg_dtype dtype = chosen_dtype(args.at + 1, FG_I64);
+    fg_dtype dtype = chosen_dtype(args, FG_I64);
     value *order = CALL("argsort", fresh_bits(SHAPE(args.at[0].integer)));
     int64_t last = max_i64(args.at[0].integer - 1, 0);
     REQUIRE(held_integer(last, dtype, false) == last &&
                 (!dtype_is_float(dtype) || last <= INT64_C(1) << significant_bits(dtype)),
             FG_ERROR_DTYPE, "%s cannot hold every integer up to %" PRId64, dtype_name(dtype), last);
-    return new_tensor(ir_convert(order, dtype), NULL, args.at + 1);
+    return new_tensor(ir_convert(order, dtype), NULL, args);
 }
 
 static double checked_probability(arg p) {

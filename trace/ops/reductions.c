@@ -3,17 +3,15 @@
 #include "trace/ops/idioms.h"
 
 /* The operand of a sum or product: in `dtype` if that is given, and else with integers and bools as i64. */
-static value *summand(value *x, arg dtype) {
-    if (dtype.kind != ARG_NONE)
-        return ir_convert(x, (fg_dtype)dtype.integer);
-    return dtype_is_float(x->dtype) ? x : ir_convert(x, FG_I64);
+static value *summand(op_args args) {
+    value *x = get_tensor(args, "input");
+    return ir_convert(x, chosen_dtype(args, dtype_is_float(x->dtype) ? x->dtype : FG_I64));
 }
 
-/* (input, dim, keepdim, dtype) */
 static value *reduce(primitive p, op_args args) {
-    value *x = summand(args.at[0].tensor, args.at[3]);
-    shape dims = wrap_dims(args.at[1], x->shape.rank);
-    return keeping_dims(ir_reduce(p, x, dims), dims, args.at[2]);
+    value *x = summand(args);
+    shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
+    return keeping_dims(ir_reduce(p, x, dims), dims, get_bool(args, "keepdim"));
 }
 
 static value *sum(op_args args) {
@@ -21,26 +19,28 @@ static value *sum(op_args args) {
 }
 
 static value *prod(op_args args) {
-    REQUIRE(args.at[1].count <= 1, FG_ERROR_ARGUMENT, "dim must be one dim, or None for all of them");
+    REQUIRE(get_arg(args, "dim").count <= 1, FG_ERROR_ARGUMENT,
+            "dim must be one dim, or None for all of them");
     return reduce(PRIM_REDUCE_PROD, args);
 }
 
 static value *mean(op_args args) {
-    value *x = args.at[0].tensor;
-    fg_dtype dtype = args.at[3].kind == ARG_NONE ? x->dtype : (fg_dtype)args.at[3].integer;
+    value *x = get_tensor(args, "input");
+    fg_dtype dtype = chosen_dtype(args, x->dtype);
     REQUIRE(dtype_is_float(dtype), FG_ERROR_DTYPE, "a mean cannot be %s; pass a floating-point dtype",
             dtype_name(dtype));
-    shape dims = wrap_dims(args.at[1], x->shape.rank);
+    shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_convert(x, promote_dtypes(dtype, FG_F32)), dims);
-    return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims, args.at[2]);
+    return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims,
+                        get_bool(args, "keepdim"));
 }
 
-/* (input, dim, dtype). A running total cannot be summed in parts, so one of f32 is kept in f64, as PyTorch's
- * is. */
+/* A running total cannot be summed in parts to limit its rounding error. So a total of f32 is kept in f64,
+ * as PyTorch keeps it. */
 static value *scan(primitive p, op_args args) {
-    value *x = summand(args.at[0].tensor, args.at[2]);
+    value *x = summand(args);
     value *wide = x->dtype == FG_F32 ? ir_convert(x, FG_F64) : x;
-    return ir_convert(ir_scan(p, wide, wrap_dim(args.at[1].integer, x->shape.rank)), x->dtype);
+    return ir_convert(ir_scan(p, wide, wrap_dim(get_int(args, "dim"), x->shape.rank)), x->dtype);
 }
 
 static value *cumsum(op_args args) {
@@ -51,12 +51,12 @@ static value *cumprod(op_args args) {
     return scan(PRIM_SCAN_PROD, args);
 }
 
-/* (input, dim, keepdim). Here alone an empty list means no dims, and u8 stays u8. */
+/* Unlike other reductions, `any` and `all` take an empty list to mean no dims, and give u8 for u8. */
 static value *reduce_truth(primitive p, op_args args) {
-    value *x = args.at[0].tensor;
-    bool no_dims = args.at[1].kind != ARG_NONE && args.at[1].count == 0;
-    shape dims = no_dims ? (shape){0} : wrap_dims(args.at[1], x->shape.rank);
-    value *truth = keeping_dims(ir_reduce(p, ir_convert(x, FG_BOOL), dims), dims, args.at[2]);
+    value *x = get_tensor(args, "input");
+    bool no_dims = is_given(args, "dim") && get_arg(args, "dim").count == 0;
+    shape dims = no_dims ? (shape){0} : wrap_dims(get_arg(args, "dim"), x->shape.rank);
+    value *truth = keeping_dims(ir_reduce(p, ir_convert(x, FG_BOOL), dims), dims, get_bool(args, "keepdim"));
     return x->dtype == FG_U8 ? ir_convert(truth, FG_U8) : truth;
 }
 
@@ -77,15 +77,15 @@ static value *power_flat_at(value *x, double exponent, double pole) {
 
 /* In two passes, so that a large mean cancels before anything is squared. */
 static value *var(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     require_floating(x, "input");
-    shape dims = wrap_dims(args.at[1], x->shape.rank);
-    double correction = args.at[2].kind == ARG_NONE ? 1 : args.at[2].real;
+    shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
+    double correction = is_given(args, "correction") ? get_float(args, "correction") : 1;
     value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(x, mean_keeping(x, dims))), dims);
     double count = (double)reduced_count(x, dims);
     /* The variance of nothing is nan, and its tangent is 0. */
     value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
-    return keeping_dims(variance, dims, args.at[3]);
+    return keeping_dims(variance, dims, get_bool(args, "keepdim"));
 }
 
 static value *std(op_args args) {
@@ -93,12 +93,12 @@ static value *std(op_args args) {
 }
 
 static value *logsumexp(op_args args) {
-    value *x = args.at[0].tensor;
-    shape dims = wrap_dims(args.at[1], x->shape.rank);
+    value *x = get_tensor(args, "input");
+    shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     value *peak = ir_reduce(PRIM_REDUCE_MAX, ir_detach(x), dims);
     value *shift = ir_where(ir_eq(ir_abs(peak), INFINITY), 0, peak);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_exp(ir_sub(x, ir_unreduce(shift, dims, x->shape))), dims);
-    return keeping_dims(ir_add(ir_log(total), shift), dims, args.at[2]);
+    return keeping_dims(ir_add(ir_log(total), shift), dims, get_bool(args, "keepdim"));
 }
 
 /* As in PyTorch, it has a tangent of zeros, but passes x no gradient at all. */
@@ -119,17 +119,17 @@ static value *norm_over(value *x, double order, shape dims) {
 }
 
 static value *vector_norm(op_args args) {
-    value *x = args.at[0].tensor;
-    double order = args.at[1].real;
+    value *x = get_tensor(args, "x");
+    double order = get_float(args, "ord");
     require_floating(x, "x");
-    fg_dtype dtype = args.at[4].kind == ARG_NONE ? x->dtype : (fg_dtype)args.at[4].integer;
+    fg_dtype dtype = chosen_dtype(args, x->dtype);
     REQUIRE(promote_dtypes(x->dtype, dtype) == dtype, FG_ERROR_DTYPE, "dtype %s cannot hold all of %s",
             dtype_name(dtype), value_type_text(x));
-    shape dims = wrap_dims(args.at[2], x->shape.rank);
+    shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     REQUIRE(reduced_count(x, dims) > 0 || (order >= 0 && isfinite(order)), FG_ERROR_SHAPE,
             "the %g norm of no elements is undefined, and the shape is %s", order, shape_text(x->shape));
     return keeping_dims(ir_convert(norm_over(widened(ir_convert(x, dtype)), order, dims), dtype), dims,
-                        args.at[3]);
+                        get_bool(args, "keepdim"));
 }
 
 #define OVER_DIMS "input: Tensor, dim: Ints? = None, keepdim: Bool = False, *, dtype: Dtype? = None"

@@ -2,19 +2,24 @@
 
 #include <inttypes.h>
 
+/* These rules serve rows that name their first parameter differently. */
+static const value *first_tensor(op_args args) {
+    return args.at->tensor;
+}
+
 void require_float(op_args args) {
-    const value *x = args.at[0].tensor;
+    const value *x = first_tensor(args);
     REQUIRE(!x || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
             "needs a floating-point tensor, not %s; cast it with `to`", value_type_text(x));
 }
 
 void refuse_bool(op_args args) {
-    const value *x = args.at[0].tensor;
+    const value *x = first_tensor(args);
     REQUIRE(!x || x->dtype != FG_BOOL, FG_ERROR_DTYPE, "does not take a bool tensor; cast it with `to`");
 }
 
 values infer_like_first(op_args args) {
-    return one(value_new(args.at[0].tensor->dtype, args.at[0].tensor->shape));
+    return one(value_new(first_tensor(args)->dtype, first_tensor(args)->shape));
 }
 
 value *slope_one(const node *n, int operand, value *d) {
@@ -30,10 +35,9 @@ values batch_unchanged(const node *n, op_args args) {
 }
 
 values batch_shifting_dims(const node *n, op_args args) {
-    arg *shifted = COPY(arg, args.at, op_schema(n->op).count);
-    shifted[1] =
-        args.at[1].kind == ARG_INT ? arg_int(args.at[1].integer + 1) : arg_ints(dims_after_batch(args.at[1]));
-    return apply(n->op, shifted);
+    if (has_parameter(args, "dim"))
+        return apply(n->op, args_with(args, "dim", arg_int(get_int(args, "dim") + 1)).at);
+    return apply(n->op, args_with(args, "dims", arg_ints(dims_after_batch(get_arg(args, "dims")))).at);
 }
 
 shape dims_after_batch(arg dims) {

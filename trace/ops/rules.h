@@ -29,7 +29,7 @@ value *slope_zero(const node *n, int operand, value *d);
 /* For an op that treats a batch as it does any tensor. */
 values batch_unchanged(const node *n, op_args args);
 
-/* For an op whose second argument, a dim or a list of dims, is all that a batch changes. */
+/* For an op whose argument `dim: Int` or `dims: Ints` is all that a batch changes. */
 values batch_shifting_dims(const node *n, op_args args);
 
 shape dims_after_batch(arg dims);

@@ -2,12 +2,10 @@
  * one store of each element, or fuse into what reads them. */
 #include "trace/ops/idioms.h"
 
-#include <string.h>
-
 /* The tensors of a list, in the dtype that holds them all. */
-static values promoted_parts(arg list) {
+static values promoted_parts(values list) {
     REQUIRE(list.count > 0, FG_ERROR_ARGUMENT, "the list of tensors is empty");
-    values parts = tuple(list.tensors, list.count);
+    values parts = tuple(list.at, list.count);
     fg_dtype dtype = FG_BOOL;
     EACH (part, parts)
         dtype = promote_dtypes(dtype, (*part)->dtype);
@@ -18,14 +16,14 @@ static values promoted_parts(arg list) {
 
 /* A part of shape [0] fits any shape. It stays in the list, since it still gets its empty gradient. */
 static value *cat(op_args args) {
-    values parts = promoted_parts(args.at[0]);
+    values parts = promoted_parts(get_tensors(args, "tensors"));
     shape empty = SHAPE(0), model = empty;
     EACH (part, parts) {
         require_rank(*part, "each tensor", 1, MAX_RANK);
         if (shape_equal(model, empty))
             model = (*part)->shape;
     }
-    int dim = shape_equal(model, empty) ? 0 : wrap_dim(args.at[1].integer, model.rank);
+    int dim = shape_equal(model, empty) ? 0 : wrap_dim(get_int(args, "dim"), model.rank);
     shape others = shape_with(model, dim, 0);
     EACH (part, parts) {
         if (shape_equal((*part)->shape, empty))
@@ -38,9 +36,9 @@ static value *cat(op_args args) {
 }
 
 static value *stack(op_args args) {
-    values parts = promoted_parts(args.at[0]);
+    values parts = promoted_parts(get_tensors(args, "tensors"));
     shape model = parts.at[0]->shape;
-    int dim = wrap_dim(args.at[1].integer, model.rank + 1);
+    int dim = wrap_dim(get_int(args, "dim"), model.rank + 1);
     EACH (part, parts) {
         require_shape(*part, "each tensor, like the first,", model);
         *part = ir_unsqueeze(*part, dim);
@@ -58,8 +56,8 @@ static value *repeat_dim(value *x, int dim, int new_dim, int64_t times) {
 }
 
 static value *repeat(op_args args) {
-    value *x = args.at[0].tensor;
-    shape times = arg_shape(args.at[1]);
+    value *x = get_tensor(args, "input");
+    shape times = get_ints(args, "repeats");
     REQUIRE(times.rank >= x->shape.rank, FG_ERROR_SHAPE, "repeats %s needs an entry for each dim of shape %s",
             shape_text(times), shape_text(x->shape));
     x = ir_reshape(x, shape_joined(shape_filled(times.rank - x->shape.rank, 1), x->shape));
@@ -69,18 +67,22 @@ static value *repeat(op_args args) {
 }
 
 static value *repeat_interleave(op_args args) {
-    value *x = args.at[2].kind == ARG_NONE ? ir_flatten(args.at[0].tensor) : args.at[0].tensor;
+    value *x = get_tensor(args, "input");
+    if (!is_given(args, "dim"))
+        x = ir_flatten(x);
     require_rank(x, "an input with a dim", 1, MAX_RANK);
-    int dim = wrap_dim(args.at[2].integer, x->shape.rank);
-    x = repeat_dim(x, dim, dim + 1, args.at[1].integer);
-    REQUIRE(args.at[3].kind == ARG_NONE || args.at[3].integer == x->shape.at[dim], FG_ERROR_SHAPE,
-            "output_size is %" PRId64 ", but the result has %" PRId64, args.at[3].integer, x->shape.at[dim]);
+    int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
+    x = repeat_dim(x, dim, dim + 1, get_int(args, "repeats"));
+    REQUIRE(!is_given(args, "output_size") || get_int(args, "output_size") == x->shape.at[dim],
+            FG_ERROR_SHAPE, "output_size is %" PRId64 ", but the result has %" PRId64,
+            get_int(args, "output_size"), x->shape.at[dim]);
     return x;
 }
 
 static value *flip(op_args args) {
-    value *x = args.at[0].tensor;
-    shape dims = args.at[1].count ? wrap_dims(args.at[1], x->shape.rank) : (shape){0};
+    value *x = get_tensor(args, "input");
+    arg listed = get_arg(args, "dims");
+    shape dims = listed.count ? wrap_dims(listed, x->shape.rank) : (shape){0};
     for (int i = 0; i < dims.rank; i++)
         x = ir_flip(x, (int)dims.at[i]);
     return x;
@@ -103,8 +105,8 @@ static value *roll_dim(value *x, int dim, int64_t shift) {
 }
 
 static value *roll(op_args args) {
-    value *x = args.at[0].tensor;
-    arg shifts = args.at[1], dims = args.at[2];
+    value *x = get_tensor(args, "input");
+    arg shifts = get_arg(args, "shifts"), dims = get_arg(args, "dims");
     REQUIRE(shifts.count == max_i64(dims.count, 1), FG_ERROR_ARGUMENT,
             "there must be a shift for each of the dims, or one and no dims; there are %d and %d",
             shifts.count, dims.count);
@@ -151,22 +153,23 @@ static value *pad_from_itself(value *x, int dim, int64_t before, int64_t after, 
 
 /* PyTorch's list of ops to run in f32 has every replication, and reflection in one or two dims. */
 static autocast_class pad_autocast(op_args args) {
-    bool reflects = strcmp(args.at[2].string, "reflect") == 0 && args.at[1].count <= 4;
-    return reflects || strcmp(args.at[2].string, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
+    const char *mode = get_string(args, "mode");
+    bool reflects = strcmp(mode, "reflect") == 0 && get_arg(args, "pad").count <= 4;
+    return reflects || strcmp(mode, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
 }
 
 static value *pad(op_args args) {
-    value *x = args.at[0].tensor;
-    arg amounts = args.at[1]; /* before and after for the last dim, then for the one before it */
+    value *x = get_tensor(args, "input");
+    arg amounts = get_arg(args, "pad"); /* before and after for the last dim, then for the one before it */
     int rank = x->shape.rank, padded = amounts.count / 2;
-    pad_mode mode = (pad_mode)choice_of(args.at[2], "mode", "constant, reflect, replicate, circular");
+    pad_mode mode = (pad_mode)get_choice(args, "mode", "constant, reflect, replicate, circular");
     REQUIRE(amounts.count % 2 == 0 && padded <= rank, FG_ERROR_SHAPE,
             "pad must have two numbers for each padded dim of shape %s, but has %d", shape_text(x->shape),
             amounts.count);
     if (mode != PAD_CONSTANT) {
-        REQUIRE(args.at[3].real == 0, FG_ERROR_ARGUMENT, "only constant padding takes a value");
+        REQUIRE(get_float(args, "value") == 0, FG_ERROR_ARGUMENT, "only constant padding takes a value");
         REQUIRE(padded >= 1 && padded <= 3, FG_ERROR_ARGUMENT, "%s padding is for 1 to 3 dims",
-                args.at[2].string);
+                get_string(args, "mode"));
         require_rank(x, "input", padded + 1, padded + 2);
     }
     shape before = shape_filled(rank, 0), after = before;
@@ -179,7 +182,7 @@ static value *pad(op_args args) {
             x = pad_from_itself(x, dim, amounts.ints[i], amounts.ints[i + 1], mode);
         }
     }
-    return ir_pad(x, before, after, args.at[3].kind == ARG_NONE ? ARG(0) : args.at[3]);
+    return ir_pad(x, before, after, is_given(args, "value") ? get_arg(args, "value") : ARG(0));
 }
 
 /* How far each element of a matrix lies above its diagonal number `diagonal`. */
@@ -195,10 +198,10 @@ static value *zero_unless(value *kept, value *x) {
 }
 
 static value *triangle(op_args args, bool upper) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     require_rank(x, "input", 2, MAX_RANK);
     const int64_t *matrix = x->shape.at + x->shape.rank - 2;
-    value *height = height_above(matrix[0], matrix[1], args.at[1].integer);
+    value *height = height_above(matrix[0], matrix[1], get_int(args, "diagonal"));
     return zero_unless(upper ? ir_ge(height, 0) : ir_le(height, 0), x);
 }
 
@@ -211,8 +214,8 @@ static value *triu(op_args args) {
 }
 
 static value *diag(op_args args) {
-    value *x = args.at[0].tensor;
-    int64_t diagonal = max_i64(args.at[1].integer, -INT64_MAX);
+    value *x = get_tensor(args, "input");
+    int64_t diagonal = max_i64(get_int(args, "diagonal"), -INT64_MAX);
     require_rank(x, "input", 1, 2);
     if (x->shape.rank == 2)
         return CALL("diagonal", x, diagonal);

@@ -1,5 +1,5 @@
-/* Pointwise functions of one tensor. In the rules, x is the operand, y the result, and d what is multiplied
- * by the slope. */
+/* Pointwise functions of one tensor. A slope multiplies `d`, which is a tangent or a cotangent, by the
+ * function's derivative. */
 #include "trace/ops/idioms.h"
 
 #include <float.h>
@@ -19,7 +19,7 @@ static value *neg_slope(const node *n, int operand, value *d) {
 
 /* The sign of nan is 0. */
 static value *sign(op_args args) {
-    value *x = args.at[0].tensor, *positive = ir_convert(ir_gt(x, 0), x->dtype);
+    value *x = get_tensor(args, "input"), *positive = ir_convert(ir_gt(x, 0), x->dtype);
     return dtype_is_signed(x->dtype) ? ir_where(ir_lt(x, 0), -1, positive) : positive;
 }
 
@@ -29,7 +29,7 @@ static value *with_sign_of(value *x, value *at_magnitude) {
 }
 
 static value *reciprocal(op_args args) {
-    return ir_div(1, args.at[0]);
+    return ir_div(1, get_tensor(args, "input"));
 }
 
 static value *reciprocal_slope(const node *n, int operand, value *d) {
@@ -37,7 +37,7 @@ static value *reciprocal_slope(const node *n, int operand, value *d) {
 }
 
 static value *square(op_args args) {
-    return CALL("pow", args.at[0], 2);
+    return CALL("pow", get_tensor(args, "input"), 2);
 }
 
 static value *sqrt_slope(const node *n, int operand, value *d) {
@@ -45,7 +45,7 @@ static value *sqrt_slope(const node *n, int operand, value *d) {
 }
 
 static value *rsqrt(op_args args) {
-    return ir_div(1, ir_sqrt(args.at[0].tensor));
+    return ir_div(1, ir_sqrt(get_tensor(args, "input")));
 }
 
 static value *rsqrt_slope(const node *n, int operand, value *d) {
@@ -76,7 +76,7 @@ static value *log_in_base(value *x, double log_of_e) {
 }
 
 static value *binary_log(op_args args) {
-    return log_in_base(args.at[0].tensor, M_LOG2E);
+    return log_in_base(get_tensor(args, "input"), M_LOG2E);
 }
 
 static value *binary_log_slope(const node *n, int operand, value *d) {
@@ -84,7 +84,7 @@ static value *binary_log_slope(const node *n, int operand, value *d) {
 }
 
 static value *decimal_log(op_args args) {
-    return log_in_base(args.at[0].tensor, M_LOG10E);
+    return log_in_base(get_tensor(args, "input"), M_LOG10E);
 }
 
 static value *decimal_log_slope(const node *n, int operand, value *d) {
@@ -109,7 +109,8 @@ static value *one_minus_square(value *x) {
 }
 
 static value *arcsine(op_args args) {
-    return CALL("atan2", args.at[0], ir_sqrt(one_minus_square(args.at[0].tensor)));
+    value *x = get_tensor(args, "input");
+    return CALL("atan2", x, ir_sqrt(one_minus_square(x)));
 }
 
 static value *arcsine_slope(const node *n, int operand, value *d) {
@@ -117,7 +118,8 @@ static value *arcsine_slope(const node *n, int operand, value *d) {
 }
 
 static value *arccosine(op_args args) {
-    return CALL("atan2", ir_sqrt(one_minus_square(args.at[0].tensor)), args.at[0]);
+    value *x = get_tensor(args, "input");
+    return CALL("atan2", ir_sqrt(one_minus_square(x)), x);
 }
 
 static value *arccosine_slope(const node *n, int operand, value *d) {
@@ -125,7 +127,7 @@ static value *arccosine_slope(const node *n, int operand, value *d) {
 }
 
 static value *arctangent(op_args args) {
-    return CALL("atan2", args.at[0], 1);
+    return CALL("atan2", get_tensor(args, "input"), 1);
 }
 
 static value *arctangent_slope(const node *n, int operand, value *d) {
@@ -135,7 +137,7 @@ static value *arctangent_slope(const node *n, int operand, value *d) {
 /* sinh and cosh work from w = exp(|x| / 2), since exp(|x|) overflows before they do.
  * sinh |x| = (w - 1) (1 + 1/w) (w + 1/w) / 2, in which only expm1 has anything to cancel. */
 static value *hyperbolic_sine(op_args args) {
-    value *x = args.at[0].tensor, *growth = ir_unary(PRIM_EXPM1, ir_mul(ir_abs(x), 0.5));
+    value *x = get_tensor(args, "input"), *growth = ir_unary(PRIM_EXPM1, ir_mul(ir_abs(x), 0.5));
     value *w = ir_add(growth, 1), *inverse = ir_div(1, w);
     return with_sign_of(x, ir_mul(ir_mul(growth, ir_add(inverse, 1)), ir_mul(ir_add(w, inverse), 0.5)));
 }
@@ -145,7 +147,7 @@ static value *hyperbolic_sine_slope(const node *n, int operand, value *d) {
 }
 
 static value *hyperbolic_cosine(op_args args) {
-    value *w = ir_exp(ir_mul(ir_abs(args.at[0].tensor), 0.5)), *larger = ir_mul(ir_mul(w, 0.5), w);
+    value *w = ir_exp(ir_mul(ir_abs(get_tensor(args, "input")), 0.5)), *larger = ir_mul(ir_mul(w, 0.5), w);
     return ir_add(larger, ir_div(0.25, larger));
 }
 
@@ -154,7 +156,7 @@ static value *hyperbolic_cosine_slope(const node *n, int operand, value *d) {
 }
 
 static value *inverse_tanh(op_args args) {
-    value *x = args.at[0].tensor, *magnitude = ir_abs(x);
+    value *x = get_tensor(args, "input"), *magnitude = ir_abs(x);
     value *excess = ir_div(ir_mul(magnitude, 2), ir_sub(1, magnitude));
     return with_sign_of(x, ir_mul(ir_unary(PRIM_LOG1P, excess), 0.5));
 }
@@ -193,40 +195,40 @@ static value *lgamma_slope(const node *n, int operand, value *d) {
 }
 
 static value *round_down(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return dtype_is_float(x->dtype) ? ir_unary(PRIM_FLOOR, x) : x;
 }
 
 static value *round_up_to_whole(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return dtype_is_float(x->dtype) ? ir_neg(ir_unary(PRIM_FLOOR, ir_neg(x))) : x;
 }
 
 static value *round_toward_zero(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     return dtype_is_float(x->dtype) ? with_sign_of(x, ir_unary(PRIM_FLOOR, ir_abs(x))) : x;
 }
 
 static value *round_to_nearest(op_args args) {
-    value *x = args.at[0].tensor;
-    int64_t decimals = args.at[1].integer;
+    value *x = get_tensor(args, "input");
+    int64_t decimals = get_int(args, "decimals");
     if (decimals == 0)
         return dtype_is_float(x->dtype) ? ir_unary(PRIM_ROUND, x) : x;
     require_floating(x, "with decimals, input");
-    double scale = pow(10, fabs(args.at[1].real));
+    double scale = pow(10, fabs((double)decimals));
     return decimals > 0 ? ir_div(ir_unary(PRIM_ROUND, ir_mul(x, scale)), scale)
                         : ir_mul(ir_unary(PRIM_ROUND, ir_div(x, scale)), scale);
 }
 
 static value *nan_to_num(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     if (!dtype_is_float(x->dtype))
         return x;
-    value *y = ir_where(ir_isnan(x), args.at[1].real, x);
-    y = ir_where(ir_eq(x, INFINITY), args.at[2].kind == ARG_NONE ? dtype_largest(x->dtype) : args.at[2].real,
-                 y);
-    return ir_where(ir_eq(x, -INFINITY),
-                    args.at[3].kind == ARG_NONE ? -dtype_largest(x->dtype) : args.at[3].real, y);
+    double highest = is_given(args, "posinf") ? get_float(args, "posinf") : dtype_largest(x->dtype);
+    double lowest = is_given(args, "neginf") ? get_float(args, "neginf") : -dtype_largest(x->dtype);
+    value *y = ir_where(ir_isnan(x), get_float(args, "nan"), x);
+    y = ir_where(ir_eq(x, INFINITY), highest, y);
+    return ir_where(ir_eq(x, -INFINITY), lowest, y);
 }
 
 #define INPUT "input: Tensor"

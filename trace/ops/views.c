@@ -1,6 +1,6 @@
-/* Ops whose results share their operand's memory. Each opens into view primitives, which is how the passes
- * learn what it aliases. Whether `view` and `reshape` can do without a copy depends on strides, so it is
- * settled when views are derived. */
+/* Ops whose results share their operand's memory. Each decomposes into view primitives, from which the
+ * passes learn what it aliases. Whether `view` and `reshape` can do without a copy depends on strides, so it
+ * is settled when views are derived. */
 #include "trace/ops/idioms.h"
 
 /* A view of all of `x` is still a tensor of its own: it is no leaf, and can be given its own flag. */
@@ -28,9 +28,16 @@ static shape resolved_sizes(shape sizes, int64_t count) {
     return unknown < 0 ? sizes : shape_with(sizes, unknown, count / known);
 }
 
+static value *reshaped(value *x, shape sizes) {
+    return distinct_from(x, ir_reshape(x, resolved_sizes(sizes, shape_count(x->shape))));
+}
+
+static value *view(op_args args) {
+    return reshaped(get_tensor(args, "input"), get_ints(args, "size"));
+}
+
 static value *reshape(op_args args) {
-    value *x = args.at[0].tensor;
-    return distinct_from(x, ir_reshape(x, resolved_sizes(arg_shape(args.at[1]), shape_count(x->shape))));
+    return reshaped(get_tensor(args, "input"), get_ints(args, "shape"));
 }
 
 static value *with_dims_replaced(value *x, int first, int last, shape sizes) {
@@ -40,31 +47,32 @@ static value *with_dims_replaced(value *x, int first, int last, shape sizes) {
 
 /* With nothing to merge, PyTorch returns the input itself rather than a view. */
 static value *flatten(op_args args) {
-    value *x = at_least_1d(args.at[0].tensor);
-    int first = wrap_dim(args.at[1].integer, x->shape.rank),
-        last = wrap_dim(args.at[2].integer, x->shape.rank);
+    value *x = at_least_1d(get_tensor(args, "input"));
+    int first = wrap_dim(get_int(args, "start_dim"), x->shape.rank);
+    int last = wrap_dim(get_int(args, "end_dim"), x->shape.rank);
     REQUIRE(first <= last, FG_ERROR_SHAPE, "start_dim %d cannot come after end_dim %d", first, last);
     return with_dims_replaced(x, first, last, SHAPE(shape_count(shape_part(x->shape, first, last + 1))));
 }
 
-/* A dim of the first argument, for an op that cannot take a 0-dim tensor. */
-static int existing_dim(op_args args, arg dim) {
-    require_rank(args.at[0].tensor, "input", 1, MAX_RANK);
-    return wrap_dim(dim.integer, args.at[0].tensor->shape.rank);
+/* The argument `dim`, for an op that cannot take a 0-dim tensor. */
+static int existing_dim(const value *x, op_args args) {
+    require_rank(x, "input", 1, MAX_RANK);
+    return wrap_dim(get_int(args, "dim"), x->shape.rank);
 }
 
 static value *unflatten(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[1]);
-    REQUIRE(args.at[2].count > 0, FG_ERROR_SHAPE, "sizes cannot be empty");
-    shape sizes = resolved_sizes(arg_shape(args.at[2]), x->shape.at[dim]);
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args);
+    REQUIRE(get_arg(args, "sizes").count > 0, FG_ERROR_SHAPE, "sizes cannot be empty");
+    shape sizes = resolved_sizes(get_ints(args, "sizes"), x->shape.at[dim]);
     return distinct_from(x, with_dims_replaced(x, dim, dim, sizes));
 }
 
 static value *squeeze(op_args args) {
-    value *x = args.at[0].tensor;
-    bool lists_none = args.at[1].kind == ARG_INTS && args.at[1].count == 0;
-    shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(args.at[1], sizes.rank);
+    value *x = get_tensor(args, "input");
+    arg listed = get_arg(args, "dim");
+    bool lists_none = listed.kind == ARG_INTS && listed.count == 0;
+    shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(listed, sizes.rank);
     for (int i = dims.rank - 1; i >= 0; i--)
         if (sizes.at[dims.at[i]] == 1)
             sizes = shape_without(sizes, (int)dims.at[i]);
@@ -72,21 +80,23 @@ static value *squeeze(op_args args) {
 }
 
 static value *unsqueeze(op_args args) {
-    return ir_unsqueeze(args.at[0].tensor, wrap_dim(args.at[1].integer, args.at[0].tensor->shape.rank + 1));
+    value *x = get_tensor(args, "input");
+    return ir_unsqueeze(x, wrap_dim(get_int(args, "dim"), x->shape.rank + 1));
 }
 
 static value *transpose(op_args args) {
-    value *x = args.at[0].tensor;
-    int a = wrap_dim(args.at[1].integer, x->shape.rank), b = wrap_dim(args.at[2].integer, x->shape.rank);
+    value *x = get_tensor(args, "input");
+    int a = wrap_dim(get_int(args, "dim0"), x->shape.rank);
+    int b = wrap_dim(get_int(args, "dim1"), x->shape.rank);
     return distinct_from(x, ir_transpose(x, a, b));
 }
 
 static value *transpose_matrix(op_args args) {
-    require_rank(args.at[0].tensor, "input", 0, 2);
-    return CALL("transpose", args.at[0], 0, -1);
+    require_rank(get_tensor(args, "input"), "input", 0, 2);
+    return CALL("transpose", get_tensor(args, "input"), 0, -1);
 }
 
-/* Unlike wrap_dims, it keeps their order. */
+/* Checks and wraps `dims` as wrap_dims does, but keeps them in their order. */
 static shape distinct_dims(arg dims, int rank) {
     shape listed = arg_shape(dims);
     wrap_dims(dims, rank);
@@ -96,10 +106,11 @@ static shape distinct_dims(arg dims, int rank) {
 }
 
 static value *permute(op_args args) {
-    value *x = args.at[0].tensor;
-    REQUIRE(args.at[1].count == x->shape.rank, FG_ERROR_SHAPE, "dims %s must list each dim of the shape %s",
-            shape_text(arg_shape(args.at[1])), shape_text(x->shape));
-    return distinct_from(x, ir_permute(x, distinct_dims(args.at[1], x->shape.rank)));
+    value *x = get_tensor(args, "input");
+    arg dims = get_arg(args, "dims");
+    REQUIRE(dims.count == x->shape.rank, FG_ERROR_SHAPE, "dims %s must list each dim of the shape %s",
+            shape_text(arg_shape(dims)), shape_text(x->shape));
+    return distinct_from(x, ir_permute(x, distinct_dims(dims, x->shape.rank)));
 }
 
 /* Dims `from` go to places `to`, and the others fill the rest in order. */
@@ -121,17 +132,18 @@ static value *moved_dims(value *x, shape from, shape to) {
 }
 
 static value *movedim(op_args args) {
-    value *x = args.at[0].tensor;
-    REQUIRE(args.at[1].count == args.at[2].count, FG_ERROR_SHAPE,
-            "source %s and destination %s must list the same number of dims",
-            shape_text(arg_shape(args.at[1])), shape_text(arg_shape(args.at[2])));
-    shape from = distinct_dims(args.at[1], x->shape.rank), to = distinct_dims(args.at[2], x->shape.rank);
+    value *x = get_tensor(args, "input");
+    arg source = get_arg(args, "source"), destination = get_arg(args, "destination");
+    REQUIRE(source.count == destination.count, FG_ERROR_SHAPE,
+            "source %s and destination %s must list the same number of dims", shape_text(arg_shape(source)),
+            shape_text(arg_shape(destination)));
+    shape from = distinct_dims(source, x->shape.rank), to = distinct_dims(destination, x->shape.rank);
     return distinct_from(x, moved_dims(x, from, to));
 }
 
 static value *expand(op_args args) {
-    value *x = args.at[0].tensor;
-    shape sizes = arg_shape(args.at[1]);
+    value *x = get_tensor(args, "input");
+    shape sizes = get_ints(args, "size");
     for (int own = x->shape.rank - 1, dim = sizes.rank - 1; own >= 0 && dim >= 0; own--, dim--)
         if (sizes.at[dim] == -1)
             sizes.at[dim] = x->shape.at[own];
@@ -139,7 +151,7 @@ static value *expand(op_args args) {
 }
 
 static value *expand_as(op_args args) {
-    return CALL("expand", args.at[0], args.at[1].tensor->shape);
+    return CALL("expand", get_tensor(args, "input"), get_tensor(args, "other")->shape);
 }
 
 /* An end of a slice as Python reads it: from the back if it is negative, and clamped. */
@@ -150,12 +162,13 @@ static int64_t slice_bound(arg bound, int64_t size, int64_t if_none) {
 }
 
 static value *slice(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[1]), rank = x->shape.rank;
-    int64_t size = x->shape.at[dim], step = args.at[4].integer;
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args), rank = x->shape.rank;
+    int64_t size = x->shape.at[dim], step = get_int(args, "step");
     REQUIRE(step > 0, FG_ERROR_ARGUMENT, "step must be positive, but is %" PRId64 "; use flip to reverse",
             step);
-    int64_t start = slice_bound(args.at[2], size, 0), end = slice_bound(args.at[3], size, size);
+    int64_t start = slice_bound(get_arg(args, "start"), size, 0),
+            end = slice_bound(get_arg(args, "end"), size, size);
     int64_t length = end > start ? (end - start - 1) / step + 1 : 0;
     shape starts = shape_with(shape_filled(rank, 0), dim, start);
     shape steps = shape_with(shape_filled(rank, 1), dim, length > 1 ? step : 1);
@@ -167,22 +180,22 @@ static value *slice_at(value *x, int dim, int64_t position) {
 }
 
 static value *select_slice(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[1]);
-    int64_t size = x->shape.at[dim], index = args.at[2].integer;
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args);
+    int64_t size = x->shape.at[dim], index = get_int(args, "index");
     REQUIRE(index >= -size && index < size, FG_ERROR_INDEX,
             "index %" PRId64 " is out of range for dim %d of the shape %s", index, dim, shape_text(x->shape));
     return slice_at(x, dim, index < 0 ? index + size : index);
 }
 
 static value *narrow(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[1]);
-    int64_t size = x->shape.at[dim], length = args.at[3].integer;
-    int64_t start = args.at[2].integer < 0 ? args.at[2].integer + size : args.at[2].integer;
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args);
+    int64_t size = x->shape.at[dim], length = get_int(args, "length");
+    int64_t given = get_int(args, "start"), start = given < 0 ? given + size : given;
     REQUIRE(start >= 0 && length >= 0 && length <= size - start, FG_ERROR_SHAPE,
-            "start %" PRId64 " and length %" PRId64 " are out of range for dim %d of the shape %s",
-            args.at[2].integer, length, dim, shape_text(x->shape));
+            "start %" PRId64 " and length %" PRId64 " are out of range for dim %d of the shape %s", given,
+            length, dim, shape_text(x->shape));
     return distinct_from(x, ir_narrow(x, dim, start, length));
 }
 
@@ -204,24 +217,24 @@ static values equal_pieces(value *x, int dim, int64_t length, int64_t count) {
 }
 
 static values split_evenly(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[2]);
-    int64_t size = x->shape.at[dim], length = args.at[1].integer;
+    value *x = get_tensor(args, "tensor");
+    int dim = existing_dim(x, args);
+    int64_t size = x->shape.at[dim], length = get_int(args, "split_size_or_sections");
     REQUIRE(length > 0 || (length == 0 && size == 0), FG_ERROR_ARGUMENT,
             "cannot split a dim of size %" PRId64 " into pieces of %" PRId64, size, length);
     return equal_pieces(x, dim, length, size ? (size - 1) / length + 1 : 1);
 }
 
 static values split_as_listed(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[2]);
-    values pieces = room_for_views(args.at[1].count);
+    value *x = get_tensor(args, "tensor");
+    int dim = existing_dim(x, args);
+    arg lengths = get_arg(args, "split_size_or_sections");
+    values pieces = room_for_views(lengths.count);
     int64_t size = x->shape.at[dim], start = 0;
     int made = 0;
-    for (; made < pieces.count && args.at[1].ints[made] >= 0 && args.at[1].ints[made] <= size - start;
-         made++) {
-        pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, args.at[1].ints[made]));
-        start += args.at[1].ints[made];
+    for (; made < pieces.count && lengths.ints[made] >= 0 && lengths.ints[made] <= size - start; made++) {
+        pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, lengths.ints[made]));
+        start += lengths.ints[made];
     }
     REQUIRE(made == pieces.count && start == size, FG_ERROR_SHAPE,
             "the sizes must sum to %" PRId64 ", the size of dim %d, and none be negative", size, dim);
@@ -229,17 +242,17 @@ static values split_as_listed(op_args args) {
 }
 
 static values chunk(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[2]);
-    int64_t size = x->shape.at[dim], chunks = args.at[1].integer;
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args);
+    int64_t size = x->shape.at[dim], chunks = get_int(args, "chunks");
     REQUIRE(chunks > 0, FG_ERROR_ARGUMENT, "chunks must be positive, but is %" PRId64, chunks);
     int64_t length = size ? (size - 1) / chunks + 1 : 0;
     return equal_pieces(x, dim, length, size ? ceil_div(size, length) : chunks);
 }
 
 static values unbind(op_args args) {
-    value *x = args.at[0].tensor;
-    int dim = existing_dim(args, args.at[1]);
+    value *x = get_tensor(args, "input");
+    int dim = existing_dim(x, args);
     values slices = room_for_views(x->shape.at[dim]);
     for (int i = 0; i < slices.count; i++)
         slices.at[i] = slice_at(x, dim, i);
@@ -247,13 +260,13 @@ static values unbind(op_args args) {
 }
 
 static value *diagonal(op_args args) {
-    value *x = args.at[0].tensor;
+    value *x = get_tensor(args, "input");
     require_rank(x, "input", 2, MAX_RANK);
     int rank = x->shape.rank, row = rank - 2, column = rank - 1;
-    shape dims = distinct_dims(ARG(SHAPE(args.at[2].integer, args.at[3].integer)), rank);
+    shape dims = distinct_dims(ARG(SHAPE(get_int(args, "dim1"), get_int(args, "dim2"))), rank);
     x = moved_dims(x, dims, SHAPE(row, column));
 
-    int64_t offset = max_i64(-x->shape.at[row], min_i64(args.at[1].integer, x->shape.at[column]));
+    int64_t offset = max_i64(-x->shape.at[row], min_i64(get_int(args, "offset"), x->shape.at[column]));
     int64_t top = max_i64(-offset, 0), left = max_i64(offset, 0);
     int64_t length = min_i64(x->shape.at[row] - top, x->shape.at[column] - left);
     value *square = ir_narrow(ir_narrow(x, row, top, length), column, left, length);
@@ -263,7 +276,7 @@ static value *diagonal(op_args args) {
 enum { VIEW = OP_SEE_THROUGH, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
-    {"view", "input: Tensor, size: Ints", .decompose = reshape},
+    {"view", "input: Tensor, size: Ints", .decompose = view},
     {"reshape", "input: Tensor, shape: Ints", VIEW, .decompose = reshape},
     {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},
     {"unflatten", "input: Tensor, dim: Int, sizes: Ints", VIEW, .decompose = unflatten},

@@ -71,36 +71,44 @@ static value *wide_product(value *a, value *b) {
                     format("%s%s%s", batch_letters(batch), m, n));
 }
 
-static value *matmul(op_args args) {
-    return ir_convert(wide_product(args.at[0].tensor, args.at[1].tensor), args.at[0].tensor->dtype);
+static value *product_of(value *a, value *b) {
+    return ir_convert(wide_product(a, b), a->dtype);
 }
 
-static void require_ranks(const arg *operands, int rank) {
-    require_rank(operands[0].tensor, "the first operand", rank, rank);
-    require_rank(operands[1].tensor, "the second operand", rank, rank);
+static value *matmul(op_args args) {
+    return product_of(get_tensor(args, "input"), get_tensor(args, "other"));
+}
+
+static void require_ranks(const value *a, const value *b, int rank) {
+    require_rank(a, "the first operand", rank, rank);
+    require_rank(b, "the second operand", rank, rank);
 }
 
 static value *dot(op_args args) {
-    require_ranks(args.at, 1);
-    return matmul(args);
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "tensor");
+    require_ranks(a, b, 1);
+    return product_of(a, b);
 }
 
 static value *mm(op_args args) {
-    require_ranks(args.at, 2);
-    return matmul(args);
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "mat2");
+    require_ranks(a, b, 2);
+    return product_of(a, b);
 }
 
 static value *bmm(op_args args) {
-    require_ranks(args.at, 3);
-    REQUIRE(args.at[0].tensor->shape.at[0] == args.at[1].tensor->shape.at[0], FG_ERROR_SHAPE,
-            "shapes %s and %s differ in their batch size; `matmul` broadcasts",
-            shape_text(args.at[0].tensor->shape), shape_text(args.at[1].tensor->shape));
-    return matmul(args);
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "mat2");
+    require_ranks(a, b, 3);
+    REQUIRE(a->shape.at[0] == b->shape.at[0], FG_ERROR_SHAPE,
+            "shapes %s and %s differ in their batch size; `matmul` broadcasts", shape_text(a->shape),
+            shape_text(b->shape));
+    return product_of(a, b);
 }
 
 static value *outer(op_args args) {
-    require_ranks(args.at, 1);
-    return ir_mul(ir_unsqueeze(args.at[0].tensor, 1), args.at[1]);
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "vec2");
+    require_ranks(a, b, 1);
+    return ir_mul(ir_unsqueeze(a, 1), b);
 }
 
 /* What is added to a product: it may broadcast, but not enlarge the product. */
@@ -118,16 +126,17 @@ static value *scaled(value *x, arg factor) {
 }
 
 static value *addmm(op_args args) {
-    value *x = args.at[0].tensor;
-    require_ranks(args.at + 1, 2);
-    require_same_dtype(x, args.at[1].tensor);
-    value *product = wide_product(args.at[1].tensor, args.at[2].tensor);
-    value *added = scaled(addend(x, "input", product), args.at[3]);
-    return ir_convert(ir_add(scaled(product, args.at[4]), added), x->dtype);
+    value *x = get_tensor(args, "input"), *a = get_tensor(args, "mat1"), *b = get_tensor(args, "mat2");
+    require_ranks(a, b, 2);
+    require_same_dtype(x, a);
+    value *product = wide_product(a, b);
+    value *added = scaled(addend(x, "input", product), get_arg(args, "beta"));
+    return ir_convert(ir_add(scaled(product, get_arg(args, "alpha")), added), x->dtype);
 }
 
 static value *linear(op_args args) {
-    value *x = args.at[0].tensor, *weight = args.at[1].tensor, *bias = args.at[2].tensor;
+    value *x = get_tensor(args, "input"), *weight = get_tensor(args, "weight"),
+          *bias = get_tensor(args, "bias");
     require_rank(x, "input", 1, MAX_RANK);
     require_rank(weight, "weight", 1, 2);
     REQUIRE(column_count(x) == column_count(weight), FG_ERROR_SHAPE,
@@ -142,11 +151,11 @@ static value *linear(op_args args) {
 }
 
 static value *cross(op_args args) {
-    value *a = args.at[0].tensor, *b = args.at[1].tensor;
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "other");
     require_rank(a, "input", 1, MAX_RANK);
     require_rank(b, "other", a->shape.rank, a->shape.rank);
     require_same_dtype(a, b);
-    int dim = wrap_dim(args.at[2].integer, a->shape.rank);
+    int dim = wrap_dim(get_int(args, "dim"), a->shape.rank);
     REQUIRE(a->shape.at[dim] == 3 && b->shape.at[dim] == 3, FG_ERROR_SHAPE,
             "dim %d of shapes %s and %s must have size 3", dim, shape_text(a->shape), shape_text(b->shape));
     value *components[3];
@@ -276,13 +285,13 @@ static value *rearrange(term t, const char *result) {
     return CALL("permute", t.x, order);
 }
 
-static term *read_operands(einsum_reader *reader, const arg *operands) {
-    REQUIRE(operands->count > 0, FG_ERROR_ARGUMENT, "there are no operands");
-    term *terms = NEW(term, operands->count);
-    for (int i = 0; i < operands->count; i++) {
+static term *read_operands(einsum_reader *reader, values operands) {
+    REQUIRE(operands.count > 0, FG_ERROR_ARGUMENT, "there are no operands");
+    term *terms = NEW(term, operands.count);
+    for (int i = 0; i < operands.count; i++) {
         REQUIRE(i == 0 || skip(reader, ","), FG_ERROR_ARGUMENT, "\"%s\" is not an equation for %d operands",
-                reader->equation, operands->count);
-        terms[i] = read_operand(reader, operands->tensors[i]);
+                reader->equation, operands.count);
+        terms[i] = read_operand(reader, operands.at[i]);
     }
     return terms;
 }
@@ -293,8 +302,9 @@ static bool varies_along(term t, char letter) {
 
 /* PyTorch lowers an einsum only by way of the matrix product in its last step, if that sums anything. */
 static autocast_class einsum_autocast(op_args args) {
-    einsum_reader reader = start_reading(args.at[0].string);
-    const term *terms = read_operands(&reader, &args.at[1]), *last = &terms[args.at[1].count - 1];
+    einsum_reader reader = start_reading(get_string(args, "equation"));
+    values operands = get_tensors(args, "operands");
+    const term *terms = read_operands(&reader, operands), *last = &terms[operands.count - 1];
     const char *result = read_result(&reader);
     for (const term *earlier = terms; earlier < last; earlier++)
         for (const char *letter = last->letters; *letter; letter++)
@@ -305,9 +315,10 @@ static autocast_class einsum_autocast(op_args args) {
 
 /* Operands are multiplied from left to right, and each letter is summed as soon as nothing else needs it. */
 static value *einsum(op_args args) {
-    int count = args.at[1].count;
-    einsum_reader reader = start_reading(args.at[0].string);
-    const term *terms = read_operands(&reader, &args.at[1]);
+    values operands = get_tensors(args, "operands");
+    int count = operands.count;
+    einsum_reader reader = start_reading(get_string(args, "equation"));
+    const term *terms = read_operands(&reader, operands);
     const char *result = read_result(&reader);
     if (count == 1)
         return rearrange(terms[0], result);

@@ -11,8 +11,8 @@
 
 enum { F32_BYTES = 4, WORD_NIBBLES = 8, F32_EXPONENT_MASK = 0x7f800000, LARGEST_EXPONENT_BYTE = 254 };
 
-static const scheme *scheme_of(arg name) {
-    const scheme *how = scheme_named(name.string);
+static const scheme *scheme_of(op_args args) {
+    const scheme *how = scheme_named(get_string(args, "scheme"));
     REQUIRE(how, FG_ERROR_ARGUMENT, "%s", fg_last_error());
     return how;
 }
@@ -119,11 +119,11 @@ static scales choose_scales(const scheme *how, const packing *layout, value *x) 
 }
 
 static value *pack(op_args args) {
-    const scheme *how = scheme_of(args.at[1]);
-    packing layout = packing_of(how, &args.at[0].tensor->shape);
+    const scheme *how = scheme_of(args);
+    packing layout = packing_of(how, &get_tensor(args, "input")->shape);
     if (!layout.bytes)
         return ir_full(SHAPE(0), FG_U8, 0);
-    value *x = ir_reshape(ir_convert(args.at[0].tensor, FG_F32), SHAPE(layout.rows, layout.columns));
+    value *x = ir_reshape(ir_convert(get_tensor(args, "input"), FG_F32), SHAPE(layout.rows, layout.columns));
     scales chosen = choose_scales(how, &layout, x);
     value *scaled = ir_mul(x, spread(chosen.multipliers, layout.block, layout.columns));
     return ir_concat(TUPLE(bytes_of_codes(how->codes, minifloat_encode(how->codes, scaled)), chosen.bytes),
@@ -174,9 +174,9 @@ static value *read_scales(const scheme *how, const packing *layout, value *bytes
 }
 
 static value *unpack(op_args args) {
-    value *bytes = args.at[0].tensor;
-    const scheme *how = scheme_of(args.at[1]);
-    value *made = ir_full(arg_shape(args.at[2]), (fg_dtype)args.at[3].integer, 0);
+    value *bytes = get_tensor(args, "bytes");
+    const scheme *how = scheme_of(args);
+    value *made = ir_full(get_ints(args, "size"), get_dtype(args, "dtype"), 0);
     packing layout = packing_of(how, &made->shape);
     REQUIRE(dtype_is_float(made->dtype) && bytes->dtype == FG_U8 &&
                 shape_equal(bytes->shape, SHAPE(layout.bytes)),
@@ -191,12 +191,14 @@ static value *unpack(op_args args) {
 /* The ops that users call. */
 
 static value *quantize(op_args args) {
-    value *x = args.at[0].tensor;
-    return ir_graft(ir_unpack(CALL("pack", x, args.at[1]), scheme_of(args.at[1]), x->shape, x->dtype), x, x);
+    value *x = get_tensor(args, "input");
+    return ir_graft(ir_unpack(CALL("pack", x, get_arg(args, "scheme")), scheme_of(args), x->shape, x->dtype),
+                    x, x);
 }
 
 static value *dequantize(op_args args) {
-    return ir_graft(args.at[0].tensor, args.at[0].tensor, args.at[0].tensor);
+    value *x = get_tensor(args, "input");
+    return ir_graft(x, x, x);
 }
 
 enum { QUANTIZE, DEQUANTIZE, PACK, UNPACK };
@@ -214,7 +216,7 @@ static const op rows[] = {
 const op_group quantization_ops = {"quantization", rows, LENGTH(rows)};
 
 const scheme *node_scheme(const node *n) {
-    return n && n->op == &rows[QUANTIZE] ? scheme_of(n->args[1]) : NULL;
+    return n && n->op == &rows[QUANTIZE] ? scheme_of(node_args(n)) : NULL;
 }
 
 bool node_unpacks(const node *n) {
