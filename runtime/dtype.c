@@ -3,27 +3,45 @@
 #include <float.h>
 #include <math.h>
 
-static const struct {
-    const char *name;
-    int64_t size;
-} dtypes[DTYPE_COUNT] = {
-    [FG_BOOL] = {"bool", 1}, [FG_U8] = {"u8", 1},   [FG_I8] = {"i8", 1},
-    [FG_I32] = {"i32", 4},   [FG_I64] = {"i64", 8}, [FG_F16] = {"f16", 2},
-    [FG_BF16] = {"bf16", 2}, [FG_F32] = {"f32", 4}, [FG_F64] = {"f64", 8},
+/* The lattice of promotion. Each dtype reaches itself, and all that the dtypes next above it reach.
+ *
+ *            u8                  f16
+ *     bool <    > i32 -- i64 <        > f32 -- f64
+ *            i8                  bf16                                                               */
+enum {
+    FROM_F64 = 1 << FG_F64,
+    FROM_F32 = 1 << FG_F32 | FROM_F64,
+    FROM_F16 = 1 << FG_F16 | FROM_F32,
+    FROM_BF16 = 1 << FG_BF16 | FROM_F32,
+    FROM_I64 = 1 << FG_I64 | FROM_F16 | FROM_BF16,
+    FROM_I32 = 1 << FG_I32 | FROM_I64,
+    FROM_I8 = 1 << FG_I8 | FROM_I32,
+    FROM_U8 = 1 << FG_U8 | FROM_I32,
+    FROM_BOOL = 1 << FG_BOOL | FROM_U8 | FROM_I8,
 };
 
-const char *dtype_name(fg_dtype dtype) {
-    return dtypes[dtype].name;
-}
+#define SIGNED_INTEGER CATEGORY_INTEGER, .is_signed = true
+#define REAL_FLOAT CATEGORY_FLOAT, .is_signed = true, .is_differentiable = true
 
-int64_t dtype_size(fg_dtype dtype) {
-    return dtypes[dtype].size;
-}
+const dtype_properties DTYPES[DTYPE_COUNT] = {
+    [FG_BOOL] = {"bool", 1, CATEGORY_BOOL, .promotes_to = FROM_BOOL, .highest = 1},
+    [FG_U8] = {"u8", 1, CATEGORY_INTEGER, .promotes_to = FROM_U8, .highest = UINT8_MAX},
+    [FG_I8] = {"i8", 1, SIGNED_INTEGER, .promotes_to = FROM_I8, .lowest = INT8_MIN, .highest = INT8_MAX},
+    [FG_I32] = {"i32", 4, SIGNED_INTEGER, .promotes_to = FROM_I32, .lowest = INT32_MIN, .highest = INT32_MAX},
+    [FG_I64] = {"i64", 8, SIGNED_INTEGER, .promotes_to = FROM_I64, .lowest = INT64_MIN, .highest = INT64_MAX},
+    [FG_F16] = {"f16", 2, REAL_FLOAT, .promotes_to = FROM_F16, .largest = 0x1.ffcp15, .precision = 11},
+    [FG_BF16] = {"bf16", 2, REAL_FLOAT, .promotes_to = FROM_BF16, .largest = 0x1.fep127, .precision = 8},
+    [FG_F32] = {"f32", 4, REAL_FLOAT, .promotes_to = FROM_F32, .largest = FLT_MAX, .precision = 24},
+    [FG_F64] = {"f64", 8, REAL_FLOAT, .promotes_to = FROM_F64, .largest = DBL_MAX, .precision = 53},
+};
 
-double dtype_largest(fg_dtype dtype) {
-    static const double largest[DTYPE_COUNT] = {
-        [FG_F16] = 0x1.ffcp15, [FG_BF16] = 0x1.fep127, [FG_F32] = FLT_MAX, [FG_F64] = DBL_MAX};
-    return largest[dtype];
+/* Of the dtypes that both reach, the least is the one that reaches all of them. A lattice always has one. */
+fg_dtype promote_dtypes(fg_dtype a, fg_dtype b) {
+    unsigned common = DTYPES[a].promotes_to & DTYPES[b].promotes_to;
+    fg_dtype least = 0;
+    while (DTYPES[least].promotes_to != common)
+        least++;
+    return least;
 }
 
 typedef union single {

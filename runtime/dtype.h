@@ -1,23 +1,55 @@
-/* The nine dtypes: their properties, and single elements read and written by dtype. */
+/* The dtypes: their properties and promotion, and single elements read and written by dtype. */
 #pragma once
 
 #include "fulgurite/base.h"
 
 enum { DTYPE_COUNT = FG_F64 + 1 };
 
-const char *dtype_name(fg_dtype dtype); /* as the trace language writes it */
-int64_t dtype_size(fg_dtype dtype);
-double dtype_largest(fg_dtype dtype); /* finite number, of a floating-point dtype */
+/* In ascending order. A number or a 0-dim tensor changes the dtype of a result only if it is of a higher
+ * category than the other operands, and an in-place op never casts its result to a lower one. */
+typedef enum dtype_category { CATEGORY_BOOL, CATEGORY_INTEGER, CATEGORY_FLOAT } dtype_category;
 
-static inline bool dtype_is_float(fg_dtype dtype) {
-    return dtype >= FG_F16;
+typedef struct dtype_properties {
+    const char *name; /* as the trace language writes it */
+    int64_t size;     /* in bytes */
+    dtype_category category;
+    bool is_signed, is_differentiable;
+    unsigned promotes_to; /* the dtypes that it may be promoted to, itself included: bit i is fg_dtype i */
+
+    int64_t lowest, highest; /* of bool and the integers */
+    double largest;          /* the largest finite float */
+    int precision;           /* the significant bits of a float, with the leading one */
+} dtype_properties;
+
+/* No code depends on the order of fg_dtype, so a new dtype can go at its end. */
+extern const dtype_properties DTYPES[DTYPE_COUNT];
+
+static inline const char *dtype_name(fg_dtype dtype) {
+    return DTYPES[dtype].name;
+}
+static inline int64_t dtype_size(fg_dtype dtype) {
+    return DTYPES[dtype].size;
+}
+static inline double dtype_largest(fg_dtype dtype) {
+    return DTYPES[dtype].largest;
 }
 static inline bool dtype_is_signed(fg_dtype dtype) {
-    return dtype >= FG_I8;
+    return DTYPES[dtype].is_signed;
+}
+
+/* Whether it is a real floating-point dtype. To ask whether it has derivatives, use the next. */
+static inline bool dtype_is_float(fg_dtype dtype) {
+    return DTYPES[dtype].category == CATEGORY_FLOAT;
+}
+static inline bool dtype_is_differentiable(fg_dtype dtype) {
+    return DTYPES[dtype].is_differentiable;
 }
 static inline bool dtype_is_half(fg_dtype dtype) {
     return dtype == FG_F16 || dtype == FG_BF16;
 }
+
+/* The least dtype that both may be promoted to. It is PyTorch's, but u8 and i8 give i32 for want of i16. */
+fg_dtype promote_dtypes(fg_dtype a, fg_dtype b);
 
 /* One element: `real` for the floating-point dtypes, `integer` for the others. */
 typedef union element {

@@ -369,7 +369,7 @@ void tensor_set_history(fg_tensor *tensor, history made_by) {
 fg_status fg_tensor_set_requires_grad(fg_tensor *tensor, bool requires_grad) {
     if (!tensor)
         return report_null(__func__, "tensor");
-    if (requires_grad && !dtype_is_float(tensor->dtype))
+    if (requires_grad && !dtype_is_differentiable(tensor->dtype))
         return report(FG_ERROR_DTYPE, "only a floating-point tensor can require grad, not a %s",
                       TYPE_OF(tensor));
     if (fg_tensor_is_leaf(tensor))

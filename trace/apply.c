@@ -159,7 +159,7 @@ values apply_named(const char *name, const arg *args, int count) {
 }
 
 bool operand_is_differentiable(const node *n, int operand) {
-    if (!dtype_is_float(n->operands.at[operand]->dtype))
+    if (!dtype_is_differentiable(n->operands.at[operand]->dtype))
         return false;
     schema parameters = op_schema(n->op);
     int last_data = parameters.count - 1;

@@ -279,9 +279,7 @@ value *ir_write(value *target, value *x) {
     REQUIRE(shape_equal(x->shape, target->shape), FG_ERROR_SHAPE,
             "the result has the shape %s, and cannot be written in place to a tensor of shape %s",
             shape_text(x->shape), shape_text(target->shape));
-    REQUIRE(dtype_is_float(target->dtype) ||
-                (target->dtype == FG_BOOL ? x->dtype == FG_BOOL : !dtype_is_float(x->dtype)),
-            FG_ERROR_DTYPE,
+    REQUIRE(DTYPES[x->dtype].category <= DTYPES[target->dtype].category, FG_ERROR_DTYPE,
             "the result is %s, and cannot be cast in place to %s; use the op without the write",
             dtype_name(x->dtype), dtype_name(target->dtype));
     apply(primitive_op(PRIM_WRITE), (arg[]){ARGS(target, ir_convert(x, target->dtype))});
@@ -293,5 +291,5 @@ value *ir_graft(value *x, value *history, value *tangent) {
 }
 
 value *ir_detach(value *x) {
-    return dtype_is_float(x->dtype) ? ir_graft(x, NULL, NULL) : x;
+    return dtype_is_differentiable(x->dtype) ? ir_graft(x, NULL, NULL) : x;
 }

@@ -11,9 +11,8 @@
 int wrap_dim(int64_t dim, int rank);
 shape wrap_dims(arg dims, int rank); /* ascending, none repeated; all dims for None or [] */
 
-/* PyTorch's rules. There is no i16, so u8 and i8 promote to i32. */
+/* PyTorch's rules. */
 shape broadcast_shapes(shape a, shape b);
-fg_dtype promote_dtypes(fg_dtype a, fg_dtype b);
 fg_dtype result_dtype(const arg *operands, int count); /* of tensors and numbers; None is skipped */
 #define RESULT_DTYPE(...) result_dtype((arg[]){ARGS(__VA_ARGS__)}, LENGTH(((arg[]){ARGS(__VA_ARGS__)})))
 

@@ -118,7 +118,8 @@ static inline primitive node_primitive(const node *n) {
     return n ? n->op->primitive : PRIM_NONE;
 }
 
-/* Whether derivatives flow through operand number `operand`: it is a float, and its parameter is no Data. */
+/* Whether derivatives flow through operand number `operand`: its dtype has them, and its parameter is no
+ * Data. */
 bool operand_is_differentiable(const node *n, int operand);
 
 /* Applies an op to `args`, one for each parameter, in the current trace. */

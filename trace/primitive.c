@@ -62,14 +62,9 @@ equation equation_of(const node *contraction) {
 }
 
 static element extreme(fg_dtype dtype, bool highest) {
-    static const int64_t limits[][2] = {[FG_BOOL] = {0, 1},
-                                        [FG_U8] = {0, UINT8_MAX},
-                                        [FG_I8] = {INT8_MIN, INT8_MAX},
-                                        [FG_I32] = {INT32_MIN, INT32_MAX},
-                                        [FG_I64] = {INT64_MIN, INT64_MAX}};
     if (dtype_is_float(dtype))
         return (element){.real = highest ? INFINITY : -INFINITY};
-    return (element){.integer = limits[dtype][highest]};
+    return (element){.integer = highest ? DTYPES[dtype].highest : DTYPES[dtype].lowest};
 }
 
 primitive combining_step(primitive p) {

@@ -14,22 +14,11 @@ shape broadcast_shapes(shape a, shape b) {
     return longer;
 }
 
-fg_dtype promote_dtypes(fg_dtype a, fg_dtype b) {
-    fg_dtype lower = a < b ? a : b, higher = a < b ? b : a;
-    if (lower == FG_U8 && higher == FG_I8)
-        return FG_I32;
-    return lower == FG_F16 && higher == FG_BF16 ? FG_F32 : higher;
-}
-
 /* Operands rank as tensors with dims, then 0-dim tensors, then numbers. A lower rank has a say only if it
  * is of a higher category: bool, integer, float. */
 typedef struct promotion {
     fg_dtype of_rank[3]; /* bool, which changes nothing, where there is no operand */
 } promotion;
-
-static int category(fg_dtype dtype) {
-    return (dtype != FG_BOOL) + dtype_is_float(dtype);
-}
 
 static fg_dtype operand_dtype(arg operand) {
     if (operand.tensor)
@@ -45,7 +34,7 @@ static void promote_with(promotion *p, arg operand) {
 static fg_dtype promoted(promotion p) {
     fg_dtype dtype = FG_BOOL;
     for (int rank = 0; rank < LENGTH(p.of_rank); rank++)
-        if (category(p.of_rank[rank]) > category(dtype))
+        if (DTYPES[p.of_rank[rank]].category > DTYPES[dtype].category)
             dtype = p.of_rank[rank];
     return dtype;
 }

@@ -39,7 +39,7 @@ static fg_status check_tangent(call *c, int input) {
     if (!tangent)
         return FG_OK;
     c->meta |= tensor_is_meta(tangent);
-    if (!dtype_is_float(primal->dtype))
+    if (!dtype_is_differentiable(primal->dtype))
         return report(FG_ERROR_DTYPE, "input %d is a %s, which cannot have a tangent", input,
                       TYPE_OF(primal));
     if (!tensor_has_type(tangent, primal->dtype, &primal->shape))
@@ -261,7 +261,7 @@ static void update_views(const call *c) {
             view_rebase(slots[outputs.at[i]], c->rebased[i]);
     for (int slot = c->program->input_count; slot < c->program->slot_count; slot++) {
         const effect *e = &c->program->effects[slot];
-        if (e->same_as < 0 && e->base >= 0 && dtype_is_float(e->dtype))
+        if (e->same_as < 0 && e->base >= 0 && dtype_is_differentiable(e->dtype))
             view_link(slots[slot], slots[e->base]);
     }
 }

@@ -114,7 +114,7 @@ value *declare_parameter(const char *name, const char *annotation) {
                  "strides=[...], quantized=SCHEME and alias=NAME",
                  string_text(rest), name);
     }
-    REQUIRE(!declared->requires_grad || dtype_is_float(dtype), FG_ERROR_DTYPE,
+    REQUIRE(!declared->requires_grad || dtype_is_differentiable(dtype), FG_ERROR_DTYPE,
             "%s is %s, and only a floating-point tensor can require grad", name,
             value_type_text(declared->value));
     REQUIRE(!declared->scheme || (dtype_is_float(dtype) &&

@@ -76,7 +76,7 @@ static void read_tangent(run *r, const char *name) {
         p++;
     REQUIRE(p < end, FG_ERROR_ARGUMENT, "--jvp names \"%s\", which is not a parameter of %s", name,
             r->request.captured->name);
-    REQUIRE(dtype_is_float(p->value->dtype), FG_ERROR_DTYPE,
+    REQUIRE(dtype_is_differentiable(p->value->dtype), FG_ERROR_DTYPE,
             "--jvp names %s, which is %s; only a floating-point tensor has a tangent", name,
             value_type_text(p->value));
     int index = p->same_as >= 0 ? p->same_as : (int)(p - first);

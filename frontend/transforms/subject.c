@@ -188,7 +188,7 @@ static space compared_results(const specialization *flagged, bool even_if_detach
     const effect *effects = flagged->program->effects + flagged->program->input_count;
     space results = {0};
     for (int i = 0; i < flagged->result_count; i++)
-        if (effects[i].requires_grad || (even_if_detached && dtype_is_float(effects[i].dtype)))
+        if (effects[i].requires_grad || (even_if_detached && dtype_is_differentiable(effects[i].dtype)))
             add_part(&results, format("result %d", i), i, effects[i].sizes);
     return results;
 }

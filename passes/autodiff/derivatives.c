@@ -21,7 +21,8 @@ static value *add_seed(const program *p, int slot, const char *kind) {
 /* Gives zeros to the `ends` that the sweep gave nothing, though `reached` holds them. */
 static void fill_zeros(values derivatives, values ends, const value_table *reached) {
     for (int i = 0; i < ends.count; i++)
-        if (!derivatives.at[i] && table_get(reached, ends.at[i]) && dtype_is_float(ends.at[i]->dtype))
+        if (!derivatives.at[i] && table_get(reached, ends.at[i]) &&
+            dtype_is_differentiable(ends.at[i]->dtype))
             derivatives.at[i] = ir_like(ends.at[i], 0);
 }
 
@@ -195,7 +196,7 @@ derivative program_jvp(const program *p, const bool *present) {
     values inputs = no_values(p->input_count), tangents = no_values(p->input_count);
     for (int slot = 0; slot < p->input_count; slot++)
         if (present[slot]) {
-            REQUIRE(dtype_is_float(p->effects[slot].dtype), FG_ERROR_AUTOGRAD,
+            REQUIRE(dtype_is_differentiable(p->effects[slot].dtype), FG_ERROR_AUTOGRAD,
                     "`%s` is %s, and only floating-point tensors have tangents", slot_name(p, slot),
                     dtype_name(p->effects[slot].dtype));
             inputs.at[slot] = extended->parameters.at[slot].value;

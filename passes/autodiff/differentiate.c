@@ -53,7 +53,7 @@ static values decompose(const rewrite *r, const node *old) {
     EACH (x, operands)
         *x = r->map[(*x)->id];
     EACH (y, results)
-        if (dtype_is_float((*y)->dtype))
+        if (dtype_is_differentiable((*y)->dtype))
             *y = tie_to_operands(old, operands, *y, first_id);
     return results;
 }

@@ -25,7 +25,7 @@ static values apply_jvp(const subgraph *graph, const node *n, values tangents) {
     bool *wanted = NEW(bool, results.count), any = false;
     for (int i = 0; i < results.count; i++)
         any |= wanted[i] =
-            dtype_is_float(n->results.at[i]->dtype) && table_get(&graph->upstream, n->results.at[i]);
+            dtype_is_differentiable(n->results.at[i]->dtype) && table_get(&graph->upstream, n->results.at[i]);
     if (!any)
         return results;
     values pushed = n->op->jvp(n, tangents.at, wanted);
@@ -51,7 +51,7 @@ static values apply_rule(const subgraph *graph, const node *n, values tangents) 
 }
 
 static void set_tangent(value_table *known, const value *x, value *tangent) {
-    if (!tangent || !dtype_is_float(x->dtype))
+    if (!tangent || !dtype_is_differentiable(x->dtype))
         return;
     REQUIRE(shape_equal(tangent->shape, x->shape), FG_ERROR_INTERNAL, "a rule gave %s as the tangent of %s",
             value_type_text(tangent), value_type_text(x));

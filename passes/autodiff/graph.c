@@ -9,7 +9,7 @@
 
 static bool has_float_result(const node *n) {
     EACH (x, n->results)
-        if (dtype_is_float((*x)->dtype))
+        if (dtype_is_differentiable((*x)->dtype))
             return true;
     return false;
 }

@@ -141,7 +141,7 @@ static value *written_value(const state *s, const node *write) {
     bool is_temporary = source->node && !s->aliases[source->id].parent && s->tensors[source->id].reads == 1;
     for (int i = 0; is_temporary && i < source->node->operands.count; i++)
         if (source->node->operands.at[i] == target && source->node->index == write->index - 1 &&
-            (carries_tangent(source->node, i) || !dtype_is_float(source->dtype)))
+            (carries_tangent(source->node, i) || !dtype_is_differentiable(source->dtype)))
             return s->r.map[source->id];
     return CALL("tie", s->r.map[source->id], tuple(&s->r.map[target->id], 1));
 }

@@ -95,10 +95,10 @@ static flag result_flag(const flag_table *flags, const node *n, const value *x) 
         if (made.reason == FLAG_NO_GRAD) // the better explanation
             break;
         made.from = operand;
-        made.reason = !dtype_is_float(x->dtype) ? FLAG_NOT_FLOAT
-                      : !passes_history(n, i)   ? FLAG_DETACHED
-                      : !records_history(n)     ? FLAG_NO_GRAD
-                                                : FLAG_INHERITED;
+        made.reason = !dtype_is_differentiable(x->dtype) ? FLAG_NOT_FLOAT
+                      : !passes_history(n, i)            ? FLAG_DETACHED
+                      : !records_history(n)              ? FLAG_NO_GRAD
+                                                         : FLAG_INHERITED;
         made.requires_grad = made.reason == FLAG_INHERITED;
     }
     made.is_leaf = !made.requires_grad;

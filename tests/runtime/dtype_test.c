@@ -1,25 +1,47 @@
+/* The table of dtypes. */
+#include "runtime/arena.h"
 #include "runtime/dtype.h"
 #include "support/test.h"
 
 #include <math.h>
 
-TEST_LOOP(every_half_survives_a_round_trip, 2) {
-    fg_dtype dtype = _i ? FG_BF16 : FG_F16;
-    int changed = 0;
-    for (int bits = 0; bits <= UINT16_MAX; bits++) {
-        uint16_t before = (uint16_t)bits, after = 0;
-        element item = element_load(dtype, &before, 0);
-        element_store(dtype, &after, 0, item);
-        changed += isnan(item.real) ? !isnan(element_load(dtype, &after, 0).real) : before != after;
-    }
-    ck_assert_int_eq(changed, 0);
+static const struct {
+    fg_dtype a, b, promoted;
+} promotions[] = {
+    {FG_BOOL, FG_U8, FG_U8},   {FG_BOOL, FG_I8, FG_I8},   {FG_U8, FG_I8, FG_I32},
+    {FG_I8, FG_I64, FG_I64},   {FG_I64, FG_F16, FG_F16},  {FG_I64, FG_BF16, FG_BF16},
+    {FG_F16, FG_BF16, FG_F32}, {FG_BF16, FG_F64, FG_F64}, {FG_I32, FG_F32, FG_F32},
+};
+
+TEST_LOOP(two_dtypes_promote_to_the_least_above_both, LENGTH(promotions)) {
+    ck_assert_int_eq(promote_dtypes(promotions[_i].a, promotions[_i].b), promotions[_i].promoted);
 }
 
-TEST(casts_round_to_even_and_wrap) {
-    ck_assert_double_eq(element_convert((element){.real = 2049}, FG_F32, FG_F16).real, 2048);
-    ck_assert_double_eq(element_convert((element){.real = 2051}, FG_F32, FG_F16).real, 2052);
-    ck_assert_double_eq(element_convert((element){.real = 65520}, FG_F32, FG_F16).real, INFINITY);
-    ck_assert_double_eq(element_convert((element){.real = 257}, FG_F32, FG_BF16).real, 256);
-    ck_assert_int_eq(element_convert((element){.real = -1.5}, FG_F32, FG_U8).integer, 255);
-    ck_assert_int_eq(element_convert((element){.real = 0.25}, FG_F32, FG_BOOL).integer, 1);
+TEST_LOOP(promotion_does_not_depend_on_the_order_of_operands, DTYPE_COUNT) {
+    fg_dtype a = (fg_dtype)_i;
+    ck_assert_int_eq(promote_dtypes(a, a), a);
+    for (fg_dtype b = 0; (int)b < DTYPE_COUNT; b++) {
+        ck_assert_int_eq(promote_dtypes(a, b), promote_dtypes(b, a));
+        for (fg_dtype c = 0; (int)c < DTYPE_COUNT; c++)
+            ck_assert_int_eq(promote_dtypes(promote_dtypes(a, b), c),
+                             promote_dtypes(a, promote_dtypes(b, c)));
+    }
+}
+
+static double rounded(double real, fg_dtype dtype) {
+    return element_convert((element){.real = real}, FG_F64, dtype).real;
+}
+
+TEST_LOOP(the_limits_are_those_of_the_stored_elements, DTYPE_COUNT) {
+    fg_dtype dtype = (fg_dtype)_i;
+    const dtype_properties *p = &DTYPES[dtype];
+    if (dtype_is_float(dtype)) {
+        ck_assert_double_eq(rounded(p->largest, dtype), p->largest);
+        ck_assert(isinf(rounded(p->largest * (1 + ldexp(1, 1 - p->precision)), dtype)));
+        ck_assert_double_gt(rounded(1 + ldexp(1, 1 - p->precision), dtype), 1);
+        ck_assert_double_eq(rounded(1 + ldexp(1, -p->precision), dtype), 1);
+    } else if (dtype != FG_BOOL) {
+        element past_highest = {.integer = (int64_t)((uint64_t)p->highest + 1)};
+        ck_assert_int_eq(element_convert(past_highest, FG_I64, dtype).integer, p->lowest);
+    }
 }

@@ -18,7 +18,7 @@ int graft_operand(const node *graft, int which) {
 /* Flags. */
 
 static void require_can_have_grad(const value *x) {
-    REQUIRE(dtype_is_float(x->dtype), FG_ERROR_AUTOGRAD,
+    REQUIRE(dtype_is_differentiable(x->dtype), FG_ERROR_AUTOGRAD,
             "only floating-point tensors can require grad, and this one is %s", value_type_text(x));
 }
 
@@ -93,7 +93,7 @@ static void check_seeds(values seeds, values owners, const char *seed, const cha
             REQUIRE(shape_equal(seeds.at[i]->shape, owners.at[i]->shape), FG_ERROR_SHAPE,
                     "%s %d is %s, but its %s has the shape %s", seed, i, value_type_text(seeds.at[i]), owner,
                     shape_text(owners.at[i]->shape));
-            REQUIRE(dtype_is_float(owners.at[i]->dtype), FG_ERROR_AUTOGRAD,
+            REQUIRE(dtype_is_differentiable(owners.at[i]->dtype), FG_ERROR_AUTOGRAD,
                     "%s %d is %s, which cannot require grad or have a %s", owner, i,
                     value_type_text(owners.at[i]), seed);
         }

@@ -25,8 +25,7 @@ static bool number_fits(arg number, fg_dtype dtype) {
         return true;
     if (dtype_is_float(dtype))
         return !isfinite(number.real) || fabs(number.real) <= dtype_largest(dtype);
-    double highest = (double)reduction_identity(PRIM_REDUCE_MIN, dtype).integer;
-    double lowest = (double)reduction_identity(PRIM_REDUCE_MAX, dtype).integer;
+    double highest = (double)DTYPES[dtype].highest, lowest = (double)DTYPES[dtype].lowest;
     return number.real >= (dtype == FG_U8 && number.kind == ARG_INT ? -highest : lowest) &&
            number.real <= highest;
 }
