@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,6 +113,32 @@ static void check_size(const region *described) {
             described->end - described->begin);
 }
 
+/* The bits of an element, for each dtype of the format. 0 for one that is newer than this list. */
+static int64_t bits_of_dtype(const char *dtype) {
+    static const struct {
+        const char *pattern;
+        int bits;
+    } widths[] = {{"F4", 4},   {"F6_*", 6}, {"F8_*", 8}, {"[UI]8", 8},
+                  {"BOOL", 8}, {"*16", 16}, {"*32", 32}, {"*64", 64}};
+    for (int i = 0; i < LENGTH(widths); i++)
+        if (fnmatch(widths[i].pattern, dtype, 0) == 0)
+            return widths[i].bits;
+    return 0;
+}
+
+/* A tensor that is kept only as bytes must still have the right number of them, since a save passes it on. */
+static void check_foreign_size(const region *described, const char *dtype, json_t *sizes) {
+    int64_t bits = bits_of_dtype(dtype), bytes = described->end - described->begin;
+    if (!bits)
+        return;
+    for (size_t i = 0; i < json_array_size(sizes); i++)
+        if (__builtin_mul_overflow(bits, json_integer_value(json_array_get(sizes, i)), &bits))
+            bits = INT64_MAX; // which is no whole number of bytes, though a later size of 0 still makes it 0
+    REQUIRE(bits % 8 == 0 && bits / 8 == bytes, FG_ERROR_FILE,
+            "tensor '%s' is %s, and its shape does not fill the %" PRId64 " bytes that its data_offsets span",
+            described->name, dtype, bytes);
+}
+
 static region read_region(const char *name, json_t *description) {
     const char *dtype = NULL;
     json_t *sizes = NULL;
@@ -128,6 +155,7 @@ static region read_region(const char *name, json_t *description) {
     region described = {.name = name, .description = description, .begin = begin, .end = end};
     described.foreign = !read_type(&described, dtype, sizes);
     if (described.foreign) {
+        check_foreign_size(&described, dtype, sizes);
         described.dtype = FG_U8;
         described.sizes = SHAPE(end - begin);
     }

@@ -18,11 +18,22 @@ static fg_dtype stored_dtype(const fg_tensor *tensor) {
     return tensor->scheme ? FG_U8 : tensor->dtype;
 }
 
+/* The width of an element divides its tensor's size. So where that width is not known, the largest power of
+ * two that divides the size serves as well. */
+static int64_t alignment_of(const entry *item) {
+    if (!item->foreign)
+        return dtype_size(stored_dtype(item->tensor));
+    int64_t width = sizeof(double);
+    while (bytes_of(item->tensor) % width)
+        width /= 2;
+    return width;
+}
+
 static const entry **widest_first(const fg_safetensors *file) {
     const entry **order = NEW(const entry *, file->entries.count), **next = order;
     for (int64_t width = sizeof(double); width; width /= 2)
         EACH (item, file->entries)
-            if (dtype_size(stored_dtype(item->tensor)) == width)
+            if (alignment_of(item) == width)
                 *next++ = item;
     return order;
 }

@@ -63,6 +63,15 @@ TEST(a_tensor_that_is_missing_or_foreign_is_named) {
     ck_assert_int_eq(fg_safetensors_count(keep_file(fg_safetensors_load(PATH))), 0);
 }
 
+TEST(foreign_tensors_are_saved_aligned) {
+    write_raw("{" ENTRY("a", "F16", "1", "0,2") "," ENTRY("b", "U32", "1", "2,6") "," ENTRY("c", "C64", "1",
+                                                                                            "6,14") "}",
+              14);
+    expect_success(fg_safetensors_save(keep_file(fg_safetensors_load(PATH)), PATH));
+    ck_assert_str_eq(shell("grep -aoP 'offsets\":\\K[^}]*' " PATH " | xargs").output,
+                     "[12,14] [8,12] [0,8]\n");
+}
+
 static const struct {
     const char *header;
     int data_bytes;
@@ -77,6 +86,9 @@ static const struct {
     {"{" ENTRY("a", "U8", "-1", "0,1") "}", 1, "tensor 'a'|not a list of sizes"},
     {"{" ENTRY("a", "U8", "1", "1,0") "}", 1, "tensor 'a'|no range"},
     {"{" ENTRY("a", "F32", "2", "0,4") "}", 4, "tensor 'a' is f32[2]|8 bytes|span 4"},
+    {"{" ENTRY("a", "I16", "4", "0,3") "}", 3, "tensor 'a' is I16|3 bytes"},
+    {"{" ENTRY("a", "F4", "3", "0,1") "}", 1, "tensor 'a' is F4"},
+    {"{" ENTRY("a", "U64", "4611686018427387904,4", "0,0") "}", 0, "tensor 'a' is U64"},
     {"{" ENTRY("a", "U8", "4611686018427387904,4", "0,0") "}", 0, "tensor 'a'|too large"},
     {"{" ENTRY("a", "U8", "1000000000000", "0,1000000000000") "}", 1, "truncated: tensor 'a'"},
     {"{" ENTRY("a", "U8", "2", "0,2") "," ENTRY("b", "U8", "2", "1,3") "}", 3, "'a' and 'b' overlap"},
