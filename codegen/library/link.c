@@ -18,6 +18,8 @@
 
 enum { OPEN_FOLDERS = 8, LOG_BYTES = 1200, LOG_FLAGS = O_WRONLY | O_CREAT | O_TRUNC };
 
+#define BLANKS " \t\n"
+
 typedef struct build {
     const file_list *files;
     const library *made;
@@ -53,16 +55,45 @@ static const char *choose_compiler(const library *made) {
     if (!given && !is_host_architecture(triple))
         return format("%.*s-linux-gnu-gcc", (int)strcspn(triple, "-"), triple);
     given = given ? given : getenv("CC");
-    if (!given || !*given)
-        return "cc";
+    return given && given[strspn(given, BLANKS)] ? given : "cc";
+}
+
+/* Takes a word from the start of `*rest`. Quotes keep blanks in it, and nothing else is special. */
+static const char *take_word(const char **rest) {
+    text word = empty_text();
+    for (char quote = 0; **rest && (quote || !strchr(BLANKS, **rest)); ++*rest) {
+        char c = **rest;
+        if (quote ? c == quote : c == '"' || c == '\'')
+            quote = (char)(quote ? 0 : c);
+        else
+            append(&word, "%c", c);
+    }
+    return word.at;
+}
+
+/* As in make, a compiler may be several words, such as "ccache gcc -m64". The path of a file is one word,
+ * whatever is in it. The build has a folder of its own, so a relative path must become absolute. */
+static name_list command_words(const char *command) {
+    name_list words = {0};
+    if (strchr(command, '/') && access(command, F_OK) == 0)
+        PUSH(words, command);
+    else
+        while (*(command += strspn(command, BLANKS)))
+            PUSH(words, take_word(&command));
     char here[PATH_MAX];
-    bool is_relative = *given != '/' && given[strcspn(given, "/ ")] == '/';
-    return is_relative && getcwd(here, sizeof here) ? format("%s/%s", here, given) : given;
+    EACH (word, words)
+        if (**word != '/' && strchr(*word, '/') && access(*word, F_OK) == 0 && getcwd(here, sizeof here))
+            *word = format("%s/%s", here, *word);
+    return words;
 }
 
 static void run_script(const build *b, const char *task) {
-    const char *words[] = {"sh",        "codegen/library/link.sh",        task,
-                           b->compiler, basename(b->made->request->path), NULL};
+    const char *script[] = {"sh", "codegen/library/link.sh", task, basename(b->made->request->path)};
+    name_list compiler = command_words(b->compiler);
+    const char **words = NEW(const char *, LENGTH(script) + compiler.count + 1);
+    memcpy((void *)words, (void *)script, sizeof script);
+    for (int i = 0; i < compiler.count; i++)
+        words[LENGTH(script) + i] = compiler.at[i];
     posix_spawn_file_actions_t actions;
     pid_t child = 0;
     int error = posix_spawn_file_actions_init(&actions);

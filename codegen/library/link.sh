@@ -2,11 +2,12 @@
 # Builds a library from the sources and objects in the current folder, and leaves it there as `library`.
 # A source whose object is already there is not compiled. `describe` builds nothing, and leaves in `description` all
 # that decides the objects of runtime/.
-# Usage: link.sh shared|static|object|describe COMPILER FILE_NAME
-# shellcheck disable=SC2086 # as in make, the compiler may be several words
+# Usage: link.sh shared|static|object|describe FILE_NAME COMPILER [ARGUMENT...]
+# shellcheck disable=SC2086 # the flags and libraries are lists of words
 set -eu
 export LC_ALL=C # the order of the files decides the library's bytes
-kind=$1 cc=$2 file_name=$3
+kind=$1 file_name=$2
+shift 2 # what is left is the compiler
 
 flags="-std=gnu11 -O2 -fPIC -fvisibility=hidden -ffunction-sections -D_GNU_SOURCE -I. -Iinclude"
 libraries="-lm -pthread"
@@ -14,7 +15,7 @@ libraries="-lm -pthread"
 [ ! -f runtime/routines/lapack.c ] || libraries="-lopenblas $libraries"
 
 if [ "$kind" = describe ]; then
-    { cat "$0" && echo "$cc" && $cc -v && $cc $flags -E -dD runtime/*.c runtime/*/*.c; } >described 2>&1 &&
+    { cat "$0" && printf '%s\n' "$@" && "$@" -v && "$@" $flags -E -dD runtime/*.c runtime/*/*.c; } >described 2>&1 &&
         mv described description
     exit
 fi
@@ -23,7 +24,7 @@ jobs=""
 for source in *.c runtime/*.c runtime/*/*.c; do
     name=${source##*/}
     [ ! -f "${name%.c}.o" ] || continue
-    $cc $flags -c "$source" &
+    "$@" $flags -c "$source" &
     jobs="$jobs $!"
 done
 failed=0
@@ -33,13 +34,13 @@ done
 [ "$failed" = 0 ]
 
 # One object, in which only the library's own functions are global.
-$cc -r -nostdlib ./*.o -o joined
-"$($cc -print-prog-name=objcopy)" --localize-hidden --redefine-syms=renamings joined library.o
+"$@" -r -nostdlib ./*.o -o joined
+"$("$@" -print-prog-name=objcopy)" --localize-hidden --redefine-syms=renamings joined library.o
 
 case $kind in
 object) mv library.o built ;;
-static) "$($cc -print-prog-name=ar)" rcsD built library.o ;;
+static) "$("$@" -print-prog-name=ar)" rcsD built library.o ;;
 # Symbols are bound as it loads, so that a first call is like any other.
-shared) $cc -shared library.o -o built -Xlinker "-soname=$file_name" -Wl,-z,now,-z,defs,--gc-sections,--as-needed $libraries ;;
+shared) "$@" -shared library.o -o built -Xlinker "-soname=$file_name" -Wl,-z,now,-z,defs,--gc-sections,--as-needed $libraries ;;
 esac
 mv built library

@@ -228,6 +228,15 @@ TEST_LOOP(a_refused_library_leaves_no_file, LENGTH(refusals)) {
                      "in.safetensors mine.h other.fg step.fg\nint mine;\n");
 }
 
+static const char *const compilers[] = {"./mine", "'../a [b] $c/mine'", "'env \"../a [b] $c/mine\" -O1'"};
+
+TEST_LOOP(the_folder_of_the_compiler_may_have_any_name, LENGTH(compilers)) {
+    prepare_files("step.fg", "def f(x: \"f32[2]\"):\n    return x * 2\n", (test_run){0});
+    expect_done(shell("mkdir 'a [b] $c' && cd a* && ln -s '" FULGURITE_C_COMPILER
+                      "' mine && '" FULGURITE_COMMAND "' compile ../step.fg -o libf.so --threads 1 --cc %s",
+                      compilers[_i]));
+}
+
 /* From C. */
 
 typedef struct model {
