@@ -19,6 +19,12 @@ typedef struct tape_methods {
     void (*destroy)(tape_node *node);
 } tape_methods;
 
+/* The longest chain of calls that ends with a node, and what they saved: see frontend/jit/history.h. */
+typedef struct tape_chain {
+    int64_t calls, bytes;
+    bool was_reported;
+} tape_chain;
+
 struct tape_node {
     const tape_methods *methods;
     const char *name;
@@ -26,6 +32,7 @@ struct tape_node {
     edge *edges;
     fg_tensor **cotangents; /* by output; all NULL except during a walk */
     int edge_count, output_count;
+    tape_chain chain;
 
     /* The tape's own. */
     atomic_int references;

@@ -106,6 +106,10 @@ void function_silence(fg_function *function) {
     function->silent = true;
 }
 
+bool function_is_silent(const fg_function *function) {
+    return function->silent;
+}
+
 static void release_all(specialization *list) {
     for (specialization *next = NULL; list; list = next) {
         next = list->next;

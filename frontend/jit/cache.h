@@ -18,3 +18,4 @@ fg_status function_capture(fg_function *function, const request *call, signature
 
 /* Keeps the function out of the log. */
 void function_silence(fg_function *function);
+bool function_is_silent(const fg_function *function);

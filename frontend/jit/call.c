@@ -1,5 +1,6 @@
 /* One call of a compiled function. All that can fail for want of memory comes first, then the code runs, and
  * only then are the effects applied to real tensors. So a failed call has changed nothing. */
+#include "frontend/jit/history.h"
 #include "frontend/jit/record.h"
 #include "frontend/jit/settings.h"
 #include "frontend/jit/views.h"
@@ -338,6 +339,8 @@ fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int inpu
     status = status ? status : prepare(&c);
     status = status ? status : variant_run(c.variant, c.arguments);
     status = status ? status : commit(&c);
+    if (!status && c.node)
+        watch_history(c.node, function, &c.binding, c.buffers);
     if (status || !c.options.tangents)
         clear(c.options.result_tangents, result_count);
     if (status)

@@ -109,11 +109,12 @@ FG_API fg_status fg_set_autocast(fg_dtype dtype);
 FG_API void fg_seed(uint64_t seed);
 
 /* The most threads that a call may use, to compile and to run. 0 restores the default, one for each core that
- * the process has. */
+ * the process's affinity and its control group's quota allow. */
 FG_API void fg_set_threads(int count);
 FG_API int fg_threads(void);
 
-/* `log` is told why, whenever a function is traced again. Any thread may call it. NULL turns it off. */
+/* `log` is given the library's warnings: why a function is traced again, and that state is carried from call
+ * to call with all its history. Any thread may call it. NULL turns it off. */
 FG_API void fg_set_log(void (*log)(const char *message, void *context), void *context);
 
 #endif
