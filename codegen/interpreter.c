@@ -565,7 +565,7 @@ static void run_program(void *context) {
 fg_status interpret(const trace *primitives, void *const *arguments) {
     arena scratch = {0};
     interpreter in = {.program = primitives, .arguments = arguments};
-    fg_status status = protect(&scratch, run_program, &in);
+    fg_status status = protect_in_callers_mode(&scratch, run_program, &in);
     for (int id = 0; in.data && id < primitives->value_count; id++)
         memory_free(in.data[id]);
     arena_free(&scratch);

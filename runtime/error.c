@@ -2,6 +2,7 @@
 
 #include "runtime/arena.h"
 
+#include <fenv.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -79,10 +80,21 @@ static fg_status attempt(void (*body)(void *context), void *context) {
     return FG_OK;
 }
 
-fg_status protect(arena *memory, void (*body)(void *context), void *context) {
+fg_status protect_in_callers_mode(arena *memory, void (*body)(void *context), void *context) {
     jmp_buf here;
     ON_EXIT(restore) surroundings outer = {handler, arena_switch(memory), current_origin};
     handler = &here;
     current_origin = (origin){0};
     return attempt(body, context);
+}
+
+static void restore_mode(const femode_t *outer) {
+    fesetmode(outer);
+}
+
+fg_status protect(arena *memory, void (*body)(void *context), void *context) {
+    ON_EXIT(restore_mode) femode_t outer;
+    fegetmode(&outer);
+    fesetmode(FE_DFL_MODE);
+    return protect_in_callers_mode(memory, body, context);
 }

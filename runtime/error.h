@@ -36,8 +36,13 @@ void propagate(fg_status status);
 
 #define REQUIRE(condition, status, ...) ((condition) ? (void)0 : fail(status, __VA_ARGS__))
 
-/* Runs `body` with `memory` as the current arena and no origin; restores both afterwards. */
+/* Runs `body` with `memory` as the current arena, with no origin, and in the default floating-point mode;
+ * restores all three afterwards. So the constants of a trace, and the code compiled from it, are the same
+ * whether or not the thread that happened to compile it flushes subnormal numbers or rounds another way. */
 fg_status protect(arena *memory, void (*body)(void *context), void *context);
+
+/* The same, but in the caller's floating-point mode: for running a program rather than compiling it. */
+fg_status protect_in_callers_mode(arena *memory, void (*body)(void *context), void *context);
 
 /* Marks a variable whose address is passed to `end` when its scope is left, even by an exception from the
  * user's C++. It is for what is held while a traced function runs. `fail` skips it, so must not leave that

@@ -1,11 +1,15 @@
 /* A code's fields, moved to where an f32 has them, are its value but for the bias, subnormals included. So
  * one multiplication usually both corrects the bias and scales. This is the inner loop of a product with a
- * quantized weight, where each instruction counts. */
+ * quantized weight, where each instruction counts.
+ *
+ * That way reads a subnormal code as a subnormal f32, which a thread in a flush-to-zero mode takes for zero.
+ * Such a thread takes the longer way, which is otherwise for codes and scales that are rare. */
 #include "codegen/llvm/minifloat.h"
 
 #include "codegen/llvm/frame.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { F32_LEAST_NORMAL = 0x00800000, F32_INFINITY = 0x7f800000, PREFETCHED_BYTES = 2048 };
 
@@ -25,10 +29,10 @@ static LLVMValueRef fields_in_f32(const emitter *e, const minifloat *format, LLV
     return with_integer(e, LLVMAnd, x, INT32_MIN + (magnitude_mask(format) << dropped));
 }
 
-/* Some CPUs are slow to multiply a subnormal f32. That is rare in a byte, but an eighth of all nibbles, which
- * are therefore read as if normal and then corrected: 1.f becomes 0.f where that is nearer to zero. */
-static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVMValueRef codes) {
-    LLVMValueRef fields = fields_in_f32(e, format, codes);
+/* The value of a finite code, by way of no subnormal f32: each code is read as if normal and then corrected,
+ * in that 1.f becomes 0.f where that is nearer to zero. Nibbles always come this way, because an eighth of
+ * them are subnormal, and some CPUs are slow to multiply a subnormal f32. */
+static LLVMValueRef finite_value(const emitter *e, const minifloat *format, LLVMValueRef fields) {
     LLVMValueRef normal =
         with_integer(e, LLVMAdd, with_integer(e, LLVMAnd, fields, INT32_MAX), bias_bits(format));
     LLVMValueRef real = real_from_bits(e, normal);
@@ -40,7 +44,7 @@ static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVM
 }
 
 static LLVMValueRef byte_value(const emitter *e, const minifloat *format, LLVMValueRef fields) {
-    LLVMValueRef x = product(e, fields, real_like(fields, ldexp(1, minifloat_extra_bias(format))));
+    LLVMValueRef x = finite_value(e, format, fields);
     LLVMValueRef magnitude = INTRINSIC(e, "llvm.fabs", x);
     LLVMValueRef beyond = real_like(x, NAN);
     if (format->has_infinity)
@@ -65,11 +69,44 @@ static LLVMValueRef loaded_again(const emitter *e, LLVMValueRef x) {
     return again;
 }
 
+/* Whether the running thread takes subnormal numbers for zero. The load is volatile, so that the CPU answers
+ * and not LLVM. */
+static LLVMValueRef flushes_subnormals(const emitter *e) {
+    LLVMTypeRef type = memory_type(e, FG_F32);
+    LLVMValueRef place = LLVMBuildAlloca(e->builder, type, "");
+    LLVMBuildStore(e->builder, LLVMConstReal(type, 0x1p-127), place);
+    LLVMValueRef subnormal = LLVMBuildLoad2(e->builder, type, place, "");
+    LLVMSetVolatile(subnormal, true);
+    return LLVMBuildFCmp(e->builder, LLVMRealOEQ, subnormal, LLVMConstNull(type), "");
+}
+
+/* The bits that have no say in whether a code is rare: a code is, if all its other bits are set. In a thread
+ * that flushes they are all eight, so that every code is rare and the loop needs no further test. They are
+ * worked out once, as the function starts. */
+static LLVMValueRef ignored_bits(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    int bits = 1 << (format->bits - 1) | (format->has_infinity ? (1 << format->fraction_bits) - 1 : 0);
+    LLVMValueRef all = integer_like(codes, -1), usual = integer_like(codes, (int8_t)bits);
+    unsigned mark = LLVMGetMDKindIDInContext(e->context, "ignored_bits", strlen("ignored_bits"));
+    LLVMBasicBlockRef entry = LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(LLVMGetInsertBlock(e->builder)));
+    for (LLVMValueRef each = LLVMGetFirstInstruction(entry); each; each = LLVMGetNextInstruction(each))
+        if (LLVMGetMetadata(each, mark) && LLVMGetOperand(each, 2) == usual)
+            return each;
+
+    emitter at_entry = *e;
+    at_entry.builder = LLVMCreateBuilderInContext(e->context);
+    LLVMPositionBuilder(at_entry.builder, entry, LLVMGetFirstInstruction(entry));
+    LLVMValueRef ignored = choose(&at_entry, flushes_subnormals(&at_entry), all, usual);
+    LLVMSetMetadata(ignored, mark,
+                    LLVMMetadataAsValue(e->context, LLVMMDNodeInContext2(e->context, NULL, 0)));
+    LLVMDisposeBuilder(at_entry.builder);
+    return ignored;
+}
+
 /* Whether a code is not finite, or a scale is not a positive, normal number with room for the bias. */
 static LLVMValueRef any_is_rare(const emitter *e, const minifloat *format, LLVMValueRef codes,
                                 LLVMValueRef scales) {
-    int ignored = 1 << (format->bits - 1) | (format->has_infinity ? (1 << format->fraction_bits) - 1 : 0);
-    LLVMValueRef odd = test_integer(e, with_integer(e, LLVMOr, codes, (int8_t)ignored), LLVMIntEQ, -1);
+    LLVMValueRef ignored = ignored_bits(e, format, codes);
+    LLVMValueRef odd = test_integer(e, LLVMBuildOr(e->builder, codes, ignored, ""), LLVMIntEQ, -1);
     LLVMValueRef above_least = with_integer(e, LLVMSub, bits_of(e, scales), F32_LEAST_NORMAL);
     LLVMValueRef large =
         test_integer(e, above_least, LLVMIntUGE, F32_INFINITY - F32_LEAST_NORMAL - bias_bits(format));
@@ -86,11 +123,11 @@ static LLVMValueRef decoded_bytes(const emitter *e, const minifloat *format, LLV
 
     rare_path rare =
         rare_path_open(e, any_is_rare(e, format, loaded_again(e, codes), loaded_again(e, unspread(scales))));
-    return rare_path_close(e, rare, product(e, byte_value(e, format, fields), scales), usual);
+    return rare_path_close(e, rare, product(e, byte_value(e, format, bits_of(e, fields)), scales), usual);
 }
 
 LLVMValueRef emit_decoded(const emitter *e, const minifloat *format, LLVMValueRef codes,
                           LLVMValueRef scales) {
     return format->bits == 8 ? decoded_bytes(e, format, codes, scales)
-                             : product(e, nibble_value(e, format, codes), scales);
+                             : product(e, finite_value(e, format, fields_in_f32(e, format, codes)), scales);
 }
