@@ -29,8 +29,10 @@ fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
 fulgurite_embed_table(fulgurite_codegen carried
                       codegen/library/link.sh include/fulgurite/base.h
                       runtime/image.h runtime/schedule.h runtime/schedule.c runtime/pool.h runtime/pool.c
+                      runtime/cores.h runtime/cores.c
                       runtime/standalone/standalone.h runtime/standalone/call.c runtime/standalone/state.c
-                      runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c)
+                      runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c
+                      runtime/routines/openblas.h runtime/routines/openblas.c)
 fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)
 
 add_library(fulgurite SHARED)

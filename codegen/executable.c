@@ -10,6 +10,7 @@
 #include "runtime/distributed/job.h"
 #include "runtime/image.h"
 #include "runtime/memory.h"
+#include "runtime/routines/openblas.h"
 #include "trace/collectives.h"
 #include "trace/ops/routines.h"
 
@@ -25,6 +26,7 @@ struct executable {
     loaded_code *code;
     recording *recording;    /* if it is being profiled */
     const joint_call *joint; /* if it has collectives */
+    bool calls_lapack;
 };
 
 typedef struct preparation {
@@ -58,6 +60,8 @@ static void prepare_to_interpret(void *context) {
         made->primitives = share_checks(eliminate_dead_code(made->primitives));
     if (trace_has_collectives(made->primitives))
         made->joint = joint_call_of(job->functional, EXECUTOR_INTERPRETER);
+    EACH (n, made->primitives->nodes)
+        made->calls_lapack |= (*n)->op->routine && routine_calls_lapack((*n)->op->routine->run);
 }
 
 static schedule_function *routine_named(const char *symbol) {
@@ -132,6 +136,8 @@ static void prepare_to_run(void *context) {
             job->made->joint = joint_call_of(job->functional, EXECUTOR_JIT);
     arena_switch(scratch);
     job->made->code = load_functions(&g, functions);
+    for (int i = 0; i < g.function_count; i++)
+        job->made->calls_lapack |= routine_calls_lapack(functions[i]);
 }
 
 executable *executable_new(const trace *functional, executor kind) {
@@ -174,6 +180,8 @@ static fg_status run(const executable *code, void *const *arguments, void *works
 }
 
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
+    if (code->calls_lapack && !openblas_prepare())
+        return report(FG_ERROR_MEMORY, OPENBLAS_NO_ROOM);
     if (!code->joint)
         return run(code, arguments, workspace, threads);
     fg_status status = job_begin_call(code->joint);

@@ -6,6 +6,9 @@
  * data then tend to find it in the same core's cache. */
 #include "runtime/pool.h"
 
+#include "runtime/cores.h"
+
+#include <fenv.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -38,6 +41,7 @@ static struct {
     task_function *run;
     void *context;
     int64_t first_task;
+    femode_t mode; /* the caller's: how to round, and whether to flush subnormal numbers to zero */
     atomic_bool stopping;
 
     _Alignas(CACHE_LINE) atomic_int unfinished;
@@ -71,8 +75,11 @@ static int claim(int worker) {
 
 static void run_tasks(int worker) {
     int finished = 0;
-    for (int task = claim(worker); task >= 0; task = claim(worker), finished++)
+    for (int task = claim(worker); task >= 0; task = claim(worker), finished++) {
+        if (worker && !finished)
+            fesetmode(&pool.mode);
         pool.run(pool.context, pool.first_task + task, worker);
+    }
     if (finished)
         atomic_fetch_sub_explicit(&pool.unfinished, finished, memory_order_release);
 }
@@ -138,10 +145,14 @@ static void start_workers(int count) {
     sigset_t all, previous; // the host's signals are for the host's threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
+    cpu_set_t cores;
+    bool knows_cores = find_process_cores(&cores);
     while (pool.worker_count < count) {
         intptr_t number = pool.worker_count + 1; // the caller is worker 0
         if (pthread_create(&pool.workers[pool.worker_count], NULL, work, (void *)number) != 0)
             break;
+        if (knows_cores) // it has inherited the caller's, which may be a single core
+            (void)pthread_setaffinity_np(pool.workers[pool.worker_count], sizeof cores, &cores);
         pool.worker_count++;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -178,17 +189,10 @@ void parallel_for(task_function *run, void *context, int64_t count, int threads)
         start_workers(threads - 1);
     pool.run = run;
     pool.context = context;
+    fegetmode(&pool.mode);
     for (int64_t first = 0; first < count; first += MAX_TASKS) {
         pool.first_task = first;
         share_tasks(count - first < MAX_TASKS ? count - first : MAX_TASKS, threads);
     }
     atomic_store_explicit(&pool.held, false, memory_order_release);
-}
-
-int available_cores(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return CPU_COUNT(&allowed);
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (int)online : 1;
 }

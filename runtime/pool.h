@@ -8,13 +8,11 @@
 typedef void task_function(void *context, int64_t task, int worker);
 
 /* Runs tasks 0 to count - 1 on at most `threads` threads, and returns when all are done. With one thread,
- * one task, or a pool that another caller holds, it is a plain loop. */
+ * one task, or a pool that another caller holds, it is a plain loop. Every task runs in the caller's
+ * floating-point mode, so a result does not depend on which thread computed it. */
 void parallel_for(task_function *run, void *context, int64_t count, int threads);
 
 /* A guess at the task that `worker` will run after `task`; -1 if there is no good one. */
 static inline int64_t parallel_next_task(int64_t task, int worker, int threads) {
     return threads > 2 ? -1 : worker % 2 ? task - 1 : task + 1;
 }
-
-/* The number of cores that this process may run on. */
-int available_cores(void);

@@ -1,6 +1,6 @@
 /* How many threads the process may use, to compile and to run. */
 #include "fulgurite/function.h"
-#include "runtime/pool.h"
+#include "runtime/cores.h"
 
 #include <stdatomic.h>
 

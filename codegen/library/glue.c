@@ -108,9 +108,9 @@ static void append_library(glue *g) {
     append(&g->code,
            "{0}};\nstatic const standalone_library library = {.entries = entries, .tensors = tensors, "
            ".features = features, .entry_count = %d, .tensor_count = %d, .feature_count = %d, "
-           ".most_threads = %d, .saved_bytes = %" PRId64 "};\n",
+           ".most_threads = %d, .saved_bytes = %" PRId64 ", .prepare_lapack = %s};\n",
            g->made->entries.count, g->made->state.count, features.count, g->made->request->threads,
-           g->made->saved_bytes);
+           g->made->saved_bytes, g->made->calls_lapack ? "openblas_prepare" : "0");
 }
 
 static void export(glue *g, const char *symbol, const char *type, const char *parameters,
@@ -152,6 +152,7 @@ static void export_entry(glue *g, int number) {
 
 void add_glue(file_list *files, const library *made) {
     glue g = {made, files};
+    append(&g.code, "#include \"runtime/routines/openblas.h\"\n");
     append(&g.code, "#include \"runtime/standalone/standalone.h\"\n#pragma GCC visibility push(hidden)\n");
     const char *signature = signature_text(made);
     embed(&g, "signature", SIGNATURE_SECTION, (blob){signature, strlen(signature) + 1});

@@ -71,6 +71,7 @@ static const struct {
     {"ERROR_ARGUMENT", FG_ERROR_ARGUMENT, "a NULL, an output that overlaps something, or a bad value"},
     {"ERROR_AUTOGRAD", FG_ERROR_AUTOGRAD, "a backward that does not follow its call"},
     {"ERROR_FILE", FG_ERROR_FILE, "a file that cannot be read or written, or does not fit"},
+    {"ERROR_MEMORY", FG_ERROR_MEMORY, "no room for the buffer that LAPACK works in"},
     {"ERROR_INDEX", FG_ERROR_INDEX, "an index out of range"},
     {"ERROR_LINALG", FG_ERROR_LINALG, "a singular or not positive definite matrix"},
     {"ERROR_DIVIDE_BY_ZERO", FG_ERROR_DIVIDE_BY_ZERO, "an integer division by zero"},

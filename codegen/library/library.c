@@ -3,7 +3,7 @@
 
 #include "codegen/generate.h"
 #include "runtime/files/replace.h"
-#include "runtime/routines/routines.h"
+#include "runtime/routines/openblas.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -65,8 +65,8 @@ static void compile_entries(library *made) {
             current_origin = (origin){0};
             REQUIRE(!called || !called->communicates, FG_ERROR_UNSUPPORTED,
                     "`%s` has collectives, which a compiled library cannot run", entry->source->name);
-            made->sorts |= called && called->run == routine_sorted_order;
-            made->calls_lapack |= called && called->run != routine_sorted_order;
+            made->sorts |= called && !routine_calls_lapack(called->run);
+            made->calls_lapack |= called && routine_calls_lapack(called->run);
         }
         current_origin = (origin){0};
         REQUIRE(!made->calls_lapack || made->request->threads != 1, FG_ERROR_UNSUPPORTED,

@@ -18,9 +18,11 @@ static bool is_needed(const char *path, const library *made) {
         bool is_needed;
     } optional[] = {
         {"runtime/pool.c", made->request->threads != 1},
+        {"runtime/cores.c", made->request->threads != 1},
         {"runtime/standalone/state.c", made->state.count},
         {"runtime/routines/sort.c", made->sorts},
         {"runtime/routines/lapack.c", made->calls_lapack},
+        {"runtime/routines/openblas.c", made->calls_lapack},
     };
     for (int i = 0; i < LENGTH(optional); i++)
         if (strcmp(optional[i].path, path) == 0)

@@ -1,6 +1,8 @@
 /* Describes this machine, a lesser CPU whose code it can run, or a machine that a library is for. */
 #include "codegen/llvm/object.h"
 
+#include "runtime/cores.h"
+
 #include <fnmatch.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
@@ -9,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10, USUAL_CORES = 4 };
+enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10, USUAL_CORES = 4, MOST_CORES = 512 };
 
 #define X86_V1 "+sse2"
 #define X86_V2 X86_V1 ",+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16"
@@ -54,13 +56,24 @@ static int64_t system_value(int name, int64_t otherwise) {
     return answer > 0 ? answer : otherwise;
 }
 
+/* The cores to plan for: FULGURITE_CORES, or 0 if that is no count of cores. */
+static int planned_cores(int by_default) {
+    const char *wanted = getenv("FULGURITE_CORES");
+    if (!wanted || !*wanted)
+        return by_default;
+    char *end = NULL;
+    long count = strtol(wanted, &end, 10);
+    return !*end && count >= 1 && count <= MOST_CORES ? (int)count : 0;
+}
+
 static void describe_host(void) {
     take_message(host.triple, sizeof host.triple, LLVMGetDefaultTargetTriple());
     take_message(host.cpu, sizeof host.cpu, LLVMGetHostCPUName());
     take_message(host.features, sizeof host.features, LLVMGetHostCPUFeatures());
     host.l1_bytes = system_value(_SC_LEVEL1_DCACHE_SIZE, USUAL_L1_BYTES);
     host.l2_bytes = system_value(_SC_LEVEL2_CACHE_SIZE, USUAL_L2_BYTES);
-    host.cores = (int)system_value(_SC_NPROCESSORS_ONLN, 1);
+    // A plan for one core has no tasks to share, and the process may yet be given threads, or save a library.
+    host.cores = planned_cores((int)max_i64(available_cores(), 2));
 
     for (int i = 0; i < LENGTH(levels); i++) {
         const struct level *level = &levels[i];
@@ -86,6 +99,7 @@ const target *host_target(void) {
     pthread_once(&described, describe_host);
     REQUIRE(host.vector_bytes, FG_ERROR_UNSUPPORTED, "cannot compile for %s; use the interpreter",
             host.triple);
+    REQUIRE(host.cores, FG_ERROR_ARGUMENT, "FULGURITE_CORES must be a number from 1 to %d", MOST_CORES);
 
     if (pretended)
         return pretended;
@@ -118,7 +132,7 @@ static const target *target_at(const struct level *level) {
     made->has_fma = level->has_fma;
     made->l1_bytes = USUAL_L1_BYTES;
     made->l2_bytes = USUAL_L2_BYTES;
-    made->cores = USUAL_CORES;
+    made->cores = planned_cores(USUAL_CORES);
     return made;
 }
 
@@ -135,7 +149,8 @@ static const target *native_library_target(void) {
 
 const target *library_target(const char *triple, const char *cpu) {
     bool is_native = cpu ? strcmp(cpu, "native") == 0 : !triple;
-    const char *machine = triple ? triple : host_target()->triple;
+    const target *here = host_target();
+    const char *machine = triple ? triple : here->triple;
     text choices = {0};
     for (const struct level *level = levels; level < levels + LENGTH(levels); level++) {
         const char *pattern = format("%s-*%s", level->architecture, triple ? "linux-gnu" : "");

@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/backend.h"
 #include "fulgurite/function.h"
+#include "runtime/cores.h"
 #include "runtime/lock.h"
 #include "runtime/pool.h"
 

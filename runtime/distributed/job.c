@@ -1,8 +1,8 @@
 #include "runtime/distributed/job.h"
 
+#include "runtime/cores.h"
 #include "runtime/error.h"
 #include "runtime/memory.h"
-#include "runtime/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -43,7 +43,7 @@ static fg_status link_status(void) {
 static int count_neighbours(void) {
     note own = {0};
     (void)gethostname(own.host, sizeof own.host - 1);
-    (void)sched_getaffinity(0, sizeof own.cores, &own.cores);
+    (void)find_process_cores(&own.cores);
     link_gather(&own, sizeof own, notes);
     int count = 0;
     for (note *other = notes; other < notes + fg_rank_count(); other++) {

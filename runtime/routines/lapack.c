@@ -1,5 +1,6 @@
 /* Calls of LAPACK. It reads matrices by columns, so it sees each of ours transposed: our lower triangle is
  * its upper one, and a x = b is x a = b to it. No matrix here is empty. */
+#include "openblas.h"
 #include "routines.h"
 
 #include <stddef.h>
@@ -46,7 +47,7 @@ static void *copy_to_result(const routine_sizes *sizes, void *result, void *batc
     return copy_matrix(sizes, entry(sizes, result, i, sizes->rows * sizes->columns), batch, i);
 }
 
-void routine_cholesky(void *const *data) {
+static void cholesky(void *const *data) {
     const routine_sizes *sizes = data[0];
     int n = (int)sizes->rows, *info = data[3];
     for (int64_t i = 0; i < sizes->count; i++)
@@ -75,7 +76,7 @@ int64_t lu_scratch(const routine_sizes *sizes) {
     return sizes->rows;
 }
 
-void routine_lu(void *const *data) {
+static void lu(void *const *data) {
     const routine_sizes *sizes = data[0];
     int64_t *order = data[3];
     int n = (int)sizes->rows, *sign = data[4], *info = data[5], *swaps = data[6];
@@ -86,7 +87,7 @@ void routine_lu(void *const *data) {
     }
 }
 
-void routine_triangular_solve(void *const *data) {
+static void triangular_solve(void *const *data) {
     static const double one_f64 = 1;
     static const float one_f32 = 1;
     const routine_sizes *sizes = data[0];
@@ -130,7 +131,7 @@ int64_t svd_scratch(const routine_sizes *sizes) {
     return total_of(svd_workspace(sizes));
 }
 
-void routine_eigen(void *const *data) {
+static void eigen(void *const *data) {
     const routine_sizes *sizes = data[0];
     workspace parts = eigen_workspace(sizes);
     int with_vectors = sizes->option != VECTORS_NONE;
@@ -147,7 +148,7 @@ void routine_eigen(void *const *data) {
 }
 
 /* The transpose of u s vh is v s ut, so what LAPACK gives as its u is our vh, and its vt is our u. */
-void routine_svd(void *const *data) {
+static void svd(void *const *data) {
     const routine_sizes *sizes = data[0];
     workspace parts = svd_workspace(sizes);
     int with_vectors = sizes->option != VECTORS_NONE, full = sizes->option == VECTORS_FULL;
@@ -163,4 +164,37 @@ void routine_svd(void *const *data) {
                                             entry(sizes, data[2], i, k), vh, &n, u, &u_columns, floats,
                                             &float_count, integers, &info[i], 1);
     }
+}
+
+/* The routines. */
+
+static void with_openblas(void (*work)(void *const *data), void *const *data) {
+    openblas_enter();
+    work(data);
+    openblas_leave();
+}
+
+void routine_cholesky(void *const *data) {
+    with_openblas(cholesky, data);
+}
+
+void routine_lu(void *const *data) {
+    with_openblas(lu, data);
+}
+
+void routine_triangular_solve(void *const *data) {
+    with_openblas(triangular_solve, data);
+}
+
+void routine_eigen(void *const *data) {
+    with_openblas(eigen, data);
+}
+
+void routine_svd(void *const *data) {
+    with_openblas(svd, data);
+}
+
+bool routine_calls_lapack(void (*run)(void *const *data)) {
+    return run == routine_cholesky || run == routine_lu || run == routine_triangular_solve ||
+           run == routine_eigen || run == routine_svd;
 }

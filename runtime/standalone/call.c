@@ -2,8 +2,10 @@
  * that is built without the pool does none of that either. */
 #include "runtime/standalone/standalone.h"
 
+#include "runtime/cores.h"
 #include "runtime/image.h"
 #include "runtime/pool.h"
+#include "runtime/routines/openblas.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -167,6 +169,8 @@ int standalone_call(const standalone_library *library, standalone_workspace *wor
     if ((status = find_addresses(workspace, called, state, arguments)) ||
         (status = check_overlaps(workspace, called)))
         return status;
+    if (library->prepare_lapack && !library->prepare_lapack())
+        return STANDALONE_FAIL(workspace, FG_ERROR_MEMORY, OPENBLAS_NO_ROOM);
 
     schedule program = image_open(called->image, called->functions);
     const schedule_check *failed =

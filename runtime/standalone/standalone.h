@@ -57,6 +57,7 @@ typedef struct standalone_library {
     int entry_count, tensor_count, feature_count;
     int most_threads; /* 0 if there is no limit */
     int64_t saved_bytes;
+    bool (*prepare_lapack)(void); /* openblas_prepare, if a program calls LAPACK */
 } standalone_library;
 
 /* The start of the caller's memory. */

@@ -3,6 +3,7 @@
 #include "runtime/pool.h"
 #include "support/test.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -93,3 +94,46 @@ TEST(a_forked_child_starts_its_own_workers) {
     ck_assert_int_eq(status, 0);
 }
 #endif
+
+typedef struct surroundings {
+    atomic_int arrived;
+    int rounding[2], cores[2]; /* by worker */
+} surroundings;
+
+static void look_around(void *context, int64_t task, int worker) {
+    surroundings *seen = context;
+    cpu_set_t cores;
+    seen->rounding[worker] = fegetround();
+    seen->cores[worker] = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 0;
+    meet(&seen->arrived, task, worker);
+}
+
+TEST(workers_follow_the_callers_floating_point_mode) {
+    const int modes[] = {FE_TONEAREST, FE_UPWARD, FE_TONEAREST};
+    for (int i = 0; i < LENGTH(modes); i++) {
+        surroundings seen = {0};
+        fesetround(modes[i]);
+        parallel_for(look_around, &seen, 2, 2);
+        ck_assert_int_eq(seen.rounding[1], modes[i]);
+    }
+}
+
+static void *call_from_one_core(void *seen) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    if (sched_setaffinity(0, sizeof one, &one) == 0)
+        parallel_for(look_around, seen, 2, 2);
+    return NULL;
+}
+
+TEST(workers_do_not_share_the_core_of_a_pinned_caller) {
+    surroundings seen = {0};
+    cpu_set_t all;
+    pthread_t caller;
+    ck_assert_int_eq(sched_getaffinity(0, sizeof all, &all), 0);
+    ck_assert_int_eq(pthread_create(&caller, NULL, call_from_one_core, &seen), 0);
+    pthread_join(caller, NULL);
+    ck_assert_int_eq(seen.cores[0], 1);
+    ck_assert_int_eq(seen.cores[1], CPU_COUNT(&all));
+}
