@@ -30,7 +30,9 @@ fulgurite_embed_table(fulgurite_codegen carried
                       codegen/library/link.sh include/fulgurite/base.h
                       runtime/image.h runtime/schedule.h runtime/schedule.c runtime/pool.h runtime/pool.c
                       runtime/cores.h runtime/cores.c
-                      runtime/standalone/standalone.h runtime/standalone/call.c runtime/standalone/state.c
+                      runtime/standalone/standalone.h runtime/standalone/call.c
+                      runtime/standalone/state.h runtime/standalone/load.c runtime/standalone/save.c
+                      runtime/standalone/excerpt.h runtime/standalone/excerpt.c
                       runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c
                       runtime/routines/openblas.h runtime/routines/openblas.c)
 fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)

@@ -13,8 +13,8 @@
 typedef struct glue {
     const library *made;
     file_list *files;
-    text code, renamings;
-    int export_count;
+    text code, renamings, tensors;
+    int export_count, tensor_count;
 } glue;
 
 static void add_text(glue *g, const char *path, const char *contents) {
@@ -68,33 +68,85 @@ static const char *array_of(shape list) {
     return format("%s0}", out.at);
 }
 
+/* As a C string, whatever is in it. */
+static const char *literal_of(const char *words) {
+    if (!words)
+        return "0";
+    text out = empty_text();
+    for (const unsigned char *c = (const unsigned char *)words; *c; c++)
+        append(&out, *c < ' ' || *c > '~' || strchr("\"\\?", *c) ? "\\%03o" : "%c", *c);
+    return format("\"%s\"", out.at);
+}
+
 /* The type of a quantized tensor, as runtime/files/save.c writes it in a file's metadata. */
-static const char *note_of(const field *member) {
-#define QUOTED(words) "\\\\\\\"" words "\\\\\\\"" /* in a JSON string, in a C string */
+static const char *scheme_text(const field *member) {
     if (!member->scheme)
-        return "";
+        return NULL;
     text sizes = empty_text();
     for (int d = 0; d < member->sizes.rank; d++)
         append(&sizes, "%s%" PRId64, d ? "," : "", member->sizes.at[d]);
-    return format(", .note_key = \"" QUANTIZED_KEY "%s\", .note = \"{" QUOTED("dtype") ":" QUOTED(
-                      "%s") "," QUOTED("shape") ":[%s]," QUOTED("scheme") ":" QUOTED("%s") "}\"",
-                  member->name, safetensors_dtype_names[member->dtype], sizes.at, member->scheme->name);
+    return format("{\"dtype\":\"%s\",\"shape\":[%s],\"scheme\":\"%s\"}",
+                  safetensors_dtype_names[member->dtype], sizes.at, member->scheme->name);
+}
+
+/* Gives the symbol of these bytes, or "0" if all are zero. */
+static const char *embed_initial(glue *g, const char *bytes, int64_t count) {
+    if (!count || (!*bytes && memcmp(bytes, bytes + 1, (size_t)count - 1) == 0))
+        return "0";
+    const char *name = format("initial_%d", g->files->count);
+    embed(g, name, ".rodata", (blob){bytes, (size_t)count});
+    return name;
+}
+
+/* Leaves the row open, for more of its members. */
+static void begin_tensor(glue *g, const field *member) {
+    field stored = field_stored(member);
+    const filing *how = member->filing;
+    append(&g->tensors, "{.keys = (const char *const[]){");
+    EACH (key, how->keys)
+        append(&g->tensors, "%s, ", literal_of(*key));
+    EACH (key, how->other_keys)
+        append(&g->tensors, "%s, ", literal_of(*key));
+    bool casts = how->tensor && (stored.dtype == FG_F32 || stored.dtype == FG_F64);
+    append(&g->tensors,
+           "0}, .saved_keys = %d, .dtype = \"%s\", .offset = %" PRId64 ", .element_bytes = %" PRId64
+           ", .span = %" PRId64 ", .rank = %d, .sizes = %s, .strides = %s, .scheme = %s, .if_absent = %d, "
+           ".absent_at = %" PRId64 ", .casts = %d",
+           how->keys.count, safetensors_dtype_names[stored.dtype], stored.offset, dtype_size(stored.dtype),
+           field_bytes(member), stored.sizes.rank, array_of(stored.sizes), array_of(stored.strides),
+           literal_of(scheme_text(member)), how->if_absent, member->absent_at, casts);
+    g->tensor_count++;
+}
+
+/* Its named elements follow it, so they have the last word in a load. */
+static void add_tensor(glue *g, const field *member) {
+    const filing *how = member->filing;
+    bool has_initial = how->if_absent == ABSENCE_RESETS && !how->starts_at_zero;
+    begin_tensor(g, member);
+    append(&g->tensors, ", .initial = %s, .is_generator = %d},\n",
+           has_initial ? embed_initial(g, how->tensor->data, field_bytes(member)) : "0",
+           member->name == g->made->generator);
+    EACH (named, how->elements) {
+        int64_t at = named->index * dtype_size(FG_F64);
+        filing own = {.tensor = how->tensor, .keys = {&named->key, 1}, .if_absent = ABSENCE_KEEPS};
+        begin_tensor(g, &(field){.dtype = FG_F64, .offset = member->offset + at, .filing = &own});
+        append(&g->tensors, ", .initial = %s, .is_fixed = %d},\n",
+               named->is_fixed ? embed_initial(g, how->tensor->data + at, dtype_size(FG_F64)) : "0",
+               named->is_fixed);
+    }
 }
 
 /* The widest come first, so that all are aligned in a file. */
 static void append_tensors(glue *g) {
-    append(&g->code, "static const standalone_tensor tensors[] = {\n");
+    g->tensors = empty_text();
     for (int64_t width = sizeof(double); width; width /= 2)
-        EACH (member, g->made->state) {
-            field stored = field_stored(member);
-            if (dtype_size(stored.dtype) == width)
-                append(&g->code,
-                       "{.name = \"%s\", .dtype = \"%s\", .offset = %" PRId64 ", .element_bytes = %" PRId64
-                       ", .rank = %d, .sizes = %s, .strides = %s, .optional = %d%s},\n",
-                       stored.name, safetensors_dtype_names[stored.dtype], stored.offset, width,
-                       stored.sizes.rank, array_of(stored.sizes), array_of(stored.strides),
-                       stored.name == g->made->generator, note_of(member));
-        }
+        EACH (member, g->made->state)
+            if (dtype_size(field_stored(member).dtype) == width)
+                add_tensor(g, member);
+    append(&g->code, "static const standalone_tensor tensors[] = {\n%s{0}};\n", g->tensors.at);
+    append(&g->code, "static const standalone_note notes[] = {\n");
+    EACH (note, g->made->request->notes)
+        append(&g->code, "{%s, %s, %d},\n", literal_of(note->key), literal_of(note->text), note->must_match);
     append(&g->code, "{0}};\n");
 }
 
@@ -107,10 +159,11 @@ static void append_library(glue *g) {
                f->name, f->leaf, f->subleaf, f->in, f->bit, f->registers);
     append(&g->code,
            "{0}};\nstatic const standalone_library library = {.entries = entries, .tensors = tensors, "
-           ".features = features, .entry_count = %d, .tensor_count = %d, .feature_count = %d, "
+           ".notes = notes, .features = features, .entry_count = %d, .tensor_count = %d, .note_count = %d, "
+           ".feature_count = %d, "
            ".most_threads = %d, .saved_bytes = %" PRId64 ", .prepare_lapack = %s};\n",
-           g->made->entries.count, g->made->state.count, features.count, g->made->request->threads,
-           g->made->saved_bytes, g->made->calls_lapack ? "openblas_prepare" : "0");
+           g->made->entries.count, g->tensor_count, g->made->request->notes.count, features.count,
+           g->made->request->threads, g->made->saved_bytes, g->made->calls_lapack ? "openblas_prepare" : "0");
 }
 
 static void export(glue *g, const char *symbol, const char *type, const char *parameters,

@@ -71,7 +71,7 @@ static const struct {
     {"ERROR_ARGUMENT", FG_ERROR_ARGUMENT, "a NULL, an output that overlaps something, or a bad value"},
     {"ERROR_AUTOGRAD", FG_ERROR_AUTOGRAD, "a backward that does not follow its call"},
     {"ERROR_FILE", FG_ERROR_FILE, "a file that cannot be read or written, or does not fit"},
-    {"ERROR_MEMORY", FG_ERROR_MEMORY, "no room for the buffer that LAPACK works in"},
+    {"ERROR_MEMORY", FG_ERROR_MEMORY, "memory ran out in LAPACK, or while loading"},
     {"ERROR_INDEX", FG_ERROR_INDEX, "an index out of range"},
     {"ERROR_LINALG", FG_ERROR_LINALG, "a singular or not positive definite matrix"},
     {"ERROR_DIVIDE_BY_ZERO", FG_ERROR_DIVIDE_BY_ZERO, "an integer division by zero"},
@@ -156,18 +156,69 @@ static void append_lines(text *out, line_list lines) {
             append(out, "    %s\n", each->code);
 }
 
-/* An argument is a pointer, since GCC warns if a sized array is given the first row of a matrix. In the
- * state, an empty tensor is an array of one. */
-static line declare(dictionary *scope, const field *tensor, const char *before, const char *after,
-                    bool by_value) {
-    field stored = field_stored(tensor);
-    int64_t count = field_bytes(tensor) / dtype_size(stored.dtype);
-    const char *name = unique_identifier(scope, tensor->name);
-    const char *declarator = stored.sizes.rank && by_value
-                                 ? format("%s[%" PRId64 "]", name, max_i64(1, count))
-                                 : format("%s%s", by_value ? "" : "*", name);
-    return (line){format("%s%s %s%s", before, c_types[stored.dtype], declarator, after),
-                  format("%s: %s", tensor->name, field_type_text(tensor))};
+/* An argument is a pointer, since GCC warns if a sized array is given the first row of a matrix. */
+static line declare_argument(dictionary *scope, const field *tensor, const char *after) {
+    return (line){
+        format("%s%s *%s%s", is_output(tensor) ? "" : "const ", c_types[field_stored(tensor).dtype],
+               unique_identifier(scope, tensor->name), after),
+        format("%s %s: %s", is_output(tensor) ? "out" : "in ", tensor->name, field_type_text(tensor))};
+}
+
+/* A key may hold anything, even the end of a comment. */
+static const char *fit_for_comment(const char *key) {
+    char *made = format("%s", key);
+    for (char *c = made; *c; c++)
+        *c = (char)(*c == '*' || *c == '?' || (unsigned char)*c < ' ' ? '_' : *c);
+    return made;
+}
+
+/* An empty tensor is an array of one. */
+static line declare_member(const field *member, const char *before, const char *identifier, const char *key) {
+    field stored = field_stored(member);
+    int64_t count = max_i64(1, field_bytes(member) / dtype_size(stored.dtype));
+    return (line){format("%s%s %s%s;", before, c_types[stored.dtype], identifier,
+                         stored.sizes.rank ? format("[%" PRId64 "]", count) : ""),
+                  format("%s: %s", fit_for_comment(key), field_type_text(member))};
+}
+
+/* C++ has no nameless structs but as an extension. */
+static void declare_elements(line_list *lines, dictionary *scope, const field *member) {
+    PUSH(*lines, (line){"    __extension__ struct {"});
+    for (int i = 0; i < member->sizes.at[0]; i++) {
+        const named_element *named = NULL;
+        EACH (each, member->filing->elements)
+            named = each->index == i ? each : named;
+        const char *name =
+            unique_identifier(scope, named ? named->key : format("%s_unused_%d", member->name, i));
+        PUSH(*lines, (line){format("        double %s;", name),
+                            named && named->is_fixed ? "compiled in: changing it has no effect" : NULL});
+    }
+    PUSH(*lines, (line){"    };"});
+}
+
+/* A member has its own name, and one for each key that reads otherwise. If that makes several, it is a union.
+ */
+static void declare_names(line_list *lines, dictionary *scope, const field *member, const char *identifier) {
+    const filing *how = member->filing;
+    const char *aligned = format("alignas(%d) ", MEMORY_ALIGNMENT), *own_key = NULL;
+    name_list other_keys = {0};
+    EACH (key, how->keys)
+        if (!own_key && strcmp(identifier_of(*key), identifier_of(member->name)) == 0)
+            own_key = *key;
+        else
+            PUSH(other_keys, *key);
+    own_key = own_key ? own_key : how->keys.count ? how->keys.at[0] : member->name;
+    if (!other_keys.count && !how->elements.count) {
+        PUSH(*lines, declare_member(member, aligned, identifier, own_key));
+        return;
+    }
+    PUSH(*lines, (line){"__extension__ union {"});
+    PUSH(*lines, declare_member(member, format("    %s", aligned), identifier, own_key));
+    EACH (key, other_keys)
+        PUSH(*lines, declare_member(member, "    ", unique_identifier(scope, *key), *key));
+    if (how->elements.count)
+        declare_elements(lines, scope, member);
+    PUSH(*lines, (line){"};"});
 }
 
 /* The parts of the header. */
@@ -212,12 +263,19 @@ static void append_statuses(text *out, const library *made) {
 static void append_state(text *out, const library *made) {
     dictionary scope = {0};
     line_list lines = {0};
+    name_list identifiers = {0}; // chosen before any other name, so that no key can take one
+    EACH (member, made->state)
+        PUSH(identifiers, unique_identifier(&scope, member->name));
     EACH (member, made->state) {
-        line declared = declare(&scope, member, format("alignas(%d) ", MEMORY_ALIGNMENT), ";", true);
+        declare_names(&lines, &scope, member, identifiers.at[member - made->state.at]);
         if (member->name == made->generator)
-            declared.comment = format("%s: a seed, and the count of calls that have drawn", member->name);
-        PUSH(lines, declared);
+            lines.at[lines.count - 1].comment =
+                format("%s: a seed, and the count of calls that have drawn", member->name);
     }
+    if (made->absence_count)
+        PUSH(lines, (line){format("alignas(%d) bool %s[%d];", MEMORY_ALIGNMENT,
+                                  unique_identifier(&scope, "absent"), made->absence_count),
+                           "the unused members that the last file loaded did not have"});
     append(out,
            "/* What lasts from call to call. Make it static, or get it from aligned_alloc or `new`. */\n");
     append(out, "typedef struct %s_state {\n", made->name);
@@ -255,10 +313,7 @@ static void append_entry(text *out, const library *made, const entry_point *entr
                                   made->name, more)});
     EACH (argument, entry->arguments) {
         bool is_last = argument + 1 == entry->arguments.at + entry->arguments.count;
-        line declared =
-            declare(&scope, argument, is_output(argument) ? "" : "const ", is_last ? "" : ",", false);
-        declared.comment = format("%s %s", is_output(argument) ? "out" : "in ", declared.comment);
-        PUSH(lines, declared);
+        PUSH(lines, declare_argument(&scope, argument, is_last ? "" : ","));
     }
     append_purpose(out, made, entry);
     append(out, "int %s(\n", entry->symbol);

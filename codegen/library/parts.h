@@ -22,7 +22,9 @@ typedef struct field {
     fg_dtype dtype;
     shape sizes, strides;
     const scheme *scheme;
-    int64_t offset; /* in the state */
+    int64_t offset;       /* in the state */
+    const filing *filing; /* of a member */
+    int64_t absent_at;    /* for ABSENCE_IS_NOTED, the offset of that note */
     field_role role;
     const char *of;              /* the input or result that a derivative belongs to */
     bool requires_grad, is_leaf; /* of a result */
@@ -59,6 +61,7 @@ typedef struct library {
     dictionary members;    /* the state's fields by name */
     const char *generator; /* the name of that member, or NULL */
     int64_t state_bytes, saved_bytes;
+    int absence_count; /* the state ends with a byte for each member whose absence is noted */
     VECTOR(entry_point) entries;
     bool sorts, calls_lapack;
 } library;

@@ -1,4 +1,4 @@
-/* A library's description of itself, as JSON. No name in it has a character that would need an escape.
+/* A library's description of itself, as JSON. Only the keys of files may have characters that need an escape.
  *
  * This is promised for good: docs/libraries.md defines each key. A key may be added; to remove one, or to
  * change what one means, takes a new LIBRARY_FORMAT, and a reader for the old one. */
@@ -7,6 +7,7 @@
 #include "runtime/memory.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 
 static const char *truth(bool holds) {
     return holds ? "true" : "false";
@@ -20,24 +21,43 @@ static void append_type(text *out, const field *tensor) {
         append(out, ", \"quantized\": \"%s\"", tensor->scheme->name);
 }
 
-static void append_state(text *out, const library *made) {
-    append(out, " \"state_bytes\": %" PRId64 ", \"state_alignment\": %d,\n \"state\": [", made->state_bytes,
-           MEMORY_ALIGNMENT);
-    EACH (member, made->state) {
-        append(out, "%s\n  ", member == made->state.at ? "" : ",");
-        append_type(out, member);
-        append(out, ", \"offset\": %" PRId64 "%s}", member->offset,
-               member->name == made->generator ? ", \"generator\": true" : "");
-    }
-    append(out, "],\n");
+static const char *quoted(const char *name) {
+    json_t *string = json_string(name);
+    REQUIRE(string, FG_ERROR_ARGUMENT, "a tensor's name must be valid UTF-8");
+    char made[4096];
+    size_t length = json_dumpb(string, made, sizeof made, JSON_ENCODE_ANY);
+    json_decref(string);
+    REQUIRE(length && length <= sizeof made, FG_ERROR_LIMIT, "the name '%.40s...' is too long", name);
+    return format("%.*s", (int)length, made);
 }
 
 static const char *list_of(name_list names) {
     text out = {0};
     append(&out, "[");
     EACH (name, names)
-        append(&out, "%s\"%s\"", name == names.at ? "" : ", ", *name);
+        append(&out, "%s%s", name == names.at ? "" : ", ", quoted(*name));
     return format("%s]", out.at);
+}
+
+static void append_filing(text *out, const filing *how) {
+    append(out, ", \"keys\": %s, \"optional\": %s", list_of(how->keys),
+           truth(how->if_absent != ABSENCE_FAILS));
+    EACH (named, how->elements)
+        append(out, "%s%s: %d%s", named == how->elements.at ? ", \"elements\": {" : ", ", quoted(named->key),
+               named->index, named + 1 == how->elements.at + how->elements.count ? "}" : "");
+}
+
+static void append_state(text *out, const library *made) {
+    append(out, " \"state_bytes\": %" PRId64 ", \"state_alignment\": %d,\n \"state\": [", made->state_bytes,
+           MEMORY_ALIGNMENT);
+    EACH (member, made->state) {
+        append(out, "%s\n  ", member == made->state.at ? "" : ",");
+        append_type(out, member);
+        append_filing(out, member->filing);
+        append(out, ", \"offset\": %" PRId64 "%s}", member->offset,
+               member->name == made->generator ? ", \"generator\": true" : "");
+    }
+    append(out, "],\n");
 }
 
 static void append_argument(text *out, const field *argument) {

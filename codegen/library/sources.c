@@ -19,7 +19,9 @@ static bool is_needed(const char *path, const library *made) {
     } optional[] = {
         {"runtime/pool.c", made->request->threads != 1},
         {"runtime/cores.c", made->request->threads != 1},
-        {"runtime/standalone/state.c", made->state.count},
+        {"runtime/standalone/load.c", made->state.count},
+        {"runtime/standalone/save.c", made->state.count},
+        {"runtime/standalone/excerpt.c", made->state.count},
         {"runtime/routines/sort.c", made->sorts},
         {"runtime/routines/lapack.c", made->calls_lapack},
         {"runtime/routines/openblas.c", made->calls_lapack},

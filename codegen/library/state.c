@@ -37,9 +37,10 @@ static const trace *captured_of(const library_program *source) {
 }
 
 typedef struct survey {
-    naming parameters; /* of all the programs */
-    dictionary kept;   /* the names that are state */
-    dictionary first;  /* for each of those, the program that has it first */
+    naming parameters;  /* of all the programs */
+    dictionary kept;    /* the names that are state */
+    dictionary first;   /* for each of those, the program that has it first */
+    dictionary filings; /* by name */
     bool draws;
 } survey;
 
@@ -55,6 +56,15 @@ static void survey_program(survey *s, const library_program *source) {
         if (source->program->effects[slot].written)
             dictionary_set(&s->kept, name, (void *)source);
     }
+}
+
+static const filing *filing_of(const survey *s, const char *name, absence by_default) {
+    const filing *given = dictionary_get(&s->filings, name);
+    if (given)
+        return given;
+    filing *plain = COPY(filing, (&(filing){name, .if_absent = by_default}), 1);
+    PUSH(plain->keys, name);
+    return plain;
 }
 
 static void add_member(library *made, field member) {
@@ -76,6 +86,7 @@ static void add_members(library *made, survey *s, const library_program *source)
                 original);
         const field *earlier = dictionary_get(&made->members, member.name);
         if (!earlier) {
+            member.filing = filing_of(s, member.name, ABSENCE_FAILS);
             add_member(made, member);
             dictionary_set(&s->first, member.name, (void *)source->name);
             continue;
@@ -88,8 +99,28 @@ static void add_members(library *made, survey *s, const library_program *source)
     }
 }
 
+/* They come last, so they move no other member. */
+static void add_unused_members(library *made) {
+    EACH (each, made->request->filings) {
+        const fg_tensor *like = each->tensor;
+        if (!dictionary_get(&made->members, each->name))
+            add_member(made, (field){each->name, like->dtype, like->shape, like->strides, like->scheme,
+                                     .filing = each});
+    }
+    EACH (member, made->state)
+        if (member->filing->if_absent == ABSENCE_IS_NOTED)
+            member->absent_at = made->state_bytes + made->absence_count++;
+    made->state_bytes += round_up(made->absence_count, MEMORY_ALIGNMENT);
+}
+
 void lay_out_state(library *made) {
     survey s = {0};
+    EACH (each, made->request->filings) {
+        dictionary_set(&s.filings, each->name, each);
+        EACH (key, each->keys) // the generator must have none of them
+            dictionary_set(&s.parameters.taken, *key, NEW(int, 1));
+        dictionary_set(&s.parameters.taken, each->name, NEW(int, 1));
+    }
     EACH (source, made->request->programs)
         survey_program(&s, source);
     EACH (name, made->request->state) {
@@ -101,6 +132,8 @@ void lay_out_state(library *made) {
         add_members(made, &s, source);
     if (s.draws) {
         made->generator = fresh_name(&s.parameters, "generator");
-        add_member(made, (field){made->generator, FG_I64, SHAPE(2), SHAPE(1)});
+        add_member(made, (field){made->generator, FG_I64, SHAPE(2), SHAPE(1),
+                                 .filing = filing_of(&s, made->generator, ABSENCE_KEEPS)});
     }
+    add_unused_members(made);
 }

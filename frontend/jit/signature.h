@@ -41,6 +41,8 @@ typedef struct signature {
     int rank_count;
     VECTOR(fetch) fetches;
     VECTOR(watch) watches;
+    VECTOR(const struct fg_module *) models; /* the roots of those that it used, for a compiled library */
+    VECTOR(const struct fg_optimizer *) optimizers;
     bool *written; /* by parameter. Overlap is guarded only where something is written. */
 
     /* Working space, by parameter: one thread at a time may match a signature. */

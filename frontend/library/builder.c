@@ -1,37 +1,10 @@
-/* fg_library. Programs share state by name, but functions by tensor; so the work here is to give each tensor
- * of the state a name that nothing else has. */
-#include "fulgurite/library.h"
+#include "frontend/library/builder.h"
 
-#include "codegen/library/library.h"
-#include "frontend/jit/cache.h"
 #include "frontend/options.h"
 #include "fulgurite/safetensors.h"
-#include "runtime/dictionary.h"
 #include "runtime/memory.h"
-#include "runtime/table.h"
 
 #include <string.h>
-
-typedef struct addition {
-    library_program program; /* but for the names of its inputs */
-    binding bound;
-    bool *is_state; /* by parameter */
-} addition;
-
-typedef struct label {
-    fg_tensor *tensor;
-    const char *name;
-} label;
-
-struct fg_library {
-    arena memory;
-    VECTOR(addition) additions;
-    VECTOR(label) labels;
-};
-
-static const signature *signature_of(const addition *added) {
-    return &added->bound.specialization->signature;
-}
 
 fg_library *fg_library_new(void) {
     return memory_allocate(sizeof(fg_library));
@@ -45,19 +18,15 @@ void fg_library_free(fg_library *library) {
             fg_tensor_release(added->bound.slots[i]);
         binding_end(&added->bound);
     }
-    EACH (given, library->labels)
-        fg_tensor_release(given->tensor);
+    EACH (tensor, library->retained)
+        fg_tensor_release(*tensor);
     arena_free(&library->memory);
     memory_free(library);
 }
 
-/* Names go into C and JSON as they are. */
-static const char *plain_name(const char *name) {
-    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
-    char *plain = format("%s", *name ? name : "_");
-    while (plain[strspn(plain, allowed)])
-        plain[strspn(plain, allowed)] = '_';
-    return plain;
+fg_tensor *library_retain(fg_library *library, fg_tensor *tensor) {
+    PUSH(library->retained, tensor);
+    return fg_tensor_retain(tensor);
 }
 
 /* Adding. */
@@ -91,6 +60,7 @@ static void add(void *context) {
         made.program.tangents = made.program.tangents ? made.program.tangents : NEW(bool, p->slot_count);
         made.program.tangents[first_slot(p, i)] = true;
     }
+    record_models(job->library, &traced->signature);
     PUSH(job->library->additions, made);
     for (int i = 0; i < traced->signature.bound.count; i++)
         fg_tensor_retain(job->bound.slots[i]);
@@ -113,69 +83,22 @@ fg_status fg_library_add(fg_library *library, fg_function *function, fg_tensor *
 
 typedef struct labelling {
     fg_library *library;
-    label given;
+    fg_tensor *tensor;
+    const char *name;
 } labelling;
 
 static void add_label(void *context) {
     const labelling *job = context;
-    const char *name = plain_name(job->given.name);
-    REQUIRE(strcmp(name, job->given.name) == 0, FG_ERROR_ARGUMENT,
-            "fg_library_name: '%s' is not made of letters, digits, `_` and `.`", job->given.name);
-    PUSH(job->library->labels, (label){job->given.tensor, name});
-    fg_tensor_retain(job->given.tensor);
+    const char *name = plain_name(job->name);
+    REQUIRE(strcmp(name, job->name) == 0, FG_ERROR_ARGUMENT,
+            "fg_library_name: '%s' is not made of letters, digits, `_` and `.`", job->name);
+    table_set(&job->library->labels, library_retain(job->library, job->tensor), (void *)name);
 }
 
 fg_status fg_library_name(fg_library *library, fg_tensor *tensor, const char *name) {
     if (!library || !tensor || !name)
         return report_null(__func__, !library ? "library" : !tensor ? "tensor" : "name");
-    return protect(&library->memory, add_label, &(labelling){library, {tensor, name}});
-}
-
-/* Naming. */
-
-typedef struct state_names {
-    table given, chosen; /* by tensor */
-    dictionary taken;
-    VECTOR(label) members;
-} state_names;
-
-static const char *new_name(const state_names *state, dictionary *scope, const addition *added, int index) {
-    const char *given = table_find(&state->given, &added->bound.slots[index], sizeof(fg_tensor *));
-    const char *stem =
-        given ? given : plain_name(signature_of(added)->trace->parameters.at[index].value->name);
-    const char *name = stem;
-    for (int number = 1; dictionary_get(&state->taken, name) || dictionary_get(scope, name); number++)
-        name = format("%s_%d", stem, number);
-    dictionary_set(scope, name, scope);
-    return name;
-}
-
-static state_names name_state(const fg_library *library) {
-    state_names state = {0};
-    EACH (given, library->labels)
-        *table_insert(&state.given, &given->tensor, sizeof(fg_tensor *)) = (void *)given->name;
-    EACH (added, library->additions)
-        for (int i = 0; i < signature_of(added)->bound.count; i++) {
-            fg_tensor *tensor = added->bound.slots[i];
-            if (!added->is_state[i] || table_find(&state.chosen, &tensor, sizeof(fg_tensor *)))
-                continue;
-            label member = {tensor, new_name(&state, &state.taken, added, i)};
-            *table_insert(&state.chosen, &tensor, sizeof(fg_tensor *)) = (void *)member.name;
-            PUSH(state.members, member);
-        }
-    return state;
-}
-
-static library_program with_names(const state_names *state, const addition *added) {
-    const char **names = NEW(const char *, signature_of(added)->bound.count);
-    dictionary scope = {0};
-    for (int i = 0; i < signature_of(added)->bound.count; i++) {
-        const char *member = table_find(&state->chosen, &added->bound.slots[i], sizeof(fg_tensor *));
-        names[i] = member ? member : new_name(state, &scope, added, i);
-    }
-    library_program named = added->program;
-    named.input_names = names;
-    return named;
+    return protect(&library->memory, add_label, &(labelling){library, tensor, name});
 }
 
 /* Writing. */
@@ -194,19 +117,29 @@ static void write_programs(void *context) {
     REQUIRE(job->options.threads >= 0, FG_ERROR_ARGUMENT, "fg_library_write: `threads` is negative");
     library_request wanted = {job->path, .target = job->options.target, .cpu = job->options.cpu,
                               .compiler = job->options.compiler, .threads = job->options.threads};
-    state_names state = name_state(job->library);
-    EACH (member, state.members)
-        PUSH(wanted.state, member->name);
-    EACH (added, job->library->additions)
-        PUSH(wanted.programs, with_names(&state, added));
+    name_tensors(job->library, &wanted);
     write_library(&wanted);
+}
+
+static void put_element(fg_safetensors *file, const fg_tensor *vector, const named_element *named) {
+    fg_tensor *element = tensor_view(vector, &(shape){0}, &(shape){0}, named->index);
+    fg_status status = element ? fg_safetensors_set(file, named->key, element) : last_status();
+    fg_tensor_release(element);
+    propagate(status);
 }
 
 static void save_state(void *context) {
     const writing *job = context;
-    state_names state = name_state(job->library);
-    EACH (member, state.members)
-        propagate(fg_safetensors_set(job->file, member->name, member->tensor));
+    library_request named = {0};
+    name_tensors(job->library, &named);
+    EACH (member, named.filings) {
+        EACH (key, member->keys)
+            propagate(fg_safetensors_set(job->file, *key, (fg_tensor *)member->tensor));
+        EACH (element, member->elements)
+            put_element(job->file, member->tensor, element);
+    }
+    EACH (note, named.notes)
+        propagate(fg_safetensors_set_metadata(job->file, note->key, note->text));
     propagate(fg_safetensors_save(job->file, job->path));
 }
 

@@ -81,6 +81,8 @@ void library_open(loaded_library *library, const char *path) {
     *(void **)&library->workspace_init = find_function(library, "workspace_init");
     *(void **)&library->error = find_function(library, "error");
     *(void **)&library->call = find_function(library, "call");
+    if (json_array_size(json_object_get(library->signature, "state")))
+        *(void **)&library->load = find_function(library, "load");
 }
 
 void library_close(loaded_library *library) {

@@ -12,6 +12,7 @@ typedef struct loaded_library {
     size_t (*workspace_bytes)(int threads);
     void *(*workspace_init)(void *memory, size_t bytes, int threads);
     const char *(*error)(const void *workspace);
+    int (*load)(void *workspace, void *state, const char *path); /* NULL if it has no state */
     int (*call)(void *workspace, int entry, void *state, void *const *arguments);
 } loaded_library;
 

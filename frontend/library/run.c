@@ -164,30 +164,60 @@ static void release_state(void *state) {
     fg_tensor_release(state);
 }
 
+static bool is_used(const library_run *r, json_t *member, const char *how) {
+    return has_name(json_object_get(r->calls.at[0].described, how), string_at(r, member, "name")) &&
+           !json_object_get(member, "generator");
+}
+
+/* Whether the inputs lack a member's name, but the library itself may know what to do about that. */
+static bool is_for_the_library_to_find(const library_run *r, json_t *member) {
+    json_t *keys = json_object_get(member, "keys");
+    const char *name = string_at(r, member, "name");
+    return is_used(r, member, "uses") && keys && !fg_safetensors_get(r->request.inputs, name) &&
+           (json_is_true(json_object_get(member, "optional")) || json_array_size(keys) != 1 ||
+            !has_name(keys, name));
+}
+
+static char *place_of(const library_run *r, json_t *member, int64_t bytes) {
+    int64_t offset = json_integer_value(json_object_get(member, "offset"));
+    require_signature(&r->library, offset >= 0 && offset <= r->state->span - bytes);
+    return r->state->data + offset;
+}
+
 static void fill_member(library_run *r, json_t *member) {
     description d = describe(r, member);
-    json_t *entry = r->calls.at[0].described;
-    if (!has_name(json_object_get(entry, "uses"), d.typed.name) || json_object_get(member, "generator"))
-        return;
     const fg_tensor *given = read_input(r, &d);
-    int64_t offset = json_integer_value(json_object_get(member, "offset"));
-    require_signature(&r->library, offset >= 0 && offset <= r->state->span - given->span);
-    char *data = memcpy(r->state->data + offset, given->data, (size_t)given->span);
-    if (!has_name(json_object_get(entry, "writes"), d.typed.name))
-        return;
-    fg_tensor *in_state = fg_tensor_wrap(given->dtype, shape_to_public(given->shape), d.strides.at, data,
+    memcpy(place_of(r, member, given->span), given->data, (size_t)given->span);
+}
+
+static void add_written_member(library_run *r, json_t *member) {
+    description d = describe(r, member);
+    char *data = place_of(r, member, json_integer_value(json_object_get(member, "bytes")));
+    fg_tensor *in_state = fg_tensor_wrap(d.typed.dtype, shape_to_public(d.typed.shape), d.strides.at, data,
                                          release_state, fg_tensor_retain(r->state));
     if (!in_state)
         fg_tensor_release(r->state);
     PUSH(r->outputs, (written){own(r, in_state), member});
+    place_of(r, member, in_state->span);
 }
 
 static void make_state(library_run *r) {
     json_t *members = json_object_get(r->library.signature, "state");
     int64_t bytes = json_integer_value(json_object_get(r->library.signature, "state_bytes"));
     r->state = own(r, fg_tensor_new(FG_U8, FG_SHAPE(bytes), NULL));
+    bool library_loads = false;
     for (size_t i = 0; i < json_array_size(members); i++)
-        fill_member(r, json_array_get(members, i));
+        library_loads |= is_for_the_library_to_find(r, json_array_get(members, i));
+    int status =
+        library_loads ? r->library.load(r->workspace, r->state->data, r->request.inputs_name) : FG_OK;
+    REQUIRE(!status, (fg_status)status, "%s", r->library.error(r->workspace));
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        json_t *member = json_array_get(members, i);
+        if (!library_loads && is_used(r, member, "uses"))
+            fill_member(r, member);
+        if (is_used(r, member, "writes"))
+            add_written_member(r, member);
+    }
 }
 
 static fg_tensor *make_argument(library_run *r, json_t *argument) {
@@ -231,7 +261,13 @@ static void collect_outputs(library_run *r) {
     propagate(r->report.outputs ? FG_OK : FG_ERROR_MEMORY);
     EACH (each, r->outputs) {
         const char *name = string_at(r, each->described, "name");
-        run_output(r->report.outputs, name, each->tensor);
+        json_t *keys = json_object_get(each->described, "keys");
+        if (!json_array_size(keys))
+            run_output(r->report.outputs, name, each->tensor);
+        for (size_t i = 0; i < json_array_size(keys); i++) {
+            require_signature(&r->library, json_is_string(json_array_get(keys, i)));
+            run_output(r->report.outputs, json_string_value(json_array_get(keys, i)), each->tensor);
+        }
         for (int i = 0; i < LENGTH(flags); i++) {
             json_t *truth = json_object_get(each->described, flags[i]);
             if (truth)
@@ -250,8 +286,8 @@ static void perform(void *context) {
         check_tangents(r);
     if (r->request.backward)
         add_call(r, "backward");
-    make_arguments(r);
     make_workspace(r);
+    make_arguments(r);
     r->report.call_seconds = NEW(double, r->request.calls);
     r->report.ready_at = seconds_now();
 

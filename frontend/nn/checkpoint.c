@@ -1,5 +1,6 @@
 /* Checkpoints. A module's tensors have the names of PyTorch's state_dict, and an optimizer's are under
- * "optimizer.", so a reader that wants only weights can pass over them.
+ * "optimizer.", so a reader that wants only weights can pass over them. The state that a compiled library
+ * saves can be loaded too.
  *
  * Loading first reads and checks everything, and only then changes anything. */
 #include "frontend/jit/settings.h"
@@ -11,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPTIMIZER_PREFIX "optimizer."
+#define OPTIMIZER_PREFIX OPTIMIZER_NAME "."
 
 typedef struct checkpoint {
     const char *path;
@@ -19,17 +20,9 @@ typedef struct checkpoint {
     fg_optimizer *optimizer;
     int64_t step;
     fg_safetensors *file;
-    dictionary used; /* the names in the file that loading has asked for */
+    const char *optimizer_name; /* which starts the keys of its settings */
+    dictionary used;            /* the names in the file that loading has asked for */
 } checkpoint;
-
-static const char *state_key(const checkpoint *c, int index, state_kind kind) {
-    const char *name = name_within(c->optimizer->module, c->optimizer->members.at[index]);
-    return format(OPTIMIZER_PREFIX "state.%s.%s", name, state_names[kind]);
-}
-
-static const char *setting_key(int group, fg_setting setting) {
-    return format(OPTIMIZER_PREFIX "param_groups.%d.%s", group, setting_names[setting]);
-}
 
 /* Puts a new tensor in the file, which becomes its only owner. */
 static fg_tensor *hand_to_file(const checkpoint *c, const char *name, fg_tensor *made) {
@@ -63,12 +56,12 @@ static void put_optimizer(const checkpoint *c) {
             fg_tensor *state = optimizer->trainees[i].state[kind],
                       *trained = optimizer->members.at[i]->tensor;
             if (state && trained && state_fits(state, kind, trained))
-                propagate(fg_safetensors_set(c->file, state_key(c, i, kind), state));
+                propagate(fg_safetensors_set(c->file, state_key(optimizer, i, kind), state));
         }
     for (int group = 0; group < optimizer->groups.count; group++)
         for (fg_setting setting = 0; (int)setting < SETTING_COUNT; setting++)
             if (setting_applies(optimizer->algorithm, setting)) {
-                const char *key = setting_key(group, setting);
+                const char *key = setting_key(OPTIMIZER_NAME, group, setting);
                 double number = fg_optimizer_get(optimizer, group, setting);
                 hand_to_file(c, key, fg_tensor_new(FG_F64, FG_SHAPE(), &number));
             }
@@ -164,18 +157,39 @@ typedef struct optimizer_state {
 } optimizer_state;
 
 static double get_setting(checkpoint *c, int group, fg_setting setting) {
-    const char *key = setting_key(group, setting);
+    const char *key = setting_key(c->optimizer_name, group, setting);
     const fg_tensor *found = get_tensor(c, key, FG_F64, &(shape){0}, NULL);
     REQUIRE(found && setting_accepts(setting, fg_tensor_item(found)), FG_ERROR_FILE,
             "'%s' is missing, or out of range", key);
     return fg_tensor_item(found);
 }
 
+static fg_tensor *get_state(checkpoint *c, int index, state_kind kind) {
+    const fg_tensor *trained = c->optimizer->members.at[index]->tensor;
+    fg_dtype dtype = kind == STATE_STEP ? FG_F64 : trained->dtype;
+    shape sizes = kind == STATE_STEP ? (shape){0} : trained->shape;
+    fg_tensor *found = get_tensor(c, state_key(c->optimizer, index, kind), dtype, &sizes, NULL);
+    return found ? found : get_tensor(c, state_name(c->optimizer, index, kind), dtype, &sizes, NULL);
+}
+
+/* A library has the generator as a tensor, and only if it draws numbers. */
+static generator get_generator(checkpoint *c) {
+    if (fg_safetensors_get_metadata(c->file, "generator.seed"))
+        return (generator){(uint64_t)get_number(c, "generator.seed"),
+                           (uint64_t)get_number(c, "generator.calls")};
+    const fg_tensor *found =
+        dictionary_get(&c->used, "generator") ? NULL : get_tensor(c, "generator", FG_I64, &SHAPE(2), NULL);
+    return found ? *(const generator *)found->data : generator_get();
+}
+
 static optimizer_state get_optimizer(checkpoint *c) {
     const fg_optimizer *optimizer = c->optimizer;
-    const char *algorithm = fg_safetensors_get_metadata(c->file, "optimizer");
+    c->optimizer_name = format("%s" OPTIMIZER_NAME, optimizer->module->prefix); // in a library with several
+    if (!fg_safetensors_get_metadata(c->file, c->optimizer_name))
+        c->optimizer_name = OPTIMIZER_NAME;
+    const char *algorithm = fg_safetensors_get_metadata(c->file, c->optimizer_name);
     REQUIRE(algorithm, FG_ERROR_FILE, "it has no optimizer's state; load it without an optimizer");
-    int64_t groups = get_number(c, "optimizer.groups");
+    int64_t groups = get_number(c, format("%s.groups", c->optimizer_name));
     REQUIRE(strcmp(algorithm, algorithm_names[optimizer->algorithm]) == 0 &&
                 groups == optimizer->groups.count,
             FG_ERROR_FILE, "it is of %s with %" PRId64 " groups, but the optimizer is %s with %d", algorithm,
@@ -183,30 +197,26 @@ static optimizer_state get_optimizer(checkpoint *c) {
 
     optimizer_state found = {NEW(trainee, optimizer->members.count),
                              arena_allocate((size_t)groups, sizeof *found.settings)};
-    found.random.seed = (uint64_t)get_number(c, "generator.seed");
-    found.random.calls = (uint64_t)get_number(c, "generator.calls");
+    found.random = get_generator(c);
     for (int group = 0; group < groups; group++)
         for (fg_setting setting = 0; (int)setting < SETTING_COUNT; setting++)
             if (setting_applies(optimizer->algorithm, setting))
                 found.settings[group][setting] = get_setting(c, group, setting);
-    for (int i = 0; i < optimizer->members.count; i++) {
-        const fg_tensor *trained = optimizer->members.at[i]->tensor;
-        for (state_kind kind = 0; trained && kind < STATE_COUNT; kind++)
-            found.trainees[i].state[kind] =
-                kind == STATE_STEP
-                    ? get_tensor(c, state_key(c, i, kind), FG_F64, &(shape){0}, NULL)
-                    : get_tensor(c, state_key(c, i, kind), trained->dtype, &trained->shape, NULL);
-    }
+    for (int i = 0; i < optimizer->members.count; i++)
+        for (state_kind kind = 0; optimizer->members.at[i]->tensor && kind < STATE_COUNT; kind++)
+            found.trainees[i].state[kind] = get_state(c, i, kind);
     return found;
 }
 
-/* Without an optimizer, its tensors are left out on purpose. */
+/* Without an optimizer, its tensors are left out on purpose. A library's `settings` only repeat the named
+ * ones. */
 static void log_unused(const checkpoint *c) {
     const char *first = NULL;
     int count = 0;
     for (int i = fg_safetensors_count(c->file) - 1; i >= 0; i--) {
         const char *name = fg_safetensors_name(c->file, i);
         if (!dictionary_get(&c->used, name) &&
+            !(c->optimizer && strncmp(name, "settings", strlen("settings")) == 0) &&
             (c->optimizer || strncmp(name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) != 0)) {
             first = name;
             count++;

@@ -267,8 +267,19 @@ int capture_named(fg_tensor *const *slot, const char *name) {
     return captured->same_as < 0 ? index : captured->same_as;
 }
 
+void module_note_use(const fg_module *module) {
+    while (module->parent)
+        module = module->parent;
+    signature *known = current_capture()->signature;
+    EACH (noted, known->models)
+        if (*noted == module)
+            return;
+    PUSH(known->models, module);
+}
+
 static int capture_member(const fg_module *module, const char *name) {
     const member *found = require_member(module, name);
+    module_note_use(module);
     return capture_named(&found->tensor, found->name);
 }
 

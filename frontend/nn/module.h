@@ -53,6 +53,9 @@ fg_tensor *module_add_tensor(fg_module *parent, const char *name, fg_dtype dtype
 
 void module_require(const fg_module *module); /* as module_check */
 
+/* Tells the signature that the function uses this module's model. */
+void module_note_use(const fg_module *module);
+
 /* Captures a slot under a name. Gives the parameter of the trace that stands for its tensor, or -1. */
 int capture_named(fg_tensor *const *slot, const char *name);
 

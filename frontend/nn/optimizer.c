@@ -18,6 +18,19 @@ const char *const setting_names[SETTING_COUNT] = {
     [FG_EPSILON] = "eps",
 };
 
+const char *state_name(const fg_optimizer *optimizer, int index, state_kind kind) {
+    return format("%s.%s", optimizer->members.at[index]->name, state_names[kind]);
+}
+
+const char *state_key(const fg_optimizer *optimizer, int index, state_kind kind) {
+    const char *name = name_within(optimizer->module, optimizer->members.at[index]);
+    return format(OPTIMIZER_NAME ".state.%s.%s", name, state_names[kind]);
+}
+
+const char *setting_key(const char *optimizer_name, int group, fg_setting setting) {
+    return format("%s.param_groups.%d.%s", optimizer_name, group, setting_names[setting]);
+}
+
 /* Settings. */
 
 bool setting_applies(fg_algorithm algorithm, fg_setting setting) {
@@ -200,6 +213,8 @@ typedef struct stepping {
 static void step(void *context) {
     stepping *job = context;
     REQUIRE(job->optimizer, FG_ERROR_ARGUMENT, "the optimizer is NULL");
+    module_note_use(job->optimizer->module);
+    PUSH(current_capture()->signature->optimizers, job->optimizer);
     if (job->loss)
         accumulate_gradients(job->optimizer->members, value_of(*job->loss));
     record_update(job->optimizer);

@@ -38,6 +38,13 @@ extern const char *const algorithm_names[];
 extern const char *const setting_names[SETTING_COUNT];
 extern const char *const state_names[STATE_COUNT];
 
+/* What files call the state of member `index`: a library's state has the first, and a checkpoint the second.
+ * They are in the current arena. */
+#define OPTIMIZER_NAME "optimizer"
+const char *state_name(const fg_optimizer *optimizer, int index, state_kind kind);
+const char *state_key(const fg_optimizer *optimizer, int index, state_kind kind);
+const char *setting_key(const char *optimizer_name, int group, fg_setting setting);
+
 bool setting_applies(fg_algorithm algorithm, fg_setting setting);
 bool setting_accepts(fg_setting setting, double number);
 

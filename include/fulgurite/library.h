@@ -23,8 +23,9 @@ typedef struct fg_program_options {
 } fg_program_options;
 
 /* Traces `function` for these inputs, which may be meta tensors, and runs nothing. The tensors that any
- * function captures or writes are the library's state, which has one member for each. The library retains
- * them and the inputs, and does not need the function again. `options` may be NULL. */
+ * function captures or writes are the library's state, which has one member for each. So are the other
+ * tensors of the models and optimizers that it uses. The library retains them all and the inputs, and does
+ * not need the function again. `options` may be NULL. */
 FG_API fg_status fg_library_add(fg_library *library, fg_function *function, fg_tensor *const *inputs,
                                 int input_count, const fg_program_options *options);
 
@@ -44,7 +45,7 @@ typedef struct fg_library_options {
 FG_API fg_status fg_library_write(const fg_library *library, const char *path,
                                   const fg_library_options *options);
 
-/* Writes what the state's tensors hold now, as a file that NAME_load reads. */
+/* Writes what the state's tensors hold now, as a file that NAME_load and fg_checkpoint_load read. */
 FG_API fg_status fg_library_save_state(const fg_library *library, const char *path);
 
 #endif

@@ -30,15 +30,39 @@ typedef struct standalone_entry {
     int follows; /* the entry whose saved tensors it reads, or -1 */
 } standalone_entry;
 
-/* A member of the state, as a safetensors file sees it. */
+/* What loading does about a tensor that the file lacks. */
+typedef enum absence {
+    ABSENCE_FAILS,
+    ABSENCE_KEEPS,    /* it keeps the value that it has */
+    ABSENCE_RESETS,   /* it gets its `initial` value */
+    ABSENCE_IS_NOTED, /* no program uses it, so the state notes that it has no value, and a save leaves it out
+                       */
+} absence;
+
+/* A member of the state, or one element of it, as a safetensors file sees it. */
 typedef struct standalone_tensor {
-    const char *name, *dtype;
-    int64_t offset, element_bytes;
+    const char *const *keys; /* ending with NULL. A file may have it under any of them. */
+    int saved_keys;          /* a save writes it under this many, from the first */
+    const char *dtype;
+    int64_t offset, element_bytes, span;
     int rank;
     const int64_t *sizes, *strides;
-    bool optional;               /* a file may lack it */
-    const char *note_key, *note; /* the metadata that gives a quantized tensor's type, escaped as in JSON */
+    const char *scheme; /* the metadata that gives a quantized tensor's type; else NULL */
+
+    absence if_absent;
+    const void *initial; /* `span` bytes, or NULL for zeros */
+    int64_t absent_at;   /* the offset of the byte that notes its absence */
+
+    bool casts;        /* it takes any floating-point dtype; only for f32 and f64 */
+    bool is_fixed;     /* the programs were compiled for its `initial` value, so a file must agree */
+    bool is_generator; /* a checkpoint has it as metadata */
 } standalone_tensor;
+
+/* An entry of a file's metadata. */
+typedef struct standalone_note {
+    const char *key, *text;
+    bool must_match; /* a file that says otherwise is refused */
+} standalone_note;
 
 typedef enum cpuid_register { CPUID_EAX, CPUID_EBX, CPUID_ECX, CPUID_EDX } cpuid_register;
 
@@ -53,8 +77,9 @@ typedef struct standalone_feature {
 typedef struct standalone_library {
     const standalone_entry *entries;
     const standalone_tensor *tensors;
+    const standalone_note *notes;
     const standalone_feature *features;
-    int entry_count, tensor_count, feature_count;
+    int entry_count, tensor_count, note_count, feature_count;
     int most_threads; /* 0 if there is no limit */
     int64_t saved_bytes;
     bool (*prepare_lapack)(void); /* openblas_prepare, if a program calls LAPACK */

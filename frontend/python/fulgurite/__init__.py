@@ -2,9 +2,19 @@
 
 import torch  # noqa: F401  (a missing PyTorch is best reported before the extension asks for it)
 
-from fulgurite._export import export
+from fulgurite._export import export, load_state, save_state
 from fulgurite._function import Function, Stage, jit, last_traces
 from fulgurite._native import VERSION as __version__
 from fulgurite._native import TraceError
 
-__all__ = ["Function", "Stage", "TraceError", "__version__", "export", "jit", "last_traces"]
+__all__ = [
+    "Function",
+    "Stage",
+    "TraceError",
+    "__version__",
+    "export",
+    "jit",
+    "last_traces",
+    "load_state",
+    "save_state",
+]

@@ -78,11 +78,11 @@ class Program:
     def export(
         self,
         name: str,
-        path: str,
+        path: str | None,
         state_path: str,
-        inputs: tuple[Any, ...],
-        names: list[str],
-        is_state: bytes,
+        tensors: tuple[Any, ...],  # the inputs, then the rest of the state
+        filings: list[tuple[str, bool, list[str], list[str], bool, bool, bool]],  # see _state.Member
+        notes: list[tuple[str, str]],
         result_count: int,
         backward: bool,
         target: str | None,
