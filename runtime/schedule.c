@@ -99,9 +99,17 @@ static uintptr_t locate(const call *c, const worker *me, const walk *w, const sc
     return (a->base < 0 ? me->bases[-1 - a->base] : (uintptr_t)c->arguments[a->base]) + (uintptr_t)bytes;
 }
 
+/* The memory that a call touches from this address on, if it is worth fetching ahead; NULL if it is probably
+ * in the cache already. `repeats` has the loops that come back to the same memory at each of their steps. So
+ * the memory is there if one of those is past its first step, and also if they are the only loops over tiles
+ * that have moved since this worker's last task. */
 static const schedule_region *cold_region(const schedule *program, const walk *w, const schedule_address *a) {
     const schedule_region *region = a->region < 0 ? NULL : &program->regions[a->region];
-    return region && !(region->repeats & w->advanced) && (w->changed & ~region->repeats) ? region : NULL;
+    if (!region)
+        return NULL;
+    bool touched_in_this_task = region->repeats & w->advanced;
+    bool touched_in_the_last_task = !(w->changed & ~region->repeats);
+    return touched_in_this_task || touched_in_the_last_task ? NULL : region;
 }
 
 static int64_t count_pieces(const schedule_region *region) {
@@ -119,19 +127,27 @@ static bool scout_on(const call *c, worker *me, int number) {
             walk_begin(c, &me->scout, parallel_next_task(me->now.task, number, c->threads)));
 }
 
-/* Lists `count` pieces of the region at `start`, from piece number `first` on. */
+/* Lists `count` pieces of the region at `start`, from piece number `first` on. A region is slabs of runs of
+ * pieces. Only a run's pieces lie side by side, so piece number `first` is at
+ *
+ *     its slab's number * the pitch of slabs + its run's number * the pitch of runs + its number *
+ * SCHEDULE_PIECE.
+ *
+ * Dividing is slow, so that is worked out once for each slab. From there the address moves on by a piece, and
+ * at the end of each run also over the gap to the next. The lowest bit of an entry says that it is written.
+ */
 static void list_pieces(schedule_region region, uintptr_t start, int64_t first, int64_t count,
                         uintptr_t *list) {
-    int64_t length = region.counts[0], slab = length * region.counts[1];
-    for (const uintptr_t *last = list + count; list < last; first += slab - first % slab) {
-        const uintptr_t *end = list + least(last - list, slab - first % slab);
-        int64_t left = length - first % length, gap = region.pitches[0] - length * SCHEDULE_PIECE;
-        int64_t bytes =
-            first / slab * region.pitches[1] + first % slab * SCHEDULE_PIECE + first % slab / length * gap;
-        for (; list < end; bytes += SCHEDULE_PIECE) {
+    int64_t per_run = region.counts[0], per_slab = per_run * region.counts[1];
+    int64_t gap = region.pitches[0] - per_run * SCHEDULE_PIECE;
+    for (const uintptr_t *last = list + count; list < last; first += per_slab - first % per_slab) {
+        int64_t slab = first / per_slab, run = first % per_slab / per_run, piece = first % per_run;
+        int64_t bytes = slab * region.pitches[1] + run * region.pitches[0] + piece * SCHEDULE_PIECE;
+        const uintptr_t *end_of_slab = list + least(last - list, per_slab - first % per_slab);
+        for (int64_t left_in_run = per_run - piece; list < end_of_slab; bytes += SCHEDULE_PIECE) {
             *list++ = ((start + (uintptr_t)bytes) & ~(uintptr_t)1) | (uintptr_t)region.written;
-            if (--left == 0) {
-                left = length;
+            if (--left_in_run == 0) {
+                left_in_run = per_run;
                 bytes += gap;
             }
         }
