@@ -14,6 +14,7 @@ endif()
 
 include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Notices.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
 include(cmake/fulguriteLibrary.cmake)
@@ -35,6 +36,7 @@ fulgurite_embed_table(fulgurite_codegen carried
                       runtime/standalone/excerpt.h runtime/standalone/excerpt.c
                       runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c
                       runtime/routines/openblas.h runtime/routines/openblas.c)
+fulgurite_embed(fulgurite_codegen ${PROJECT_BINARY_DIR}/openblas-notice)
 fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)
 
 add_library(fulgurite SHARED)
@@ -42,7 +44,8 @@ add_library(fulgurite::fulgurite ALIAS fulgurite)
 target_link_libraries(fulgurite PRIVATE ${FULGURITE_LAYER_TARGETS})
 target_include_directories(fulgurite PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_options(fulgurite PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
-set_target_properties(fulgurite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(fulgurite PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                           LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 # The command holds the layers itself: with no library to load, it starts sooner.
 file(GLOB command_sources CONFIGURE_DEPENDS frontend/command/*.c)

@@ -12,6 +12,9 @@ install(TARGETS fulgurite fulgurite_static fulgurite_command EXPORT fulgurite
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/fulgurite TYPE INCLUDE COMPONENT development)
 install(DIRECTORY docs/ TYPE DOC COMPONENT development)
+foreach(component runtime development command) # each may be installed alone
+    install(FILES ${FULGURITE_NOTICES} TYPE DOC COMPONENT ${component})
+endforeach()
 
 # find_package(fulgurite)
 install(EXPORT fulgurite NAMESPACE fulgurite:: FILE fulguriteTargets.cmake DESTINATION ${cmake_folder}

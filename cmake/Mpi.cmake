@@ -20,6 +20,7 @@ add_library(fulgurite_mpi SHARED runtime/distributed/mpi/transport.c)
 add_library(fulgurite::mpi ALIAS fulgurite_mpi)
 target_include_directories(fulgurite_mpi PRIVATE include ${PROJECT_BINARY_DIR}/layers/runtime)
 target_link_libraries(fulgurite_mpi PRIVATE MPI::MPI_C)
+target_link_options(fulgurite_mpi PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports_mpi.map")
 set_target_properties(fulgurite_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                                EXPORT_NAME mpi)
 if(NOT FULGURITE_INSTALL AND NOT PROJECT_IS_TOP_LEVEL)

@@ -49,6 +49,10 @@ profile *profile_start(void) {
     return current_profile = memory_allocate(sizeof(profile));
 }
 
+void profile_resume(profile *p) {
+    current_profile = p;
+}
+
 void profile_free(profile *p) {
     current_profile = NULL;
     if (p)

@@ -9,6 +9,7 @@ typedef struct recording recording; /* of one program */
 /* Until it is freed, the profile records what this thread compiles; it must outlive all calls of that. NULL
  * if memory ran out. */
 profile *profile_start(void);
+void profile_resume(profile *p); /* with NULL, what is compiled from now on is not recorded */
 void profile_free(profile *p);
 
 /* For the calls so far, the first aside if there were more: a table of kernels, and one of the functions in

@@ -5,5 +5,6 @@
 
 #include "runtime/error.h"
 
-/* Overlays the caller's options, which may be NULL or of an older and shorter struct, on `defaults`. */
+/* Overlays the caller's options on `defaults`. They may be NULL, of an older and shorter struct, or of a
+ * newer and longer one whose further fields are all zero, and so ask for nothing. */
 fg_status read_options(const char *function, const void *given, void *defaults, size_t size);

@@ -1,17 +1,25 @@
-/* How many threads the process may use, to compile and to run. */
+#include "runtime/threads.h"
+
 #include "fulgurite/function.h"
 #include "runtime/cores.h"
 
 #include <stdatomic.h>
 
-static atomic_int thread_count;
+static atomic_int of_process;
+static _Thread_local int of_this_call;
 
 void fg_set_threads(int count) {
-    thread_count = count > 0 ? count : available_cores();
+    of_process = count > 0 ? count : available_cores();
 }
 
 int fg_threads(void) {
-    if (!thread_count)
+    if (!of_process)
         fg_set_threads(0);
-    return thread_count;
+    return of_this_call ? of_this_call : of_process;
+}
+
+int threads_override(int count) {
+    int before = of_this_call;
+    of_this_call = count;
+    return before;
 }

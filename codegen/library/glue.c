@@ -29,6 +29,16 @@ static void embed(glue *g, const char *name, const char *section, blob contents)
            section, IMAGE_ALIGNMENT, name, name, name);
 }
 
+/* Whoever ships a library that links OpenBLAS owes its notice. The section is never loaded, and it follows
+ * the code into any program that is linked with it. */
+static void embed_notice(glue *g) {
+    static const unsigned char notice[] = {
+#include "openblas-notice.inc"
+    };
+    PUSH(*g->files, (build_file){"notice", {(const char *)notice, sizeof notice}});
+    append(&g->code, "__asm__(\".pushsection " NOTICE_SECTION "; .incbin \\\"notice\\\"; .popsection\");\n");
+}
+
 /* Each array ends with a spare zero, because C has no empty ones. */
 
 static void append_tables(glue *g, const entry_point *entry, int number) {
@@ -209,6 +219,8 @@ void add_glue(file_list *files, const library *made) {
     append(&g.code, "#include \"runtime/standalone/standalone.h\"\n#pragma GCC visibility push(hidden)\n");
     const char *signature = signature_text(made);
     embed(&g, "signature", SIGNATURE_SECTION, (blob){signature, strlen(signature) + 1});
+    if (made->calls_lapack)
+        embed_notice(&g);
     append_entries(&g);
     append_tensors(&g);
     append_library(&g);

@@ -9,6 +9,7 @@
 /* Of the signature, and of the functions that every library has. docs/libraries.md defines both. */
 enum { LIBRARY_FORMAT = 1 };
 #define SIGNATURE_SECTION ".fulgurite"
+#define NOTICE_SECTION ".fulgurite.notice"
 
 typedef VECTOR(const char *) name_list;
 

@@ -5,6 +5,7 @@
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,6 +101,16 @@ static void build_from_trace(trace *begun, void *context) {
 
 fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options) {
     return function_new(build_from_trace, (void *)recorded, options);
+}
+
+fg_function *function_copy(const fg_function *original) {
+    fg_function *made = function_new(NULL, NULL, &(fg_jit_options){sizeof(fg_jit_options), original->name});
+    if (made) {
+        made->recipe = original->recipe;
+        made->recipe.executor = FG_EXECUTOR_JIT;
+        made->cache_limit = INT_MAX;
+    }
+    return made;
 }
 
 void function_silence(fg_function *function) {

@@ -16,6 +16,10 @@ void binding_end(binding *found);
 /* Traces the function into the current arena, and neither checks nor caches the trace. */
 fg_status function_capture(fg_function *function, const request *call, signature *made);
 
+/* A function with the same recipe, which always uses the JIT. Its cache starts empty, and evicts nothing. The
+ * original must outlive it. */
+fg_function *function_copy(const fg_function *original);
+
 /* Keeps the function out of the log. */
 void function_silence(fg_function *function);
 bool function_is_silent(const fg_function *function);

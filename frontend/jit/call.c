@@ -7,6 +7,7 @@
 #include "frontend/options.h"
 #include "runtime/recycle.h"
 #include "runtime/tape.h"
+#include "runtime/threads.h"
 
 typedef struct call {
     fg_call_options options;
@@ -14,7 +15,8 @@ typedef struct call {
     const program *program;
     const variant *variant;
     bool meta;
-    int input_count; /* the caller's */
+    int input_count;   /* the caller's */
+    int outer_threads; /* to put back, if the options have `threads` */
 
     /* The variant's parameters and results: inputs, tangents, buffers, tangents. All but the inputs are
      * owned. */
@@ -67,6 +69,10 @@ static fg_status choose_code(call *c, const char *caller, fg_function *function,
                              const fg_call_options *options) {
     fg_status status = function ? read_options(caller, options, &c->options, sizeof c->options)
                                 : report_null(caller, "function");
+    if (c->options.threads < 0)
+        return report(FG_ERROR_ARGUMENT, "%s: `threads` is negative", caller);
+    if (c->options.threads)
+        c->outer_threads = threads_override(c->options.threads);
     request given = {inputs, c->input_count, c->options.statics, c->options.static_count, fg_grad_enabled()};
     if (status || (status = request_check(caller, &given)) ||
         (status = function_bind(function, &given, &c->binding)))
@@ -138,16 +144,16 @@ static fg_status check_call(const call *c, fg_tensor **results, int result_count
 
 /* Making the tensors. */
 
-static fg_tensor *generator_for_call(void) {
+static fg_tensor *generator_for_call(const uint64_t *seed) {
     fg_tensor *state = tensor_empty(FG_I64, &SHAPE(2), &SHAPE(1), BACKING_RECYCLED);
     if (state)
-        *(generator *)state->data = generator_advance();
+        *(generator *)state->data = seed ? (generator){*seed} : generator_advance();
     return state;
 }
 
 static fg_status gather_parameters(call *c) {
     fg_tensor **slots = c->binding.slots, **next = c->arguments;
-    if (c->program->generator >= 0 && !(slots[c->program->generator] = generator_for_call()))
+    if (c->program->generator >= 0 && !(slots[c->program->generator] = generator_for_call(c->options.seed)))
         return FG_ERROR_MEMORY;
     for (int i = 0; i < c->program->input_count; i++) {
         fg_status status = slots[i]->base ? view_refresh(slots[i]) : FG_OK;
@@ -326,6 +332,12 @@ static void end_call(call *c) {
     binding_end(&c->binding);
 }
 
+/* It runs even if a C++ exception leaves the traced function. */
+static void restore_threads(const call *c) {
+    if (c->options.threads > 0)
+        threads_override(c->outer_threads);
+}
+
 static void clear(fg_tensor **tensors, int count) {
     for (int i = 0; tensors && i < count; i++)
         tensors[i] = NULL;
@@ -333,7 +345,7 @@ static void clear(fg_tensor **tensors, int count) {
 
 fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int input_count, fg_tensor **results,
                        int result_count, const fg_call_options *options) {
-    call c = {.input_count = input_count};
+    ON_EXIT(restore_threads) call c = {.input_count = input_count};
     fg_status status = choose_code(&c, "fg_call", function, inputs, options);
     status = status ? status : check_call(&c, results, result_count);
     status = status ? status : prepare(&c);
@@ -358,7 +370,7 @@ fg_status fg_call(fg_function *function, fg_tensor *const *inputs, int input_cou
 
 fg_status fg_compile(fg_function *function, fg_tensor *const *inputs, int input_count,
                      const fg_call_options *options, int *result_count) {
-    call c = {.input_count = input_count};
+    ON_EXIT(restore_threads) call c = {.input_count = input_count};
     fg_status status = choose_code(&c, __func__, function, inputs, options);
     if (!status && result_count)
         *result_count = c.binding.specialization->result_count;

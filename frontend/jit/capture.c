@@ -1,5 +1,6 @@
 #include "frontend/jit/capture.h"
 
+#include "frontend/jit/settings.h"
 #include "trace/op.h"
 
 #include <stdarg.h>
@@ -238,4 +239,13 @@ void set_captured_grad(int owner, value *grad) {
     } else {
         PUSH(active->grad_updates, (grad_update){owner, grad});
     }
+}
+
+fg_status fg_set_autocast(fg_dtype dtype) {
+    if (dtype == FG_F32 || dtype == FG_F16 || dtype == FG_BF16) {
+        autocast_set(dtype);
+        return FG_OK;
+    }
+    capture_fail(__func__, FG_ERROR_DTYPE, "the dtype must be FG_BF16 or FG_F16, or FG_F32 for none");
+    return FG_ERROR_DTYPE;
 }

@@ -1,6 +1,5 @@
 #include "frontend/jit/settings.h"
 
-#include "frontend/jit/capture.h"
 #include "runtime/lock.h"
 
 #include <stdatomic.h>
@@ -25,13 +24,8 @@ fg_dtype fg_autocast(void) {
     return autocast;
 }
 
-fg_status fg_set_autocast(fg_dtype dtype) {
-    if (dtype == FG_F32 || dtype_is_half(dtype)) {
-        autocast = dtype;
-        return FG_OK;
-    }
-    capture_fail(__func__, FG_ERROR_DTYPE, "the dtype must be FG_BF16 or FG_F16, or FG_F32 for none");
-    return FG_ERROR_DTYPE;
+void autocast_set(fg_dtype dtype) {
+    autocast = dtype;
 }
 
 static _Atomic uint64_t seed, calls;

@@ -13,6 +13,9 @@ generator generator_get(void);
 void generator_set(generator state);
 generator generator_advance(void); /* gives the state for one call, which no other call gets */
 
+void autocast_set(
+    fg_dtype dtype); /* unchecked; capture.c has fg_set_autocast, whose error sticks to a trace */
+
 void log_message(const char *message);
 
 fg_executor default_executor(void); /* what FG_EXECUTOR_DEFAULT stands for */

@@ -12,4 +12,5 @@ target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOU
 if(SKBUILD)
     install(TARGETS _native LIBRARY DESTINATION fulgurite COMPONENT python)
     install(TARGETS fulgurite_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+    install(FILES ${FULGURITE_NOTICES} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)
 endif()

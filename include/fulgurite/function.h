@@ -11,7 +11,8 @@ typedef struct fg_function fg_function;
  * may leave it. */
 typedef void fg_body(fg_trace *trace, const fg_runtime_tensor_proxy *args, void *context);
 
-/* Option structs may grow. Set `size` to the struct's size; whatever is left zero has its default. */
+/* Option structs may grow. Set `size` to the struct's size; whatever is left zero has its default. An older
+ * library accepts a newer struct as long as the fields that it does not know are zero. */
 
 typedef enum fg_executor {
     FG_EXECUTOR_DEFAULT, /* the JIT, unless FULGURITE_EXECUTOR=interpreter is in the environment */
@@ -61,6 +62,13 @@ typedef struct fg_call_options {
      * `results`, with NULL for a result that no tangent reaches. The given tangents never change. */
     fg_tensor *const *tangents;
     fg_tensor **result_tangents;
+
+    /* The most threads that this call may use, to compile and to run, instead of fg_threads. */
+    int threads;
+
+    /* If not NULL, random ops draw what they would straight after fg_seed with this seed. The process's
+     * generator is neither read nor advanced. */
+    const uint64_t *seed;
 } fg_call_options;
 
 FG_API fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int input_count,

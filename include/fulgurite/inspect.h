@@ -41,6 +41,19 @@ typedef struct fg_inspect_options {
 FG_API char *fg_inspect(fg_function *function, fg_tensor *const *inputs, int input_count,
                         const fg_inspect_options *options);
 
+typedef struct fg_profile_options {
+    size_t size;
+    const fg_call_options *call; /* for each call; it may not have tangents */
+    int calls;                   /* 10 by default. The first is left out of the averages if there are more. */
+    bool timeline;               /* give the tasks of the last call, as JSON for Chrome's trace viewer */
+} fg_profile_options;
+
+/* Compiles `function` afresh with timers, calls it, and gives a table of the time, speed and source lines of
+ * each kernel. The calls are real ones, so a training step trains; their results are dropped. `options` may
+ * be NULL. The caller frees the text with fg_text_free; NULL is a failure, with fg_last_error set. */
+FG_API char *fg_profile(fg_function *function, fg_tensor *const *inputs, int input_count,
+                        const fg_profile_options *options);
+
 /* fg_last_error, followed by the line that it cites and a caret, if that source file can be read. The caller
  * frees the text; NULL if memory ran out. */
 FG_API char *fg_explain_error(void);

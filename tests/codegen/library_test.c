@@ -63,6 +63,8 @@ TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(run
     ck_assert_str_eq(
         shell("readelf -d libstep.so | grep -oP 'NEEDED.*\\[\\K\\w+' | grep -vx 'lib[cm]'").output,
         strstr(runs[_i].program_text, "linalg") ? "libopenblas\n" : "");
+    ck_assert_int_eq(shell("readelf -p .fulgurite.notice libstep.so | grep -q 'The OpenBLAS Project'").status,
+                     !strstr(runs[_i].program_text, "linalg"));
 }
 
 TEST(the_same_input_gives_the_same_bytes_and_run_checks_what_it_is_given) {

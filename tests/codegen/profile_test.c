@@ -1,6 +1,6 @@
-/* What `fulgurite run --profile` and `--timeline` report. No test depends on how long anything takes. */
-#include "support/program.h"
-
+/* What `fulgurite run --profile`, `--timeline` and fg_profile report. No test depends on how long anything
+ * takes. */
+#include "support/calls.h"
 #include "support/shell.h"
 
 #include <jansson.h>
@@ -77,4 +77,35 @@ TEST(the_timeline_has_each_task_of_the_last_call_once) {
         busy_until[thread] = start + duration;
     }
     json_decref(events);
+}
+
+BODY(count_and_multiply) {
+    fg_add_(args[1], 1);
+    fg_return(traced, fg_matmul(args[0], args[0]));
+}
+
+TEST(a_function_is_profiled_from_c_and_goes_on_working) {
+    fg_tensor *x = sample_tensor(FG_SHAPE(128, 128), false), *calls = REALS(0);
+    fg_function *function = JIT(count_and_multiply, NULL);
+    result_of(function, INPUTS(x, calls));
+    fg_profile_options options = {sizeof options, &(fg_call_options){sizeof(fg_call_options), .threads = 1},
+                                  3};
+    char *table = fg_profile(function, INPUTS(x, calls), &options);
+    ck_assert_msg(table, "%s", fg_last_error());
+    expect_fragments(table, "fg_product_|profile_test.c:|in all, on 1 thread\n");
+    fg_text_free(table);
+
+    options.timeline = true;
+    char *timeline = fg_profile(function, INPUTS(x, calls), &options);
+    json_t *events = json_loads(timeline, 0, NULL);
+    ck_assert_uint_gt(json_array_size(events), 0);
+    json_decref(events);
+    fg_text_free(timeline);
+
+    result_of(function, INPUTS(x, calls));
+    expect_tensor(calls, "f64[1] [8]");
+    expect_null(
+        fg_profile(function, INPUTS(calls, calls, calls), &(fg_profile_options){sizeof options, .calls = -1}),
+        FG_ERROR_ARGUMENT, "negative");
+    expect_null(fg_profile(function, INPUTS(x), NULL), FG_ERROR_ARGUMENT, "args[1]");
 }

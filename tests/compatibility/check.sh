@@ -12,10 +12,16 @@ trap 'rm -rf "$scratch"' EXIT
 
 for release in "$root"/tests/compatibility/*/; do
     cd "$release"
-    missing=$(nm --dynamic --defined-only --just-symbols "$build/libfulgurite.so" | grep -vxFf - symbols.txt || true)
+    version=FULGURITE_$(basename "$release")
+    missing=$(nm --dynamic --defined-only --just-symbols "$build/libfulgurite.so" | sed 's/@.*//' | grep -vxFf - symbols.txt || true)
     [[ -z $missing ]] || { echo "no longer exported: $missing" && exit 1; }
+    added=$(nm --dynamic --defined-only --just-symbols "$build/libfulgurite.so" | sed -n "s/@@$version\$//p" | grep -vxFf symbols.txt || true)
+    [[ -z $added ]] || { echo "added to the released version $version: $added" && exit 1; }
 
-    "${compile[@]}" -Wall -Werror program.c -o "$scratch/program" "${link[@]}"
+    # It is linked against a stand-in whose symbols have no versions, as those of 0.1 had none, and runs on the library.
+    sed 's/.*/void &(void) {}/' symbols.txt |
+        "${@:3}" -shared -fPIC -Wl,-soname,libfulgurite.so.0 -x c - -o "$scratch/libfulgurite.so"
+    "${compile[@]}" -Wall -Werror program.c -o "$scratch/program" -L"$scratch" "${link[@]}"
     cp checkpoint.safetensors "$scratch"
     "$scratch/program" "$scratch/checkpoint.safetensors" | diff resumed.txt -
 

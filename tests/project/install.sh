@@ -42,6 +42,10 @@ check_installation() {
     LD_LIBRARY_PATH=$(pkg-config --variable=libdir "$pc") expect_answer ./plain
     [[ $("$1/bin/fulgurite" --version) == "fulgurite $(pkg-config --modversion "$pc")" ]]
 
+    for notice in "LLVM Exceptions" "The OpenBLAS Project" "TERMS AND CONDITIONS FOR USE"; do
+        grep -q "$notice" "$1/share/doc/fulgurite/THIRD-PARTY-NOTICES" || fail "the notices lack: $notice"
+    done
+
     groff -man -ww -Tascii -P-cbou "$1/share/man/man1/fulgurite.1" >page 2>warnings
     [[ ! -s warnings ]] || fail "the man page has warnings: $(<warnings)"
     for command in trace run compile; do

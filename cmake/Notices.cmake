@@ -1,0 +1,30 @@
+# The notices of LLVM and OpenBLAS, which are linked into our binaries, for every package to carry. They come from
+# the system's packages, so they are those of the very versions that are linked.
+find_file(FULGURITE_LLVM_NOTICE NAMES llvm-19-dev/copyright llvm/LICENSE.TXT
+          PATHS /usr/share/doc /usr/share/licenses DOC "LLVM's copyright and licence" REQUIRED)
+find_file(FULGURITE_OPENBLAS_NOTICE NAMES libopenblas-dev/copyright openblas/LICENSE
+          PATHS /usr/share/doc /usr/share/licenses DOC "OpenBLAS's copyright and licence" REQUIRED)
+
+function(fulgurite_add_notice title path)
+    file(READ ${path} text)
+    set(notices "${notices}\n==== ${title} ====\n\n${text}" PARENT_SCOPE)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endfunction()
+
+set(FULGURITE_NOTICES ${PROJECT_BINARY_DIR}/THIRD-PARTY-NOTICES)
+block()
+    set(notices "Fulgurite's command, libraries and Python extension hold code of LLVM and OpenBLAS, under these terms.\n")
+    fulgurite_add_notice(LLVM ${FULGURITE_LLVM_NOTICE})
+    fulgurite_add_notice(OpenBLAS ${FULGURITE_OPENBLAS_NOTICE})
+
+    # Debian's notices cite the common licences by path, and a wheel may go where those paths do not exist.
+    string(REGEX MATCHALL "/usr/share/common-licenses/[-A-Za-z0-9.]*[A-Za-z0-9]" cited "${notices}")
+    list(REMOVE_DUPLICATES cited)
+    foreach(path ${cited})
+        fulgurite_add_notice(${path} ${path})
+    endforeach()
+    file(WRITE ${FULGURITE_NOTICES} "${notices}")
+endblock()
+
+# A compiled library that calls LAPACK holds this one.
+configure_file(${FULGURITE_OPENBLAS_NOTICE} ${PROJECT_BINARY_DIR}/openblas-notice COPYONLY)
