@@ -30,21 +30,21 @@ const program *program_new(const trace *captured) {
     ports *crossing = NEW(ports, 1);
     p->stages[STAGE_CAPTURED] = verified(captured);
 
-    views v = derive_views(captured);
-    p->stages[STAGE_VIEWS] = verified(v.trace);
-    const flag_table *flags = derive_requires_grad(&v);
-    check_writes(&v, flags);
-    check_grads(&v, flags);
+    const views *v = derive_views(captured);
+    p->stages[STAGE_VIEWS] = verified(v->trace);
+    const flag_table *flags = derive_requires_grad(v);
+    check_writes(v, flags);
+    check_grads(v, flags);
 
-    bool draws = draws_random_numbers(v.trace);
-    effect *effects = derive_effects(&v, flags, draws, crossing);
+    bool draws = draws_random_numbers(v->trace);
+    effect *effects = derive_effects(v, flags, draws, crossing);
     p->generator = draws ? captured->parameters.count : -1;
     p->input_count = captured->parameters.count + draws;
     p->slot_count = p->input_count + captured->results.count;
     p->effects = effects;
     p->ports = crossing;
 
-    p->stages[STAGE_FUNCTIONAL] = verified(functionalize(&v, flags, draws, crossing));
+    p->stages[STAGE_FUNCTIONAL] = verified(functionalize(v, flags, draws, crossing));
     p->stages[STAGE_DIFFERENTIATED] = verified(differentiate(p->stages[STAGE_FUNCTIONAL], crossing, effects));
     plan_backward(p);
 
@@ -56,11 +56,11 @@ const program *program_new(const trace *captured) {
 const flag *const *derive_flags(const trace *source) {
     trace *outer = current_trace;
     origin where = current_origin;
-    views v = derive_views(source);
-    const flag_table *flags = derive_requires_grad(&v);
+    const views *v = derive_views(source);
+    const flag_table *flags = derive_requires_grad(v);
     const flag **by_id = NEW(const flag *, source->value_count);
     for (int id = 0; id < source->value_count; id++)
-        by_id[id] = v.tensor_of[id] ? flag_at(flags, v.tensor_of[id], v.done_at[id]) : NULL;
+        by_id[id] = v->tensor_of[id] ? flag_at(flags, v->tensor_of[id], v->done_at[id]) : NULL;
     current_trace = outer;
     current_origin = where;
     return by_id;

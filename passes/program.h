@@ -27,6 +27,7 @@ typedef struct flag {
     const value *tensor;     /* for its name; it is of a later stage */
     origin origin;           /* the op and line that decided it */
     const struct flag *from; /* the operand's, or NULL */
+    int made_at;             /* the index of that op's node in the later stage, or -1 */
 } flag;
 
 /* The flag of each value of a trace of any stage, by id, as it is when the value is made. Refuses nothing

@@ -77,8 +77,10 @@ typedef struct parameter {
     bool requires_grad, is_leaf;
     int same_as; /* the earlier parameter that is this very tensor, or -1 */
 
-    /* Distinct tensors whose memory overlaps share a `storage` above 0; `offset` is where each starts. */
+    /* Distinct tensors whose memory overlaps share a `storage` above 0; `offset` is where each starts. A
+     * write to one changes the elements of the others, and the history of those in its view group. */
     int storage;
+    int view_group; /* above 0, and the same, for those of a storage that are one base or its views */
     int64_t offset;
 
     value *final; /* after functionalizing: what the call leaves in the tensor; NULL if it is not written */

@@ -199,13 +199,21 @@ static fg_tensor *make_result(const call *c, int slot) {
     return made;
 }
 
+/* Such a base has every write of the call in the history that the call itself gives it. */
+static bool gets_new_history(const call *c, const fg_tensor *base) {
+    EACH (slot, c->binding.specialization->outputs)
+        if (c->binding.slots[*slot] == base)
+            return true;
+    return false;
+}
+
 static fg_status plan_rebases(call *c) {
     slot_list outputs = c->binding.specialization->outputs;
     fg_tensor **slots = c->binding.slots;
     fg_status status = FG_OK;
     for (int i = 0; !status && i < outputs.count && outputs.at[i] < c->program->input_count; i++) {
         fg_tensor *view = slots[outputs.at[i]], *before = view->base;
-        if (!before)
+        if (!before || gets_new_history(c, before))
             continue;
         if (!c->rebased && !(c->rebased = recycle_take_zeroed((size_t)outputs.count * sizeof *c->rebased)))
             return FG_ERROR_MEMORY;

@@ -1,7 +1,7 @@
 #include "frontend/jit/capture.h"
 
 #include "frontend/jit/settings.h"
-#include "trace/op.h"
+#include "trace/nesting.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -45,6 +45,7 @@ static uint32_t new_serial(void) {
 static void end_capture(fg_trace *const *outer) {
     fg_set_grad_enabled(active->signature->grad_enabled);
     fg_set_autocast(active->signature->autocast);
+    inquiry_end(&active->inquiry);
     active = *outer;
 }
 
@@ -117,19 +118,6 @@ void capture_fail(const char *name, fg_status status, const char *pattern, ...) 
         stick(status);
 }
 
-nesting capture_nesting(void) {
-    return (nesting){active->serial, active->recording};
-}
-
-void capture_nest(trace *nested) {
-    capture_unnest((nesting){new_serial(), nested});
-}
-
-void capture_unnest(nesting outer) {
-    active->serial = outer.serial;
-    active->recording = outer.recording;
-}
-
 fg_tensor_proxy proxy_of(value *x) {
     if (!x)
         return (fg_tensor_proxy){0};
@@ -147,8 +135,6 @@ fg_proxy_list proxies_of(values list) {
 fg_runtime_tensor_proxy runtime_proxy_of(int parameter_index) {
     if (parameter_index < 0)
         return (fg_runtime_tensor_proxy){0};
-    REQUIRE(active->recording == active->signature->trace, FG_ERROR_ARGUMENT,
-            "a custom function cannot capture a tensor; pass it as an input");
     const parameter *input = &active->signature->trace->parameters.at[parameter_index];
     return (fg_runtime_tensor_proxy){proxy_of(input->value), input->requires_grad, input->is_leaf,
                                      COPY(int64_t, input->strides.at, input->strides.rank)};
@@ -156,8 +142,13 @@ fg_runtime_tensor_proxy runtime_proxy_of(int parameter_index) {
 
 static void require_own(uint32_t serial, int64_t first, int64_t count, int known) {
     REQUIRE(serial == active->serial && first >= 0 && count >= 0 && first + count <= known, FG_ERROR_ARGUMENT,
-            "this proxy or list is not of the trace in progress: it is from another trace or a finished one, "
-            "or it crosses into or out of a custom function");
+            "this proxy or list is not of the trace in progress: it is from another trace or a finished one");
+}
+
+static value *still_visible(value *x) {
+    REQUIRE(!x || value_is_in_trace(x, active->recording), FG_ERROR_ARGUMENT,
+            "this proxy was made inside a nested function that has ended; return it from there");
+    return x;
 }
 
 value *value_of(fg_tensor_proxy proxy) {
@@ -167,7 +158,7 @@ value *value_of(fg_tensor_proxy proxy) {
             "the function uses args[%d], but the call has %d input%s", ~proxy.index,
             active->signature->input_count, active->signature->input_count == 1 ? "" : "s");
     require_own(proxy.trace_serial, proxy.index, 1, active->proxies.count);
-    return active->proxies.at[proxy.index];
+    return still_visible(active->proxies.at[proxy.index]);
 }
 
 static arg positional_arg_of(const fg_arg *given) {
@@ -199,7 +190,10 @@ static arg positional_arg_of(const fg_arg *given) {
 }
 
 arg arg_of(const fg_arg *given) {
-    return arg_keyword(given->keyword ? format("%s", given->keyword) : NULL, positional_arg_of(given));
+    arg found = positional_arg_of(given);
+    for (int i = 0; found.kind == ARG_TENSORS && i < found.count; i++)
+        still_visible(found.tensors[i]);
+    return arg_keyword(given->keyword ? format("%s", given->keyword) : NULL, found);
 }
 
 arg *args_of(const fg_arg *given, int count) {
@@ -230,6 +224,7 @@ value *captured_grad(int owner) {
 }
 
 void set_captured_grad(int owner, value *grad) {
+    REQUIRE(!active->nesting, FG_ERROR_ARGUMENT, "a nested function cannot set a tensor's `grad`");
     grad_update *update = update_of(owner);
     if (!grad && signature_fetch_grad(active->signature, owner) < 0) { // there is nothing to clear
         if (update)

@@ -4,6 +4,8 @@
 
 #include "frontend/function.h"
 #include "frontend/jit/signature.h"
+#include "passes/inquiry.h"
+#include "runtime/table.h"
 
 /* A gradient that the call is to leave in a parameter. */
 typedef struct grad_update {
@@ -17,7 +19,10 @@ struct fg_trace {
     uint32_t serial;
     arena *memory;
     signature *signature;
-    trace *recording; /* where ops go */
+    trace *recording;      /* where ops go */
+    trace_inquiry inquiry; /* about it */
+    int nesting;           /* how many nested functions are being recorded */
+    table array_lengths;   /* an int for each array of proxies that a callback was given */
     VECTOR(value *) proxies;
     VECTOR(arg) lists;
     grad_updates grad_updates;
@@ -42,17 +47,6 @@ bool capture_step(fg_location where, const char *name, void (*step)(void *contex
 /* Makes an error stick, for code that is outside any step. */
 __attribute__((format(printf, 3, 4))) void capture_fail(const char *name, fg_status status,
                                                         const char *pattern, ...);
-
-/* A nested trace takes the ops from capture_nest on, until capture_unnest puts back what was before. It has a
- * serial number of its own, so proxies cross neither into it nor out of it. */
-typedef struct nesting {
-    uint32_t serial;
-    trace *recording;
-} nesting;
-
-nesting capture_nesting(void);
-void capture_nest(trace *nested);
-void capture_unnest(nesting outer);
 
 /* Inside a step. These unwind. */
 fg_tensor_proxy proxy_of(value *x); /* None for NULL */

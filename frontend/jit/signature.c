@@ -175,6 +175,19 @@ static void find_guarded_aliasing(signature *known) {
             *found = (aliasing){.same_as = found->same_as};
 }
 
+static const void *base_of(const signature *known, int index) {
+    return known->bases && index < known->input_count ? known->bases[index]
+                                                      : tensor_root(known->bound.at[index]);
+}
+
+/* One more than the first parameter that has the same memory and the same base; or 0 if it overlaps none. */
+static int view_group_of(const signature *known, int index) {
+    int group = known->aliasing[index].group, first = group - 1;
+    while (group && (known->aliasing[first].group != group || base_of(known, first) != base_of(known, index)))
+        first++;
+    return first + 1;
+}
+
 static bool match_aliasing(signature *known, mismatch *why) {
     find_guarded_aliasing(known);
     for (int i = 0; i < known->bound.count; i++) {
@@ -187,11 +200,14 @@ static bool match_aliasing(signature *known, mismatch *why) {
         if (found.group != expected->storage ||
             (found.group && found.offset != expected->offset * dtype_size(expected->value->dtype)))
             return differs(why, "`%s` overlaps the other tensors differently", name_of(known, i));
+        if (view_group_of(known, i) != expected->view_group)
+            return differs(why, "`%s` shares its history with other tensors than it did", name_of(known, i));
     }
     return true;
 }
 
 bool signature_match(signature *known, const request *call, mismatch *why) {
+    known->bases = call->bases;
     return match_settings(known, call, why) && bind_all(known, call, why) && match_aliasing(known, why);
 }
 
@@ -211,7 +227,6 @@ void signature_end(signature *made, const request *call) {
 
 bool signature_mark_overlaps(signature *made) {
     find_guarded_aliasing(made);
-    bool any = false;
     for (int i = 0; i < made->bound.count; i++) {
         aliasing found = made->aliasing[i];
         if (!found.group)
@@ -222,7 +237,8 @@ bool signature_mark_overlaps(signature *made) {
                 name_of(made, found.group - 1), name_of(made, i));
         made->trace->parameters.at[i].storage = found.group;
         made->trace->parameters.at[i].offset = found.offset / dtype_size(dtype);
-        any = true;
+        made->trace->parameters.at[i].view_group = view_group_of(made, i);
+        made->has_overlaps = true;
     }
-    return any;
+    return made->has_overlaps;
 }

@@ -14,6 +14,11 @@ typedef struct request {
     const int64_t *statics;
     int static_count;
     bool grad_enabled;
+
+    /* For inputs whose history is on another library's tape: by input, an address that is the same for a
+     * base and its views. It is read only for inputs that overlap a written one. If it is NULL, the tensors'
+     * own bases count. */
+    const void *const *bases;
 } request;
 
 /* Refuses NULLs and negative counts, on behalf of the public `function`. */
@@ -43,10 +48,12 @@ typedef struct signature {
     VECTOR(watch) watches;
     VECTOR(const struct fg_module *) models; /* the roots of those that it used, for a compiled library */
     VECTOR(const struct fg_optimizer *) optimizers;
-    bool *written; /* by parameter. Overlap is guarded only where something is written. */
+    bool *written;     /* by parameter. Overlap is guarded only where something is written. */
+    bool has_overlaps; /* some parameter overlaps a written one */
 
     /* Working space, by parameter: one thread at a time may match a signature. */
     VECTOR(fg_tensor *) bound;
+    const void *const *bases; /* the request's */
     int *order;
     aliasing *aliasing;
     bool *group_written;

@@ -67,18 +67,6 @@ void view_rebase(fg_tensor *view, const fg_tensor *planned) {
     view->era = view->base->era;
 }
 
-/* Another input that shares both memory and history with input `slot`, or -1. */
-static int overlapping_relative(const binding *call, int slot) {
-    const signature *known = &call->specialization->signature;
-    const fg_tensor *written = call->slots[slot];
-    for (int i = 0; known->trace->parameters.at[slot].storage && i < known->bound.count; i++) {
-        const fg_tensor *other = call->slots[i];
-        if (other != written && tensor_root(other) == tensor_root(written) && tensors_overlap(other, written))
-            return i;
-    }
-    return -1;
-}
-
 static fg_status refuse(fg_status status, origin write, const char *name, const char *reason) {
     report(status, "%s: cannot write in place to `%s`, %s", write.op, name, reason);
     return write.location.file
@@ -97,11 +85,6 @@ fg_status views_check_writes(const binding *call) {
         if (base && base->requires_grad && !base->history.node)
             return refuse(FG_ERROR_AUTOGRAD, e->write_in_grad_mode, name,
                           "a view of a leaf that requires grad; write it under no_grad, or write to a clone");
-        if (e->new_history && overlapping_relative(call, *slot) >= 0)
-            return refuse(
-                FG_ERROR_UNSUPPORTED, e->write_in_grad_mode, name,
-                "which requires grad and overlaps another input that is a view of the same tensor; pass "
-                "that tensor alone, and take its views inside the function");
     }
     return FG_OK;
 }

@@ -3,9 +3,10 @@
 #include "frontend/jit/capture.h"
 #include "passes/program.h"
 #include "trace/build.h"
+#include "trace/refusals.h"
 
 int *capture_parameters(members listed) {
-    REQUIRE(current_trace == current_capture()->signature->trace, FG_ERROR_ARGUMENT,
+    REQUIRE(!current_capture()->nesting, FG_ERROR_ARGUMENT,
             "a nested function cannot use a model's gradients");
     int *captured = NEW(int, listed.count);
     for (int i = 0; i < listed.count; i++) {
@@ -21,60 +22,59 @@ int *capture_parameters(members listed) {
     return captured;
 }
 
-/* By parameter of the trace so far, whether the gradient of `loss` reaches it. As in PyTorch, one that it
- * does not reach gets no gradient rather than zeros, and so no weight decay and no momentum. Capture knows no
- * flags, so this asks the passes about a copy that returns the loss. */
-static const bool *parameters_reached(value *loss) {
-    trace *recording = current_trace, prefix = *recording;
-    bool *reached = NEW(bool, recording->parameters.count);
-    origin where = current_origin;
-    arena mark = arena_mark();
+/* The parameters among `captured` that the gradient of `loss` reaches. As in PyTorch, one that it does not
+ * reach gets no gradient rather than zeros, and so no weight decay and no momentum. */
+static slot_list parameters_reached(value *loss, const int *captured, int count) {
+    slot_list candidates = {0}, found = {0};
+    VECTOR(value *) targets = {0};
+    for (int i = 0; i < count; i++)
+        if (captured[i] >= 0) {
+            PUSH(candidates, captured[i]);
+            PUSH(targets, captured_value(captured[i]));
+        }
+    const bool *reached = inquire_reached(&current_capture()->inquiry, current_trace, one(loss),
+                                          tuple(targets.at, targets.count));
+    for (int i = 0; i < candidates.count; i++)
+        if (reached[i])
+            PUSH(found, candidates.at[i]);
+    return found;
+}
 
-    prefix.results = (__typeof__(prefix.results)){0};
-    current_trace = &prefix;
-    trace_return(loss);
-    const program *p = program_new(&prefix);
-    bool *present = NEW(bool, p->slot_count);
-    present[p->input_count] = p->effects[p->input_count].new_history;
-    REQUIRE(present[p->input_count], FG_ERROR_AUTOGRAD,
-            "the loss, a %s, depends on nothing that requires grad; is grad mode off, or the model frozen?",
-            value_type_text(loss));
-    derivative backward = program_backward(p, (derivative_request){present});
-    for (int i = 0; i < recording->parameters.count; i++)
-        reached[i] = backward.reached[i];
-
-    arena_rewind(mark);
-    current_trace = recording;
-    current_origin = where;
-    return reached;
+/* Tracing goes on, so that `why` can explain where the gradient was lost. */
+static void refuse_loss(const value *loss) {
+    if (inquire_state(&current_capture()->inquiry, current_trace, loss).requires_grad)
+        refuse_later(
+            "the loss depends on none of the module's trainable parameters; an optimizer has only those "
+            "that were added before it was made");
+    else
+        refuse_later(
+            format("the loss, a %s, depends on nothing that requires grad; is grad mode off, or the model "
+                   "frozen?",
+                   value_type_text(loss)));
 }
 
 void accumulate_gradients(members listed, value *loss) {
     REQUIRE(loss, FG_ERROR_ARGUMENT, "the loss is None");
     REQUIRE(shape_count(loss->shape) == 1, FG_ERROR_SHAPE, "the loss is a %s; take its sum or its mean",
             value_type_text(loss));
-    const int *captured = capture_parameters(listed);
-    const bool *reached = parameters_reached(loss);
-    values inputs = {.at = NEW(value *, listed.count)};
-    int *owners = NEW(int, listed.count);
-    for (int i = 0; i < listed.count; i++)
-        if (captured[i] >= 0 && reached[captured[i]]) {
-            owners[inputs.count] = captured[i];
-            inputs.at[inputs.count++] = captured_value(captured[i]);
-        }
-    REQUIRE(inputs.count, FG_ERROR_AUTOGRAD,
-            "the loss depends on none of the module's trainable parameters; an optimizer has only those that "
-            "were added before it was made");
+    slot_list owners = parameters_reached(loss, capture_parameters(listed), listed.count);
+    if (!owners.count) {
+        refuse_loss(loss);
+        return;
+    }
+    values inputs = no_values(owners.count);
+    for (int i = 0; i < inputs.count; i++)
+        inputs.at[i] = captured_value(owners.at[i]);
 
     values gradients = CALL_TUPLE("grad", loss, inputs, KEYWORD(allow_unused, true));
     current_trace->no_grad = true;
     for (int i = 0; i < inputs.count; i++) {
         gradients.at[i]->name = format("%s.grad", inputs.at[i]->name);
-        value *total = captured_grad(owners[i]);
+        value *total = captured_grad(owners.at[i]);
         if (total)
             CALL_TUPLE("add_", total, gradients.at[i]);
         else
-            set_captured_grad(owners[i], gradients.at[i]);
+            set_captured_grad(owners.at[i], gradients.at[i]);
     }
 }
 

@@ -31,18 +31,28 @@ fg_tensor_proxy *proxy_array(values tensors) {
     fg_tensor_proxy *proxies = NEW(fg_tensor_proxy, tensors.count + SPARE_PROXIES);
     for (int i = 0; i < tensors.count; i++)
         proxies[i] = proxy_of(tensors.at[i]);
+    table_set(&current_capture()->array_lengths, proxies, COPY(int, &tensors.count, 1));
     return proxies;
+}
+
+int fg_proxy_count(const fg_tensor_proxy *array) {
+    const int *length = current_capture() ? table_get(&current_capture()->array_lengths, array) : NULL;
+    if (!length)
+        capture_fail(__func__, FG_ERROR_ARGUMENT, "this is not an array that a function or a rule was given");
+    return length ? *length : 0;
 }
 
 typedef struct returning {
     int first;
+    bool may_be_none;
     values results;
 } returning;
 
 static void take_results(void *context) {
     returning *job = context;
     int count = current_trace->results.count - job->first;
-    REQUIRE(count > 0, FG_ERROR_ARGUMENT, "the function gave no result; it must call fg_return");
+    REQUIRE(count > 0 || job->may_be_none, FG_ERROR_ARGUMENT,
+            "the function gave no result; it must call fg_return");
     job->results = no_values(count);
     for (int i = 0; i < count; i++)
         job->results.at[i] = current_trace->results.at[job->first + i].value;
@@ -54,14 +64,14 @@ void fail_if_unfinished(const char *const *name) {
         capture_fail(*name, FG_ERROR_ARGUMENT, "an exception left its function unfinished");
 }
 
-values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
-                       const fg_tensor_proxy *args, void *context) {
+static values run(fg_location where, const char *name, fg_subfunction *function, const fg_tensor_proxy *args,
+                  void *context, bool may_give_none) {
     if (!function) {
         capture_fail(name, FG_ERROR_ARGUMENT, "the function is NULL");
         return (values){0};
     }
     fg_trace *state = current_capture();
-    returning job = {.first = state->recording->results.count};
+    returning job = {state->recording->results.count, may_give_none};
     bool grad_enabled = fg_grad_enabled();
     ON_EXIT(fail_if_unfinished) const char *unfinished = name;
     function(state, args, context);
@@ -69,4 +79,24 @@ values run_subfunction(fg_location where, const char *name, fg_subfunction *func
     fg_set_grad_enabled(grad_enabled);
     capture_step(where, name, take_results, &job);
     return job.results;
+}
+
+values run_subfunction(fg_location where, const char *name, fg_subfunction *function,
+                       const fg_tensor_proxy *args, void *context) {
+    return run(where, name, function, args, context, false);
+}
+
+values run_body(fg_location where, const char *name, fg_subfunction *function, const fg_tensor_proxy *args,
+                void *context) {
+    return run(where, name, function, args, context, true);
+}
+
+int nested_begin(void) {
+    current_capture()->nesting++;
+    return current_trace->nodes.count;
+}
+
+excerpt nested_end(int first, values results) {
+    current_capture()->nesting--;
+    return excerpt_cut(first, results);
 }

@@ -9,6 +9,9 @@
  * fg_return. It may use other transforms, and must not write to `args`. */
 typedef void fg_subfunction(fg_trace *trace, const fg_tensor_proxy *args, void *context);
 
+/* The length of an array that a subfunction or a rule was given. */
+FG_API int fg_proxy_count(const fg_tensor_proxy *array);
+
 typedef struct fg_derived {
     fg_proxy_list results;     /* the function's own */
     fg_proxy_list derivatives; /* zeros where there is no dependence */
@@ -49,8 +52,8 @@ FG_API fg_proxy_list fg_apply_vmap(fg_location where, fg_subfunction *function, 
 typedef void fg_rule(const fg_tensor_proxy *inputs, const fg_tensor_proxy *results,
                      const fg_tensor_proxy *given, fg_tensor_proxy *derived, void *context);
 
-/* The three functions use no tensors but those they are passed and those they make, write only to the latter,
- * and draw no random numbers. */
+/* The three functions write only to tensors that they make, and draw no random numbers. They may read those
+ * of the enclosing function, but it is an error for a derivative to pass through one that `forward` reads. */
 typedef struct fg_custom_function {
     size_t size;
     const char *name; /* for messages */

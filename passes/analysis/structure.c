@@ -84,7 +84,7 @@ static void describe_node(key *words, const node *n) {
 }
 
 static void describe_parameter(key *words, const parameter *p) {
-    int64_t facts[] = {p->requires_grad, p->is_leaf, p->same_as, p->storage, p->offset};
+    int64_t facts[] = {p->requires_grad, p->is_leaf, p->same_as, p->storage, p->view_group, p->offset};
     for (int i = 0; i < LENGTH(facts); i++)
         PUSH(*words, facts[i]);
     describe_definition(words, p->value);

@@ -126,22 +126,6 @@ trace *trace_extend(const trace *source) {
     return extended;
 }
 
-arg *args_with_operands(const node *n, value *const *operands) {
-    int count = op_schema(n->op).count;
-    arg *args = COPY(arg, n->args, count);
-    for (arg *given = args; given < args + count; given++) {
-        if (given->tensor)
-            given->tensor = *operands++;
-        if (given->kind != ARG_TENSORS)
-            continue;
-        given->tensors = COPY(value *, given->tensors, given->count);
-        for (int i = 0; i < given->count; i++)
-            if (given->tensors[i])
-                given->tensors[i] = *operands++;
-    }
-    return args;
-}
-
 value *distinct_copy(value *x) {
     return ir_graft(x, x, x);
 }

@@ -4,7 +4,7 @@
 
 #include "passes/analysis/liveness.h"
 #include "runtime/table.h"
-#include "trace/op.h"
+#include "trace/nesting.h"
 
 /* A table whose keys are values, for table_get and table_set. */
 typedef table value_table;
@@ -32,9 +32,6 @@ subgraph subgraph_between(values inputs, values outputs, edge_test *follows);
 
 /* Makes current a trace that begins with the parameters and nodes of `source`, which it shares. */
 trace *trace_extend(const trace *source);
-
-/* The args of `n`, with other tensors for its operands. */
-arg *args_with_operands(const node *n, value *const *operands);
 
 /* The same in every way, but a value of its own, at which a sweep can start or stop. */
 value *distinct_copy(value *x);

@@ -1,7 +1,9 @@
 /* Refuses to take a gradient of, or by, a tensor that does not require grad; and to clear the flag of a
  * tensor that has history. */
 #include "passes/mutation/passes.h"
+#include "trace/arguments.h"
 #include "trace/autograd.h"
+#include "trace/refusals.h"
 
 /* The last link of the chain that says why a flag is off. */
 static const char *cause_text(const flag *off) {
@@ -36,6 +38,7 @@ void check_grads(const views *v, const flag_table *flags) {
         const node *n = *each;
         current_origin = n->origin;
         autograd_op which = autograd_op_of(n);
+        REQUIRE(!node_is_refusal(n), FG_ERROR_AUTOGRAD, "%s", get_string(n, "message"));
         if (which == AUTOGRAD_GRAD || which == AUTOGRAD_JACOBIAN) {
             require_flags(flags, n, SWEEP_INPUTS, "input");
             require_flags(flags, n, SWEEP_OUTPUTS, "output");

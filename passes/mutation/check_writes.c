@@ -34,6 +34,15 @@ static void check_history(const views *v, const flag_table *flags, const node *w
              "cannot write in place to %sa leaf that requires grad (%s); write it under no_grad, or write to "
              "a clone",
              base == target ? "" : "a view of ", leaf_text(base_flag));
+    values relatives = relatives_of(v, base);
+    EACH (other, relatives) {
+        const flag *relative = flag_at(flags, *other, write->index);
+        REQUIRE(
+            !relative->requires_grad || !relative->is_leaf, FG_ERROR_AUTOGRAD,
+            "cannot write in place to a view of the same tensor as a leaf that requires grad (%s); write it "
+            "under no_grad, or write to a clone",
+            leaf_text(relative));
+    }
     if (frozen_by)
         fail(FG_ERROR_AUTOGRAD,
              "cannot record an in-place write to %s; write to a clone, or take the view again "

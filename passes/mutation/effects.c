@@ -1,7 +1,5 @@
 /* Reads off the side tables what a call does to its caller's tensors: their flags and history afterwards, and
  * whose memory each result lives in. */
-#include <limits.h>
-
 #include "passes/mutation/passes.h"
 #include "trace/op.h"
 
@@ -45,8 +43,13 @@ static void enter_slot(survey *s, int slot, const value *x) {
 
 static void describe_input(survey *s, int slot, const parameter *p) {
     effect *e = &s->effects[slot];
-    e->written = s->v->aliases[p->value->id].changed_at != INT_MAX;
+    e->written = s->v->aliases[p->value->id].writes > 0;
     e->new_history = last_flag(s, p->value)->reason == FLAG_WRITTEN;
+    if (e->new_history && !e->written) { // it is the caller's tape that takes a relative's history to it
+        e->new_history = false;
+        e->requires_grad = p->requires_grad;
+        e->is_leaf = p->is_leaf;
+    }
     e->takes_gradient = e->requires_grad && (p->requires_grad || e->is_leaf);
     s->tensors->outputs.at[slot] = e->written ? p->value : NULL;
     s->tensors->leaves.at[slot] = e->takes_gradient ? p->value : NULL;

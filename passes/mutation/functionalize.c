@@ -9,11 +9,10 @@
  *     a write through a detached alias          graft(new, old, old)
  *     detach                                    graft(x, None, None)
  */
-#include <limits.h>
-
 #include "passes/autodiff/graph.h"
 #include "passes/mutation/passes.h"
 #include "passes/mutation/scatter.h"
+#include "passes/mutation/stream.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 
@@ -46,11 +45,11 @@ typedef struct tensor {
 
 typedef struct state {
     rewrite r; /* maps each tensor to its present value, which may be stale */
+    const views *v;
     const alias *aliases;
     const flag_table *flags;
-    tensor *tensors;      /* by id */
-    VECTOR(value *) keys; /* for random numbers: the call's, then one for each vmap in progress */
-    int draw_count;
+    tensor *tensors; /* by id */
+    stream random;
 } state;
 
 static value *graft(value *x, value *history, value *tangent) {
@@ -155,6 +154,29 @@ static value *after_write(const state *s, const value *top, const value *target,
         scatter_strided(as_memory(s->r.map[top->id], whole), &s->aliases[target->id].place, source), whole);
 }
 
+/* What the input `other` becomes when `source` is written to `target`, which is a relative of it or a view of
+ * one. The elements that the write covers have their history and tangent from `source`. */
+static value *overlaid(state *s, const value *other, const value *target, value *source) {
+    strided covered = place_in_flat_memory(s, target), seen = place_in_flat_memory(s, other);
+    const value *flat = s->tensors[other->id].memory->flat;
+    value *marks =
+        scatter_strided(ir_full(flat->shape, FG_BOOL, 0), &covered, ir_full(covered.sizes, FG_BOOL, 1));
+    value *elements = scatter_strided(ir_like(flat, 0), &covered, source);
+    return ir_where(gather_strided(marks, &seen), gather_strided(elements, &seen), s->r.map[other->id]);
+}
+
+/* The write leaves them stale, and they are made again with the history and the tangent that this sets. */
+static void write_relatives(state *s, const node *write, const value *owner, bool is_history, value *source) {
+    values relatives = dtype_is_float(owner->dtype) ? relatives_of(s->v, owner) : (values){0};
+    EACH (other, relatives) {
+        read_tensor(s, *other);
+        rewrite_enter(write);
+        value *now = s->r.map[(*other)->id] = overlaid(s, *other, write->operands.at[0], source);
+        if (is_history)
+            s->tensors[(*other)->id].history = now;
+    }
+}
+
 /* A write is history as far up as the target's base, a tangent as far as the tangent's owner, and beyond that
  * only elements. The three are mostly one tensor. */
 static void write_tensor(state *s, const node *write) {
@@ -167,6 +189,7 @@ static void write_tensor(state *s, const node *write) {
         owner = s->aliases[owner->id].parent;
     tensor *t = &s->tensors[base->id];
     value *source = written_value(s, write);
+    write_relatives(s, write, owner, owner == base && !write->no_grad, source);
 
     value *new_base = after_write(s, base, target, source);
     value *new_owner = owner == base ? NULL : after_write(s, owner, target, source), *new_root = NULL;
@@ -220,28 +243,14 @@ static value *sweep_input(const state *s, const node *sweep, const value *x) {
     return t->history ? t->history : s->r.map[x->id];
 }
 
-static value *current_key(const state *s) {
-    return s->keys.at[s->keys.count - 1];
-}
-
-/* So that each row draws its own numbers, the key becomes one more mapped input. */
-static void map_key(state *s, arg *args) {
-    value *row_key = s->keys.at[--s->keys.count];
-    values batches = arg_values(&args[SWEEP_SEEDS]);
-    value *rows = ir_iota(SHAPE(batches.at[0]->shape.at[0]), 0, FG_I64);
-    value *row_keys = ir_binary(PRIM_RANDOM_BITS, ARG(current_key(s)), ARG(ir_sub(-1, rows)));
-    args[SWEEP_INPUTS] = ARG(values_joined(arg_values(&args[SWEEP_INPUTS]), one(row_key)));
-    args[SWEEP_SEEDS] = ARG(values_joined(batches, one(row_keys)));
-}
-
 static values apply_sweep(state *s, const node *n) {
     arg *args = rewrite_args(&s->r, n);
     values given = arg_values(&n->args[SWEEP_INPUTS]), inputs = tuple(given.at, given.count);
     EACH (x, inputs)
         *x = sweep_input(s, n, *x);
     args[SWEEP_INPUTS] = args[SWEEP_INPUTS].tensor ? ARG(inputs.at[0]) : ARG(inputs);
-    if (autograd_op_of(n) == AUTOGRAD_VMAP && s->keys.count > 1 && s->tensors[given.at[0]->id].opens_vmap)
-        map_key(s, args);
+    if (autograd_op_of(n) == AUTOGRAD_VMAP && s->tensors[given.at[0]->id].opens_vmap)
+        stream_leave_vmap(&s->random, args);
     return apply(n->op, args);
 }
 
@@ -268,7 +277,7 @@ static values apply_pure(state *s, const node *n) {
     if (autograd_op_of(n) == AUTOGRAD_DETACH)
         return one(graft(s->r.map[n->operands.at[0]->id], NULL, NULL));
     if (node_primitive(n) == PRIM_DRAW)
-        return one(ir_binary(PRIM_RANDOM_BITS, ARG(current_key(s)), ARG(s->draw_count++)));
+        return one(stream_draw(&s->random));
     if (autograd_op_of(n) == AUTOGRAD_CUSTOM)
         return apply_custom(s, n);
     return node_is_sweep(n) ? apply_sweep(s, n) : apply(n->op, rewrite_args(&s->r, n));
@@ -286,10 +295,8 @@ static void make_tensors(state *s, const node *n) {
         t->history = t->is_view ? NULL : results.at[i];
         t->leaf = autograd_op_of(n) == AUTOGRAD_NEW_LEAF ? results.at[i] : NULL;
         set_value(s, x, t->first = results.at[i]);
-        if (t->opens_vmap && s->keys.count) {
-            value *row_key = distinct_copy(current_key(s));
-            PUSH(s->keys, row_key);
-        }
+        if (t->opens_vmap)
+            stream_enter_vmap(&s->random);
     }
 }
 
@@ -302,12 +309,14 @@ static void functionalize_node(state *s, const node *n) {
         write_tensor(s, n);
     else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
         change_flag(s, n);
+    else if (stream_op_of(n) != STREAM_NONE)
+        stream_move(&s->random, n);
     else
         make_tensors(s, n);
 }
 
 static bool is_written(const state *s, const parameter *p) {
-    return s->aliases[p->value->id].changed_at != INT_MAX;
+    return s->aliases[p->value->id].writes > 0;
 }
 
 /* Puts `written` and all the inputs that it overlaps in one flat memory. */
@@ -351,15 +360,6 @@ static void enter_parameters(state *s) {
     }
 }
 
-/* The generator holds a seed and a count of calls. Returns what the call leaves in it. */
-static value *add_generator(state *s) {
-    value *generator = trace_parameter("generator", FG_I64, SHAPE(2))->value;
-    value *seed = ir_squeeze(ir_narrow(generator, 0, 0, 1), 0);
-    value *calls = ir_squeeze(ir_narrow(generator, 0, 1, 1), 0);
-    PUSH(s->keys, ir_binary(PRIM_RANDOM_BITS, ARG(seed), ARG(calls)));
-    return ir_add(generator, ir_iota(SHAPE(2), 0, FG_I64));
-}
-
 static void survey_uses(state *s) {
     EACH (n, s->r.source->nodes) {
         EACH (x, (*n)->operands)
@@ -371,11 +371,12 @@ static void survey_uses(state *s) {
         s->tensors[returned->value->id].reads++;
 }
 
-const trace *functionalize(const views *v, const flag_table *flags, bool draws, ports *crossing) {
+trace *functionalize_tensors(const views *v, const flag_table *flags, bool draws, ports *crossing) {
     current_origin = (origin){0};
-    state s = {rewrite_begin(v->trace, KEEP_PURE), v->aliases, flags,
+    state s = {rewrite_begin(v->trace, KEEP_PURE), v, v->aliases, flags,
                .tensors = NEW(tensor, v->trace->value_count)};
-    value *next_generator = draws ? add_generator(&s) : NULL;
+    if (draws)
+        s.random = stream_of_call();
     survey_uses(&s);
     enter_parameters(&s);
     EACH (n, v->trace->nodes)
@@ -387,10 +388,12 @@ const trace *functionalize(const views *v, const flag_table *flags, bool draws, 
         *x = *x ? s.tensors[(*x)->id].leaf : NULL;
     EACH (buffer, crossing->buffers)
         buffer->value = read_tensor(&s, buffer->value);
+    return rewrite_end(&s.r);
+}
 
-    trace *functional = rewrite_end(&s.r);
-    for (int i = 0; i < functional->parameters.count; i++)
-        functional->parameters.at[i].final =
-            i < v->trace->parameters.count ? crossing->outputs.at[i] : next_generator;
+const trace *functionalize(const views *v, const flag_table *flags, bool draws, ports *crossing) {
+    trace *functional = functionalize_tensors(v, flags, draws, crossing);
+    for (int i = 0; i < v->trace->parameters.count; i++)
+        functional->parameters.at[i].final = crossing->outputs.at[i];
     return functional;
 }

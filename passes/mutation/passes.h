@@ -8,12 +8,15 @@
 #include "passes/mutation/strides.h"
 #include "passes/ports.h"
 #include "passes/program.h"
+#include "runtime/table.h"
 
 typedef struct alias {
     strided place;       /* within the root */
     const value *parent; /* what it is a view or a `detach` of; NULL if it owns its memory */
     const value *root;   /* the owner of its memory */
     int changed_at;      /* the first write to that memory after it was made; INT_MAX if there is none */
+    int writes;          /* of a root: how many there are to it and through its views */
+    int view_group;      /* of an input: its parameter's */
 
     /* The view on the way to it that autograd cannot remake after a write, if any: one that was taken under
      * no_grad, or one of an op's many. */
@@ -33,11 +36,22 @@ typedef struct views {
     int *done_at;
 } views;
 
-views derive_views(const trace *captured);
+const views *derive_views(const trace *captured);
+
+/* The same in steps, for a trace that is still growing. Each step takes in the parameters and nodes that are
+ * new. The results are left out. */
+views *views_begin(const trace *captured);
+void views_advance(views *v);
+
+/* The other inputs whose history a write to `x` changes. There are none unless `x` is in a view group. */
+values relatives_of(const views *v, const value *x);
 
 typedef struct flag_table flag_table;
 
 const flag_table *derive_requires_grad(const views *v);
+flag_table *flags_begin(const views *v);
+void flags_advance(flag_table *flags); /* as far as the views have come */
+
 const flag *flag_at(const flag_table *flags, const value *x, int time);
 
 /* The tensor whose history and flag `x` shares: itself, unless it is a view. */
@@ -45,6 +59,18 @@ const value *base_at(const flag_table *flags, const value *x, int time);
 
 /* Whether `x` is a view with no history that reports its base's flag. No gradient reaches it. */
 bool flag_is_borrowed(const flag_table *flags, const value *x, int time);
+
+/* What a backward from `outputs` would pass through, were it run at the end of the trace. */
+typedef struct ancestry {
+    const views *views;
+    const flag_table *flags;
+    table histories; /* by flag */
+    table tensors;   /* the views that it passes, and the leaves and inputs that it ends at */
+    bool has_sweep;  /* it passes the results of a sweep, and so may include more than a gradient reaches */
+} ancestry;
+
+ancestry find_ancestry(const views *v, const flag_table *flags, values outputs);
+bool ancestry_includes(const ancestry *found, const value *x);
 
 /* These two refuse what PyTorch would. */
 void check_writes(const views *v, const flag_table *flags);
@@ -55,3 +81,6 @@ effect *derive_effects(const views *v, const flag_table *flags, bool draws, port
 
 /* Replaces the tensors of `crossing` with values of the new trace. */
 const trace *functionalize(const views *v, const flag_table *flags, bool draws, ports *crossing);
+
+/* The same for ports that are not slots, but any tensors. Writes to inputs are left out of the result. */
+trace *functionalize_tensors(const views *v, const flag_table *flags, bool draws, ports *crossing);

@@ -18,8 +18,9 @@ typedef struct timeline {
 } timeline;
 
 struct flag_table {
-    const alias *aliases;
-    timeline *timelines; /* by id */
+    const views *v;
+    VECTOR(timeline) timelines;      /* by id */
+    int parameter_count, node_count; /* how far it has come */
 };
 
 static const flag *new_flag(flag made) {
@@ -27,7 +28,7 @@ static const flag *new_flag(flag made) {
 }
 
 static const flag *own_flag_at(const flag_table *flags, const value *x, int time) {
-    const timeline *line = &flags->timelines[x->id];
+    const timeline *line = &flags->timelines.at[x->id];
     int low = 0, high = line->changes.count;
     while (low < high) {
         int middle = (low + high) / 2;
@@ -40,7 +41,7 @@ static const flag *own_flag_at(const flag_table *flags, const value *x, int time
 }
 
 const value *base_at(const flag_table *flags, const value *x, int time) {
-    return own_flag_at(flags, x, time) ? x : flags->timelines[x->id].base;
+    return own_flag_at(flags, x, time) ? x : flags->timelines.at[x->id].base;
 }
 
 static const flag *view_flag(const value *view, const flag *source, bool has_history) {
@@ -54,11 +55,11 @@ const flag *flag_at(const flag_table *flags, const value *x, int time) {
     const flag *own = own_flag_at(flags, x, time);
     if (own)
         return own;
-    const timeline *line = &flags->timelines[x->id];
+    const timeline *line = &flags->timelines.at[x->id];
     const flag *base = own_flag_at(flags, line->base, time), *first = line->at_first;
     if (!first->is_leaf || (!first->requires_grad && !base->requires_grad))
         return first;
-    return view_flag(x, base, flags->aliases[x->id].changed_at < time && !x->node->no_grad);
+    return view_flag(x, base, flags->v->aliases[x->id].changed_at < time && !x->node->no_grad);
 }
 
 bool flag_is_borrowed(const flag_table *flags, const value *x, int time) {
@@ -68,7 +69,8 @@ bool flag_is_borrowed(const flag_table *flags, const value *x, int time) {
 
 static void set_flag(flag_table *flags, const value *x, int after, flag now) {
     now.tensor = x;
-    PUSH(flags->timelines[x->id].changes, (change){after, new_flag(now)});
+    now.made_at = after;
+    PUSH(flags->timelines.at[x->id].changes, (change){after, new_flag(now)});
 }
 
 /* A result of a `jvp` or a `vmap` has nothing to do with the outputs but its own. */
@@ -107,7 +109,7 @@ static flag result_flag(const flag_table *flags, const node *n, const value *x) 
 
 static void follow_view(flag_table *flags, const node *n) {
     const value *view = n->results.at[0], *parent = n->operands.at[0];
-    timeline *line = &flags->timelines[view->id];
+    timeline *line = &flags->timelines.at[view->id];
     line->base = base_at(flags, parent, n->index);
     line->at_first = view_flag(view, flag_at(flags, parent, n->index), !n->no_grad);
 }
@@ -115,9 +117,13 @@ static void follow_view(flag_table *flags, const node *n) {
 static void follow_write(flag_table *flags, const node *n) {
     const value *base = base_at(flags, n->operands.at[0], n->index);
     const flag *old = flag_at(flags, base, n->index), *source = flag_at(flags, n->operands.at[1], n->index);
-    if (!n->no_grad && (old->requires_grad || source->requires_grad))
-        set_flag(flags, base, n->index,
-                 (flag){true, false, FLAG_WRITTEN, NULL, n->origin, source->requires_grad ? source : old});
+    if (n->no_grad || !(old->requires_grad || source->requires_grad))
+        return;
+    flag written = {true, false, FLAG_WRITTEN, NULL, n->origin, source->requires_grad ? source : old};
+    set_flag(flags, base, n->index, written);
+    values relatives = relatives_of(flags->v, base);
+    EACH (other, relatives)
+        set_flag(flags, *other, n->index, written);
 }
 
 static void follow_set_flag(flag_table *flags, const node *n) {
@@ -128,23 +134,36 @@ static void follow_set_flag(flag_table *flags, const node *n) {
         set_flag(flags, x, n->index, (flag){wanted, true, FLAG_SET, .origin = n->origin});
 }
 
-const flag_table *derive_requires_grad(const views *v) {
-    flag_table *flags = NEW(flag_table, 1);
-    *flags = (flag_table){v->aliases, NEW(timeline, v->trace->value_count)};
-    EACH (p, v->trace->parameters)
-        set_flag(flags, p->value, -1, (flag){p->requires_grad, p->is_leaf, .reason = FLAG_INPUT});
+static void follow_node(flag_table *flags, const node *n) {
+    if (node_primitive(n) == PRIM_WRITE)
+        follow_write(flags, n);
+    else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
+        follow_set_flag(flags, n);
+    else if (primitive_is_view(node_primitive(n)) && flags->v->aliases[n->results.at[0]->id].parent)
+        follow_view(flags, n);
+    else
+        EACH (x, n->results)
+            set_flag(flags, *x, n->index, result_flag(flags, n, *x));
+}
 
-    EACH (each, v->trace->nodes) {
-        const node *n = *each;
-        if (node_primitive(n) == PRIM_WRITE)
-            follow_write(flags, n);
-        else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
-            follow_set_flag(flags, n);
-        else if (primitive_is_view(node_primitive(n)) && v->aliases[n->results.at[0]->id].parent)
-            follow_view(flags, n);
-        else
-            EACH (x, n->results)
-                set_flag(flags, *x, n->index, result_flag(flags, n, *x));
+flag_table *flags_begin(const views *v) {
+    return COPY(flag_table, &(flag_table){v}, 1);
+}
+
+void flags_advance(flag_table *flags) {
+    const trace *t = flags->v->trace;
+    while (flags->timelines.count < t->value_count)
+        PUSH(flags->timelines, (timeline){0});
+    while (flags->parameter_count < t->parameters.count) {
+        const parameter *p = &t->parameters.at[flags->parameter_count++];
+        set_flag(flags, p->value, -1, (flag){p->requires_grad, p->is_leaf, .reason = FLAG_INPUT});
     }
+    while (flags->node_count < t->nodes.count)
+        follow_node(flags, t->nodes.at[flags->node_count++]);
+}
+
+const flag_table *derive_requires_grad(const views *v) {
+    flag_table *flags = flags_begin(v);
+    flags_advance(flags);
     return flags;
 }

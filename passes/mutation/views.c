@@ -10,10 +10,21 @@
 #include "trace/build.h"
 #include "trace/quantization.h"
 
+/* The tensors on one memory that no write has changed since they were made form a list, by id plus one. */
+typedef struct unchanged {
+    int newest; /* of a root */
+    int previous;
+} unchanged;
+
 typedef struct walk {
-    rewrite r;
-    const bool *one_of_many; /* by id in the opened trace */
+    views found; /* first, so that it leads back to the walk */
+    trace *opened, *settled;
+    rewrite opening, r; /* from the captured trace to the opened one, and from that to the settled one */
+    int captured_ids, opened_ids; /* how many the tables have room for */
+    VECTOR(const node *) taken;   /* the captured nodes so far */
+    table one_of_many;            /* values of the opened trace */
     VECTOR(alias) aliases;
+    VECTOR(unchanged) unchanged; /* by id */
 } walk;
 
 static bool is_named(const node *n, const char *name) {
@@ -59,6 +70,7 @@ static alias alias_of(const walk *w, const value *x) {
     const alias *parent = &w->aliases.at[n->operands.at[0]->id];
     alias view = *parent;
     view.parent = n->operands.at[0];
+    view.changed_at = INT_MAX;
     if (detaches && parent->parent && autograd_op_of(view.parent->node) == AUTOGRAD_DETACH)
         view.parent = parent->parent; // so that a loop that detaches makes no chain
     view.scheme = detaches ? parent->scheme : NULL;
@@ -76,12 +88,44 @@ static alias alias_of(const walk *w, const value *x) {
     return has_negative_stride(&view.place) ? owner(x, strided_dense(x->shape)) : view;
 }
 
+static void add_alias(walk *w, const value *x, alias described) {
+    REQUIRE(x->id == w->aliases.count, FG_ERROR_INTERNAL, "an opened op was not recorded whole");
+    PUSH(w->aliases, described);
+    PUSH(w->unchanged, (unchanged){0});
+    unchanged *root = &w->unchanged.at[described.root->id];
+    w->unchanged.at[x->id].previous = root->newest;
+    root->newest = x->id + 1;
+}
+
 static void describe(walk *w, values made) {
-    EACH (x, made) {
-        REQUIRE((*x)->id == w->aliases.count, FG_ERROR_INTERNAL, "an opened op was not recorded whole");
-        alias described = alias_of(w, *x);
-        PUSH(w->aliases, described);
-    }
+    EACH (x, made)
+        add_alias(w, *x, alias_of(w, *x));
+}
+
+values relatives_of(const views *v, const value *x) {
+    int group = x->node ? 0 : v->aliases[x->id].view_group;
+    VECTOR(value *) found = {0};
+    if (group)
+        EACH (other, v->trace->parameters)
+            if (other->view_group == group && other->same_as < 0 && other->value != x)
+                PUSH(found, other->value);
+    return (values){found.at, found.count};
+}
+
+static void note_change(walk *w, const value *root, int time) {
+    for (int *newest = &w->unchanged.at[root->id].newest; *newest;
+         *newest = w->unchanged.at[*newest - 1].previous)
+        w->aliases.at[*newest - 1].changed_at = time;
+}
+
+static void note_write(walk *w, const node *write) {
+    const value *root = w->aliases.at[write->operands.at[0]->id].root;
+    w->aliases.at[root->id].writes++;
+    note_change(w, root, write->index);
+    w->found.aliases = w->aliases.at;
+    values relatives = relatives_of(&w->found, root);
+    EACH (other, relatives)
+        note_change(w, *other, write->index);
 }
 
 static value *settle_contiguous(walk *w, value *x) {
@@ -115,76 +159,117 @@ static void settle(walk *w, const node *n) {
         rewrite_bind(&w->r, n, one(settle_contiguous(w, x)));
     else
         describe(w, rewrite_node(&w->r, n));
+    if (node_primitive(n) == PRIM_WRITE)
+        note_write(w, current_trace->nodes.at[current_trace->nodes.count - 1]);
 
     EACH (y, n->results) {
         const value *made = w->r.map[(*y)->id];
         alias *view = &w->aliases.at[made->id];
-        if (w->one_of_many[(*y)->id] && view->parent && !view->frozen_by)
+        if (table_get(&w->one_of_many, *y) && view->parent && !view->frozen_by)
             view->frozen_by = made->node;
     }
 }
 
-static void note_writes(const trace *t, alias *aliases) {
-    int *next_write = NEW(int, t->value_count); /* by root, plus one */
-    for (int i = t->nodes.count - 1; i >= 0; i--) {
-        const node *n = t->nodes.at[i];
-        if (node_primitive(n) == PRIM_WRITE)
-            next_write[aliases[n->operands.at[0]->id].root->id] = i + 1;
-        EACH (x, n->results)
-            if (next_write[aliases[(*x)->id].root->id])
-                aliases[(*x)->id].changed_at = next_write[aliases[(*x)->id].root->id] - 1;
-    }
-    EACH (p, t->parameters)
-        if (next_write[p->value->id])
-            aliases[p->value->id].changed_at = next_write[p->value->id] - 1;
+/* A table by id, with room for `wanted` entries in place of `had`. */
+static void *enlarged(const void *entries, int had, int wanted, size_t size) {
+    void *larger = arena_allocate((size_t)wanted, size);
+    return had ? memcpy(larger, entries, (size_t)had * size) : larger;
 }
 
-/* Opens the ops that view or write, and merges the parameters that are one tensor. */
-static const trace *open_ops(const trace *captured, views *v) {
-    rewrite r = rewrite_begin(captured, KEEP_PURE);
-    EACH (p, captured->parameters)
-        if (p->same_as >= 0)
-            r.map[p->value->id] = r.map[captured->parameters.at[p->same_as].value->id];
-    EACH (n, captured->nodes) {
-        rewrite_node(&r, *n);
-        EACH (x, (*n)->results)
-            v->done_at[(*x)->id] = current_trace->nodes.count;
-    }
-    v->tensor_of = r.map;
-    return rewrite_end(&r);
+static void make_room_for_captured(walk *w) {
+    int had = w->captured_ids, needed = w->opening.source->value_count;
+    if (needed <= had)
+        return;
+    int room = w->captured_ids = (int)max_i64(needed, 2 * (int64_t)had);
+    w->opening.map = enlarged(w->opening.map, had, room, sizeof(value *));
+    w->found.tensor_of = enlarged(w->found.tensor_of, had, room, sizeof(value *));
+    w->found.done_at = enlarged(w->found.done_at, had, room, sizeof(int));
 }
 
-static const bool *find_many_views(const trace *captured, const trace *opened, value *const *map) {
-    bool *one_of_many = NEW(bool, opened->value_count);
-    EACH (n, captured->nodes)
-        if ((*n)->op->flags & OP_MANY_VIEWS)
-            EACH (x, (*n)->results)
-                one_of_many[map[(*x)->id]->id] = true;
-    return one_of_many;
+static void make_room_for_opened(walk *w) {
+    int had = w->opened_ids;
+    if (w->opened->value_count <= had)
+        return;
+    w->opened_ids = 2 * w->opened->value_count;
+    w->r.map = enlarged(w->r.map, had, w->opened_ids, sizeof(value *));
 }
 
-views derive_views(const trace *captured) {
-    views v = {.done_at = NEW(int, captured->value_count)};
-    const trace *opened = open_ops(captured, &v);
+static value *add_parameter(trace *into, const parameter *model) {
+    current_trace = into;
+    parameter *added = trace_parameter(model->value->name, model->value->dtype, model->value->shape);
+    value *x = added->value;
+    *added = *model;
+    added->value = x;
+    added->final = NULL;
+    return x;
+}
 
-    walk w = {rewrite_begin(opened, KEEP_PURE), find_many_views(captured, opened, v.tensor_of), {0}};
-    EACH (p, current_trace->parameters) {
-        PUSH(w.aliases, owner(p->value, (strided){p->value->shape, p->strides, 0}));
-        w.aliases.at[p->value->id].scheme = p->scheme;
-    }
-    int *new_time = NEW(int, opened->nodes.count + 1);
-    EACH (n, opened->nodes) {
-        settle(&w, *n);
-        new_time[(*n)->index + 1] = current_trace->nodes.count;
-    }
-    v.trace = rewrite_end(&w.r);
-    v.aliases = w.aliases.at;
-    note_writes(v.trace, v.aliases);
+/* Parameters that are one tensor become one value. */
+static void take_parameter(walk *w, const parameter *p) {
+    value *opened = add_parameter(w->opened, p), *x = add_parameter(w->settled, p);
+    make_room_for_opened(w);
+    w->r.map[opened->id] = x;
+    alias described = owner(x, (strided){x->shape, p->strides, 0});
+    described.scheme = p->scheme;
+    described.view_group = p->view_group;
+    add_alias(w, x, described);
+    if (p->same_as >= 0)
+        opened = w->opening.map[w->opening.source->parameters.at[p->same_as].value->id];
+    w->opening.map[p->value->id] = opened;
+    w->found.tensor_of[p->value->id] = w->r.map[opened->id];
+}
 
-    for (int id = 0; id < captured->value_count; id++)
-        if (v.tensor_of[id]) {
-            v.tensor_of[id] = w.r.map[v.tensor_of[id]->id];
-            v.done_at[id] = new_time[v.done_at[id]];
-        }
+/* Opens an op that may view or write, and settles the nodes that this gives. */
+static void take_node(walk *w, const node *n) {
+    int next = w->opened->nodes.count;
+    current_trace = w->opened;
+    values opened = rewrite_node(&w->opening, n);
+    if (n->op->flags & OP_MANY_VIEWS)
+        EACH (x, opened)
+            table_set(&w->one_of_many, *x, *x);
+
+    make_room_for_opened(w);
+    current_trace = w->settled;
+    for (; next < w->opened->nodes.count; next++)
+        settle(w, w->opened->nodes.at[next]);
+    EACH (x, n->results) {
+        w->found.tensor_of[(*x)->id] = w->r.map[w->opening.map[(*x)->id]->id];
+        w->found.done_at[(*x)->id] = w->settled->nodes.count;
+    }
+}
+
+views *views_begin(const trace *captured) {
+    walk *w = NEW(walk, 1);
+    w->opening.source = captured;
+    w->r.source = w->opened = trace_begin(captured->name, KEEP_PURE);
+    w->found.trace = w->settled = trace_begin(captured->name, KEEP_PURE);
+    return &w->found;
+}
+
+void views_advance(views *v) {
+    walk *w = (walk *)v;
+    const trace *captured = w->opening.source;
+    make_room_for_captured(w);
+    while (w->settled->parameters.count < captured->parameters.count)
+        take_parameter(w, &captured->parameters.at[w->settled->parameters.count]);
+
+    // Nodes may have been cut out since, to become a nested function. What was derived from them stays.
+    while (w->taken.count && (w->taken.count > captured->nodes.count ||
+                              w->taken.at[w->taken.count - 1] != captured->nodes.at[w->taken.count - 1]))
+        w->taken.count--;
+    while (w->taken.count < captured->nodes.count) {
+        const node *n = captured->nodes.at[w->taken.count];
+        take_node(w, n);
+        PUSH(w->taken, n);
+    }
+    v->aliases = w->aliases.at;
+}
+
+const views *derive_views(const trace *captured) {
+    views *v = views_begin(captured);
+    views_advance(v);
+    rewrite whole = {captured, v->tensor_of};
+    current_trace = ((walk *)v)->settled;
+    rewrite_end(&whole);
     return v;
 }

@@ -134,16 +134,6 @@ static void draw(fg_trace *trace, const proxy *args, void *context) {
     fg_return(trace, fg_rand_like(args[0]));
 }
 
-static void use_outer_proxy(fg_trace *trace, const proxy *args, void *outer) {
-    fg_return(trace, fg_mul(args[0], *(proxy *)outer));
-}
-
-static void use_slot(fg_trace *trace, const proxy *args, void *context) {
-    static fg_tensor *slot;
-    slot = sample_tensor(FG_SHAPE(), true);
-    fg_return(trace, fg_mul(args[0], &slot));
-}
-
 static void give_a_sum(const proxy *x, const proxy *y, const proxy *given, proxy *derived, void *context) {
     derived[0] = fg_sum(given[0]);
 }
@@ -156,16 +146,13 @@ static const struct refusal {
 } refused[] = {
     {write_input, NULL, FG_ERROR_UNSUPPORTED, "custom_test.c:|faulty|cannot write"},
     {draw, NULL, FG_ERROR_UNSUPPORTED, "faulty|random"},
-    {use_outer_proxy, NULL, FG_ERROR_ARGUMENT, "mul|custom function"},
-    {use_slot, NULL, FG_ERROR_ARGUMENT, "mul|pass it as an input"},
     {round_in_place, give_a_sum, FG_ERROR_SHAPE, "faulty|backward rule is f64[]|[3] is due"},
     {NULL, NULL, FG_ERROR_ARGUMENT, "faulty|NULL"},
 };
 
 static void apply_faulty(fg_trace *trace, inputs args, void *context) {
     const struct refusal *row = context;
-    proxy outer = args[0].proxy;
-    fg_custom_function custom = {sizeof custom, "faulty", row->forward, row->backward, .context = &outer};
+    fg_custom_function custom = {sizeof custom, "faulty", row->forward, row->backward};
     fg_return(trace, fg_at(fg_custom(&custom, args[0]), 0));
 }
 
@@ -174,4 +161,57 @@ TEST_LOOP(a_custom_function_that_could_lose_a_gradient_is_refused, LENGTH(refuse
     fg_function *function = interpreted(apply_faulty, (void *)&refused[_i]);
     expect_failure(fg_call(function, INPUTS(sample_tensor(FG_SHAPE(3), true)), &result, 1),
                    refused[_i].status, refused[_i].fragments);
+}
+
+/* The functions read `scale` and `gain` from the enclosing one, and the forward leaves a proxy behind. */
+typedef struct surroundings {
+    proxy scale, left_behind;
+    fg_tensor *gain;
+    bool uses_what_is_left;
+} surroundings;
+
+static void scale_forward(fg_trace *trace, const proxy *args, void *context) {
+    surroundings *outer = context;
+    ck_assert_int_eq(fg_proxy_count(args), 1);
+    outer->left_behind = fg_mul(args[0], outer->scale);
+    fg_return(trace, outer->left_behind);
+    fg_return(trace, fg_clone(args[0]));
+}
+
+static void scale_rule(const proxy *x, const proxy *y, const proxy *given, proxy *derived, void *context) {
+    surroundings *outer = context;
+    ck_assert_int_eq(fg_proxy_count(x), 1);
+    ck_assert_int_eq(fg_proxy_count(y), 2);
+    ck_assert_int_eq(fg_proxy_count(given) + fg_proxy_count(derived), 3);
+    derived[0] = fg_mul(fg_mul(given[0], outer->scale), &outer->gain);
+}
+
+static void apply_scale(fg_trace *trace, inputs args, void *context) {
+    surroundings *outer = context;
+    outer->scale = fg_add(args[1], 1);
+    fg_custom_function custom = {sizeof custom, "scale", scale_forward, scale_rule, scale_rule, outer};
+    proxy y = fg_at(fg_custom(&custom, args[0]), 0);
+    fg_return(trace, fg_sum(outer->uses_what_is_left ? outer->left_behind : y));
+}
+
+TEST(a_custom_function_reads_the_tensors_around_it) {
+    surroundings outer = {.gain = REALS(10)};
+    fg_tensor *x = LEAF_OF(1, 2), *total = result_of(JIT(apply_scale, &outer), INPUTS(x, REALS(2, 3)));
+    ck_assert_double_eq(fg_tensor_item(total), 11);
+    expect_success(fg_backward(total));
+    double gradient[2];
+    expect_success(fg_tensor_read(fg_tensor_grad(x), gradient, sizeof gradient));
+    ck_assert(gradient[0] == 30 && gradient[1] == 40);
+}
+
+TEST(no_gradient_is_lost_to_a_tensor_that_the_forward_reads_from_outside) {
+    surroundings outer = {.gain = REALS(1)};
+    fg_tensor *total = result_of(interpreted(apply_scale, &outer), INPUTS(LEAF_OF(1, 2), LEAF_OF(2, 3)));
+    expect_failure(fg_backward(total), FG_ERROR_AUTOGRAD, "custom_test.c:|scale|pass it as an input");
+}
+
+TEST(a_proxy_does_not_outlive_its_nested_function) {
+    surroundings outer = {.gain = REALS(1), .uses_what_is_left = true};
+    expect_failure(status_of(interpreted(apply_scale, &outer), INPUTS(REALS(1), REALS(2))), FG_ERROR_ARGUMENT,
+                   "sum|nested function that has ended");
 }

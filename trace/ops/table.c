@@ -29,6 +29,8 @@
     X(autograd) \
     X(quantization) \
     X(checks) \
+    X(refusals) \
+    X(streams) \
     X(collectives) \
     X(routines) \
     X(pointwise_primitive) \

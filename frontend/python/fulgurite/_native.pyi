@@ -59,11 +59,15 @@ class Recorder:
     def backward_of(self, program: Program, present: bytes, given: list[int]) -> list[_Value | None]:
         """Records a backward that can be differentiated: from sources and cotangents, a gradient by slot."""
     def nest(self) -> int:
-        """Begins a nested trace, and gives the one to return to."""
+        """Begins a nested function, whose ops may use any earlier value. Gives the mark that ends it."""
     def placeholder(self, like: int) -> _Value: ...
-    def unnest(self, outer: int, parameters: list[int], results: list[int]) -> int: ...
-    def state(self, handle: int) -> tuple[bool, bool, list[int]]:
-        """Its requires_grad, is_leaf and strides at this point."""
+    def captured(self, mark: int, results: list[int]) -> list[_Value]:
+        """The values from before the mark that the ops since then, or these results, use."""
+    def unnest(self, mark: int, parameters: list[int], results: list[int]) -> int:
+        """Cuts out the ops since the mark. `parameters` has placeholders and captured values."""
+    def state(self, handle: int) -> tuple[bool, bool, list[int], int, int]:
+        """Its requires_grad, is_leaf and strides at this point,
+        a number that identifies its memory, and the count of writes to that so far."""
     def reached(self, outputs: list[int], targets: list[int]) -> list[_Value | None]:
         """None for each target that no gradient of the outputs reaches."""
 

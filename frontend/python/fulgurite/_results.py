@@ -121,6 +121,7 @@ class Results:
             made += zip(self.outputs, Compiled.apply((self, slots, buffers), *edges), strict=True)
         for slot, tensor in made:
             if slot < self.first:  # the elements are in place; this hands on the history
+                _ = slots[slot].grad_fn  # a view learns only thus that its base has just got history
                 slots[slot].copy_(tensor)
             else:
                 slots[slot] = tensor

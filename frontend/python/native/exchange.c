@@ -30,7 +30,7 @@ static const DLDataType data_types[DTYPE_COUNT] = {
     [FG_BF16] = {kDLBfloat, 16, 1}, [FG_F32] = {kDLFloat, 32, 1}, [FG_F64] = {kDLFloat, 64, 1},
 };
 
-static const exchange_table *table;
+static const exchange_table *exchange;
 static PyObject *requires_grad_name, *is_leaf_name;
 
 /* The history of every tensor that is no leaf. The real one is PyTorch's, so nothing walks or frees it. */
@@ -38,9 +38,9 @@ static tape_node foreign_history = {.name = "torch", .references = 1};
 
 bool exchange_begin(PyObject *tensor_type) {
     PyObject *capsule = PyObject_GetAttrString(tensor_type, "__dlpack_c_exchange_api__");
-    table = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule);
-    if (!table || table->major != MAJOR_VERSION || !table->borrow) {
+    if (!exchange || exchange->major != MAJOR_VERSION || !exchange->borrow) {
         PyErr_SetString(PyExc_ImportError, "fulgurite needs PyTorch 2.13 or later, for DLPack's C exchange");
         return false;
     }
@@ -91,7 +91,7 @@ fg_tensor *tensor_from_python(PyObject *given) {
     int requires_grad = read_flag(given, requires_grad_name);
     int is_leaf = requires_grad > 0 ? read_flag(given, is_leaf_name) : 1;
     DLTensor borrowed;
-    if (requires_grad < 0 || is_leaf < 0 || table->borrow(given, &borrowed) != 0)
+    if (requires_grad < 0 || is_leaf < 0 || exchange->borrow(given, &borrowed) != 0)
         return NULL;
     fg_tensor *made = wrap(&borrowed);
     if (made && !is_leaf)
@@ -99,6 +99,14 @@ fg_tensor *tensor_from_python(PyObject *given) {
     else if (made)
         made->requires_grad = requires_grad;
     return made;
+}
+
+const void *base_from_python(PyObject *given) {
+    if (PyLong_Check(given) || PyFloat_Check(given))
+        return given;
+    PyObject *base = PyObject_GetAttrString(given, "_base");
+    Py_XDECREF(base); // a view keeps its base's object alive
+    return base == Py_None ? given : base;
 }
 
 static void release_lent(managed *lent) {
@@ -120,5 +128,5 @@ PyObject *tensor_to_python(fg_tensor *tensor) {
                                  .shape = tensor->shape.at,
                                  .strides = tensor->strides.at}};
     void *made = NULL;
-    return table->import_managed(lent, &made) == 0 ? made : NULL;
+    return exchange->import_managed(lent, &made) == 0 ? made : NULL;
 }

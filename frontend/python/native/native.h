@@ -29,6 +29,9 @@ bool exchange_begin(PyObject *tensor_type);
 /* A PyTorch tensor with its flags, on memory that is only borrowed; or a number, as an f64 scalar. */
 fg_tensor *tensor_from_python(PyObject *given);
 
+/* For `request.bases`: the object that `given` is a view of, or else itself. It lives as long as `given`. */
+const void *base_from_python(PyObject *given);
+
 /* A PyTorch tensor on the same memory, which it keeps alive. */
 PyObject *tensor_to_python(fg_tensor *tensor);
 

@@ -105,6 +105,18 @@ static bool clear_grads(PyObject *given, PyObject *positions) {
     return true;
 }
 
+/* Only a program that writes to overlapping inputs needs their bases. The caller gives back the array. */
+static bool gather_bases(const signature *known, PyObject *given, const void ***bases) {
+    if (!known->has_overlaps)
+        return true;
+    if (!(*bases = recycle_take((size_t)known->input_count * sizeof **bases)))
+        return raise_status(FG_ERROR_MEMORY);
+    for (int i = 0; i < known->input_count; i++)
+        if (!((*bases)[i] = base_from_python(PyTuple_GET_ITEM(given, i))))
+            return false;
+    return true;
+}
+
 static PyObject *program_run(PyObject *self, PyObject *const *args, Py_ssize_t count) {
     specialization *traced = traced_by(self);
     signature *known = &traced->signature;
@@ -115,14 +127,16 @@ static PyObject *program_run(PyObject *self, PyObject *const *args, Py_ssize_t c
     operands list;
     if (!operands_begin(&list, traced->program->input_count + traced->program->forward->results.count))
         return NULL;
-    request call = {list.at, known->input_count, .grad_enabled = true};
+    const void **bases = NULL;
+    bool gathered = gather_inputs(args[0], list.at) && gather_bases(known, args[0], &bases);
+    request call = {list.at, known->input_count, .grad_enabled = true, .bases = bases};
     mismatch why;
     PyObject *answer = NULL;
-    bool gathered = gather_inputs(args[0], list.at);
     if (gathered && !signature_match(known, &call, &why))
         answer = PyUnicode_FromFormat("%s", why.at);
     else if (gathered && clear_grads(args[0], args[1]))
         answer = run_forward(traced, &list);
+    recycle_give(bases);
     operands_end(&list);
     return answer;
 }

@@ -2,8 +2,7 @@
  * the program may catch it and go on. Python holds a value by its address, while the recording lasts. */
 #include "frontend/jit/settings.h"
 #include "frontend/python/native/native.h"
-#include "passes/autodiff/graph.h"
-#include "passes/mutation/passes.h"
+#include "trace/nesting.h"
 #include "trace/schema.h"
 
 typedef struct recorder {
@@ -11,10 +10,11 @@ typedef struct recorder {
     PyObject *body;
     arena *memory;
     signature *signature; /* NULL once the recording is over */
-    trace *recording;     /* the signature's trace, or a nested one */
+    trace_inquiry *inquiry;
     request call;
     VECTOR(fg_tensor *) inputs;
-    arena lasting; /* for `inputs`, which are released even if the trace's own arena is gone */
+    VECTOR(const void *) bases; /* by input */
+    arena lasting; /* for those two; the inputs are released even if the trace's own arena is gone */
 } recorder;
 
 /* What a method hands to the part of it that may unwind, and gets back. */
@@ -27,8 +27,9 @@ typedef struct job {
     fg_tensor *tensor;
     values made;
     bool refused; /* the args fit no overload */
-    const flag *flag;
-    shape strides;
+    const void *base;
+    int first_node;
+    tensor_state state;
     const trace *nested;
 } job;
 
@@ -39,16 +40,23 @@ static bool is_recording(const recorder *self) {
 }
 
 static fg_status perform(void (*step)(void *context), job *work) {
-    current_trace = work->self->recording;
+    current_trace = work->self->signature->trace;
     return protect(work->self->memory, step, work);
 }
 
 /* From Python. */
 
+static value *value_at(PyObject *handle) {
+    value *x = PyLong_AsVoidPtr(handle);
+    REQUIRE(value_is_in_trace(x, current_trace), FG_ERROR_ARGUMENT,
+            "this tensor was made inside a nested function that has ended; return it from there");
+    return x;
+}
+
 static values values_of(PyObject *handles) {
     values list = no_values((int)PyList_GET_SIZE(handles));
     for (int i = 0; i < list.count; i++)
-        list.at[i] = PyLong_AsVoidPtr(PyList_GET_ITEM(handles, i));
+        list.at[i] = value_at(PyList_GET_ITEM(handles, i));
     return list;
 }
 
@@ -72,7 +80,7 @@ static arg tagged_arg_from(PyObject *pair) {
     PyObject *payload = PyTuple_GET_ITEM(pair, 1);
     if (kind == ARG_DTYPE)
         return arg_dtype((fg_dtype)PyLong_AsLong(payload));
-    return kind == ARG_TRACE ? arg_trace(PyLong_AsVoidPtr(payload)) : arg_tensor(PyLong_AsVoidPtr(payload));
+    return kind == ARG_TRACE ? arg_trace(PyLong_AsVoidPtr(payload)) : arg_tensor(value_at(payload));
 }
 
 static arg arg_from(PyObject *given) {
@@ -123,17 +131,17 @@ static void add_input(void *context) {
     job *work = context;
     recorder *self = work->self;
     arena_switch(&self->lasting);
+    PUSH(self->bases, work->base);
     PUSH(self->inputs, work->tensor);
     arena_switch(self->memory);
     fg_tensor_retain(work->tensor);
-    current_trace = self->signature->trace;
     work->made = one(signature_add_input(self->signature, format("%s", work->name), work->tensor));
 }
 
 static PyObject *recorder_input(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
     if (!is_recording(work.self) || !PyArg_ParseTuple(args, "Os", &work.first, &work.name) ||
-        !(work.tensor = tensor_from_python(work.first)))
+        !(work.base = base_from_python(work.first)) || !(work.tensor = tensor_from_python(work.first)))
         return NULL;
     PyObject *made = make_values(add_input, &work);
     fg_tensor_release(work.tensor);
@@ -191,27 +199,16 @@ static PyObject *recorder_backward_of(PyObject *self, PyObject *args) {
     return make_values(inline_backward, &work);
 }
 
-/* Nested traces. One gains a parameter for each value of the outer trace that it meets, and learns their
- * order when it ends. */
-
-static void begin_nested(void *context) {
-    ((job *)context)->self->recording = trace_begin("nested", KEEP_ALL);
-}
+/* Nested functions, as trace/nesting.h makes them. */
 
 static PyObject *recorder_nest(PyObject *self, PyObject *unused) {
-    job work = {(recorder *)self};
-    if (!is_recording(work.self))
-        return NULL;
-    trace *outer = work.self->recording;
-    fg_status status = perform(begin_nested, &work);
-    return status ? raise_status(status) : PyLong_FromVoidPtr(outer);
+    const recorder *recording = (recorder *)self;
+    return is_recording(recording) ? PyLong_FromLong(recording->signature->trace->nodes.count) : NULL;
 }
 
 static void add_placeholder(void *context) {
     job *work = context;
-    const value *typed = PyLong_AsVoidPtr(work->first);
-    const char *name = format("given%d", current_trace->parameters.count);
-    work->made = one(trace_parameter(name, typed->dtype, typed->shape)->value);
+    work->made = one(placeholder_like(PyLong_AsVoidPtr(work->first)));
 }
 
 static PyObject *recorder_placeholder(PyObject *self, PyObject *handle) {
@@ -219,85 +216,69 @@ static PyObject *recorder_placeholder(PyObject *self, PyObject *handle) {
     return is_recording(work.self) ? make_values(add_placeholder, &work) : NULL;
 }
 
-static void return_values(void *context) {
-    values results = values_of(((job *)context)->first);
-    EACH (returned, results)
-        trace_return(*returned);
+static void find_captured(void *context) {
+    job *work = context;
+    work->made = values_captured(work->first_node, values_of(work->first));
+}
+
+static PyObject *recorder_captured(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "iO!", &work.first_node, &PyList_Type, &work.first))
+        return NULL;
+    return make_values(find_captured, &work);
 }
 
 /* A rule is inlined after the passes that understand writes, so it goes through them by itself. */
 static void end_nested(void *context) {
     job *work = context;
-    return_values(work);
-    values order = values_of(work->second);
-    REQUIRE(order.count == current_trace->parameters.count, FG_ERROR_INTERNAL, "a placeholder was left out");
-    for (int i = 0; i < order.count; i++)
-        current_trace->parameters.at[i] = (parameter){.value = order.at[i],
-                                                      .strides = dense_strides(order.at[i]->shape),
-                                                      .requires_grad = dtype_is_float(order.at[i]->dtype),
-                                                      .is_leaf = !dtype_is_float(order.at[i]->dtype),
-                                                      .same_as = -1};
-    work->nested = program_new(current_trace)->stages[STAGE_FUNCTIONAL];
+    values parameters = values_of(work->second);
+    trace *nested =
+        excerpt_function(excerpt_cut(work->first_node, values_of(work->first)), "nested", parameters);
+    EACH (p, nested->parameters) {
+        p->requires_grad = dtype_is_float(p->value->dtype);
+        p->is_leaf = !p->requires_grad;
+    }
+    work->nested = program_new(nested)->stages[STAGE_FUNCTIONAL];
 }
 
 static PyObject *recorder_unnest(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
-    PyObject *outer = NULL;
-    if (!is_recording(work.self) ||
-        !PyArg_ParseTuple(args, "OO!O!", &outer, &PyList_Type, &work.second, &PyList_Type, &work.first))
+    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "iO!O!", &work.first_node, &PyList_Type,
+                                                      &work.second, &PyList_Type, &work.first))
         return NULL;
     fg_status status = perform(end_nested, &work);
-    work.self->recording = PyLong_AsVoidPtr(outer);
+    work.self->signature->trace->nodes.count = work.first_node; // even if it failed before it cut them
     return status ? raise_status(status) : PyLong_FromVoidPtr((void *)work.nested);
 }
 
 /* Questions, which the passes answer from the trace so far. */
 
-static void derive_state(void *context) {
+static void find_state(void *context) {
     job *work = context;
-    views derived = derive_views(work->self->recording);
-    const value *asked = PyLong_AsVoidPtr(work->first), *tensor = derived.tensor_of[asked->id];
-    work->flag = flag_at(derive_requires_grad(&derived), tensor, derived.trace->nodes.count);
-    work->strides = derived.aliases[tensor->id].place.strides;
+    current_trace = work->self->signature->trace;
+    work->state = inquire_state(work->self->inquiry, current_trace, value_at(work->first));
 }
 
 static PyObject *state_to_python(void *context) {
-    const job *work = context;
-    return Py_BuildValue("NNN", PyBool_FromLong(work->flag->requires_grad),
-                         PyBool_FromLong(work->flag->is_leaf), shape_to_python(&work->strides));
+    const tensor_state *state = &((job *)context)->state;
+    return Py_BuildValue("NNNii", PyBool_FromLong(state->requires_grad), PyBool_FromLong(state->is_leaf),
+                         shape_to_python(&state->strides), state->memory, state->writes);
 }
 
 static PyObject *recorder_state(PyObject *self, PyObject *handle) {
     job work = {(recorder *)self, .first = handle};
-    return is_recording(work.self) ? compute(derive_state, state_to_python, &work) : NULL;
+    return is_recording(work.self) ? compute(find_state, state_to_python, &work) : NULL;
 }
 
-/* What stands for one of a program's results in its differentiated trace: as a place where a gradient starts,
- * or where one ends. */
-static value *port_of(const program *p, int result_index, bool ends) {
-    int slot = p->input_count + result_index;
-    slot = p->effects[slot].same_as < 0 ? slot : p->effects[slot].same_as;
-    value *leaf = p->ports->leaves.at[slot], *output = p->ports->outputs.at[slot];
-    return leaf && (ends || !output) ? leaf : output;
-}
-
-/* Returns the outputs and the targets from a copy of the trace, and sees which targets a gradient reaches. */
 static void find_reached(void *context) {
     job *work = context;
-    values outputs = values_of(work->first), targets = values_of(work->second);
-    values ports = values_joined(outputs, targets);
-    const trace *extended = trace_extend(work->self->recording);
-    EACH (returned, ports)
-        trace_return(*returned);
-    const program *p = program_new(extended);
-    for (int i = 0; i < ports.count; i++)
-        ports.at[i] = port_of(p, i, i >= outputs.count);
-    values ends = tuple(ports.at + outputs.count, targets.count);
-    subgraph graph = subgraph_between(ends, tuple(ports.at, outputs.count), carries_gradient);
-    for (int i = 0; i < targets.count; i++)
-        if (!ends.at[i] || !table_get(&graph.upstream, ends.at[i]))
-            targets.at[i] = NULL;
-    work->made = targets;
+    current_trace = work->self->signature->trace;
+    work->made = values_of(work->second);
+    const bool *reached =
+        inquire_reached(work->self->inquiry, current_trace, values_of(work->first), work->made);
+    for (int i = 0; i < work->made.count; i++)
+        work->made.at[i] = reached[i] ? work->made.at[i] : NULL;
 }
 
 static PyObject *recorder_reached(PyObject *self, PyObject *args) {
@@ -318,6 +299,7 @@ PyTypeObject recorder_type = {
                                   {"backward_of", recorder_backward_of, METH_VARARGS},
                                   {"nest", recorder_nest, METH_NOARGS},
                                   {"placeholder", recorder_placeholder, METH_O},
+                                  {"captured", recorder_captured, METH_VARARGS},
                                   {"unnest", recorder_unnest, METH_VARARGS},
                                   {"state", recorder_state, METH_O},
                                   {"reached", recorder_reached, METH_VARARGS},
@@ -326,11 +308,17 @@ PyTypeObject recorder_type = {
 
 /* The recording as a whole. Its call starts with no inputs, and gains each as the body meets it. */
 
+static void return_values(void *context) {
+    values results = values_of(((job *)context)->first);
+    EACH (returned, results)
+        trace_return(*returned);
+}
+
 static void run_body(trace *begun, void *context) {
     recorder *self = context;
     self->memory = arena_current();
     self->signature = current_capture()->signature;
-    self->recording = begun;
+    self->inquiry = &current_capture()->inquiry;
     PyObject *results = PyObject_CallOneArg(self->body, (PyObject *)self);
     if (results && !PyList_Check(results))
         PyErr_SetString(PyExc_TypeError, "the body must return a list of handles");
@@ -339,6 +327,7 @@ static void run_body(trace *begun, void *context) {
     Py_XDECREF(results);
     self->signature = NULL;
     self->call.inputs = self->inputs.at;
+    self->call.bases = self->bases.at;
     self->call.input_count = self->inputs.count;
     propagate(status);
 }

@@ -1,0 +1,28 @@
+/* Questions about a trace that is still being recorded. The passes that derive views and flags answer them,
+ * and each question takes those passes only over the nodes that are new since the last one. */
+#pragma once
+
+#include "trace/trace.h"
+
+/* A zeroed one is ready for use. It serves one trace, and keeps its tables in an arena of its own. */
+typedef struct trace_inquiry {
+    arena memory;
+    struct views *views;
+    struct flag_table *flags;
+    bool is_whole; /* false if an error has left the tables half made */
+} trace_inquiry;
+
+void inquiry_end(trace_inquiry *asked);
+
+/* A tensor as it is at the end of the trace so far. */
+typedef struct tensor_state {
+    bool requires_grad, is_leaf;
+    shape strides;
+    int memory; /* the same number for a tensor, its views and its detached aliases, and for no other */
+    int writes; /* how many there have been to that memory */
+} tensor_state;
+
+tensor_state inquire_state(trace_inquiry *asked, const trace *recording, const value *x);
+
+/* For each of `targets`, whether a backward from `outputs` would now give it a gradient. */
+const bool *inquire_reached(trace_inquiry *asked, const trace *recording, values outputs, values targets);
