@@ -39,6 +39,24 @@ typedef enum autocast_class {
     AUTOCAST_PARTS, /* it is decomposed at once, so that each op that it calls is cast by its own class */
 } autocast_class;
 
+/* The order in which the dims of a fresh result lie in memory, as in PyTorch. It gives the strides that a caller
+ * sees, and so decides whether a later `view` is possible. Kernels lay out intermediates as they please.
+ *
+ * An image has the dims [batch, channels, height, width], or one more. It is channels-last if its channels
+ * are adjacent in memory. Only operands of the result's rank count as images. */
+typedef enum result_order {
+    ORDER_DEFAULT,       /* ORDER_OF_OPERANDS for a pointwise op, and row-major for any other */
+    ORDER_OF_OPERANDS,   /* that of the operands, where an earlier one prevails over a later */
+    ORDER_OF_FIRST,      /* that of the first operand */
+    ORDER_OF_FIRST_ROWS, /* the same if every operand's last dim is adjacent in memory; else row-major */
+
+    /* These are channels-last if the condition holds, and else row-major. */
+    ORDER_OF_IMAGE,      /* the first operand is channels-last */
+    ORDER_OF_ANY_IMAGE,  /* some operand is */
+    ORDER_OF_ALL_IMAGES, /* every operand is */
+    ORDER_OF_SEQUENCE,   /* the first operand, [batch, channels, length], is so as an image of height 1 */
+} result_order;
+
 /* Precompiled code that a primitive calls. `data` holds the operands, then the results. Sizes come as a
  * literal operand and scratch memory as an extra result, so a routine needs nothing but libc and LAPACK. */
 typedef struct routine {
@@ -63,12 +81,14 @@ struct op {
     const char *schema;
     unsigned flags;
     autocast_class autocast;
+    result_order order;
 
     /* Optional: refuses args as they were given, before the flags make them uniform. */
     void (*check)(op_args args);
 
-    /* Optional: the autocast class, where that depends on the args. */
+    /* Optional: these replace `autocast` and `order`, where those depend on the args. */
     autocast_class (*autocast_of)(op_args args);
+    result_order (*order_of)(op_args args);
 
     /* Exactly one of these. `infer` checks the args and makes the results with value_new; it is for
      * primitives, and for ops such as `grad` that a pass replaces. */

@@ -1,6 +1,6 @@
 #include "passes/mutation/strides.h"
 
-#include "trace/primitive.h"
+#include "trace/arguments.h"
 
 strided strided_dense(shape sizes) {
     return (strided){sizes, dense_strides(sizes), 0};
@@ -97,6 +97,11 @@ static int compare_dims(shape sizes, const strided *operands, int count, int64_t
     return 0;
 }
 
+static strided dense_in_order(shape sizes, shape order) {
+    shape strides = dense_strides(shape_permuted(sizes, order));
+    return (strided){sizes, shape_permuted(strides, shape_inverse(order)), 0};
+}
+
 /* The order is partial, so the sort matters: PyTorch's is an insertion sort that steps over unknowns. */
 strided strided_like(shape sizes, const strided *operands, int count) {
     shape order = shape_range(sizes.rank);
@@ -112,6 +117,90 @@ strided strided_like(shape sizes, const strided *operands, int count) {
                 moving = inner;
             }
         }
-    shape strides = dense_strides(shape_permuted(sizes, order));
-    return (strided){sizes, shape_permuted(strides, shape_inverse(order)), 0};
+    return dense_in_order(sizes, order);
+}
+
+/* The results of ops. */
+
+enum { BATCH, CHANNELS };
+
+static shape channels_last_order(int rank) {
+    return shape_inserted(shape_without(shape_range(rank), CHANNELS), rank - 1, CHANNELS);
+}
+
+/* As PyTorch judges it: from the channels outward, each dim steps past all of the one before. The strides of
+ * dims of size 1 count too, since they are all that tells a channels-last image of one channel. */
+static bool is_channels_last(const strided *x) {
+    int rank = x->sizes.rank;
+    if ((rank != 4 && rank != 5) || shape_count(x->sizes) == 0 || x->strides.at[CHANNELS] == 0)
+        return false;
+    shape order = channels_last_order(rank);
+    int64_t extent = 0;
+    for (int i = rank - 1; i >= 0; i--) {
+        int64_t dim = order.at[i];
+        bool is_one_element = dim == BATCH && extent == x->strides.at[CHANNELS];
+        if (x->strides.at[dim] < extent || is_one_element)
+            return false;
+        extent = x->strides.at[dim] * x->sizes.at[dim];
+    }
+    return true;
+}
+
+static bool is_channels_last_sequence(const strided *x) {
+    if (x->sizes.rank != 3)
+        return false;
+    int64_t row = x->sizes.at[2] * x->strides.at[2];
+    return is_channels_last(&(strided){shape_inserted(x->sizes, 2, 1), shape_inserted(x->strides, 2, row), 0});
+}
+
+static bool gives_channels_last(result_order order, int rank, const strided *operands, int count) {
+    int images = 0, channels_last = 0;
+    for (int i = 0; i < (order == ORDER_OF_IMAGE ? 1 : count); i++)
+        if (operands[i].sizes.rank == rank) {
+            images++;
+            channels_last += is_channels_last(&operands[i]);
+        }
+    return channels_last > 0 && (order != ORDER_OF_ALL_IMAGES || channels_last == images);
+}
+
+static bool have_adjacent_rows(const strided *operands, int count) {
+    for (const strided *x = operands; x < operands + count; x++)
+        if (x->strides.rank == 0 || x->strides.at[x->strides.rank - 1] != 1)
+            return false;
+    return true;
+}
+
+/* Comparing strides leaves a dim of size 1 anywhere. In a channels-last result it gets its proper place, so
+ * that the next op still finds an image that is channels-last. */
+static strided in_order_of(shape sizes, const strided *operands, int count) {
+    strided *fitting = NEW(strided, count);
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (operands[i].sizes.rank <= sizes.rank)
+            fitting[kept++] = operands[i];
+    strided found = strided_like(sizes, fitting, kept);
+    if ((sizes.rank != 4 && sizes.rank != 5) || strided_is_contiguous(&found))
+        return found;
+    shape order = channels_last_order(sizes.rank);
+    strided pixels = {shape_permuted(sizes, order), shape_permuted(found.strides, order), 0};
+    return strided_is_contiguous(&pixels) ? dense_in_order(sizes, order) : found;
+}
+
+strided strided_result(const node *n, shape sizes, const strided *operands) {
+    result_order order = n->op->order_of ? n->op->order_of(node_args(n)) : n->op->order;
+    if (order == ORDER_DEFAULT && (n->op->flags & OP_POINTWISE || primitive_is_pointwise(n->op->primitive)))
+        order = ORDER_OF_OPERANDS;
+    int count = n->operands.count;
+    bool channels_last = false;
+    switch (count ? order : ORDER_DEFAULT) {
+    case ORDER_DEFAULT: break;
+    case ORDER_OF_OPERANDS: return in_order_of(sizes, operands, count);
+    case ORDER_OF_FIRST: return in_order_of(sizes, operands, 1);
+    case ORDER_OF_FIRST_ROWS: return in_order_of(sizes, operands, have_adjacent_rows(operands, count));
+    case ORDER_OF_IMAGE:
+    case ORDER_OF_ANY_IMAGE:
+    case ORDER_OF_ALL_IMAGES: channels_last = gives_channels_last(order, sizes.rank, operands, count); break;
+    case ORDER_OF_SEQUENCE: channels_last = sizes.rank == 3 && is_channels_last_sequence(operands); break;
+    }
+    return channels_last ? dense_in_order(sizes, channels_last_order(sizes.rank)) : strided_dense(sizes);
 }

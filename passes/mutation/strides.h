@@ -22,3 +22,6 @@ strided strided_view(const strided *x, const node *view);
 
 /* A dense tensor whose dims are ordered as those of `operands`, which broadcast to it. The first wins. */
 strided strided_like(shape sizes, const strided *operands, int count);
+
+/* Where a fresh result of `n` lies, as the op's row says. `operands` has an entry for each of the node's. */
+strided strided_result(const node *n, shape sizes, const strided *operands);

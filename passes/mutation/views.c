@@ -31,23 +31,13 @@ static bool is_named(const node *n, const char *name) {
     return strcmp(n->op->name, name) == 0;
 }
 
-static bool keeps_dim_order(const node *n) {
-    primitive p = node_primitive(n);
-    autograd_op which = autograd_op_of(n);
-    return (n->op->flags & OP_POINTWISE) || primitive_is_pointwise(p) || p == PRIM_GRAFT ||
-           which == AUTOGRAD_NEW_LEAF || which == AUTOGRAD_TIE || is_named(n, "clone");
-}
 
 static strided place_of_new_tensor(const walk *w, const value *x) {
     const node *n = x->node;
-    if (!keeps_dim_order(n))
-        return strided_dense(x->shape);
     strided *operands = NEW(strided, n->operands.count);
-    int count = 0;
-    EACH (operand, n->operands)
-        if ((*operand)->shape.rank <= x->shape.rank)
-            operands[count++] = w->aliases.at[(*operand)->id].place;
-    return strided_like(x->shape, operands, count);
+    for (int i = 0; i < n->operands.count; i++)
+        operands[i] = w->aliases.at[n->operands.at[i]->id].place;
+    return strided_result(n, x->shape, operands);
 }
 
 static bool has_negative_stride(const strided *x) {

@@ -289,7 +289,7 @@ static const op rows[] = {
     {"sub", PAIR ", *, alpha: Data", ARITHMETIC, .check = check_sub, .decompose = sub_scaled},
     {"mul", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MUL), .slope = mul_slope},
     {"div", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_DIV), .slope = div_slope},
-    {"div", PAIR ", *, rounding_mode: Str?", .decompose = div_rounding},
+    {"div", PAIR ", *, rounding_mode: Str?", .order = ORDER_OF_OPERANDS, .decompose = div_rounding},
     {"pow", "input: Tensor, exponent: Number", OP_POINTWISE, .decompose = pow_of_number,
      .slope = pow_of_number_slope},
     {"pow", "input: Operand, exponent: Operand", ARITHMETIC | OP_ROUND_NUMBERS, PRIMITIVE(PRIM_POW),

@@ -14,7 +14,7 @@ static value *to(op_args args) {
 }
 
 static const op rows[] = {
-    {"clone", "input: Tensor", .decompose = same_elements},
+    {"clone", "input: Tensor", .order = ORDER_OF_FIRST, .decompose = same_elements},
     {"contiguous", "input: Tensor", .decompose = same_elements},
     {"to", "input: Tensor, dtype: Dtype, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
     {"to", "input: Tensor, tensor: Data, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},

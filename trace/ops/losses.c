@@ -318,18 +318,19 @@ static value *binary_cross_entropy_with_logits(op_args args) {
 #define WEIGHT "weight: Tensor? = None"
 #define LABELLED PAIR WEIGHT ", *, ignore_index: Int = -100, " REDUCTION
 #define LOSS(function) .autocast = AUTOCAST_F32, .decompose = function
+#define ELEMENT_LOSS(function) .order = ORDER_OF_OPERANDS, LOSS(function)
 
 static const op rows[] = {
-    {"mse_loss", PAIR "*, " REDUCTION ", " WEIGHT, LOSS(mse_loss)},
-    {"l1_loss", PAIR "*, " REDUCTION ", " WEIGHT, LOSS(l1_loss)},
-    {"smooth_l1_loss", PAIR "*, " REDUCTION ", beta: Float = 1.0", LOSS(smooth_l1_loss)},
-    {"huber_loss", PAIR REDUCTION ", delta: Float = 1.0, " WEIGHT, LOSS(huber_loss)},
+    {"mse_loss", PAIR "*, " REDUCTION ", " WEIGHT, ELEMENT_LOSS(mse_loss)},
+    {"l1_loss", PAIR "*, " REDUCTION ", " WEIGHT, ELEMENT_LOSS(l1_loss)},
+    {"smooth_l1_loss", PAIR "*, " REDUCTION ", beta: Float = 1.0", ELEMENT_LOSS(smooth_l1_loss)},
+    {"huber_loss", PAIR REDUCTION ", delta: Float = 1.0, " WEIGHT, ELEMENT_LOSS(huber_loss)},
     {"cross_entropy", LABELLED ", label_smoothing: Float = 0.0", LOSS(cross_entropy)},
     {"nll_loss", LABELLED, LOSS(nll_loss)},
-    {"kl_div", PAIR "*, " REDUCTION ", log_target: Bool = False", LOSS(kl_div)},
-    {"binary_cross_entropy", PAIR WEIGHT ", *, " REDUCTION, LOSS(binary_cross_entropy)},
+    {"kl_div", PAIR "*, " REDUCTION ", log_target: Bool = False", ELEMENT_LOSS(kl_div)},
+    {"binary_cross_entropy", PAIR WEIGHT ", *, " REDUCTION, ELEMENT_LOSS(binary_cross_entropy)},
     {"binary_cross_entropy_with_logits", PAIR WEIGHT ", *, " REDUCTION ", pos_weight: Tensor? = None",
-     LOSS(binary_cross_entropy_with_logits)},
+     ELEMENT_LOSS(binary_cross_entropy_with_logits)},
     {"label_surprise", "x: Tensor, dim: Int, labels: Data", OP_INTERNAL, .decompose = label_surprise,
      .vjp = label_surprise_vjp, .batch = batch_shifting_dims},
     {"binary_surprise", "p: Tensor, target: Tensor", OP_POINTWISE | OP_INTERNAL, .decompose = binary_surprise,

@@ -118,6 +118,11 @@ static value *roll(op_args args) {
     return x;
 }
 
+/* With no dims, it rolls the flattened tensor. */
+static result_order roll_order(op_args args) {
+    return get_arg(args, "dims").count ? ORDER_OF_IMAGE : ORDER_DEFAULT;
+}
+
 typedef enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } pad_mode;
 
 /* What a mode other than constant puts before the start of `dim`, or after its end. */
@@ -156,6 +161,10 @@ static autocast_class pad_autocast(op_args args) {
     const char *mode = get_string(args, "mode");
     bool reflects = strcmp(mode, "reflect") == 0 && get_arg(args, "pad").count <= 4;
     return reflects || strcmp(mode, "replicate") == 0 ? AUTOCAST_F32 : AUTOCAST_KEEP;
+}
+
+static result_order pad_order(op_args args) {
+    return strcmp(get_string(args, "mode"), "circular") == 0 ? ORDER_DEFAULT : ORDER_OF_IMAGE;
 }
 
 static value *pad(op_args args) {
@@ -225,15 +234,15 @@ static value *diag(op_args args) {
 }
 
 static const op rows[] = {
-    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = cat},
+    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .order = ORDER_OF_ALL_IMAGES, .decompose = cat},
     {"stack", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = stack},
     {"repeat", "input: Tensor, repeats: Ints", .decompose = repeat},
     {"repeat_interleave", "input: Tensor, repeats: Int, dim: Int? = None, *, output_size: Int? = None",
      .decompose = repeat_interleave},
-    {"flip", "input: Tensor, dims: Ints", .decompose = flip},
-    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", .decompose = roll},
+    {"flip", "input: Tensor, dims: Ints", .order = ORDER_OF_FIRST, .decompose = flip},
+    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", .order_of = roll_order, .decompose = roll},
     {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None",
-     .autocast_of = pad_autocast, .decompose = pad},
+     .autocast_of = pad_autocast, .order_of = pad_order, .decompose = pad},
     {"tril", "input: Tensor, diagonal: Int = 0", .decompose = tril},
     {"triu", "input: Tensor, diagonal: Int = 0", .decompose = triu},
     {"diag", "input: Tensor, diagonal: Int = 0", .decompose = diag},

@@ -194,14 +194,14 @@ static const op rows[] = {
     {"layer_norm", "input: Tensor, normalized_shape: Ints, " AFFINE "eps: Float = 1e-5",
      .decompose = layer_norm},
     {"rms_norm", "input: Tensor, normalized_shape: Ints, weight: Tensor? = None, eps: Float? = None",
-     .decompose = rms_norm},
-    {"group_norm", "input: Tensor, num_groups: Int, " AFFINE "eps: Float = 1e-5", .decompose = group_norm},
+     .order = ORDER_OF_FIRST, .decompose = rms_norm},
+    {"group_norm", "input: Tensor, num_groups: Int, " AFFINE "eps: Float = 1e-5", .order = ORDER_OF_IMAGE, .decompose = group_norm},
     {"batch_norm",
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, " AFFINE
      "training: Bool = False, momentum: Float = 0.1, eps: Float = 1e-5",
      OP_SEE_THROUGH, .decompose = batch_norm},
     {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints? = 1, eps: Float = 1e-12", OP_WIDEN,
-     .decompose = normalize},
+     .order = ORDER_OF_FIRST, .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},
     {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
@@ -209,7 +209,7 @@ static const op rows[] = {
     {"normalize_channels",
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, weight: Tensor?, bias: Tensor?, "
      "eps: Float",
-     OP_INTERNAL, .decompose = normalize_channels},
+     OP_INTERNAL, .order = ORDER_OF_IMAGE, .decompose = normalize_channels},
 };
 
 const op_group norms_ops = {"layers", rows, LENGTH(rows)};

@@ -44,7 +44,7 @@ static const op rows[] = {
     {"write", "target: Tensor, x: Tensor", OP_INTERNAL, .primitive = PRIM_WRITE, .infer = infer_write},
     {"draw", "", OP_INTERNAL, .primitive = PRIM_DRAW, .infer = infer_draw},
     {"graft", "x: Data, history: Tensor?, tangent: Tensor?", OP_INTERNAL, .primitive = PRIM_GRAFT,
-     .infer = infer_graft, .batch = batch_unchanged},
+     .order = ORDER_OF_OPERANDS, .infer = infer_graft, .batch = batch_unchanged},
 };
 
 const op_group effect_primitive_ops = {"primitives", rows, LENGTH(rows)};
