@@ -39,8 +39,9 @@ typedef enum autocast_class {
     AUTOCAST_PARTS, /* it is decomposed at once, so that each op that it calls is cast by its own class */
 } autocast_class;
 
-/* The order in which the dims of a fresh result lie in memory, as in PyTorch. It gives the strides that a caller
- * sees, and so decides whether a later `view` is possible. Kernels lay out intermediates as they please.
+/* The order in which the dims of a fresh result lie in memory, as in PyTorch. It gives the strides that a
+ * caller sees, and so decides whether a later `view` is possible. Kernels lay out intermediates as they
+ * please.
  *
  * An image has the dims [batch, channels, height, width], or one more. It is channels-last if its channels
  * are adjacent in memory. Only operands of the result's rank count as images. */

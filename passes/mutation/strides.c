@@ -150,7 +150,8 @@ static bool is_channels_last_sequence(const strided *x) {
     if (x->sizes.rank != 3)
         return false;
     int64_t row = x->sizes.at[2] * x->strides.at[2];
-    return is_channels_last(&(strided){shape_inserted(x->sizes, 2, 1), shape_inserted(x->strides, 2, row), 0});
+    return is_channels_last(
+        &(strided){shape_inserted(x->sizes, 2, 1), shape_inserted(x->strides, 2, row), 0});
 }
 
 static bool gives_channels_last(result_order order, int rank, const strided *operands, int count) {

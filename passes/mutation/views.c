@@ -31,7 +31,6 @@ static bool is_named(const node *n, const char *name) {
     return strcmp(n->op->name, name) == 0;
 }
 
-
 static strided place_of_new_tensor(const walk *w, const value *x) {
     const node *n = x->node;
     strided *operands = NEW(strided, n->operands.count);

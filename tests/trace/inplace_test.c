@@ -8,6 +8,7 @@ static const claimed_text results[] = {
     {PROGRAM("add_(x, n, alpha=2)\n    sub_(x, 1)\n    mul_(x, 2)\n    div_(x, 4)"),
      "x = [5, 4.5, 8.5]; n is absent"},
     {PROGRAM("pow_(x, 2)\n    sqrt_(x)\n    neg_(x)"), "x = [-1, -2, -4]"},
+    {PROGRAM("embedding_renorm_(view(x, 3, 1), tensor([0, 2, 2]), 1.5, 2)"), "x = [1, -2, 1.5]"},
     {PROGRAM("relu_(x)\n    exp_(x)"), "x = [2.718282, 1, 54.59815]"},
     {PROGRAM("tanh_(x)\n    sigmoid_(x)"), "x = [0.6816997, 0.2760725, 0.7309267]"},
     {PROGRAM("clamp_(x, max=2)\n    lerp_(x, x * 3, 0.5)"), "x = [2, -4, 4]"},

@@ -46,6 +46,12 @@ static const op_case cases[] = {
     {"x: f32[0]", "batch_norm(x, x, x)", "out0: f32[0]"},
     {"x: f32[2, 2] = [3, 4, 0, 0]", "normalize(x), cosine_similarity(x, x)",
      "out0 = [0.6, 0.8, 0, 0]; out1: f32[2] = [1, 0]"},
+    {"x: f32[] = [54321.987]", "amax(abs(layer_norm(expand(x, [2, 777]), [777])))", "out0 = [0]"},
+    {"x: f32[] = [54321.987]", "amax(abs(group_norm(expand(x, [1, 3, 259]), 1)))", "out0 = [0]"},
+    {"x: f64[] = [1.1e15]", "amax(abs(layer_norm(expand(x / 7, [777]), [777])))", "out0 = [0]"},
+    {"x: f32[3, 1] = [1, 2, 6]; m: f32[3, 3] = [-1e30, -1e30, -1e30, -1e9, -1e9, -1e9, 0, -1e30, -inf]",
+     "scaled_dot_product_attention(zeros(3, 1), zeros(3, 1), x, m)",
+     "out0 = [3, 3, 1]; x.grad = [1.66667, 0.66667, 0.66667]"},
     {"x: f32[3] = [100001, 100002, 100003]", "layer_norm(x, [3])", "out0 = [-1.2247, 0, 1.2247]"},
 
     /* Losses. */

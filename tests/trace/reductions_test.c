@@ -22,6 +22,10 @@ static const op_case cases[] = {
     {MATRIX, "var(x, 1), std(x, 0, correction=0)",
      "out0: f32[2] = [5.3333, 6.3333]; out1: f32[3] = [0.5, 2.5, 4]; "
      "x.grad = [-3.1667, 1.8333, 1.8333, 2.8333, -0.16667, -3.1667]"},
+    {"x: f32[2] = [3e25, -1e25]", "std(x, correction=0), std(x * 1e-25 * 1e-25, correction=0)",
+     "out0 = [2e25]; out1 = [2e-25]; x.grad = [0.5, -0.5]"},
+    {"x: f32[] = [54321.987]", "std(expand(x, [777])), std(expand(to(x, f64) / 7, [777]))",
+     "out0 = [0]; out1 = [0]; x.grad = [0]"},
     {MATRIX, "logsumexp(x, 1)",
      "out0: f32[2] = [5.7023, 2.1328]; x.grad = [0.0090747, 0.49546, 0.49546, 0.8756, 0.1185, 0.0058998]"},
     {MATRIX, "sort(x, descending=True, stable=True)",

@@ -222,7 +222,8 @@ static const op rows[] = {
      .check = refuse_bool, WITH_SLOPE(hardtanh)},
     {"hardswish", INPUT IN_PLACE, ON_FLOATS(hardswish)},
     {"logsigmoid", INPUT, ON_FLOATS(logsigmoid)},
-    {"glu", INPUT ", dim: Int = -1", OP_WIDEN, .check = require_float, .order = ORDER_OF_FIRST, .decompose = glu},
+    {"glu", INPUT ", dim: Int = -1", OP_WIDEN, .check = require_float, .order = ORDER_OF_FIRST,
+     .decompose = glu},
     {"softmax", ALONG_DIM, WITH_SLOPE(softmax)},
     {"log_softmax", ALONG_DIM, .decompose = log_softmax, .vjp = log_softmax_vjp, .jvp = log_softmax_jvp},
 };

@@ -230,6 +230,33 @@ static values clamp_jvp(const node *n, value *const *tangents, const bool *wante
     return one(ir_where(ir_gt(low, high), second, ordered));
 }
 
+/* `clamp_min` and `clamp_max`. They differ from `clamp` in one thing: at a tie, the tangent is the input's.
+ */
+static value *inside_bound(const node *n) {
+    value *x = operand_of(n, 0), *bound = operand_of(n, 1);
+    return has_parameter(node_args(n), "min") ? ir_ge(x, bound) : ir_le(x, bound);
+}
+
+static value *clamp_min(op_args args) {
+    return ir_maximum(get_tensor(args, "input"), get_tensor(args, "min"));
+}
+
+static value *clamp_max(op_args args) {
+    return ir_minimum(get_tensor(args, "input"), get_tensor(args, "max"));
+}
+
+static value *one_bound_slope(const node *n, int operand, value *d) {
+    if (operand == 0)
+        return ir_where(inside_bound(n), d, 0);
+    value *x = operand_of(n, 0), *bound = operand_of(n, 1);
+    return ir_where(has_parameter(node_args(n), "min") ? ir_lt(x, bound) : ir_gt(x, bound), d, 0);
+}
+
+static values one_bound_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    value *dx = tangent_or_zeros(n, tangents, 0), *d_bound = tangent_or_zeros(n, tangents, 1);
+    return one(ir_where(inside_bound(n), dx, d_bound));
+}
+
 static void check_lerp(op_args args) {
     value *start = get_tensor(args, "input"), *weight = get_tensor(args, "weight");
     require_float(args);
@@ -309,6 +336,10 @@ static const op rows[] = {
      .slope = clamp_slope, .jvp = clamp_jvp},
     {"clamp", "input: Tensor, min: Operand? = None, max: Operand? = None", ARITHMETIC | OP_ROUND_NUMBERS,
      .decompose = clamp, .slope = clamp_slope},
+    {"clamp_min", "input: Tensor, min: Operand", ARITHMETIC | OP_ROUND_NUMBERS, .decompose = clamp_min,
+     .slope = one_bound_slope, .jvp = one_bound_jvp},
+    {"clamp_max", "input: Tensor, max: Operand", ARITHMETIC | OP_ROUND_NUMBERS, .decompose = clamp_max,
+     .slope = one_bound_slope, .jvp = one_bound_jvp},
     {"lerp", "input: Tensor, end: Tensor, weight: Operand", ARITHMETIC, .check = check_lerp,
      .decompose = lerp, .slope = lerp_slope},
     {"addcmul", TRIPLE ", *, value: Number = 1", ARITHMETIC, .decompose = addcmul},

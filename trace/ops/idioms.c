@@ -90,6 +90,15 @@ value *mean_keeping(value *x, shape dims) {
     return ir_div(ir_reduce_keeping(PRIM_REDUCE_SUM, x, dims), (double)reduced_count(x, dims));
 }
 
+/* A sum of f32 in f64 has bits to spare. For f64, the mean of the deviations corrects a first estimate. */
+value *center_of(value *x, shape dims) {
+    value *mean = mean_keeping(ir_convert(x, FG_F64), dims);
+    if (x->dtype != FG_F64)
+        return ir_convert(mean, x->dtype);
+    value *estimate = ir_where(ir_lt(ir_abs(mean), INFINITY), ir_detach(mean), 0);
+    return ir_add(estimate, mean_keeping(ir_sub(x, estimate), dims));
+}
+
 shape dims_between(int start, int end) {
     shape dims = {0};
     for (int dim = start; dim < end; dim++)

@@ -43,6 +43,10 @@ value *keeping_dims(value *reduced, shape dims, bool keepdim);
 /* The mean over `dims`, which stay with size 1. */
 value *mean_keeping(value *x, shape dims);
 
+/* The same, but exact where the elements are all equal. A deviation from it is then 0, and not a rounding
+ * error that a later division by the spread would magnify. */
+value *center_of(value *x, shape dims);
+
 /* start, start + 1, ..., end - 1 */
 shape dims_between(int start, int end);
 

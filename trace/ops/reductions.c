@@ -75,21 +75,28 @@ static value *power_flat_at(value *x, double exponent, double pole) {
                     exponent == 0.5 ? ir_sqrt(safe) : CALL("pow", safe, exponent));
 }
 
-/* In two passes, so that a large mean cancels before anything is squared. */
-static value *var(op_args args) {
+/* In two passes, so that a large mean cancels before anything is squared. It is in f64, as PyTorch's is,
+ * since a square may be out of f32's range where the standard deviation is not. */
+static value *wide_variance(op_args args) {
     value *x = get_tensor(args, "input");
     require_floating(x, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     double correction = is_given(args, "correction") ? get_float(args, "correction") : 1;
-    value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(x, mean_keeping(x, dims))), dims);
+    value *wide = ir_convert(x, FG_F64);
+    value *mean = x->dtype == FG_F64 ? center_of(x, dims) : mean_keeping(wide, dims);
+    value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(wide, mean)), dims);
     double count = (double)reduced_count(x, dims);
     /* The variance of nothing is nan, and its tangent is 0. */
     value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
     return keeping_dims(variance, dims, get_bool(args, "keepdim"));
 }
 
+static value *var(op_args args) {
+    return ir_convert(wide_variance(args), get_tensor(args, "input")->dtype);
+}
+
 static value *std(op_args args) {
-    return power_flat_at(var(args), 0.5, 0);
+    return ir_convert(power_flat_at(wide_variance(args), 0.5, 0), get_tensor(args, "input")->dtype);
 }
 
 static value *logsumexp(op_args args) {

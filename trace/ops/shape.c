@@ -234,7 +234,8 @@ static value *diag(op_args args) {
 }
 
 static const op rows[] = {
-    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .order = ORDER_OF_ALL_IMAGES, .decompose = cat},
+    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .order = ORDER_OF_ALL_IMAGES,
+     .decompose = cat},
     {"stack", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = stack},
     {"repeat", "input: Tensor, repeats: Ints", .decompose = repeat},
     {"repeat_interleave", "input: Tensor, repeats: Int, dim: Int? = None, *, output_size: Int? = None",

@@ -1,15 +1,31 @@
-/* Attention, in blocks. The forward takes a block of queries at a time and the backward a block of keys, from
- * scores that it computes again, so fusion finds nothing larger than one block of one head to keep. What a
- * causal mask hides from a whole block is never written down.
+/* Attention, in blocks. The forward takes a block of queries at a time. The backward takes a block of keys,
+ * and computes its scores again. So fusion never has to keep more than one block of one head. Scores that a
+ * causal mask hides from a whole block are never computed.
  *
- * Letters: a batch, h head, i query, j key, d feature. The block's own dim is last in its scores: sums then
- * run down the columns, and only the block's operand needs transposing. */
+ * The letters of contractions are a for the batch, h for the head, i for the query, j for the key and d for
+ * the feature. The dim that is cut into blocks comes last in the scores. Sums then run down the columns, and
+ * only the block's own operand needs transposing. */
 #include "trace/ops/idioms.h"
 
-enum { QUERY, KEY, VALUE, BIAS, KEEP, CAUSAL, SCALE }; /* the args of `attend` */
-enum { OUTPUT, LOG_TOTAL };                            /* and its results */
+enum { QUERY, KEY, VALUE, BIAS }; /* the first operands of `attend` */
+enum { OUTPUT, PEAK, LOG_TOTAL }; /* and its results */
 enum { ROWS = 2, COLUMNS = 3 };
 enum { SHORTEST_BLOCK = 32, MOST_BLOCKS = 8 };
+
+/* The arguments of `attend`. The first three are [a, h, rows, d], and the next two [a, h, i, j] or NULL. */
+typedef struct attention {
+    value *query, *key, *value;
+    value *bias; /* added to the scores */
+    value *keep; /* dropout's factor for each weight */
+    bool causal;
+    double scale;
+} attention;
+
+static attention attention_of(op_args args) {
+    return (attention){get_tensor(args, "query"), get_tensor(args, "key"),  get_tensor(args, "value"),
+                       get_tensor(args, "bias"),  get_tensor(args, "keep"), get_bool(args, "causal"),
+                       get_float(args, "scale")};
+}
 
 typedef struct range {
     int64_t start, count;
@@ -17,13 +33,13 @@ typedef struct range {
 
 typedef VECTOR(value *) block_list;
 
-static int64_t length_of(arg x) {
-    return x.tensor->shape.at[ROWS];
+static int64_t length_of(const value *x) {
+    return x->shape.at[ROWS];
 }
 
 /* Shorter blocks skip more of a causal mask, but each then has a shape of its own to compile. */
-static int64_t block_length(op_args args, int64_t length) {
-    int64_t unit = args.at[CAUSAL].integer ? SHORTEST_BLOCK : 2 * SHORTEST_BLOCK;
+static int64_t block_length(const attention *a, int64_t length) {
+    int64_t unit = a->causal ? SHORTEST_BLOCK : 2 * SHORTEST_BLOCK;
     return round_up(max_i64(ceil_div(length, MOST_BLOCKS), 1), unit);
 }
 
@@ -37,27 +53,25 @@ static value *part_of(value *x, range queries, range keys, bool by_key) {
     return by_key ? ir_transpose(x, ROWS, COLUMNS) : x;
 }
 
-static value *scores_of(op_args args, range queries, range keys, bool by_key) {
-    value *scores = ir_contract(rows_of(args.at[QUERY].tensor, queries), rows_of(args.at[KEY].tensor, keys),
+static value *scores_of(const attention *a, range queries, range keys, bool by_key) {
+    value *scores = ir_contract(rows_of(a->query, queries), rows_of(a->key, keys),
                                 by_key ? "ahid,ahjd->ahji" : "ahid,ahjd->ahij");
-    scores = ir_mul(scores, args.at[SCALE].real);
-    if (args.at[BIAS].tensor)
-        scores = ir_add(scores, part_of(args.at[BIAS].tensor, queries, keys, by_key));
-    if (!args.at[CAUSAL].integer)
+    scores = ir_mul(scores, a->scale);
+    if (a->bias)
+        scores = ir_add(scores, part_of(a->bias, queries, keys, by_key));
+    if (!a->causal)
         return scores;
-    fg_dtype dtype = position_dtype(max_i64(length_of(args.at[QUERY]), length_of(args.at[KEY])));
-    value *i =
-        ir_narrow(ir_iota(SHAPE(length_of(args.at[QUERY])), 0, dtype), 0, queries.start, queries.count);
-    value *j = ir_narrow(ir_iota(SHAPE(length_of(args.at[KEY])), 0, dtype), 0, keys.start, keys.count);
+    fg_dtype dtype = position_dtype(max_i64(length_of(a->query), length_of(a->key)));
+    value *i = ir_narrow(ir_iota(SHAPE(length_of(a->query)), 0, dtype), 0, queries.start, queries.count);
+    value *j = ir_narrow(ir_iota(SHAPE(length_of(a->key)), 0, dtype), 0, keys.start, keys.count);
     return ir_where(by_key ? ir_le(ir_unsqueeze(j, 1), i) : ir_le(j, ir_unsqueeze(i, 1)), scores, -INFINITY);
 }
 
-static value *kept(op_args args, value *x, range queries, range keys, bool by_key) {
-    return args.at[KEEP].tensor ? ir_mul(x, part_of(args.at[KEEP].tensor, queries, keys, by_key)) : x;
+static value *after_dropout(const attention *a, value *x, range queries, range keys, bool by_key) {
+    return a->keep ? ir_mul(x, part_of(a->keep, queries, keys, by_key)) : x;
 }
 
-/* A contraction to [a, h, rows, d] that is stored as [a, rows, h, d], which is how the heads are joined next.
- */
+/* A contraction to [a, h, rows, d]. It is stored as [a, rows, h, d], because the heads are joined next. */
 static value *mixed(value *weights, value *x, const char *terms) {
     return ir_transpose(ir_contract(weights, x, terms), 1, ROWS);
 }
@@ -66,103 +80,119 @@ static value *joined(const block_list *blocks, int dim) {
     return ir_concat(tuple(blocks->at, blocks->count), dim);
 }
 
-/* attend(query, key, value, bias, keep, causal, scale) -> output, and the log of each softmax's denominator.
- * A query that sees no key gets zeros. */
+/* Gives the output, and two numbers for each query from which its weights are exp(score - peak - log_total).
+ * The two stay apart, since the peak of a row that a large number masks would round the other away. The peak
+ * is only a shift, and counts as a constant. A query that sees no key gets zeros. */
 static values attend(op_args args) {
-    int64_t length = length_of(args.at[QUERY]), block = block_length(args, length),
-            seen = length_of(args.at[KEY]);
-    block_list outputs = {0}, log_totals = {0};
+    attention a = attention_of(args);
+    int64_t length = length_of(a.query), block = block_length(&a, length), seen = length_of(a.key);
+    block_list outputs = {0}, peaks = {0}, log_totals = {0};
     for (int64_t start = 0; start < max_i64(length, 1); start += block) {
         range queries = {start, min_i64(block, length - start)};
-        range keys = {0, args.at[CAUSAL].integer ? min_i64(start + queries.count, seen) : seen};
-        value *scores = scores_of(args, queries, keys, true);
-        value *most = ir_detach(ir_reduce(PRIM_REDUCE_MAX, scores, SHAPE(ROWS))); // [a, h, i]
-        most = ir_where(ir_eq(most, -INFINITY), 0.0, most);
-        value *weights = ir_exp(ir_sub(scores, ir_unsqueeze(most, ROWS)));
+        range keys = {0, a.causal ? min_i64(start + queries.count, seen) : seen};
+        value *scores = scores_of(&a, queries, keys, true);
+        value *peak = ir_detach(ir_reduce(PRIM_REDUCE_MAX, scores, SHAPE(ROWS))); // [a, h, i]
+        peak = ir_where(ir_eq(peak, -INFINITY), 0.0, peak);
+        value *weights = ir_exp(ir_sub(scores, ir_unsqueeze(peak, ROWS)));
         value *total = ir_reduce(PRIM_REDUCE_SUM, weights, SHAPE(ROWS));
         total = ir_where(ir_eq(total, 0.0), 1.0, total);
-        value *sums = mixed(kept(args, weights, queries, keys, true), rows_of(args.at[VALUE].tensor, keys),
-                            "ahji,ahjd->aihd");
-        value *output = ir_mul(sums, ir_unsqueeze(ir_div(1.0, total), COLUMNS)),
-              *log_total = ir_add(most, ir_log(total));
+        value *sums =
+            mixed(after_dropout(&a, weights, queries, keys, true), rows_of(a.value, keys), "ahji,ahjd->aihd");
+        value *output = ir_mul(sums, ir_unsqueeze(ir_div(1.0, total), COLUMNS)), *log_total = ir_log(total);
         PUSH(outputs, output);
+        PUSH(peaks, peak);
         PUSH(log_totals, log_total);
     }
-    return TUPLE(joined(&outputs, ROWS), joined(&log_totals, ROWS));
+    return TUPLE(joined(&outputs, ROWS), joined(&peaks, ROWS), joined(&log_totals, ROWS));
 }
 
-/* One block of keys in the backward. Both tensors are [a, h, i, j]. */
+/* One block of keys in the backward, with the queries that see it. The tensors are [a, h, i, j]. */
 typedef struct key_block {
     range queries, keys;
-    value *weights, *d_scores;
+    value *weights, *d_scores, *d_products; /* the last is for the scores before they were scaled */
 } key_block;
 
-static key_block key_block_of(const node *n, range keys, value *d_output, value *d_mean) {
-    op_args args = node_args(n);
-    int64_t length = length_of(args.at[QUERY]),
-            first = args.at[CAUSAL].integer ? min_i64(keys.start, length) : 0;
-    key_block b = {{first, length - first}, keys, NULL, NULL};
-    value *log_total = ir_unsqueeze(rows_of(n->results.at[LOG_TOTAL], b.queries), COLUMNS);
-    b.weights = ir_exp(ir_sub(scores_of(args, b.queries, keys, false), log_total));
-    value *d_weights =
-        ir_contract(rows_of(d_output, b.queries), rows_of(args.at[VALUE].tensor, keys), "ahid,ahjd->ahij");
-    b.d_scores =
-        ir_mul(b.weights, ir_sub(kept(args, d_weights, b.queries, keys, false), rows_of(d_mean, b.queries)));
-    return b;
+/* Softmax's derivative is weight * (d_weight - d_mean), where d_mean is a query's mean of d_weight under its
+ * weights. */
+static key_block key_block_of(const node *n, const attention *a, range keys, value *d_output, value *d_mean) {
+    int64_t length = length_of(a->query), first = a->causal ? min_i64(keys.start, length) : 0;
+    range queries = {first, length - first};
+    value *peak = ir_unsqueeze(rows_of(n->results.at[PEAK], queries), COLUMNS);
+    value *log_total = ir_unsqueeze(rows_of(n->results.at[LOG_TOTAL], queries), COLUMNS);
+    value *weights = ir_exp(ir_sub(ir_sub(scores_of(a, queries, keys, false), peak), log_total));
+    value *d_weights = ir_contract(rows_of(d_output, queries), rows_of(a->value, keys), "ahid,ahjd->ahij");
+    d_weights = after_dropout(a, d_weights, queries, keys, false);
+    value *d_scores = ir_mul(weights, ir_sub(d_weights, rows_of(d_mean, queries)));
+    return (key_block){queries, keys, weights, d_scores, ir_mul(d_scores, a->scale)};
 }
 
-/* Adds a block's share to the gradient of the queries that it reaches. Those before them are done. */
-static value *add_to_queries(value *pending, value *share, block_list *done) {
-    if (!pending)
-        return share;
-    int64_t reached = share->shape.at[ROWS], passed = pending->shape.at[ROWS] - reached;
-    value *finished = rows_of(pending, (range){0, passed});
-    if (passed)
-        PUSH(*done, finished);
-    return ir_add(rows_of(pending, (range){passed, reached}), share);
-}
+/* The cotangent of the queries, as blocks of keys add to it. Under a causal mask each block reaches fewer
+ * queries than the last, and those that it leaves behind are finished. */
+typedef struct query_sum {
+    block_list finished;
+    value *pending;
+} query_sum;
 
-static value *attend_cotangent(const node *n, value *const *cotangents, int operand) {
-    op_args args = node_args(n);
-    value *d_output = cotangents[OUTPUT] ? cotangents[OUTPUT] : ir_like(n->results.at[OUTPUT], 0);
-    value *d_mean = ir_reduce(PRIM_REDUCE_SUM, ir_mul(d_output, n->results.at[OUTPUT]), SHAPE(COLUMNS));
-    d_mean = ir_unsqueeze(cotangents[LOG_TOTAL] ? ir_sub(d_mean, cotangents[LOG_TOTAL]) : d_mean, COLUMNS);
-
-    int64_t length = length_of(args.at[KEY]), block = block_length(args, length);
-    block_list parts = {0};
-    value *pending = NULL;
-    for (int64_t start = 0; start < max_i64(length, 1); start += block) {
-        key_block b = key_block_of(n, (range){start, min_i64(block, length - start)}, d_output, d_mean);
-        value *scaled = ir_mul(b.d_scores, args.at[SCALE].real), *part = NULL;
-        if (operand == QUERY)
-            pending = add_to_queries(
-                pending, mixed(scaled, rows_of(args.at[KEY].tensor, b.keys), "ahij,ahjd->aihd"), &parts);
-        else if (operand == KEY)
-            part = mixed(scaled, rows_of(args.at[QUERY].tensor, b.queries), "ahij,ahid->ajhd");
-        else if (operand == VALUE)
-            part = mixed(kept(args, b.weights, b.queries, b.keys, false), rows_of(d_output, b.queries),
-                         "ahij,ahid->ajhd");
-        else
-            part = pad_dim(b.d_scores, ROWS, b.queries.start, 0);
-        if (part)
-            PUSH(parts, part);
+static void add_to_queries(query_sum *sum, const attention *a, const key_block *b) {
+    value *share = mixed(b->d_products, rows_of(a->key, b->keys), "ahij,ahjd->aihd");
+    int64_t passed = sum->pending ? length_of(sum->pending) - length_of(share) : 0;
+    if (passed) {
+        PUSH(sum->finished, rows_of(sum->pending, (range){0, passed}));
+        sum->pending = rows_of(sum->pending, (range){passed, length_of(share)});
     }
-    if (pending)
-        PUSH(parts, pending);
-    return joined(&parts, operand == BIAS ? COLUMNS : ROWS);
+    sum->pending = ir_accumulate(sum->pending, share);
+}
+
+/* The part of the cotangent of the keys, the values or the bias that belongs to one block. */
+static value *block_cotangent(const attention *a, const key_block *b, int operand, value *d_output) {
+    if (operand == KEY)
+        return mixed(b->d_products, rows_of(a->query, b->queries), "ahij,ahid->ajhd");
+    if (operand == VALUE)
+        return mixed(after_dropout(a, b->weights, b->queries, b->keys, false), rows_of(d_output, b->queries),
+                     "ahij,ahid->ajhd");
+    return pad_dim(b->d_scores, ROWS, b->queries.start, 0);
 }
 
 static values attend_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    attention a = attention_of(node_args(n));
+    value *d_output = cotangents[OUTPUT] ? cotangents[OUTPUT] : ir_like(n->results.at[OUTPUT], 0);
+    // The mean equals the dot product of the output and its cotangent, which needs no scores.
+    value *d_mean = ir_reduce(PRIM_REDUCE_SUM, ir_mul(d_output, n->results.at[OUTPUT]), SHAPE(COLUMNS));
+    d_mean = ir_unsqueeze(cotangents[LOG_TOTAL] ? ir_sub(d_mean, cotangents[LOG_TOTAL]) : d_mean, COLUMNS);
+
+    // A block is used as soon as it is made: in that order, fusion puts the whole backward in one kernel.
+    VECTOR(key_block) blocks = {0};
+    query_sum d_query = {0};
+    int64_t length = length_of(a.key), block = block_length(&a, length);
+    for (int64_t start = 0; start < max_i64(length, 1); start += block) {
+        key_block b = key_block_of(n, &a, (range){start, min_i64(block, length - start)}, d_output, d_mean);
+        PUSH(blocks, b);
+        if (wanted[QUERY])
+            add_to_queries(&d_query, &a, &b);
+    }
+
     values made = no_values(n->operands.count);
-    for (int i = 0; i < made.count; i++)
-        made.at[i] = wanted[i] ? attend_cotangent(n, cotangents, i) : NULL;
+    if (wanted[QUERY]) {
+        PUSH(d_query.finished, d_query.pending);
+        made.at[QUERY] = joined(&d_query.finished, ROWS);
+    }
+    for (int operand = KEY; operand <= (a.bias ? BIAS : VALUE); operand++) {
+        if (!wanted[operand])
+            continue;
+        block_list parts = {0};
+        EACH (b, blocks)
+            PUSH(parts, block_cotangent(&a, b, operand, d_output));
+        made.at[operand] = joined(&parts, operand == BIAS ? COLUMNS : ROWS);
+    }
     return made;
 }
 
 static void check_attend(op_args args) {
-    for (int i = QUERY; i <= KEEP; i++)
-        if (args.at[i].tensor)
-            require_rank(args.at[i].tensor, "each operand", 4, 4);
+    attention a = attention_of(args);
+    values operands = TUPLE(a.query, a.key, a.value, a.bias, a.keep);
+    EACH (x, operands)
+        if (*x)
+            require_rank(*x, "each operand", 4, 4);
 }
 
 /* The rest is the public op, which brings its arguments to that form. */
@@ -195,41 +225,57 @@ static value *additive_mask(value *mask, const value *query) {
                                   : ir_convert(mask, dtype);
 }
 
+/* Whether PyTorch would take its fused kernel, whose result lies in memory as the query does. The kernel also
+ * needs adjacent features, which the row of `attention_result` asks about. */
+static bool suits_fused_kernel(op_args args) {
+    const value *query = get_tensor(args, "query"), *key = get_tensor(args, "key");
+    const value *mask = get_tensor(args, "attn_mask");
+    // A mask that requires grad rules the kernel out, and only a mask of bools is known not to.
+    bool plain_mask = !mask || (mask->dtype == FG_BOOL && (mask->shape.rank == 2 || mask->shape.rank == 4));
+    return query->shape.rank == 4 && key->shape.rank == 4 && query->shape.at[0] == key->shape.at[0] &&
+           (get_bool(args, "enable_gqa") || query->shape.at[1] == key->shape.at[1]) &&
+           shape_equal(key->shape, get_tensor(args, "value")->shape) && plain_mask &&
+           get_float(args, "dropout_p") == 0;
+}
+
+static value *attention_result(op_args args) {
+    return get_tensor(args, "output");
+}
+
 static value *scaled_dot_product_attention(op_args args) {
-    enum { MASK = 3, DROPOUT, IS_CAUSAL, GIVEN_SCALE, SHARED_HEADS };
     static const char *const names[] = {"query", "key", "value"};
-    value *x[3];
+    value *query = get_tensor(args, "query"), *given[3], *x[3];
     shape batch = {0};
     for (int i = QUERY; i <= VALUE; i++) {
-        require_floating(args.at[i].tensor, names[i]);
-        require_rank(args.at[i].tensor, names[i], 2, MAX_RANK);
-        require_same_dtype(args.at[QUERY].tensor, args.at[i].tensor);
-        x[i] = args.at[SHARED_HEADS].integer ? with_heads_of(args.at[i].tensor, args.at[QUERY].tensor)
-                                             : args.at[i].tensor;
+        given[i] = get_tensor(args, names[i]);
+        require_floating(given[i], names[i]);
+        require_rank(given[i], names[i], 2, MAX_RANK);
+        require_same_dtype(query, given[i]);
+        x[i] = get_bool(args, "enable_gqa") ? with_heads_of(given[i], query) : given[i];
         batch = broadcast_shapes(batch, batch_of(x[i]));
     }
     for (int i = QUERY; i <= VALUE; i++)
         x[i] = with_four_dims(x[i], batch, x[i]->shape.at[x[i]->shape.rank - 2],
                               x[i]->shape.at[x[i]->shape.rank - 1]);
-    int64_t queries = x[QUERY]->shape.at[ROWS], keys = x[KEY]->shape.at[ROWS],
-            width = x[QUERY]->shape.at[COLUMNS];
-    REQUIRE(x[KEY]->shape.at[COLUMNS] == width && x[VALUE]->shape.at[ROWS] == keys, FG_ERROR_SHAPE,
+    int64_t queries = length_of(x[QUERY]), keys = length_of(x[KEY]), width = x[QUERY]->shape.at[COLUMNS];
+    REQUIRE(x[KEY]->shape.at[COLUMNS] == width && length_of(x[VALUE]) == keys, FG_ERROR_SHAPE,
             "query %s, key %s and value %s must have the shapes [..., L, E], [..., S, E] and [..., S, V]",
-            shape_text(args.at[QUERY].tensor->shape), shape_text(args.at[KEY].tensor->shape),
-            shape_text(args.at[VALUE].tensor->shape));
+            shape_text(query->shape), shape_text(given[KEY]->shape), shape_text(given[VALUE]->shape));
 
-    value *mask = args.at[MASK].tensor, *keep = NULL;
-    mask = mask ? with_four_dims(additive_mask(mask, args.at[QUERY].tensor), batch, queries, keys) : NULL;
-    if (args.at[DROPOUT].real != 0)
-        keep = CALL("dropout",
-                    ir_full(shape_with(shape_with(x[QUERY]->shape, ROWS, queries), COLUMNS, keys),
-                            x[QUERY]->dtype, 1),
-                    args.at[DROPOUT]);
-    double scale = args.at[GIVEN_SCALE].kind != ARG_NONE ? args.at[GIVEN_SCALE].real
-                                                         : 1 / sqrt((double)max_i64(width, 1));
-    value *output = CALL("attend", x[QUERY], x[KEY], x[VALUE], mask, keep, args.at[IS_CAUSAL], scale);
+    value *mask = get_tensor(args, "attn_mask"), *keep = NULL;
+    mask = mask ? with_four_dims(additive_mask(mask, query), batch, queries, keys) : NULL;
+    double dropped = get_float(args, "dropout_p");
+    if (dropped != 0)
+        keep =
+            CALL("dropout", ir_full(shape_with(x[QUERY]->shape, COLUMNS, keys), x[QUERY]->dtype, 1), dropped);
+    double scale = is_given(args, "scale") ? get_float(args, "scale") : 1 / sqrt((double)max_i64(width, 1));
+    value *output =
+        CALL("attend", x[QUERY], x[KEY], x[VALUE], mask, keep, get_bool(args, "is_causal"), scale);
     output = ir_reshape(output, shape_joined(batch, shape_part(output->shape, ROWS, COLUMNS + 1)));
-    return CALL("clone", ir_convert(output, args.at[QUERY].tensor->dtype)); // which is no view of anything
+    output = ir_convert(output, query->dtype);
+    if (suits_fused_kernel(args))
+        return CALL("attention_result", query, given[KEY], given[VALUE], output);
+    return CALL("clone", output); // which is no view of anything
 }
 
 static const op rows[] = {
@@ -240,6 +286,8 @@ static const op rows[] = {
     {"attend",
      "query: Tensor, key: Tensor, value: Tensor, bias: Tensor?, keep: Data?, causal: Bool, scale: Float",
      OP_INTERNAL, .check = check_attend, .decompose_tuple = attend, .vjp = attend_vjp},
+    {"attention_result", "query: Data, key: Data, value: Data, output: Tensor", OP_INTERNAL,
+     .order = ORDER_OF_FIRST_ROWS, .decompose = attention_result},
 };
 
 const op_group attention_ops = {"layers", rows, LENGTH(rows)};

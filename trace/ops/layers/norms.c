@@ -12,7 +12,7 @@ typedef struct moments {
 /* In two passes, so that a large mean cancels before anything is squared. Uncentered, the mean counts as 0.
  */
 static moments moments_of(value *x, shape dims, bool centered) {
-    moments m = {.mean = centered ? mean_keeping(x, dims) : NULL};
+    moments m = {.mean = centered ? center_of(x, dims) : NULL};
     m.deviation = centered ? ir_sub(x, m.mean) : x;
     m.variance = mean_keeping(ir_mul(m.deviation, m.deviation), dims);
     return m;
@@ -164,6 +164,20 @@ static value *batch_norm(op_args args) {
     return y;
 }
 
+/* Scales down, in place, each row that `indices` lists and whose norm is above `max_norm`. */
+static value *embedding_renorm(op_args args) {
+    value *table = get_tensor(args, "input");
+    require_floating(table, "input");
+    require_rank(table, "input", 2, 2);
+    value *index = checked_index(ir_flatten(get_tensor(args, "indices")), table->shape.at[0]);
+    value *rows = widened(take_slices(table, 0, index));
+    value *norm = CALL("linalg_vector_norm", rows, get_float(args, "norm_type"), 1, true);
+    double most = get_float(args, "max_norm");
+    rows = ir_where(ir_gt(norm, most), ir_mul(rows, ir_div(most, ir_add(norm, 1e-7))), rows);
+    value *places = ir_broadcast(ir_unsqueeze(index, 1), rows->shape);
+    return ir_write(table, ir_put(PRIM_PUT, table, 0, places, ir_convert(rows, table->dtype)));
+}
+
 static value *normalize(op_args args) {
     value *x = get_tensor(args, "input");
     value *length = CALL("linalg_vector_norm", x, get_float(args, "p"), get_arg(args, "dim"), true);
@@ -194,8 +208,9 @@ static const op rows[] = {
     {"layer_norm", "input: Tensor, normalized_shape: Ints, " AFFINE "eps: Float = 1e-5",
      .decompose = layer_norm},
     {"rms_norm", "input: Tensor, normalized_shape: Ints, weight: Tensor? = None, eps: Float? = None",
-     .order = ORDER_OF_FIRST, .decompose = rms_norm},
-    {"group_norm", "input: Tensor, num_groups: Int, " AFFINE "eps: Float = 1e-5", .order = ORDER_OF_IMAGE, .decompose = group_norm},
+     .order = ORDER_OF_IMAGE, .decompose = rms_norm},
+    {"group_norm", "input: Tensor, num_groups: Int, " AFFINE "eps: Float = 1e-5", .order = ORDER_OF_IMAGE,
+     .decompose = group_norm},
     {"batch_norm",
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, " AFFINE
      "training: Bool = False, momentum: Float = 0.1, eps: Float = 1e-5",
@@ -204,6 +219,8 @@ static const op rows[] = {
      .order = ORDER_OF_FIRST, .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},
+    {"embedding_renorm_", "input: Tensor, indices: Data, max_norm: Float, norm_type: Float", OP_SEE_THROUGH,
+     .decompose = embedding_renorm},
     {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
      .decompose = standardize, .slope = standardize_slope, .batch = batch_shifting_dims},
     {"normalize_channels",
