@@ -38,9 +38,9 @@ static const struct {
 
 static void check_case(void *context) {
     int row = *(int *)context;
-    views found =
+    const views *found =
         derive_views(parse_text(format("def f(%s):\n    return %s\n", PARAMETERS, CASES[row].expression)));
-    const char *strides = shape_text(found.aliases[found.trace->results.at[0].value->id].place.strides);
+    const char *strides = shape_text(found->aliases[found->trace->results.at[0].value->id].place.strides);
     ck_assert_msg(strcmp(strides, CASES[row].strides) == 0, "%s has the strides %s", CASES[row].expression,
                   strides);
 }

@@ -75,16 +75,28 @@ static value *power_flat_at(value *x, double exponent, double pole) {
                     exponent == 0.5 ? ir_sqrt(safe) : CALL("pow", safe, exponent));
 }
 
-/* In two passes, so that a large mean cancels before anything is squared. It is in f64, as PyTorch's is,
- * since a square may be out of f32's range where the standard deviation is not. */
+static value *squared_deviations(value *x, value *mean, shape dims) {
+    return ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(x, mean)), dims);
+}
+
+/* The sum is in f64, as PyTorch's is, since a square may be out of f32's range where the standard deviation
+ * is not. Its derivatives square nothing, so they come from the same sum in f32, which is faster. */
+static value *wide_squared_deviations(value *x, shape dims) {
+    if (x->dtype == FG_F64)
+        return squared_deviations(x, center_of(x, dims), dims);
+    value *wide = ir_convert(x, FG_F64), *wide_mean = mean_keeping(wide, dims), *mean = mean_keeping(x, dims);
+    mean = ir_graft(ir_convert(wide_mean, x->dtype), mean, mean);
+    value *narrow = ir_convert(squared_deviations(x, mean, dims), FG_F64);
+    return ir_graft(squared_deviations(wide, wide_mean, dims), narrow, narrow);
+}
+
+/* In two passes, so that a large mean cancels before anything is squared. The result is f64. */
 static value *wide_variance(op_args args) {
     value *x = get_tensor(args, "input");
     require_floating(x, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     double correction = is_given(args, "correction") ? get_float(args, "correction") : 1;
-    value *wide = ir_convert(x, FG_F64);
-    value *mean = x->dtype == FG_F64 ? center_of(x, dims) : mean_keeping(wide, dims);
-    value *squares = ir_reduce(PRIM_REDUCE_SUM, CALL("square", ir_sub(wide, mean)), dims);
+    value *squares = wide_squared_deviations(x, dims);
     double count = (double)reduced_count(x, dims);
     /* The variance of nothing is nan, and its tangent is 0. */
     value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
