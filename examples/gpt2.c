@@ -34,7 +34,7 @@ static fg_tensor_proxy dense(const fg_module *layer, fg_tensor_proxy x) {
 }
 
 static void build(model *m) {
-    m->root = fg_module_new(FG_F32);
+    m->root = fg_module_new_for_loading(FG_F32);
     m->tokens = fg_add_embedding(m->root, "wte", VOCABULARY, WIDTH);
     m->positions = fg_add_embedding(m->root, "wpe", CONTEXT, WIDTH);
     for (block *b = m->blocks; b < m->blocks + BLOCKS; b++) {

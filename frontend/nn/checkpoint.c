@@ -1,36 +1,27 @@
-/* Checkpoints. A module's tensors have the names of PyTorch's state_dict, and an optimizer's are under
- * "optimizer.", so a reader that wants only weights can pass over them. The state that a compiled library
- * saves can be loaded too.
- *
- * Loading first reads and checks everything, and only then changes anything. */
-#include "frontend/jit/settings.h"
-#include "frontend/nn/optimizer.h"
-#include "fulgurite/safetensors.h"
+/* Saving and loading checkpoints. Loading first reads and checks everything, and only then changes anything.
+ */
+#include "frontend/nn/checkpoint.h"
+
+#include "frontend/options.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define OPTIMIZER_PREFIX OPTIMIZER_NAME "."
 
 typedef struct checkpoint {
     const char *path;
     const fg_module *module;
     fg_optimizer *optimizer;
     int64_t step;
-    fg_safetensors *file;
-    const char *optimizer_name; /* which starts the keys of its settings */
-    dictionary used;            /* the names in the file that loading has asked for */
-} checkpoint;
+    checkpoint_file file;
 
-/* Puts a new tensor in the file, which becomes its only owner. */
-static fg_tensor *hand_to_file(const checkpoint *c, const char *name, fg_tensor *made) {
-    fg_status status = made ? fg_safetensors_set(c->file, name, made) : last_status();
-    fg_tensor_release(made);
-    propagate(status);
-    return made;
-}
+    /* For loading. */
+    fg_checkpoint_options options;
+    const char *optimizer_name; /* which starts the keys of its settings */
+    VECTOR(const char *) mismatches[FG_UNUSED + 1];
+} checkpoint;
 
 static fg_status run(const char *function, checkpoint *c, void (*body)(void *context)) {
     if (!c->path)
@@ -39,14 +30,14 @@ static fg_status run(const char *function, checkpoint *c, void (*body)(void *con
     fg_status status = module_check(function, c->module);
     status = status ? status : protect(&scratch, body, c);
     arena_free(&scratch);
-    fg_safetensors_free(c->file);
+    fg_safetensors_free(c->file.contents);
     return status;
 }
 
 /* Saving. */
 
 static void put_number(const checkpoint *c, const char *key, int64_t number) {
-    propagate(fg_safetensors_set_metadata(c->file, key, format("%" PRId64, number)));
+    propagate(fg_safetensors_set_metadata(c->file.contents, key, format("%" PRId64, number)));
 }
 
 static void put_optimizer(const checkpoint *c) {
@@ -56,16 +47,17 @@ static void put_optimizer(const checkpoint *c) {
             fg_tensor *state = optimizer->trainees[i].state[kind],
                       *trained = optimizer->members.at[i]->tensor;
             if (state && trained && state_fits(state, kind, trained))
-                propagate(fg_safetensors_set(c->file, state_key(optimizer, i, kind), state));
+                propagate(fg_safetensors_set(c->file.contents, state_key(optimizer, i, kind), state));
         }
     for (int group = 0; group < optimizer->groups.count; group++)
         for (fg_setting setting = 0; (int)setting < SETTING_COUNT; setting++)
             if (setting_applies(optimizer->algorithm, setting)) {
                 const char *key = setting_key(OPTIMIZER_NAME, group, setting);
                 double number = fg_optimizer_get(optimizer, group, setting);
-                hand_to_file(c, key, fg_tensor_new(FG_F64, FG_SHAPE(), &number));
+                hand_to_file(c->file.contents, key, fg_tensor_new(FG_F64, FG_SHAPE(), &number));
             }
-    propagate(fg_safetensors_set_metadata(c->file, "optimizer", algorithm_names[optimizer->algorithm]));
+    propagate(
+        fg_safetensors_set_metadata(c->file.contents, "optimizer", algorithm_names[optimizer->algorithm]));
     put_number(c, "optimizer.groups", optimizer->groups.count);
     put_number(c, "generator.seed", (int64_t)generator_get().seed);
     put_number(c, "generator.calls", (int64_t)generator_get().calls);
@@ -73,15 +65,17 @@ static void put_optimizer(const checkpoint *c) {
 
 static void save(void *context) {
     checkpoint *c = context;
-    propagate((c->file = fg_safetensors_new()) ? FG_OK : last_status());
+    module_require_values(c->module);
+    propagate((c->file.contents = fg_safetensors_new()) ? FG_OK : last_status());
     EACH (item, c->module->members)
         if ((*item)->tensor)
-            propagate(fg_safetensors_set(c->file, name_within(c->module, *item), (*item)->tensor));
+            propagate(fg_safetensors_set(c->file.contents, name_within(c->module, *item), (*item)->tensor));
     if (c->optimizer)
         put_optimizer(c);
     put_number(c, "step", c->step);
-    propagate(fg_safetensors_set_metadata(c->file, "format", "pt")); // Hugging Face's loaders ask for it
-    propagate(fg_safetensors_save(c->file, c->path));
+    propagate(
+        fg_safetensors_set_metadata(c->file.contents, "format", "pt")); // Hugging Face's loaders ask for it
+    propagate(fg_safetensors_save(c->file.contents, c->path));
 }
 
 fg_status fg_checkpoint_save(const char *path, const fg_module *module, const fg_optimizer *optimizer,
@@ -92,7 +86,7 @@ fg_status fg_checkpoint_save(const char *path, const fg_module *module, const fg
 /* Reading and checking. */
 
 static int64_t get_number(const checkpoint *c, const char *key) {
-    const char *written = fg_safetensors_get_metadata(c->file, key);
+    const char *written = fg_safetensors_get_metadata(c->file.contents, key);
     char *end = NULL;
     errno = 0;
     int64_t number = written ? strtoll(written, &end, 10) : 0;
@@ -100,52 +94,44 @@ static int64_t get_number(const checkpoint *c, const char *key) {
     return number;
 }
 
-static fg_tensor *cast_to(const checkpoint *c, const char *name, fg_tensor *found, fg_dtype dtype) {
-    if (found->dtype == dtype)
-        return found;
-    REQUIRE(dtype_is_float(found->dtype) == dtype_is_float(dtype), FG_ERROR_DTYPE,
-            "'%s' is %s in the file, which is not cast to %s", name, TYPE_OF(found), dtype_name(dtype));
-    fg_tensor *cast = fg_tensor_new(dtype, fg_tensor_shape(found), NULL);
-    for (int64_t i = 0, count = fg_tensor_count(cast); i < count; i++)
-        element_store(dtype, cast->data, i,
-                      element_convert(element_load(found->dtype, found->data, i), found->dtype, dtype));
-    return hand_to_file(c, name, cast);
+static const char *key_of(const checkpoint *c, const member *item) {
+    return format("%s%s", c->options.prefix ? c->options.prefix : "", name_within(c->module, item));
 }
 
-/* The file's tensor with that name, in `dtype` and quantized in `how` or not at all; or NULL if it has none.
- * The file owns it. */
-static fg_tensor *get_tensor(checkpoint *c, const char *name, fg_dtype dtype, const shape *sizes,
-                             const scheme *how) {
-    fg_tensor *found = fg_safetensors_get(c->file, name);
-    propagate(found || last_status() == FG_ERROR_FILE ? FG_OK : last_status());
-    if (!found)
-        return NULL;
-    dictionary_set(&c->used, name, c);
-    REQUIRE(shape_equal(found->shape, *sizes), FG_ERROR_SHAPE, "'%s' is %s in the file, but must be %s", name,
-            TYPE_OF(found), describe_type(dtype, sizes).at);
-    if (found->dtype == dtype && found->scheme == how)
-        return found;
-    found = cast_to(c, name, found->scheme ? hand_to_file(c, name, tensor_row_major(found)) : found, dtype);
-    return how ? hand_to_file(c, name, fg_tensor_quantize(found, how->name)) : found;
+/* Names the prefix that would have found it, since that is the usual reason. */
+static _Noreturn void refuse_missing(const checkpoint *c, const member *item) {
+    const char *tail = format(".%s", name_within(c->module, item)), *advice = "";
+    EACH (stored, c->file.contents->entries) {
+        int before = (int)strlen(stored->name) - (int)strlen(tail);
+        if (before > 0 && !*advice && strcmp(stored->name + before, tail) == 0)
+            advice = format("; with the prefix '%.*s.' there is one", before, stored->name);
+    }
+    fail(FG_ERROR_FILE, "there is no tensor named '%s'%s", key_of(c, item), advice);
 }
 
 /* By member. A file may have tied weights under only one of their names. */
 static fg_tensor **get_members(checkpoint *c) {
     members listed = c->module->members;
     fg_tensor **found = NEW(fg_tensor *, listed.count);
+    table covered = {0}; // by tensor
+    EACH (item, listed)
+        dictionary_set(&c->file.wanted, key_of(c, *item), (*item)->tensor);
     for (int i = 0; i < listed.count; i++) {
         const fg_tensor *target = listed.at[i]->tensor;
-        const char *name = name_within(c->module, listed.at[i]);
         REQUIRE(!target || !tensor_is_meta(target), FG_ERROR_ARGUMENT, "the model's '%s' is a meta tensor",
-                name);
-        found[i] = target ? get_tensor(c, name, target->dtype, &target->shape, target->scheme) : NULL;
-    }
-    for (int i = 0; i < listed.count; i++) {
-        bool covered = found[i] || !listed.at[i]->tensor;
-        for (int tied = 0; !covered && tied < listed.count; tied++)
-            covered = found[tied] && listed.at[tied]->tensor == listed.at[i]->tensor;
-        REQUIRE(covered, FG_ERROR_FILE, "there is no tensor named '%s'",
                 name_within(c->module, listed.at[i]));
+        found[i] = target ? checkpoint_tensor(&c->file, key_of(c, listed.at[i]), target->dtype,
+                                              &target->shape, target->scheme)
+                          : NULL;
+        if (found[i])
+            table_set(&covered, target, found[i]);
+    }
+    EACH (item, listed) {
+        if (!(*item)->tensor || table_get(&covered, (*item)->tensor))
+            continue;
+        if (!c->options.partial || !covered.count)
+            refuse_missing(c, *item);
+        PUSH(c->mismatches[FG_MISSING], key_of(c, *item));
     }
     return found;
 }
@@ -158,7 +144,7 @@ typedef struct optimizer_state {
 
 static double get_setting(checkpoint *c, int group, fg_setting setting) {
     const char *key = setting_key(c->optimizer_name, group, setting);
-    const fg_tensor *found = get_tensor(c, key, FG_F64, &(shape){0}, NULL);
+    const fg_tensor *found = checkpoint_tensor(&c->file, key, FG_F64, &(shape){0}, NULL);
     REQUIRE(found && setting_accepts(setting, fg_tensor_item(found)), FG_ERROR_FILE,
             "'%s' is missing, or out of range", key);
     return fg_tensor_item(found);
@@ -168,26 +154,28 @@ static fg_tensor *get_state(checkpoint *c, int index, state_kind kind) {
     const fg_tensor *trained = c->optimizer->members.at[index]->tensor;
     fg_dtype dtype = kind == STATE_STEP ? FG_F64 : trained->dtype;
     shape sizes = kind == STATE_STEP ? (shape){0} : trained->shape;
-    fg_tensor *found = get_tensor(c, state_key(c->optimizer, index, kind), dtype, &sizes, NULL);
-    return found ? found : get_tensor(c, state_name(c->optimizer, index, kind), dtype, &sizes, NULL);
+    fg_tensor *found = checkpoint_tensor(&c->file, state_key(c->optimizer, index, kind), dtype, &sizes, NULL);
+    return found ? found
+                 : checkpoint_tensor(&c->file, state_name(c->optimizer, index, kind), dtype, &sizes, NULL);
 }
 
 /* A library has the generator as a tensor, and only if it draws numbers. */
 static generator get_generator(checkpoint *c) {
-    if (fg_safetensors_get_metadata(c->file, "generator.seed"))
+    if (fg_safetensors_get_metadata(c->file.contents, "generator.seed"))
         return (generator){(uint64_t)get_number(c, "generator.seed"),
                            (uint64_t)get_number(c, "generator.calls")};
-    const fg_tensor *found =
-        dictionary_get(&c->used, "generator") ? NULL : get_tensor(c, "generator", FG_I64, &SHAPE(2), NULL);
+    const fg_tensor *found = dictionary_get(&c->file.used, "generator")
+                                 ? NULL
+                                 : checkpoint_tensor(&c->file, "generator", FG_I64, &SHAPE(2), NULL);
     return found ? *(const generator *)found->data : generator_get();
 }
 
 static optimizer_state get_optimizer(checkpoint *c) {
     const fg_optimizer *optimizer = c->optimizer;
     c->optimizer_name = format("%s" OPTIMIZER_NAME, optimizer->module->prefix); // in a library with several
-    if (!fg_safetensors_get_metadata(c->file, c->optimizer_name))
+    if (!fg_safetensors_get_metadata(c->file.contents, c->optimizer_name))
         c->optimizer_name = OPTIMIZER_NAME;
-    const char *algorithm = fg_safetensors_get_metadata(c->file, c->optimizer_name);
+    const char *algorithm = fg_safetensors_get_metadata(c->file.contents, c->optimizer_name);
     REQUIRE(algorithm, FG_ERROR_FILE, "it has no optimizer's state; load it without an optimizer");
     int64_t groups = get_number(c, format("%s.groups", c->optimizer_name));
     REQUIRE(strcmp(algorithm, algorithm_names[optimizer->algorithm]) == 0 &&
@@ -208,23 +196,17 @@ static optimizer_state get_optimizer(checkpoint *c) {
     return found;
 }
 
+static bool starts_with(const char *key, const char *start) {
+    return strncmp(key, start, strlen(start)) == 0;
+}
+
 /* Without an optimizer, its tensors are left out on purpose. A library's `settings` only repeat the named
  * ones. */
-static void log_unused(const checkpoint *c) {
-    const char *first = NULL;
-    int count = 0;
-    for (int i = fg_safetensors_count(c->file) - 1; i >= 0; i--) {
-        const char *name = fg_safetensors_name(c->file, i);
-        if (!dictionary_get(&c->used, name) &&
-            !(c->optimizer && strncmp(name, "settings", strlen("settings")) == 0) &&
-            (c->optimizer || strncmp(name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) != 0)) {
-            first = name;
-            count++;
-        }
-    }
-    if (count)
-        log_message(
-            format("%s: %d of its tensors are not in the model, such as '%s'", c->path, count, first));
+static void list_unused(checkpoint *c) {
+    EACH (stored, c->file.contents->entries)
+        if (!dictionary_get(&c->file.used, stored->name) &&
+            !starts_with(stored->name, c->optimizer ? "settings" : OPTIMIZER_NAME "."))
+            PUSH(c->mismatches[FG_UNUSED], stored->name);
 }
 
 /* Loading. */
@@ -242,26 +224,51 @@ static void restore_optimizer(fg_optimizer *optimizer, optimizer_state found) {
     generator_set(found.random);
 }
 
+/* It allocates nothing, since the model has changed by now. */
+static void report_mismatches(const checkpoint *c, fg_mismatch kind) {
+    static const char *const phrases[] = {[FG_MISSING] = "of the model's tensors are not in it",
+                                          [FG_UNUSED] = "of its tensors are not in the model"};
+    for (int i = 0; c->options.report && i < c->mismatches[kind].count; i++)
+        c->options.report(c->mismatches[kind].at[i], kind, c->options.context);
+    if (c->options.report || !c->mismatches[kind].count)
+        return;
+    char message[1024];
+    (void)snprintf(message, sizeof message, "%s: %d %s, such as '%s'", c->path, c->mismatches[kind].count,
+                   phrases[kind], c->mismatches[kind].at[0]);
+    log_message(message);
+}
+
 static void load(void *context) {
     checkpoint *c = context;
-    propagate((c->file = fg_safetensors_load(c->path)) ? FG_OK : last_status());
+    propagate((c->file.contents = fg_safetensors_load(c->path)) ? FG_OK : last_status());
     current_origin.op = c->path;
     fg_tensor **found = get_members(c);
     optimizer_state state = c->optimizer ? get_optimizer(c) : (optimizer_state){0};
     c->step = get_number(c, "step");
-    log_unused(c);
+    list_unused(c);
 
     for (int i = 0; i < c->module->members.count; i++)
         if (found[i])
             tensor_assign(c->module->members.at[i]->tensor, found[i]);
+    EACH (item, c->module->members)
+        if (member_lacks_values(*item))
+            draw_into((*item)->tensor, &(*item)->put_off);
     if (c->optimizer)
         restore_optimizer(c->optimizer, state);
+    if (c->options.step)
+        *c->options.step = c->step;
+    report_mismatches(c, FG_MISSING);
+    report_mismatches(c, FG_UNUSED);
+}
+
+fg_status fg_checkpoint_load_with(const char *path, fg_module *module, const fg_checkpoint_options *options) {
+    checkpoint c = {path, module};
+    fg_status status = read_options(__func__, options, &c.options, sizeof c.options);
+    c.optimizer = c.options.optimizer;
+    return status ? status : run("fg_checkpoint_load", &c, load);
 }
 
 fg_status fg_checkpoint_load(const char *path, fg_module *module, fg_optimizer *optimizer, int64_t *step) {
-    checkpoint c = {path, module, optimizer};
-    fg_status status = run(__func__, &c, load);
-    if (!status && step)
-        *step = c.step;
-    return status;
+    return fg_checkpoint_load_with(path, module,
+                                   &(fg_checkpoint_options){sizeof(fg_checkpoint_options), optimizer, step});
 }

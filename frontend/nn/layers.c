@@ -42,7 +42,7 @@ static void fill_with_ones(fg_tensor *tensor) {
 }
 
 static void add_uniform(fg_module *layer, const char *name, shape sizes, double bound) {
-    propagate(fg_init_uniform(add_zeros(layer, name, sizes), -bound, bound));
+    module_add_drawn(layer, name, sizes, (draw){DRAW_UNIFORM, -bound, 2 * bound});
 }
 
 static double inverse_root(double count) {
@@ -50,9 +50,11 @@ static double inverse_root(double count) {
 }
 
 static void add_weight_and_bias(fg_module *layer, shape sizes, int64_t outputs) {
-    fg_tensor *weight = add_zeros(layer, "weight", sizes);
-    double bound = inverse_root((double)shape_count(shape_without(sizes, 0)));
-    propagate(fg_init_uniform(weight, -bound, bound));
+    double inputs = 1; // in a double, since the sizes have not been checked yet
+    for (int d = 1; d < sizes.rank; d++)
+        inputs *= (double)sizes.at[d];
+    double bound = inverse_root(inputs);
+    add_uniform(layer, "weight", sizes, bound);
     add_uniform(layer, "bias", SHAPE(outputs), bound);
 }
 
@@ -133,7 +135,7 @@ static values conv_transpose(layer_call call) {
 }
 
 static void add_embedding(fg_module *layer, layer_sizes s) {
-    propagate(fg_init_normal(add_zeros(layer, "weight", SHAPE(s.inputs, s.outputs)), 0, 1));
+    module_add_drawn(layer, "weight", SHAPE(s.inputs, s.outputs), (draw){DRAW_NORMAL, 0, 1});
 }
 
 static values embedding(layer_call call) {

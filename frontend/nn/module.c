@@ -34,6 +34,13 @@ fg_module *fg_module_new(fg_dtype dtype) {
     return NULL;
 }
 
+fg_module *fg_module_new_for_loading(fg_dtype dtype) {
+    fg_module *made = fg_module_new(dtype);
+    if (made)
+        made->model->is_for_loading = true;
+    return made;
+}
+
 void fg_module_free(fg_module *model) {
     if (!model || model->parent)
         return;
@@ -111,6 +118,26 @@ fg_tensor *module_add_tensor(fg_module *parent, const char *name, fg_dtype dtype
     REQUIRE(made->tensor, last_status(), "'%s': %s", made->name, fg_last_error());
     made->tensor->requires_grad = is_parameter;
     return made->tensor;
+}
+
+void module_add_drawn(fg_module *layer, const char *name, shape sizes, draw values) {
+    fg_tensor *made = module_add_tensor(layer, name, layer->model->dtype, sizes, true);
+    values.state = generator_advance();
+    if (layer->model->is_for_loading)
+        layer->members.at[layer->members.count - 1]->put_off = values;
+    else
+        draw_into(made, &values);
+}
+
+bool member_lacks_values(const member *item) {
+    return item->put_off.kind && !fg_tensor_version(item->tensor);
+}
+
+void module_require_values(const fg_module *module) {
+    EACH (item, module->members)
+        REQUIRE(!member_lacks_values(*item), FG_ERROR_ARGUMENT,
+                "'%s' has no values yet: its model was made for loading, so load a checkpoint first",
+                (*item)->name);
 }
 
 typedef struct addition {
@@ -220,6 +247,7 @@ fg_status fg_module_set(fg_module *module, const char *name, fg_tensor *tensor) 
                           "%s: '%s' is a parameter, so it must be a floating-point leaf", __func__, name);
         tensor->requires_grad = !previous || previous->requires_grad;
     }
+    found->put_off.kind = tensor == previous ? found->put_off.kind : DRAW_NONE;
     found->tensor = fg_tensor_retain(tensor);
     fg_tensor_release(previous);
     return FG_OK;
@@ -274,6 +302,7 @@ void module_note_use(const fg_module *module) {
     EACH (noted, known->models)
         if (*noted == module)
             return;
+    module_require_values(module);
     PUSH(known->models, module);
 }
 

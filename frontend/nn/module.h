@@ -2,6 +2,7 @@
  * is the slot by which traced functions capture it. A module lists the members of its whole subtree. */
 #pragma once
 
+#include "frontend/nn/init.h"
 #include "fulgurite/nn.h"
 #include "runtime/dictionary.h"
 #include "runtime/tensor.h"
@@ -11,6 +12,7 @@ typedef struct member {
     const char *name;  /* from the root */
     fg_tensor *tensor; /* NULL if it was removed */
     bool is_parameter;
+    draw put_off; /* its initial values, if they have not been drawn */
 } member;
 
 typedef VECTOR(member *) members;
@@ -19,6 +21,7 @@ typedef VECTOR(member *) members;
 typedef struct model_state {
     arena memory;
     fg_dtype dtype;
+    bool is_for_loading;         /* its layers put off their initial values */
     dictionary members, modules; /* by name from the root */
     fg_status status;            /* the first error in building it, which sticks */
     char message[1024];
@@ -49,11 +52,20 @@ fg_module *module_add(fg_module *parent, const char *name);
 fg_tensor *module_add_tensor(fg_module *parent, const char *name, fg_dtype dtype, shape sizes,
                              bool is_parameter);
 
+/* Adds a parameter with random initial values. */
+void module_add_drawn(fg_module *layer, const char *name, shape sizes, draw values);
+
+/* Whether its initial values were put off, and nothing has been written to it since. */
+bool member_lacks_values(const member *item);
+
+/* Unwinds if any member does. */
+void module_require_values(const fg_module *module);
+
 /* Inside a step of a capture. These unwind. */
 
 void module_require(const fg_module *module); /* as module_check */
 
-/* Tells the signature that the function uses this module's model. */
+/* Tells the signature that the function uses this module's model, which must have its values. */
 void module_note_use(const fg_module *module);
 
 /* Captures a slot under a name. Gives the parameter of the trace that stands for its tensor, or -1. */

@@ -14,6 +14,11 @@ typedef struct fg_module fg_module;
 FG_API fg_module *fg_module_new(fg_dtype dtype);
 FG_API void fg_module_free(fg_module *model); /* does nothing for NULL or a submodule */
 
+/* The same, for a model that a checkpoint is about to fill: its layers spend no time on random initial
+ * values. Using or saving it before then is an error. A partial load draws the values of what the file lacks.
+ */
+FG_API fg_module *fg_module_new_for_loading(fg_dtype dtype);
+
 /* Building a model. A name may have dots in it, and is copied. What these return belongs to the model.
  *
  * They give NULL on failure, and accept it as `parent`. The first error sticks to the model: it is what
@@ -134,11 +139,37 @@ FG_API double fg_optimizer_get(const fg_optimizer *optimizer, int group, fg_sett
  * `optimizer` and the address of `step` may be NULL. A failure leaves the file, and the model, as they were.
  *
  * Loading copies into the module's tensors, and casts to their dtypes and schemes. It needs all of them; the
- * log is told of those in the file that it has no use for. */
+ * log is told of those in the file that it has no use for. `path` may be anything that fg_safetensors_load
+ * takes. */
 FG_API fg_status fg_checkpoint_save(const char *path, const fg_module *module, const fg_optimizer *optimizer,
                                     int64_t step);
 FG_API fg_status fg_checkpoint_load(const char *path, fg_module *module, fg_optimizer *optimizer,
                                     int64_t *step);
+
+typedef enum fg_mismatch {
+    FG_MISSING, /* the module has the tensor, and the file does not */
+    FG_UNUSED,  /* the file has it, and the module does not */
+} fg_mismatch;
+
+typedef struct fg_checkpoint_options {
+    size_t size;
+    fg_optimizer *optimizer;
+    int64_t *step;
+
+    /* What the file's keys have before the module's names, such as "transformer.". */
+    const char *prefix;
+
+    /* Told of each key on which the file and the module differ, in place of the log, once the load has
+     * succeeded. `key` lasts until it returns. It must not throw. */
+    void (*report)(const char *key, fg_mismatch mismatch, void *context);
+    void *context;
+
+    /* Leave what the file lacks as it is. A file that has none of the module's tensors is still an error. */
+    bool partial;
+} fg_checkpoint_options;
+
+FG_API fg_status fg_checkpoint_load_with(const char *path, fg_module *module,
+                                         const fg_checkpoint_options *options);
 
 /* The functions behind the macros, for an FFI. `where` is what messages and printed traces cite. */
 

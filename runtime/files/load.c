@@ -57,6 +57,8 @@ static void read_header(loading *job, int64_t file_bytes) {
     REQUIRE(
         length <= MAX_HEADER_BYTES || memcmp(&length, "PK\3\4", 4) != 0, FG_ERROR_FILE,
         "not a safetensors file but a zip archive, as torch.save writes; use safetensors.torch.save_file");
+    REQUIRE(memcmp(&length, "version ", sizeof length) != 0, FG_ERROR_FILE,
+            "not a safetensors file but a Git LFS pointer to one; fetch it with `git lfs pull`");
     REQUIRE(length <= MAX_HEADER_BYTES, FG_ERROR_FILE,
             "not a safetensors file: its header would be %" PRIu64 " bytes long", length);
     job->data_start = (int64_t)(sizeof length + length);
@@ -251,11 +253,7 @@ static void load(void *context) {
         read_tensor(job, &regions[i], safetensors_entry(job->file, regions[i].name));
 }
 
-fg_safetensors *fg_safetensors_load(const char *path) {
-    if (!path) {
-        report_null(__func__, "path");
-        return NULL;
-    }
+fg_safetensors *safetensors_read(const char *path) {
     loading job = {.file = fg_safetensors_new(), .path = path, .descriptor = -1};
     fg_status status = job.file ? protect(&job.file->memory, load, &job) : FG_ERROR_MEMORY;
     json_decref(job.header);

@@ -35,13 +35,13 @@ void fg_safetensors_free(fg_safetensors *file) {
     memory_free(file);
 }
 
-static entry *find(const fg_safetensors *file, const char *name) {
+entry *safetensors_find(const fg_safetensors *file, const char *name) {
     json_t *place = json_object_get(file->places, name);
     return place ? &file->entries.at[json_integer_value(place)] : NULL;
 }
 
 entry *safetensors_entry(fg_safetensors *file, const char *name) {
-    if (!find(file, name)) {
+    if (!safetensors_find(file, name)) {
         const char *copy = format("%s", name);
         PUSH(file->entries, (entry){.name = copy});
         if (json_object_set_new(file->places, name, json_integer(file->entries.count - 1)) != 0) {
@@ -49,7 +49,7 @@ entry *safetensors_entry(fg_safetensors *file, const char *name) {
             fail(FG_ERROR_ARGUMENT, "a tensor's name must be valid UTF-8");
         }
     }
-    return find(file, name);
+    return safetensors_find(file, name);
 }
 
 int fg_safetensors_count(const fg_safetensors *file) {
@@ -69,13 +69,13 @@ fg_tensor *fg_safetensors_get(const fg_safetensors *file, const char *name) {
         report_null(__func__, file ? "name" : "file");
         return NULL;
     }
-    const entry *found = find(file, name);
+    const entry *found = safetensors_find(file, name);
     if (found && !found->foreign)
         return found->tensor;
     const char *path = file->path ? file->path : __func__;
     if (found)
         report(FG_ERROR_UNSUPPORTED,
-               "%s: tensor '%s' is %s with %zu dims, which no fulgurite tensor can hold", path, name,
+               "%s: tensor '%s' is %s with %zu dims, which no fulgurite tensor can hold as it is", path, name,
                json_string_value(json_object_get(found->foreign, "dtype")),
                json_array_size(json_object_get(found->foreign, "shape")));
     else

@@ -31,5 +31,10 @@ struct fg_safetensors {
 
 extern const char *const safetensors_dtype_names[DTYPE_COUNT];
 
+entry *safetensors_find(const fg_safetensors *file, const char *name); /* NULL if there is none */
+
+/* Reads one file, which is not an index. NULL on failure. */
+fg_safetensors *safetensors_read(const char *path);
+
 /* The entry called `name`, added empty if there is none. It unwinds, and `file->memory` must be current. */
 entry *safetensors_entry(fg_safetensors *file, const char *name);

@@ -230,6 +230,9 @@ static int load_contents(loading *job, excerpt file, char *state) {
     uint64_t length = 0;
     memcpy(&length, file.at, sizeof length);
     file.at += sizeof length;
+    if (memcmp(&length, "version ", sizeof length) == 0)
+        return REFUSE(
+            job, "it is not a safetensors file but a Git LFS pointer to one; fetch it with `git lfs pull`");
     if (!length || length > (uint64_t)(file.end - file.at) || *file.at != '{')
         return REFUSE(job, "it is not a safetensors file");
     excerpt padded = {file.at, file.at + length}, header = excerpt_take(&padded);

@@ -26,6 +26,7 @@ static const struct {
      "size 0 cotangents 8 retain_graph 16 create_graph 17 inputs 24 gradients 32 input_count 40"},
     {"fg_inspect_options", 48, "size 0 stage 8 format 16 backward 20 why 24 statics 32 static_count 40"},
     {"fg_profile_options", 24, "size 0 call 8 calls 16 timeline 20"},
+    {"fg_checkpoint_options", 56, "size 0 optimizer 8 step 16 prefix 24 report 32 context 40 partial 48"},
     {"fg_program_options", 48, "size 0 name 8 statics 16 static_count 24 backward 28 tangents 32 state 40"},
     {"fg_library_options", 40, "size 0 target 8 cpu 16 compiler 24 threads 32"},
     {"fg_custom_function", 48, "size 0 name 8 forward 16 backward 24 jvp 32 context 40"},
