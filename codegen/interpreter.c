@@ -2,7 +2,7 @@
 
 #include "runtime/memory.h"
 #include "runtime/random.h"
-#include "trace/op.h"
+#include "trace/arguments.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -191,11 +191,11 @@ static void run_iota(const interpreter *in, const value *out) {
 
 static void run_literal(const interpreter *in, const node *n, const value *out) {
     for (int i = 0; i < out->shape.at[0]; i++)
-        store(in, out, i, arg_element(arg_item(n->args[0], i), out->dtype));
+        store(in, out, i, arg_element(arg_item(get_arg(n, "numbers"), i), out->dtype));
 }
 
 static void run_concat(const interpreter *in, const node *n, const value *out) {
-    int64_t dim = n->args[1].integer, start = 0;
+    int64_t dim = get_int(n, "dim"), start = 0;
     shape strides = dense_strides(out->shape);
     EACH (part, n->operands) {
         cursor at = cursor_over((*part)->shape, strides);
@@ -252,15 +252,16 @@ static void reduce_into(const interpreter *in, const value *out, primitive p, el
 static void run_reduction(const interpreter *in, const node *n, const value *out) {
     const value *x = n->operands.at[0];
     shape strides = dense_strides(out->shape);
-    for (int i = 0; i < n->args[1].count; i++)
-        strides = shape_inserted(strides, (int)n->args[1].ints[i], 0);
+    shape dims = get_ints(n, "dims");
+    for (int i = 0; i < dims.rank; i++)
+        strides = shape_inserted(strides, (int)dims.at[i], 0);
     element identity = reduction_identity(node_primitive(n), out->dtype);
     reduce_into(in, out, combining_step(node_primitive(n)), identity, x, cursor_over(x->shape, strides));
 }
 
 static void run_scan(const interpreter *in, const node *n, const value *out) {
     primitive p = combining_step(node_primitive(n));
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     shape strides = dense_strides(out->shape);
     element identity = reduction_identity(node_primitive(n), out->dtype);
     for (cursor row = cursor_over(shape_with(out->shape, dim, 1), strides); row.position < row.count;
@@ -277,8 +278,8 @@ static void run_scan(const interpreter *in, const node *n, const value *out) {
 /* For take_along and the puts: the offset in the first operand that each index stands for.
  * `count` is 0 if that operand has nothing to index. */
 static const int64_t *indexed_offsets(const interpreter *in, const node *n, int64_t *count) {
-    const value *table = n->args[0].tensor, *index = n->args[2].tensor;
-    int dim = (int)n->args[1].integer;
+    const value *table = n->operands.at[0], *index = get_tensor(n, "index");
+    int dim = (int)get_int(n, "dim");
     shape strides = dense_strides(table->shape);
     *count = table->shape.at[dim] ? shape_count(index->shape) : 0;
     int64_t *offsets = NEW(int64_t, *count);
@@ -294,15 +295,15 @@ static void run_take(const interpreter *in, const node *n, const value *out) {
     int64_t count = 0;
     const int64_t *offsets = indexed_offsets(in, n, &count);
     for (int64_t i = 0; i < count; i++)
-        copy_element(out->dtype, in->data[out->id], i, in->data[n->args[0].tensor->id], offsets[i]);
+        copy_element(out->dtype, in->data[out->id], i, in->data[n->operands.at[0]->id], offsets[i]);
 }
 
 static void run_put(const interpreter *in, const node *n, const value *out) {
     int64_t count = 0;
     const int64_t *offsets = indexed_offsets(in, n, &count);
-    copy_whole(in, out, n->args[0].tensor);
+    copy_whole(in, out, get_tensor(n, "base"));
     for (int64_t i = 0; i < count; i++)
-        copy_element(out->dtype, in->data[out->id], offsets[i], in->data[n->args[3].tensor->id], i);
+        copy_element(out->dtype, in->data[out->id], offsets[i], in->data[get_tensor(n, "x")->id], i);
 }
 
 static void run_combining_put(const interpreter *in, const node *n, const value *out) {
@@ -311,9 +312,9 @@ static void run_combining_put(const interpreter *in, const node *n, const value 
     const int64_t *offsets = indexed_offsets(in, n, &count);
     total *totals = NEW(total, size);
     for (int64_t i = 0; i < size; i++)
-        totals[i] = total_from(out->dtype, load(in, n->args[0].tensor, i));
+        totals[i] = total_from(out->dtype, load(in, get_tensor(n, "base"), i));
     for (int64_t i = 0; i < count; i++)
-        accumulate(p, out->dtype, &totals[offsets[i]], load(in, n->args[3].tensor, i));
+        accumulate(p, out->dtype, &totals[offsets[i]], load(in, get_tensor(n, "x"), i));
     for (int64_t i = 0; i < size; i++)
         store(in, out, i, total_value(out->dtype, &totals[i]));
 }
@@ -488,7 +489,7 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_CONTRACT: run_contraction(in, n, out); break;
     case PRIM_ROUTINE: run_routine(in, n); break;
     case PRIM_ENSURE:
-        REQUIRE(load(in, x[0], 0).integer, (fg_status)n->args[2].integer, "%s", n->args[1].string);
+        REQUIRE(load(in, x[0], 0).integer, (fg_status)get_int(n, "status"), "%s", get_string(n, "message"));
         break;
     case PRIM_NONE:
     case PRIM_WRITE:

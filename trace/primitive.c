@@ -1,46 +1,49 @@
-#include "trace/op.h"
+#include "trace/arguments.h"
 
 #include <math.h>
 #include <string.h>
 
-static void map_slice(index_map *map, arg starts, arg steps) {
-    for (int i = 0; i < starts.count; i++) {
-        map->start[i] = starts.ints[i];
-        map->step[i][i] = steps.ints[i];
+static void map_slice(index_map *map, const node *n) {
+    shape starts = get_ints(n, "starts"), steps = get_ints(n, "steps");
+    for (int i = 0; i < starts.rank; i++) {
+        map->start[i] = starts.at[i];
+        map->step[i][i] = steps.at[i];
     }
 }
 
-static void map_windows(index_map *map, int rank, arg dims, arg steps, arg dilations) {
+static void map_windows(index_map *map, const node *n, int rank) {
+    shape dims = get_ints(n, "dims"), steps = get_ints(n, "steps"), dilations = get_ints(n, "dilations");
     for (int i = 0; i < rank; i++)
         map->step[i][i] = 1;
-    for (int i = 0; i < dims.count; i++) {
-        int64_t dim = dims.ints[i];
-        map->step[dim][dim] = steps.ints[i];
-        map->step[rank + i][dim] = dilations.ints[i];
+    for (int i = 0; i < dims.rank; i++) {
+        int64_t dim = dims.at[i];
+        map->step[dim][dim] = steps.at[i];
+        map->step[rank + i][dim] = dilations.at[i];
     }
 }
 
 index_map index_map_of(const node *view) {
     index_map map = {0};
-    const arg *args = view->args;
-    shape sizes = args[0].tensor->shape;
+    shape from = view->operands.at[0]->shape, to = view->results.at[0]->shape;
     switch (node_primitive(view)) {
-    case PRIM_PERMUTE:
-        for (int i = 0; i < sizes.rank; i++)
-            map.step[i][args[1].ints[i]] = 1;
+    case PRIM_PERMUTE: {
+        shape order = get_ints(view, "order");
+        for (int i = 0; i < from.rank; i++)
+            map.step[i][order.at[i]] = 1;
         break;
+    }
     case PRIM_BROADCAST:
-        for (int i = 0; i < sizes.rank; i++)
-            map.step[i][i] = sizes.at[i] == args[1].ints[i];
+        for (int i = 0; i < from.rank; i++)
+            map.step[i][i] = from.at[i] == to.at[i];
         break;
     case PRIM_DIAGONAL:
-        for (int i = 0; i < sizes.rank; i++)
-            map.step[min_i64(i, sizes.rank - 2)][i] = 1;
+        for (int i = 0; i < from.rank; i++)
+            map.step[min_i64(i, from.rank - 2)][i] = 1;
         break;
-    case PRIM_SLICE: map_slice(&map, args[1], args[3]); break;
-    case PRIM_PLACE: map_slice(&map, args[2], args[3]); break;
-    case PRIM_WINDOWS: map_windows(&map, sizes.rank, args[1], args[3], args[4]); break;
-    case PRIM_FOLD: map_windows(&map, args[1].count, args[2], args[3], args[4]); break;
+    case PRIM_SLICE:
+    case PRIM_PLACE: map_slice(&map, view); break;
+    case PRIM_WINDOWS: map_windows(&map, view, from.rank); break;
+    case PRIM_FOLD: map_windows(&map, view, to.rank); break;
     default: fail(FG_ERROR_INTERNAL, "%s has no index map", view->op->name);
     }
     return map;
@@ -48,7 +51,7 @@ index_map index_map_of(const node *view) {
 
 equation equation_of(const node *contraction) {
     static const char *const separators[] = {",", "->", ""};
-    const char *whole = contraction->args[2].string, *at = whole;
+    const char *whole = get_string(contraction, "equation"), *at = whole;
     equation parsed = {0};
     for (int i = 0; i < LENGTH(separators); i++) {
         size_t length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
@@ -94,9 +97,9 @@ element reduction_identity(primitive p, fg_dtype dtype) {
 
 bool constant_of(const value *x, element *number) {
     while (primitive_is_view(node_primitive(x->node)))
-        x = x->node->args[0].tensor;
+        x = x->node->operands.at[0];
     if (node_primitive(x->node) != PRIM_CONSTANT)
         return false;
-    *number = arg_element(x->node->args[0], x->dtype);
+    *number = arg_element(get_arg(x->node, "number"), x->dtype);
     return true;
 }

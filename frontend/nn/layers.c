@@ -109,29 +109,33 @@ static values linear(layer_call call) {
 }
 
 static void add_filters(fg_module *layer, layer_sizes s, int64_t whole, int64_t grouped) {
+    REQUIRE(s.dims.rank >= 1 && s.dims.rank <= 3, FG_ERROR_SHAPE,
+            "the kernel must have 1, 2 or 3 dims, not %d", s.dims.rank);
     per_group(whole, s.groups, "groups");
     shape channels = SHAPE(whole, per_group(grouped, s.groups, "groups"));
     add_weight_and_bias(layer, shape_joined(channels, s.dims), s.outputs);
 }
 
 static void add_conv(fg_module *layer, layer_sizes s) {
-    REQUIRE(s.dims.rank == 1 || s.dims.rank == 2, FG_ERROR_SHAPE, "the kernel must have 1 or 2 dims, not %d",
-            s.dims.rank);
     add_filters(layer, s, s.outputs, s.inputs);
 }
 
-static values conv(layer_call call) {
-    const char *name = weight_of(call)->shape.rank == 3 ? "conv1d" : "conv2d";
+/* The op of that family for as many spatial dims as the weight has. */
+static values apply_filters(layer_call call, const char *family) {
+    const char *name = format("%s%dd", family, weight_of(call)->shape.rank - 2);
     return apply_affine(call, name, KEYWORD(groups, call.layer->groups));
 }
 
+static values conv(layer_call call) {
+    return apply_filters(call, "conv");
+}
+
 static void add_conv_transpose(fg_module *layer, layer_sizes s) {
-    REQUIRE(s.dims.rank == 2, FG_ERROR_SHAPE, "the kernel must have 2 dims, not %d", s.dims.rank);
     add_filters(layer, s, s.inputs, s.outputs);
 }
 
 static values conv_transpose(layer_call call) {
-    return apply_affine(call, "conv_transpose2d", KEYWORD(groups, call.layer->groups));
+    return apply_filters(call, "conv_transpose");
 }
 
 static void add_embedding(fg_module *layer, layer_sizes s) {

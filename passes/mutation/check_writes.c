@@ -73,6 +73,18 @@ static void check_distinct_elements(const views *v, const node *write) {
                 shape_text(target->sizes), shape_text(target->strides));
 }
 
+/* Windows that overlap hold some elements twice. Only a fill is sure to give both the same value. */
+static void check_windows_are_apart(const views *v, const node *write) {
+    const strided *source = &v->aliases[write->operands.at[1]->id].place;
+    const value *target = write->operands.at[0];
+    bool fills = strided_end(source) - source->offset <= 1;
+    if (fills || !strided_may_overlap(&v->aliases[target->id].place))
+        return;
+    for (; v->aliases[target->id].parent; target = v->aliases[target->id].parent)
+        REQUIRE(node_primitive(target->node) != PRIM_WINDOWS, FG_ERROR_SHAPE,
+                "cannot write in place to windows that overlap, as their elements share memory; write to a clone");
+}
+
 static void check_operand_is_apart(const alias *target, const alias *operand) {
     const strided *a = &target->place, *b = &operand->place;
     if (target->root != operand->root || !strided_is_dense(a) || !strided_is_dense(b))
@@ -140,6 +152,7 @@ void check_writes(const views *v, const flag_table *flags) {
                 check_history(v, flags, n);
             check_target_is_real(v, n);
             check_distinct_elements(v, n);
+            check_windows_are_apart(v, n);
             check_operands_are_apart(v, n);
         }
         check_frozen_operands(v, flags, n);

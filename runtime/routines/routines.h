@@ -17,6 +17,14 @@ typedef struct routine_sizes {
 /* keys[1, n] -> i64 order[n], scratch. The sort is stable, and descends if `option` is 1. Nan is largest. */
 void routine_sorted_order(void *const *data);
 
+/* keys[1, n] -> i64 order[count], scratch: that part of the sorted order, in expected linear time. Its sizes
+ * are a `selection_sizes`, and its scratch is that of a sort. */
+typedef struct selection_sizes {
+    routine_sizes keys;
+    int64_t first, count;
+} selection_sizes;
+void routine_selected_order(void *const *data);
+
 /* a[n, n] -> factor[n, n], i32 info. Only the lower triangles are meaningful. As in LAPACK, here and below,
  * `info` is 0 for success. */
 void routine_cholesky(void *const *data);

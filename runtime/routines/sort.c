@@ -1,4 +1,5 @@
-/* A stable argsort. Keys become unsigned integers in the wanted order, so one merge sort serves them all. */
+/* A stable argsort, whole or in part. Keys become unsigned integers in the wanted order, so one merge sort
+ * serves them all. */
 #include "routines.h"
 
 #include <math.h>
@@ -56,24 +57,86 @@ static const item *sort_items(item *items, item *spare, int64_t count) {
     return items;
 }
 
+/* The items that are left of a row, in the order of their positions, and the first rank wanted among them. */
+typedef struct candidates {
+    item *at;
+    int64_t count, first;
+} candidates;
+
+/* Whether item `i` comes before item `pivot`, whose key is `key`. A tie goes to the earlier. */
+static int64_t precedes(const item *items, int64_t i, int64_t pivot, uint64_t key) {
+    return (items[i].key < key) | ((items[i].key == key) & (i < pivot));
+}
+
+/* The median of three items. They are chosen by a fixed generator, so that no usual pattern of keys is slow.
+ */
+static int64_t choose_pivot(const candidates *left, uint64_t *seed) {
+    int64_t picks[3];
+    for (int i = 0; i < 3; i++) {
+        *seed = *seed * UINT64_C(6364136223846793005) + 1;
+        picks[i] = (int64_t)((*seed >> 16) % (uint64_t)left->count);
+    }
+    uint64_t a = left->at[picks[0]].key, b = left->at[picks[1]].key, c = left->at[picks[2]].key;
+    return (a < b) != (a < c) ? picks[0] : (b < a) != (b < c) ? picks[1] : picks[2];
+}
+
+/* Keeps the side of the pivot that holds all the `wanted` ranks, if one does. */
+static void narrow(candidates *left, int64_t wanted, int64_t pivot) {
+    uint64_t key = left->at[pivot].key;
+    int64_t before = 0, kept = 0;
+    for (int64_t i = 0; i < left->count; i++)
+        before += precedes(left->at, i, pivot, key);
+    int64_t keeps_earlier = left->first + wanted <= before;
+    if (!keeps_earlier && left->first < before)
+        return;
+    for (int64_t i = 0; i < left->count; i++) { /* with no branch, which could not be predicted */
+        int64_t stays = precedes(left->at, i, pivot, key) == keeps_earlier;
+        left->at[kept] = left->at[i];
+        kept += stays;
+    }
+    left->count = kept;
+    left->first -= keeps_earlier ? 0 : before;
+}
+
+/* Quickselect, until few enough are left to sort. If its pivots are bad for too long, it sorts them all the
+ * same, so no input takes more than n log n. */
+static const item *select_items(candidates left, item *spare, int64_t wanted) {
+    enum { MOST_PASSES = 12 }; /* over the whole row */
+    uint64_t seed = 1;
+    for (int64_t budget = MOST_PASSES * left.count; left.count > 2 * wanted + RUN_LENGTH && budget > 0;) {
+        budget -= left.count;
+        narrow(&left, wanted, choose_pivot(&left, &seed));
+    }
+    return sort_items(left.at, spare, left.count) + left.first;
+}
+
 int64_t sorted_order_scratch(const routine_sizes *sizes) {
     return 2 * sizes->columns * (int64_t)(sizeof(item) / 8);
 }
 
-void routine_sorted_order(void *const *data) {
+static void order_rows(void *const *data, int64_t first, int64_t wanted) {
     const routine_sizes *sizes = data[0];
     const double *reals = data[1];
     const int64_t *integers = data[1];
     int64_t *order = data[2], length = sizes->columns;
     item *items = data[3];
-    for (int64_t start = 0; start < sizes->count * length; start += length) {
-        for (int64_t i = 0; i < length; i++) {
-            uint64_t key =
-                sizes->is_f64 ? key_of_real(reals[start + i]) : (uint64_t)integers[start + i] ^ SIGN_BIT;
+    for (int64_t row = 0; row < sizes->count; row++) {
+        for (int64_t i = 0, at = row * length; i < length; i++, at++) {
+            uint64_t key = sizes->is_f64 ? key_of_real(reals[at]) : (uint64_t)integers[at] ^ SIGN_BIT;
             items[i] = (item){sizes->option ? ~key : key, i};
         }
-        const item *sorted = sort_items(items, items + length, length);
-        for (int64_t i = 0; i < length; i++)
-            order[start + i] = sorted[i].position;
+        const item *sorted = select_items((candidates){items, length, first}, items + length, wanted);
+        for (int64_t i = 0; i < wanted; i++)
+            order[row * wanted + i] = sorted[i].position;
     }
+}
+
+void routine_sorted_order(void *const *data) {
+    const routine_sizes *sizes = data[0];
+    order_rows(data, 0, sizes->columns);
+}
+
+void routine_selected_order(void *const *data) {
+    const selection_sizes *sizes = data[0];
+    order_rows(data, sizes->first, sizes->count);
 }

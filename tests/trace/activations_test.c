@@ -54,6 +54,9 @@ static const op_case cases[] = {
     {"x: f32[] = [3]", "softmax(x, 0), log_softmax(x, -1)", "out0 = [1]; out1 = [0]; x.grad = [0]"},
     {"x: i64[2] = [0, 1]", "softmax(x, 0, dtype=f64)", "out0: f64[2] = [0.26894142137, 0.73105857863]"},
     {"x: bf16[2, 0]", "softmax(x, 1)", "out0: bf16[2, 0]"},
+    {"x: f32[3] = [-inf, 0, 1000]", "selu(x), celu(x, 2), threshold(x, 0, 5)",
+     "out0 = [-1.7580993, 0, 1050.701]; out1 = [-2, 0, 1000]; out2 = [5, 5, 1000]; x.grad = [0, 2.7580993, "
+     "3.050701]"},
 };
 
 TEST_CASES(results_are_pytorchs, cases)

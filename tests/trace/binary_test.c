@@ -84,6 +84,8 @@ static const op_case cases[] = {
      "out0 = [1, 2]; out1 = [-inf, 2]; x.grad = [0, 2]; out0.tangent = [0, 1]"},
     {"x: i32[2] = [1, 2]; mask: bool[2, 1] = [1, 0]", "masked_fill(x, mask, 7.9), where(mask, x, 0.5)",
      "out0: i32[2, 2] = [7, 7, 1, 2]; out1: f32[2, 2] = [1, 2, 0.5, 0.5]"},
+    {"x: i32[3] = [-7, 7, 6]", "fmod(x, 3), fmod(x, -2.5)",
+     "out0: i32[3] = [-1, 1, 0]; out1: f32[3] = [-2, 2, 1]"},
 };
 
 TEST_CASES(results_are_pytorchs, cases)
@@ -103,6 +105,7 @@ static const op_refusal refusals[] = {
     {TIED, "masked_fill(x, y, 0)", FG_ERROR_DTYPE, "mask"},
     {"x: f16[2]; mask: bool[2]", "masked_fill(x, mask, -1e9)", FG_ERROR_DTYPE, "overflow"},
     {TIED, "masked_fill(x, lt(x, 0), y)", FG_ERROR_SHAPE, "value"},
+    {"x: i32[1] = [0]", "fmod(3, x)", FG_ERROR_DIVIDE_BY_ZERO, "division by zero"},
 };
 
 TEST_REFUSALS(bad_arguments_are_refused, refusals)

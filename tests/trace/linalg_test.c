@@ -44,6 +44,26 @@ static const op_case cases[] = {
      "x.grad = [-0.31623, 0.94868, 0.94868, 0.31623]; y.grad = [0.44721, 0.89443]"},
     {"x: f32[0, 0]", "linalg_inv(x), linalg_cholesky(x), linalg_svdvals(x)",
      "out0: f32[0, 0]; out1: f32[0, 0]; out2: f32[0]"},
+
+    /* A singular matrix has a gradient of zeros, and the `_ex` forms report a failure without raising it. */
+    {"x: f32[2, 2, 2] = [1, 2, 3, 4, 1, 2, 2, 4]", "linalg_det(x)",
+     "out0 = [-2, 0]; x.grad = [4, -3, -2, 1, 0, 0, 0, 0]"},
+    {"x: f32[3, 1, 1] = [-1, 0, 1]", "logdet(x)", "out0 = [nan, -inf, 0]"},
+    {"x: f32[4, 2, 2] = [4, 0, 0, 1, -1, 0, 0, 1, 1, 2, 2, 1, 1, 0, 0, nan]", "linalg_cholesky_ex(x)",
+     "out1: i32[4] = [0, 1, 2, 2]"},
+    {"x: f32[3, 2, 2] = [2, 0, 0, 1, 0, 1, 0, 2, 1, 2, 2, 4]", "linalg_inv_ex(x)",
+     "out1: i32[3] = [0, 1, 2]"},
+    {"x: f32[2, 2] = [1, 2, 2, 4]", "linalg_solve_ex(x, ones(3, 2, 1))",
+     "out0: f32[3, 2, 1]; out1: i32[] = [2]"},
+
+    {"x: f32[2, 2] = [0, 0, 3, 4]; y: f32[1, 2] = [0, 0]",
+     "cdist(x, y), cdist(x, y, 2, \"use_mm_for_euclid_dist\")",
+     "out0: f32[2, 1] = [0, 5]; out1 = [0, 5]; x.grad = [0, 0, 1.2, 1.6]"},
+    {"x: f32[4, 1] = [0, 1, 3, 7]", "pdist(x)", "out0 = [1, 3, 7, 2, 6, 4]"},
+    {"x: f32[1, 2] = [1, 2]; w: f32[1, 2, 2] = [1, 10, 100, 1000]", "bilinear(x, x + 2, w)",
+     "out0: f32[1, 1] = [8643]"},
+    {"x: f32[2, 1, 1] = [2, 3]; y: f32[1] = [nan]",
+     "baddbmm(y, x, x, beta=0), addbmm(ones(1), x, x, alpha=2)", "out0 = [4, 9]; out1: f32[1, 1] = [27]"},
 };
 
 TEST_CASES(results_are_pytorchs, cases)
@@ -62,6 +82,7 @@ static const op_refusal refusals[] = {
     {"x: bf16[2, 2]", "linalg_cholesky(x)", FG_ERROR_DTYPE, "f32 or f64"},
     {SYSTEM, "linalg_solve(x, t(y))", FG_ERROR_SHAPE, "A X = B"},
     {SYSTEM, "linalg_eigh(x, \"X\")", FG_ERROR_ARGUMENT, "UPLO"},
+    {"x: f32[1, 1] = [0]", "linalg_inv_ex(x, check_errors=True)", FG_ERROR_LINALG, "singular"},
 };
 
 TEST_REFUSALS(bad_arguments_are_refused, refusals)

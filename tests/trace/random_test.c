@@ -21,6 +21,9 @@ static const claimed_text results[] = {
     {PROGRAM("return amax(randint(250, 300, [4096], dtype=bf16)) - 298, amax(uniform_(zeros(4096, "
              "dtype=bf16), 128, 130)) - 129"),
      "out0 = [0]; out1 = [0]"},
+    {PROGRAM("return bernoulli_(zeros(2, 2, dtype=i8), tensor([0.0, 1.0])), normal(x * 0 + 2, 0), "
+             "random_(ones(1), 1)"),
+     "out0: i8[2, 2] = [0, 1, 0, 1]; out1 = [2, 2, 2, 2]; out1.requires_grad is true; out2 = [0]"},
     {PROGRAM("y, _ = sort(randperm(100))\n    return all(eq(y, arange(100)))"), "out0 = [True]"},
     {PROGRAM("y, _ = sort(multinomial(tensor([[1.0, 0, 9, 2], [0, 1, 1, 1]]), 3))\n    return y"),
      "out0: i64[2, 3] = [0, 2, 3, 1, 2, 3]"},
@@ -44,6 +47,8 @@ static const refused_text refusals[] = {
     {PROGRAM("return bernoulli(tensor([nan]))"), FG_ERROR_CHECK, "probability"},
     {PROGRAM("return uniform_(zeros(2), 1, 0)"), FG_ERROR_ARGUMENT, "[1, 0)"},
     {PROGRAM("return normal_(zeros(2), 0, -1)"), FG_ERROR_ARGUMENT, "std"},
+    {PROGRAM("return normal(0, -ones(2))"), FG_ERROR_CHECK, "std"},
+    {PROGRAM("return exponential_(zeros(2), 0)"), FG_ERROR_ARGUMENT, "lambd"},
     {PROGRAM("return normal_(x)"), FG_ERROR_AUTOGRAD, "leaf"},
     {PROGRAM("return multinomial(ones(2), 3)"), FG_ERROR_ARGUMENT, "3 samples from 2|without replacement"},
     {PROGRAM("return multinomial(tensor([1.0, -1]), 1)"), FG_ERROR_CHECK, "negative"},
@@ -84,6 +89,10 @@ static double normal_below(double x) {
     return erfc(-x * M_SQRT1_2) / 2;
 }
 
+static double exponential_below(double x) {
+    return -expm1(-x);
+}
+
 /* Sums and differences of draws have these distributions only if the draws are independent. */
 static const struct {
     const char *program;
@@ -99,6 +108,11 @@ static const struct {
     {PROGRAM("return randn(" N ")"), normal_below},
     {PROGRAM("return randn_like(zeros(" N "), dtype=f64)"), normal_below},
     {PROGRAM("return (normal_(zeros(" N "), 5, 2) - 5) / 2"), normal_below},
+    {PROGRAM("return (normal(5, 2, [" N "]) - 5) / 2"), normal_below},
+    {PROGRAM("s = arange(" N ") + 1.0\n    return normal(s, s) / s - 1"), normal_below},
+    {PROGRAM("return exponential_(zeros(" N "), 4) * 4"), exponential_below},
+    {PROGRAM("return randint_like(zeros(" N "), 1000000) / 1000000"), uniform_below},
+    {PROGRAM("return random_(zeros(" N ", dtype=i32), -1000000, 0) / -1000000"), uniform_below},
     {PROGRAM("return (randn(" N ") + randn(" N ")) * 0.5 ** 0.5"), normal_below},
     {PROGRAM("return sum(randn(" N ", 4), 1) / 2"), normal_below},
     {PROGRAM("return sum(randn(4, " N "), 0) / 2"), normal_below},

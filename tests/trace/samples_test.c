@@ -18,6 +18,8 @@ static const struct {
     {"m", "f64", "3, 3", "-1 .. 1"},
     {"image", "f64", "1, 2, 3, 4", "-2 .. 2"},
     {"kernel", "f64", "2, 2, 2, 2", "-1 .. 1"},
+    {"volume", "f64", "1, 2, 2, 2, 3", "-2 .. 2"},
+    {"grid", "f64", "1, 2, 1, 2", "-1.3 .. 1.3"},
     {"i", "i64", "2", "0 .. 3"},
     {"mask", "bool", "2, 3", "0 .. 2"},
 };
@@ -26,6 +28,7 @@ static const struct {
 #define STEPS "view(x, 2, 1, 3)"
 #define STATE "view(v, 1, 1, 3)"
 #define ONE_LAYER "1, 0, False, False, False"
+#define ROWS "expand(unsqueeze(i, 1), 2, 3)"
 #define COLUMN "unsqueeze(i, 1)"
 
 /* Each gives a list of tensors. */
@@ -33,6 +36,14 @@ static const char *const samples[] = {
     "[abs(x), neg(x), sign(x), reciprocal(p), square(x), sqrt(p), rsqrt(p), nan_to_num(x)]",
     "[exp(x), expm1(x), log(p), log2(p), log10(p), log1p(p), erf(x), lgamma(p)]",
     "[sin(x), cos(x), tan(p), asin(p), acos(p), atan(x), sinh(x), cosh(x), atanh(p)]",
+    "[asinh(x), acosh(p + 1), exp2(x), sinc(x), erfc(x), erfinv(p), digamma(p), digamma(p - 2), hypot(x, v)]",
+    "[fmod(x, p), fmax(x, v), fmin(x, y), copysign(x, y), signbit(x), logical_xor(mask, x)]",
+    "[bitwise_and(i, 1), bitwise_or(i, 4), bitwise_xor(i, 3), bitwise_not(mask) * x, bitwise_left_shift(1, "
+    "i), "
+    "bitwise_right_shift(7, i)]",
+    "[bitwise_and_(i + 0, 1), bitwise_or_(i + 0, 4), bitwise_xor_(i + 0, 3), bitwise_left_shift_(i + 0, i), "
+    "bitwise_right_shift_(i + 4, i) * sum(x)]",
+    "[selu(x), celu(x, 2), threshold(x, 0.5, 3)]",
     "[floor(x) * x, ceil(x) * x, round(x, decimals=1) * x, trunc(x) * x]",
     "[add(x, v, alpha=2), sub(v, x), mul(x, v), div(x, p), pow(p, x), pow(x, 3), pow(p, -1.5), pow(2, x)]",
     "[remainder(x, p), floor_divide(x, p), div(x, p, rounding_mode=\"trunc\"), remainder(7, i + 1)]",
@@ -54,6 +65,14 @@ static const char *const samples[] = {
     "min(x, 0, True)",
     "sort(x)",
     "topk(x, 2)",
+    "kthvalue(x, 2)",
+    "median(x, 1)",
+    "cummax(x, 1)",
+    "cummin(x, 0)",
+    "var_mean(x, 1)",
+    "std_mean(x)",
+    "[median(x), logcumsumexp(flatten(x), 0), searchsorted(cumsum(p, 1), x), bucketize(x, cumsum(abs(v), "
+    "0))]",
 
     "[view(x, 6), reshape(t(x), [-1]), flatten(x), unflatten(x, 1, [1, 3]), squeeze(image), unsqueeze(x, 1)]",
     "[transpose(x, 0, 1), permute(image, 3, 0, 2, 1), movedim(image, 1, -1), expand(v, 2, 3), expand_as(v, "
@@ -68,10 +87,27 @@ static const char *const samples[] = {
     "[index_select(x, 1, i), gather(x, 1, " COLUMN "), one_hot(i, 3), embedding(i, m)]",
     "[scatter(x, 1, " COLUMN ", y), scatter(x, 1, " COLUMN ", 2), scatter_add(x, 1, " COLUMN ", y)]",
     "[index_add(m, 0, i, x), index_copy(m, 0, tensor([2, 0]), x)]",
+    "[take(x, i - 3), index_fill(x, 1, i, sum(y)), masked_scatter(x, mask, y), unfold_dim(x, 1, 2, 1)]",
+    "[scatter_reduce(m, 0, " ROWS ", x, \"prod\"), scatter_reduce(m, 0, " ROWS ", x, \"amax\"), "
+    "scatter_reduce(m, 0, " ROWS ", x, \"sum\", include_self=False)]",
+    "[index_reduce(m, 0, i, x, \"mean\"), index_reduce(m, 0, i, x, \"amin\", include_self=False)]",
+    "[index(image, [None, remainder(i, 2), None, i]), index(m, [" COLUMN ", i - 3])]",
+    "[index_put(m, [None, i], t(x), True), index_put(x, [mask], sum(y)), index_put_(clone(m), [i], x, True)]",
+    "[scatter_reduce_(clone(m), 0, " ROWS ", x, \"amin\"), index_reduce_(clone(m), 0, i, x, \"prod\"), "
+    "index_fill_(clone(m), 0, i, 2)]",
+    "[repeat_interleave(x, stack([select(i, 0, 0), 2 - select(i, 0, 0)]), 0, output_size=2)]",
     "[embedding_bag(i, m, tensor([0, 0, 1])), embedding_bag(unsqueeze(i, 0), m, mode=\"max\")]",
 
     "[matmul(x, v), mm(x, m), bmm(view(x, 2, 1, 3), view(y, 2, 3, 1)), addmm(v, x, m), dot(v, v), outer(v, "
     "v)]",
+    "[mv(x, v), baddbmm(v, view(x, 2, 1, 3), stack([m, t(m)])), addbmm(m, view(x, 2, 3, 1), view(y, 2, 1, "
+    "3))]",
+    "[bilinear(x, y, stack([m, t(m), m * m]), v), weight_norm(m, unsqueeze(v, 1)), pdist(m, 3)]",
+    "[cdist(x, m), cdist(x, m, 2, \"use_mm_for_euclid_dist\"), cdist(x, m, 1), cdist(x, m, inf)]",
+    "[linalg_det(m), logdet(" DEFINITE "), cholesky_inverse(linalg_cholesky(" DEFINITE "))]",
+    "linalg_cholesky_ex(" DEFINITE ")",
+    "linalg_inv_ex(" DEFINITE ")",
+    "linalg_solve_ex(" DEFINITE ", t(x))",
     "[einsum(\"ij,jj,kj->ki\", x, m, y), linalg_cross(x, y)]",
     "[linalg_cholesky(" DEFINITE "), cholesky_solve(t(x), linalg_cholesky(" DEFINITE "))]",
     "[linalg_solve(" DEFINITE ", v), linalg_inv(m + 3 * eye(3, dtype=f64))]",
@@ -86,6 +122,16 @@ static const char *const samples[] = {
     "[max_pool1d(x, 2, 1), avg_pool2d(image, 2, padding=1), adaptive_avg_pool2d(image, [2, 3])]",
     "max_pool2d(image, 2, ceil_mode=True, return_indices=True)",
     "[interpolate(image, [4, 3]), interpolate(image, scale_factor=1.5, mode=\"bilinear\")]",
+    "[conv3d(volume, view(kernel, 2, 2, 2, 1, 2), padding=1), conv_transpose3d(volume, view(kernel, 2, 1, 2, "
+    "2, 2)), "
+    "conv_transpose1d(x, select(kernel, 2, 0), stride=2)]",
+    "[max_pool3d(volume, 2, 1), avg_pool3d(volume, 2, padding=1), avg_pool1d(x, 2, 1)]",
+    "[adaptive_avg_pool1d(x, 2), adaptive_avg_pool3d(volume, 2), adaptive_max_pool1d(x, 2), "
+    "adaptive_max_pool3d(volume, [1, 2, 2])]",
+    "adaptive_max_pool2d(image, [2, 3], True)",
+    "[interpolate(image, [2, 5], mode=\"bicubic\"), interpolate(volume, 3, mode=\"trilinear\")]",
+    "[grid_sample(image, grid), grid_sample(image, grid, \"bicubic\", \"reflection\", True)]",
+    "[instance_norm(image), gaussian_nll_loss(x, y, p, True)]",
     "[layer_norm(x, [3], v, v), rms_norm(x, [3], v), group_norm(image, 2)]",
     "[batch_norm(m, None, None, v, v, training=True), normalize(x), cosine_similarity(x, y)]",
     "[scaled_dot_product_attention(x, m, m, is_causal=True), scaled_dot_product_attention(x, m, m, y)]",

@@ -37,6 +37,30 @@ static value *elu_slope(const node *n, int operand, value *d) {
     return ir_where(ir_le(signed_like_input(n, alpha), 0), ir_mul(d, ir_add(result_of(n), alpha)), d);
 }
 
+/* The constants are those for which a layer keeps a mean of 0 and a variance of 1. */
+static value *selu(op_args args) {
+    return ir_mul(CALL("elu", get_tensor(args, "input"), 1.6732632423543773), 1.0507009873554805);
+}
+
+static value *celu(op_args args) {
+    value *x = get_tensor(args, "input");
+    double alpha = get_float(args, "alpha");
+    REQUIRE(alpha != 0, FG_ERROR_ARGUMENT, "alpha cannot be 0");
+    return ir_where(ir_gt(x, 0), x, ir_mul(ir_unary(PRIM_EXPM1, ir_mul(x, 1 / alpha)), alpha));
+}
+
+static value *celu_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0);
+    return ir_where(ir_le(x, 0),
+                    ir_mul(d, ir_exp(ir_mul(ir_where(ir_le(x, 0), x, 0), 1 / get_float(n, "alpha")))), d);
+}
+
+static value *threshold(op_args args) {
+    value *x = get_tensor(args, "input");
+    value *is_low = ir_le(x, ir_operand(get_arg(args, "threshold"), x->dtype));
+    return ir_where(is_low, ir_operand(get_arg(args, "value"), x->dtype), x);
+}
+
 /* gelu(x) is x times the normal distribution function, or times (1 + tanh(a x + b x^3)) / 2. */
 static const double GELU_LINEAR = M_2_SQRTPI * M_SQRT1_2, GELU_CUBIC = 0.044715 * M_2_SQRTPI * M_SQRT1_2;
 
@@ -212,6 +236,10 @@ static const op rows[] = {
     {"relu", INPUT IN_PLACE, OP_POINTWISE, .check = refuse_bool, WITH_SLOPE(relu)},
     {"leaky_relu", INPUT ", negative_slope: Float = 0.01" IN_PLACE, ON_FLOATS(leaky_relu)},
     {"elu", INPUT ", alpha: Float = 1.0" IN_PLACE, ON_FLOATS(elu)},
+    {"selu", INPUT IN_PLACE, ARITHMETIC, .check = require_float, .decompose = selu},
+    {"celu", INPUT ", alpha: Float = 1.0" IN_PLACE, ON_FLOATS(celu)},
+    {"threshold", INPUT ", threshold: Number, value: Number" IN_PLACE, ARITHMETIC, .check = refuse_bool,
+     .decompose = threshold},
     {"gelu", INPUT ", approximate: Str = \"none\"", ON_FLOATS(gelu)},
     {"silu", INPUT IN_PLACE, ON_FLOATS(silu)},
     {"mish", INPUT IN_PLACE, ON_FLOATS(mish)},

@@ -61,6 +61,10 @@ static value *overshoots(value *rest, value *divisor) {
     return ir_and(ir_ne(rest, 0), ir_ne(ir_lt(rest, 0), ir_lt(divisor, 0)));
 }
 
+static value *truncated_remainder(op_args args) {
+    return ir_binary(PRIM_FMOD, get_arg(args, "input"), ARG(checked_divisor(get_tensor(args, "other"))));
+}
+
 static value *floored_remainder(op_args args) {
     value *divisor = checked_divisor(get_tensor(args, "other"));
     value *rest = ir_binary(PRIM_FMOD, get_arg(args, "input"), ARG(divisor));
@@ -76,7 +80,7 @@ static value *remainder_slope(const node *n, int operand, value *d) {
 /* On floats it is not floor(a / b), which is one too many where the division rounds up to a whole number. */
 static value *floor_divide(op_args args) {
     value *a = get_tensor(args, "input"), *b = checked_divisor(get_tensor(args, "other")),
-          *rest = CALL("fmod", a, b);
+          *rest = ir_binary(PRIM_FMOD, ARG(a), ARG(b));
     value *excess = ir_convert(overshoots(rest, b), a->dtype);
     if (!dtype_is_float(a->dtype))
         return ir_sub(CALL("quotient", a, b), excess);
@@ -323,6 +327,7 @@ static const op rows[] = {
      .slope = pow_slope},
     {"remainder", PAIR, ARITHMETIC | OP_ROUND_NUMBERS, .decompose = floored_remainder,
      .slope = remainder_slope},
+    {"fmod", PAIR, ARITHMETIC | OP_ROUND_NUMBERS, .decompose = truncated_remainder},
     {"floor_divide", PAIR, ARITHMETIC, .decompose = floor_divide, .slope = slope_zero},
     {"truncating_divide", PAIR, OP_POINTWISE | OP_INTERNAL, .decompose = truncating_divide,
      .slope = slope_zero},

@@ -312,6 +312,36 @@ static value *binary_cross_entropy_with_logits(op_args args) {
     return reduce_binary(CALL("logit_surprise", x, target, pos_weight), args);
 }
 
+/* A variance for each element, or one that the elements along some dim share. */
+static value *variance_for(value *variance, const value *x) {
+    int rank = x->shape.rank;
+    if (rank > 0 && shape_equal(variance->shape, shape_without(x->shape, rank - 1)))
+        return ir_unsqueeze(variance, rank - 1);
+    REQUIRE(variance->shape.rank == rank &&
+                shape_equal(broadcast_shapes(variance->shape, x->shape), x->shape),
+            FG_ERROR_SHAPE, "var of shape %s does not fit an input of shape %s", shape_text(variance->shape),
+            shape_text(x->shape));
+    return variance;
+}
+
+/* As in PyTorch, the gradient reaches a variance that `eps` has replaced. */
+static value *gaussian_nll_loss(op_args args) {
+    regression r = regression_of(args, NULL);
+    require_floating(r.error, "input or target");
+    value *given = get_tensor(args, "var");
+    value *variance = given ? widened(variance_for(given, get_tensor(args, "input")))
+                            : ir_operand(get_arg(args, "var"), r.error->dtype);
+    require_floating(variance, "var");
+    ir_ensure(ir_not(ir_lt(variance, 0)), FG_ERROR_CHECK, "var has a negative entry");
+    value *clamped = CALL("clamp", variance, get_float(args, "eps"));
+    variance = ir_graft(clamped, variance, clamped);
+    value *losses = ir_mul(ir_add(ir_log(variance), ir_div(CALL("square", r.error), variance)), 0.5);
+    if (get_bool(args, "full"))
+        losses = ir_add(losses, 0.5 * log(2 * M_PI));
+    return reduce_losses(losses, reduction_of(args), NULL,
+                         given ? promote_dtypes(r.dtype, given->dtype) : r.dtype);
+}
+
 /* Where PyTorch has its deprecated size_average and reduce, the rest is by keyword. */
 #define PAIR "input: Tensor, target: Tensor, "
 #define REDUCTION "reduction: Str = \"mean\""
@@ -329,6 +359,8 @@ static const op rows[] = {
     {"nll_loss", LABELLED, LOSS(nll_loss)},
     {"kl_div", PAIR "*, " REDUCTION ", log_target: Bool = False", ELEMENT_LOSS(kl_div)},
     {"binary_cross_entropy", PAIR WEIGHT ", *, " REDUCTION, ELEMENT_LOSS(binary_cross_entropy)},
+    {"gaussian_nll_loss", PAIR "var: Operand, full: Bool = False, eps: Float = 1e-6, " REDUCTION,
+ .order = ORDER_OF_OPERANDS, .decompose = gaussian_nll_loss},
     {"binary_cross_entropy_with_logits", PAIR WEIGHT ", *, " REDUCTION ", pos_weight: Tensor? = None",
      ELEMENT_LOSS(binary_cross_entropy_with_logits)},
     {"label_surprise", "x: Tensor, dim: Int, labels: Data", OP_INTERNAL, .decompose = label_surprise,

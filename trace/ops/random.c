@@ -9,11 +9,6 @@ static value *fresh_bits(shape sizes) {
     return ir_binary(PRIM_RANDOM_BITS, ARG(key), ARG(ir_reshape(ir_iota(SHAPE(count), 0, FG_I64), sizes)));
 }
 
-static int significant_bits(fg_dtype dtype) {
-    static const int bits[] = {[FG_F16] = 11, [FG_BF16] = 8, [FG_F32] = 24, [FG_F64] = 53};
-    return bits[dtype];
-}
-
 static fg_dtype sampling_dtype(fg_dtype dtype) {
     REQUIRE(dtype_is_float(dtype), FG_ERROR_DTYPE, "needs a floating-point dtype, not %s", dtype_name(dtype));
     return dtype == FG_F64 ? FG_F64 : FG_F32;
@@ -25,7 +20,7 @@ static value *unit_uniform(shape sizes, fg_dtype dtype) {
     fg_dtype real = sampling_dtype(dtype), word = real == FG_F64 ? FG_I64 : FG_I32;
     int width = 8 * (int)dtype_size(word);
     value *kept =
-        ir_mul(ir_convert(fresh_bits(sizes), word), INT64_C(1) << (width - significant_bits(dtype)));
+        ir_mul(ir_convert(fresh_bits(sizes), word), INT64_C(1) << (width - DTYPES[dtype].precision));
     return ir_add(ir_mul(ir_convert(kept, real), ldexp(1, -width)), 0.5);
 }
 
@@ -36,12 +31,19 @@ static value *unit_normal(shape sizes, fg_dtype dtype) {
     return ir_mul(radius, ir_unary(PRIM_COS, ir_mul(unit_uniform(sizes, real), 2 * M_PI)));
 }
 
-/* The first arg is a list of sizes, or a tensor to imitate. */
+/* The tensor that a `_like` op imitates, or NULL for an op that is given a size. */
+static value *model_of(op_args args) {
+    return has_parameter(args, "input") ? get_tensor(args, "input") : NULL;
+}
+
+static shape sizes_of(op_args args) {
+    return model_of(args) ? model_of(args)->shape : get_ints(args, "size");
+}
+
 static value *sampled(op_args args, value *(*distribution)(shape, fg_dtype)) {
-    value *model = args.at[0].tensor;
+    value *model = model_of(args);
     fg_dtype dtype = chosen_dtype(args, model ? model->dtype : FG_F32);
-    value *x = distribution(model ? model->shape : arg_shape(args.at[0]), dtype);
-    return new_tensor(ir_convert(x, dtype), model, args);
+    return new_tensor(ir_convert(distribution(sizes_of(args), dtype), dtype), model, args);
 }
 
 static value *rand_uniform(op_args args) {
@@ -53,22 +55,58 @@ static value *rand_normal(op_args args) {
 }
 
 static value *fill_uniform(op_args args) {
-    value *target = args.at[0].tensor, *unit = unit_uniform(target->shape, target->dtype);
-    double low = args.at[1].real, high = args.at[2].real;
+    value *target = get_tensor(args, "input"), *unit = unit_uniform(target->shape, target->dtype);
+    double low = get_float(args, "from"), high = get_float(args, "to");
     REQUIRE(low <= high && isfinite(high - low), FG_ERROR_ARGUMENT, "[%g, %g) is not a finite range", low,
             high);
-    require_fill_value(args.at[1], target->dtype);
-    require_fill_value(args.at[2], target->dtype);
+    require_fill_value(get_arg(args, "from"), target->dtype);
+    require_fill_value(get_arg(args, "to"), target->dtype);
     require_fill_value(ARG(high - low), target->dtype);
     value *x = ir_convert(ir_add(ir_mul(unit, high - low), low), target->dtype);
     return ir_write(target, ir_where(ir_lt(x, high), x, low)); // rounding can reach the open end
 }
 
+/* `mean` and `std` are numbers or tensors. The result is f32 or f64. */
+static value *normal_around(op_args args, shape sizes, fg_dtype dtype) {
+    arg spread = get_arg(args, "std");
+    if (spread.tensor)
+        ir_ensure(ir_ge(spread, 0), FG_ERROR_CHECK, "an element of std is negative or nan");
+    else
+        REQUIRE(spread.real >= 0, FG_ERROR_ARGUMENT, "std cannot be negative, but is %g", spread.real);
+    return ir_add(ir_mul(unit_normal(sizes, dtype), spread), get_arg(args, "mean"));
+}
+
 static value *fill_normal(op_args args) {
-    value *target = args.at[0].tensor;
-    REQUIRE(args.at[2].real >= 0, FG_ERROR_ARGUMENT, "std cannot be negative, but is %g", args.at[2].real);
-    return ir_write(target,
-                    ir_add(ir_mul(unit_normal(target->shape, target->dtype), args.at[2]), args.at[1]));
+    value *target = get_tensor(args, "input");
+    return ir_write(target, normal_around(args, target->shape, target->dtype));
+}
+
+static value *normal_of_size(op_args args) {
+    fg_dtype dtype = chosen_dtype(args, FG_F32);
+    return new_tensor(ir_convert(normal_around(args, get_ints(args, "size"), dtype), dtype), NULL, args);
+}
+
+/* As in PyTorch, the result requires grad if a parameter does, and its derivative is zero. */
+static value *normal_of_tensors(op_args args) {
+    value *mean = get_tensor(args, "mean"), *spread = get_tensor(args, "std");
+    REQUIRE(mean || spread, FG_ERROR_ARGUMENT, "give a size, or a tensor for mean or std");
+    values given = mean && spread ? TUPLE(mean, spread) : one(mean ? mean : spread);
+    fg_dtype dtype = given.at[0]->dtype;
+    value *x =
+        normal_around(args, broadcast_shapes(given.at[0]->shape, given.at[given.count - 1]->shape), dtype);
+    return CALL("tie", ir_convert(ir_detach(x), dtype), given);
+}
+
+/* By inverting the distribution function. The result is never 0, since its users take its logarithm. */
+static value *fill_exponential(op_args args) {
+    value *target = get_tensor(args, "input");
+    double rate = get_float(args, "lambd");
+    REQUIRE(rate > 0, FG_ERROR_ARGUMENT, "lambd must be positive, but is %g", rate);
+    fg_dtype real = sampling_dtype(target->dtype);
+    value *uniform = ir_maximum(unit_uniform(target->shape, real), ldexp(0.5, -DTYPES[real].precision));
+    value *x = ir_mul(ir_unary(PRIM_LOG1P, ir_neg(uniform)), -1 / rate);
+    double least_normal = ldexp(1, 1 - ilogb(dtype_largest(target->dtype)));
+    return ir_write(target, isinf(rate) ? x : ir_maximum(x, least_normal));
 }
 
 /* The nearest integer that `dtype` holds, below `n` or above it; and `n` if it holds that. */
@@ -77,7 +115,7 @@ static int64_t held_integer(int64_t n, fg_dtype dtype, bool above) {
     REQUIRE(dtype != FG_BOOL || n == 0 || n == 1, FG_ERROR_DTYPE, "bool cannot hold %" PRId64, n);
     if (!dtype_is_float(dtype) || n == 0)
         return n;
-    int dropped = ilogb((double)n) + 1 - significant_bits(dtype);
+    int dropped = ilogb((double)n) + 1 - DTYPES[dtype].precision;
     int64_t spacing = INT64_C(1) << max_i64(dropped, 0), below = n & -spacing;
     return above && below < n && below <= INT64_MAX - spacing ? below + spacing : below;
 }
@@ -91,31 +129,35 @@ static value *bits_below(shape sizes, int64_t span) {
     return ir_where(ir_lt(rest, 0), ir_add(rest, span), rest);
 }
 
-static value *integers(int64_t low, int64_t high, arg sizes, op_args args) {
-    fg_dtype dtype = chosen_dtype(args, FG_I64);
+static value *integers(int64_t low, int64_t high, shape sizes, fg_dtype dtype) {
     REQUIRE(low < high, FG_ERROR_ARGUMENT,
             "low must be less than high, but they are %" PRId64 " and %" PRId64, low, high);
     int64_t least = held_integer(low, dtype, true), most = held_integer(high - 1, dtype, false);
     REQUIRE(low <= least && least <= most, FG_ERROR_DTYPE, "%s holds no integer in the range",
             dtype_name(dtype));
-    value *x = ir_add(bits_below(arg_shape(sizes), (int64_t)((uint64_t)most - (uint64_t)least + 1)), least);
-    return new_tensor(ir_convert(x, dtype), NULL, args);
-}
-
-static value *randint_below(op_args args) {
-    return integers(0, args.at[0].integer, args.at[1], args);
+    value *x = ir_add(bits_below(sizes, (int64_t)((uint64_t)most - (uint64_t)least + 1)), least);
+    return ir_convert(x, dtype);
 }
 
 static value *randint(op_args args) {
-    return integers(args.at[0].integer, args.at[1].integer, args.at[2], args);
+    value *model = model_of(args);
+    int64_t low = has_parameter(args, "low") ? get_int(args, "low") : 0;
+    fg_dtype dtype = chosen_dtype(args, model ? model->dtype : FG_I64);
+    return new_tensor(integers(low, get_int(args, "high"), sizes_of(args), dtype), model, args);
+}
+
+static value *fill_integers(op_args args) {
+    value *target = get_tensor(args, "input");
+    int64_t low = has_parameter(args, "from") ? get_int(args, "from") : 0;
+    return ir_write(target, integers(low, get_int(args, "to"), target->shape, target->dtype));
 }
 
 static value *randperm(op_args args) {
     fg_dtype dtype = chosen_dtype(args, FG_I64);
-    value *order = CALL("argsort", fresh_bits(SHAPE(args.at[0].integer)));
-    int64_t last = max_i64(args.at[0].integer - 1, 0);
+    value *order = CALL("argsort", fresh_bits(SHAPE(get_int(args, "n"))));
+    int64_t last = max_i64(get_int(args, "n") - 1, 0);
     REQUIRE(held_integer(last, dtype, false) == last &&
-                (!dtype_is_float(dtype) || last <= INT64_C(1) << significant_bits(dtype)),
+                (!dtype_is_float(dtype) || last <= INT64_C(1) << DTYPES[dtype].precision),
             FG_ERROR_DTYPE, "%s cannot hold every integer up to %" PRId64, dtype_name(dtype), last);
     return new_tensor(ir_convert(order, dtype), NULL, args);
 }
@@ -131,32 +173,32 @@ static value *outcomes_like(value *x, value *outcomes) {
     return CALL("tie", ir_convert(outcomes, x->dtype), x);
 }
 
+/* True with the probability `p`: a number, or a tensor that broadcasts to `sizes`. */
+static value *trials(shape sizes, arg p) {
+    if (!p.tensor)
+        return ir_lt(unit_uniform(sizes, FG_F64), checked_probability(p));
+    value *uniform = unit_uniform(sizes, sampling_dtype(p.tensor->dtype));
+    ir_ensure(ir_and(ir_ge(p, 0), ir_le(p, 1)), FG_ERROR_CHECK, "a probability is not from 0 to 1");
+    return ir_lt(uniform, ir_broadcast(p.tensor, sizes));
+}
+
 static value *bernoulli(op_args args) {
-    value *x = args.at[0].tensor, *uniform = unit_uniform(x->shape, sampling_dtype(x->dtype));
-    ir_ensure(ir_and(ir_ge(x, 0), ir_le(x, 1)), FG_ERROR_CHECK, "a probability is not from 0 to 1");
-    return outcomes_like(x, ir_lt(uniform, x));
+    value *x = get_tensor(args, "input");
+    return outcomes_like(x, trials(x->shape, has_parameter(args, "p") ? get_arg(args, "p") : ARG(x)));
 }
 
-static value *bernoulli_with(op_args args) {
-    value *x = args.at[0].tensor;
-    return outcomes_like(x, ir_lt(unit_uniform(x->shape, FG_F64), checked_probability(args.at[1])));
+static value *fill_bernoulli(op_args args) {
+    value *target = get_tensor(args, "input");
+    return ir_write(target, trials(target->shape, get_arg(args, "p")));
 }
 
-/* By binary search, the first category whose running total exceeds a uniform share of the whole. A probe past
- * the end reads the whole, which no share reaches. */
+/* The first category whose running total exceeds a uniform share of the whole. */
 static value *sample_with_replacement(value *weights, int64_t count) {
     int last = weights->shape.rank - 1;
-    int64_t categories = weights->shape.at[last], stride = 1;
-    shape sizes = shape_with(weights->shape, last, count);
-    value *totals = ir_scan(PRIM_SCAN_SUM, weights, last), *found = ir_full(sizes, FG_I64, 0);
-    value *share = ir_mul(unit_uniform(sizes, FG_F64), ir_narrow(totals, last, categories - 1, 1));
-    while (2 * stride < categories)
-        stride *= 2;
-    for (; stride > 0; stride /= 2) {
-        value *passed = ir_le(ir_take(totals, last, ir_add(found, stride - 1)), share);
-        found = ir_where(passed, ir_add(found, stride), found);
-    }
-    return found;
+    value *totals = ir_scan(PRIM_SCAN_SUM, weights, last);
+    value *whole = ir_narrow(totals, last, weights->shape.at[last] - 1, 1);
+    value *share = ir_mul(unit_uniform(shape_with(weights->shape, last, count), FG_F64), whole);
+    return CALL("searchsorted", totals, share, KEYWORD(right, true));
 }
 
 /* A race: each category arrives after an exponential time, with its weight as the rate. */
@@ -167,12 +209,12 @@ static value *sample_without_replacement(value *weights, int64_t count) {
 }
 
 static value *multinomial(op_args args) {
-    require_floating(args.at[0].tensor, "input");
-    require_rank(args.at[0].tensor, "input", 1, 2);
-    value *weights = ir_convert(ir_detach(args.at[0].tensor), FG_F64);
+    require_floating(get_tensor(args, "input"), "input");
+    require_rank(get_tensor(args, "input"), "input", 1, 2);
+    value *weights = ir_convert(ir_detach(get_tensor(args, "input")), FG_F64);
     int last = weights->shape.rank - 1;
-    int64_t count = args.at[1].integer, categories = weights->shape.at[last];
-    bool replaces = args.at[2].integer;
+    int64_t count = get_int(args, "num_samples"), categories = weights->shape.at[last];
+    bool replaces = get_bool(args, "replacement");
     REQUIRE(count > 0 && categories >= (replaces ? 1 : count), FG_ERROR_ARGUMENT,
             "cannot draw %" PRId64 " samples from %" PRId64 " categories %s replacement", count, categories,
             replaces ? "with" : "without");
@@ -185,9 +227,9 @@ static value *multinomial(op_args args) {
 
 /* It multiplies rather than selects, so that a nan stays one, as in PyTorch. */
 static value *dropout(op_args args) {
-    value *x = args.at[0].tensor;
-    double p = checked_probability(args.at[1]);
-    if (!args.at[2].integer || p == 0 || shape_count(x->shape) == 0)
+    value *x = get_tensor(args, "input");
+    double p = checked_probability(get_arg(args, "p"));
+    if (!get_bool(args, "training") || p == 0 || shape_count(x->shape) == 0)
         return x;
     if (p == 1)
         return ir_mul(x, ir_like(x, 0));
@@ -199,12 +241,18 @@ static value *dropout(op_args args) {
 static const op rows[] = {
     {"rand", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_uniform},
     {"randn", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_normal},
-    {"randint", "high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint_below},
+    {"randint", "high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"randint", "low: Int, high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"rand_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_uniform},
     {"randn_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_normal},
+    {"randint_like", "input: Data, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
+    {"randint_like", "input: Data, low: Int, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+     .decompose = randint},
+    {"normal", "mean: Float, std: Float, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+     .decompose = normal_of_size},
+    {"normal", "mean: Operand = 0, std: Operand = 1", OP_SEE_THROUGH, .decompose = normal_of_tensors},
     {"bernoulli", "input: Tensor", OP_SEE_THROUGH, .decompose = bernoulli},
-    {"bernoulli", "input: Tensor, p: Float", OP_SEE_THROUGH, .decompose = bernoulli_with},
+    {"bernoulli", "input: Tensor, p: Float", OP_SEE_THROUGH, .decompose = bernoulli},
     {"multinomial", "input: Data, num_samples: Int, replacement: Bool = False", OP_SEE_THROUGH,
      .decompose = multinomial},
     {"randperm", "n: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randperm},
@@ -212,6 +260,10 @@ static const op rows[] = {
      .decompose = dropout},
     {"uniform_", "input: Tensor, from: Float = 0, to: Float = 1", OP_SEE_THROUGH, .decompose = fill_uniform},
     {"normal_", "input: Tensor, mean: Float = 0, std: Float = 1", OP_SEE_THROUGH, .decompose = fill_normal},
+    {"exponential_", "input: Tensor, lambd: Float = 1", OP_SEE_THROUGH, .decompose = fill_exponential},
+    {"bernoulli_", "input: Tensor, p: Operand = 0.5", OP_SEE_THROUGH, .decompose = fill_bernoulli},
+    {"random_", "input: Tensor, to: Int", OP_SEE_THROUGH, .decompose = fill_integers},
+    {"random_", "input: Tensor, from: Int, to: Int", OP_SEE_THROUGH, .decompose = fill_integers},
 };
 
 const op_group random_ops = {"random", rows, LENGTH(rows)};

@@ -111,6 +111,19 @@ static value *std(op_args args) {
     return ir_convert(power_flat_at(wide_variance(args), 0.5, 0), get_tensor(args, "input")->dtype);
 }
 
+static values with_mean(op_args args, value *spread) {
+    return TUPLE(spread,
+                 CALL("mean", get_tensor(args, "input"), get_arg(args, "dim"), get_bool(args, "keepdim")));
+}
+
+static values var_mean(op_args args) {
+    return with_mean(args, var(args));
+}
+
+static values std_mean(op_args args) {
+    return with_mean(args, std(args));
+}
+
 static value *logsumexp(op_args args) {
     value *x = get_tensor(args, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
@@ -166,6 +179,8 @@ static const op rows[] = {
     {"all", TRUTH, .decompose = all},
     {"var", SPREAD, OP_WIDEN, .decompose = var},
     {"std", SPREAD, OP_WIDEN, .decompose = std},
+    {"var_mean", SPREAD, OP_WIDEN, .decompose_tuple = var_mean},
+    {"std_mean", SPREAD, OP_WIDEN, .decompose_tuple = std_mean},
     {"logsumexp", "input: Tensor, dim: Ints, keepdim: Bool = False", OP_FLOAT | OP_WIDEN,
      .decompose = logsumexp},
     {"linalg_vector_norm",

@@ -11,6 +11,9 @@ extern const op_group routines_ops;
  * routine's, in its order. */
 values call_routine(const char *name, value *a, value *b, int64_t option);
 
+/* The indices of the keys whose ranks are `first` to `first + count - 1`, and the routine's scratch. */
+values call_selection(value *keys, bool descending, int64_t first, int64_t count);
+
 /* A routine's first operand, from a struct of i64s. */
 value *routine_literal(const void *sizes, size_t bytes);
 bool is_routine_literal(const value *x, const void *sizes, size_t bytes);

@@ -5,19 +5,29 @@
 #define GROUPS(X) \
     X(unary) \
     X(binary) \
+    X(special) \
     X(comparison) \
+    X(bitwise) \
     X(activations) \
     X(reductions) \
     X(extrema) \
+    X(cumulative) \
+    X(sorting) \
     X(views) \
     X(copies) \
     X(shape) \
     X(indexing) \
+    X(scatter) \
+    X(subscripts) \
+    X(embedding) \
     X(products) \
+    X(distances) \
     X(solvers) \
     X(factorizations) \
     X(convolution) \
     X(pooling) \
+    X(resizing) \
+    X(grid_sample) \
     X(norms) \
     X(attention) \
     X(recurrent) \

@@ -169,29 +169,8 @@ static value *erf_slope(const node *n, int operand, value *d) {
     return ir_mul(d, ir_mul(ir_exp(ir_neg(CALL("square", operand_of(n, 0)))), M_2_SQRTPI));
 }
 
-/* For x >= 0. digamma(x) = digamma(x + 1) - 1/x leads to where the asymptotic series is exact to f64:
- * log x - 1/2x - the sum over k of B(2k) / (2k x^2k), with the Bernoulli numbers B. */
-static value *digamma_of_positive(value *x) {
-    enum { STEPS = 10 };
-    static const double coefficients[] = {1. / 12,  -1. / 120,     1. / 252, -1. / 240,
-                                          1. / 132, -691. / 32760, 1. / 12};
-    value *far = ir_add(x, (int)STEPS), *inverse = ir_div(1, far), *step = CALL("square", inverse);
-    value *deficit = ir_like(x, 0);
-    for (int k = LENGTH(coefficients) - 1; k >= 0; k--)
-        deficit = ir_mul(ir_add(deficit, coefficients[k]), step);
-    deficit = ir_add(deficit, ir_mul(inverse, 0.5));
-    for (int i = STEPS - 1; i >= 0; i--)
-        deficit = ir_add(deficit, CALL("reciprocal", ir_add(x, i)));
-    return ir_sub(ir_log(far), deficit);
-}
-
-/* Below 0, digamma(x) = digamma(1 - x) - pi / tan(pi x), and the poles are nan. */
 static value *lgamma_slope(const node *n, int operand, value *d) {
-    value *x = operand_of(n, 0), *negative = ir_lt(x, 0);
-    value *fraction = ir_where(negative, ir_sub(x, ir_unary(PRIM_ROUND, x)), 0.25);
-    value *reflection = ir_where(ir_eq(fraction, 0), NAN, ir_div(M_PI, CALL("tan", ir_mul(fraction, M_PI))));
-    value *mirrored = digamma_of_positive(ir_where(negative, ir_sub(1, x), x));
-    return ir_mul(d, ir_sub(mirrored, ir_where(negative, reflection, 0)));
+    return ir_mul(d, CALL("digamma", operand_of(n, 0)));
 }
 
 static value *round_down(op_args args) {

@@ -273,6 +273,22 @@ static value *diagonal(op_args args) {
     return apply(primitive_op(PRIM_DIAGONAL), (arg[]){ARG(square)}).at[0];
 }
 
+/* Tensor.unfold: `dimension` counts the windows that fit along it, and a new last dim goes through each. */
+static value *unfold_dim(op_args args) {
+    value *input = get_tensor(args, "input"), *x = at_least_1d(input);
+    int dim = wrap_dim(get_int(args, "dimension"), x->shape.rank), rank = x->shape.rank;
+    int64_t size = get_int(args, "size"), step = get_int(args, "step"), length = x->shape.at[dim];
+    REQUIRE(size >= 0 && size <= length && step > 0, FG_ERROR_SHAPE,
+            "windows of size %" PRId64 " and step %" PRId64 " do not fit dim %d of shape %s", size, step, dim,
+            shape_text(input->shape));
+    if (input->shape.rank == 0)
+        return ir_narrow(x, 0, 0, size);
+    if (size == 0)
+        return ir_reshape(ir_narrow(x, dim, 0, 0),
+                          shape_inserted(shape_with(x->shape, dim, length / step + 1), rank, 0));
+    return ir_windows(x, SHAPE(dim), SHAPE(size), SHAPE(step), SHAPE(1));
+}
+
 enum { VIEW = OP_SEE_THROUGH, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
@@ -299,6 +315,7 @@ static const op rows[] = {
     {"chunk", "input: Tensor, chunks: Int, dim: Int = 0", VIEWS, .decompose_tuple = chunk},
     {"unbind", "input: Tensor, dim: Int = 0", VIEWS, .decompose_tuple = unbind},
     {"diagonal", "input: Tensor, offset: Int = 0, dim1: Int = 0, dim2: Int = 1", VIEW, .decompose = diagonal},
+    {"unfold_dim", "input: Tensor, dimension: Int, size: Int, step: Int", VIEW, .decompose = unfold_dim},
 };
 
 const op_group views_ops = {"views", rows, LENGTH(rows)};

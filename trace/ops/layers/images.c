@@ -1,5 +1,22 @@
 #include "trace/ops/layers/images.h"
 
+int spatial_dims(op_args args) {
+    return *strpbrk(args.op->name, "123") - '0';
+}
+
+shape get_per_dim(op_args args, const char *name, int64_t least) {
+    return per_dim(get_arg(args, name), name, spatial_dims(args), least);
+}
+
+/* Two cubics, which meet at 1 with the value 0 and the slope `a`. PyTorch takes -0.75 for that. */
+value *cubic_kernel(value *distance) {
+    const double a = -0.75;
+    value *t = ir_abs(distance);
+    value *near = ir_add(ir_mul(ir_mul(ir_sub(ir_mul(t, a + 2), a + 3), t), t), 1);
+    value *far = ir_sub(ir_mul(ir_add(ir_mul(ir_sub(ir_mul(t, a), 5 * a), t), 8 * a), t), 4 * a);
+    return ir_where(ir_le(t, 1), near, far);
+}
+
 value *channels_last(value *input, int spatial) {
     require_rank(input, "input", spatial + 1, spatial + 2);
     value *x = input->shape.rank == spatial + 1 ? ir_unsqueeze(input, 0) : input;

@@ -1,9 +1,20 @@
-/* What convolution and pooling share. Users give images as [batch, channels, *spatial], perhaps without the
+/* What the layers on images share. Users give images as [batch, channels, *spatial], perhaps without the
  * batch. The work is done with the channels last, where every window is a set of contiguous vectors; the
  * permutations on the way in and out are views, and cancel between layers. */
 #pragma once
 
 #include "trace/ops/idioms.h"
+
+enum { MAX_SPATIAL_DIMS = 3 };
+
+/* How many spatial dims an op has, which its name tells: 2 for conv2d. */
+int spatial_dims(op_args args);
+
+/* The argument `name` as a number for each spatial dim. None may be below `least`. */
+shape get_per_dim(op_args args, const char *name, int64_t least);
+
+/* The weight of a sample at that signed `distance`, at most 2, in Keys' cubic convolution. */
+value *cubic_kernel(value *distance);
 
 /* Where a layer's windows lie. Each list has an entry for each spatial dim. */
 typedef struct sliding {

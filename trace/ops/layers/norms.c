@@ -164,18 +164,44 @@ static value *batch_norm(op_args args) {
     return y;
 }
 
-/* Scales down, in place, each row that `indices` lists and whose norm is above `max_norm`. */
-static value *embedding_renorm(op_args args) {
-    value *table = get_tensor(args, "input");
-    require_floating(table, "input");
-    require_rank(table, "input", 2, 2);
-    value *index = checked_index(ir_flatten(get_tensor(args, "indices")), table->shape.at[0]);
-    value *rows = widened(take_slices(table, 0, index));
-    value *norm = CALL("linalg_vector_norm", rows, get_float(args, "norm_type"), 1, true);
-    double most = get_float(args, "max_norm");
-    rows = ir_where(ir_gt(norm, most), ir_mul(rows, ir_div(most, ir_add(norm, 1e-7))), rows);
-    value *places = ir_broadcast(ir_unsqueeze(index, 1), rows->shape);
-    return ir_write(table, ir_put(PRIM_PUT, table, 0, places, ir_convert(rows, table->dtype)));
+/* Each channel of each sample is a group. The running statistics follow their means over the batch. */
+static value *instance_norm(op_args args) {
+    value *x = get_tensor(args, "input"), *running_mean = get_tensor(args, "running_mean"),
+          *running_var = get_tensor(args, "running_var");
+    value *weight = get_tensor(args, "weight"), *bias = get_tensor(args, "bias");
+    double momentum = get_float(args, "momentum"), eps = get_float(args, "eps");
+    if (!get_bool(args, "use_input_stats"))
+        return CALL("contiguous",
+                    CALL("batch_norm", x, running_mean, running_var, weight, bias, false, momentum, eps));
+    require_channels(x);
+    REQUIRE(!running_mean == !running_var, FG_ERROR_ARGUMENT,
+            "give both running_mean and running_var, or neither");
+    shape spatial = dims_between(2, x->shape.rank);
+    double count = (double)reduced_count(x, spatial);
+    REQUIRE(count != 1, FG_ERROR_SHAPE, "each channel needs more than one value, but the input has shape %s",
+            shape_text(x->shape));
+    value *y = CALL("contiguous", CALL("group_norm", x, max_i64(x->shape.at[1], 1), weight, bias, eps));
+    if (running_mean && count > 0) {
+        moments m = moments_of(widened(ir_detach(x)), spatial, true);
+        update_statistic(running_mean, channel_parameter(args, "running_mean"),
+                         mean_keeping(m.mean, SHAPE(0)), momentum);
+        update_statistic(running_var, channel_parameter(args, "running_var"),
+                         ir_mul(mean_keeping(m.variance, SHAPE(0)), count / (count - 1)), momentum);
+    }
+    return y;
+}
+
+/* The weight that nn.utils.weight_norm makes: each slice of v along `dim` is given the length g. With a dim
+ * of -1, all of v is. */
+static value *weight_norm(op_args args) {
+    value *v = get_tensor(args, "v");
+    int64_t dim = get_int(args, "dim");
+    require_rank(v, "v", dim == -1 ? 0 : 1, MAX_RANK);
+    shape others = shape_range(v->shape.rank);
+    if (dim != -1)
+        others = shape_without(others, wrap_dim(dim, v->shape.rank));
+    value *lengths = others.rank ? CALL("linalg_vector_norm", v, 2, others, true) : ir_abs(v);
+    return ir_mul(v, ir_div(get_tensor(args, "g"), lengths));
 }
 
 static value *normalize(op_args args) {
@@ -215,12 +241,15 @@ static const op rows[] = {
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, " AFFINE
      "training: Bool = False, momentum: Float = 0.1, eps: Float = 1e-5",
      OP_SEE_THROUGH, .decompose = batch_norm},
+    {"instance_norm",
+     "input: Tensor, running_mean: Tensor? = None, running_var: Tensor? = None, " AFFINE
+     "use_input_stats: Bool = True, momentum: Float = 0.1, eps: Float = 1e-5",
+     OP_SEE_THROUGH, .decompose = instance_norm},
+    {"weight_norm", "v: Tensor, g: Tensor, dim: Int = 0", OP_WIDEN, .decompose = weight_norm},
     {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints? = 1, eps: Float = 1e-12", OP_WIDEN,
      .order = ORDER_OF_FIRST, .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},
-    {"embedding_renorm_", "input: Tensor, indices: Data, max_norm: Float, norm_type: Float", OP_SEE_THROUGH,
-     .decompose = embedding_renorm},
     {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
      .decompose = standardize, .slope = standardize_slope, .batch = batch_shifting_dims},
     {"normalize_channels",

@@ -8,18 +8,27 @@
 #include "trace/ops/linalg/matrices.h"
 #include "trace/ops/routines.h"
 
-static value *cholesky(op_args args) {
-    value *a = args.at[0].tensor;
-    bool upper = args.at[1].integer;
+/* The factor, and the order of the first leading minor that is not positive, or 0. LAPACK stops at that minor
+ * and leaves its pivot on the diagonal. The pivots are searched for it, since OpenBLAS does not report a nan.
+ */
+static values cholesky_with_info(op_args args) {
+    value *a = get_tensor(args, "A");
+    bool upper = get_bool(args, "upper");
     require_square(a, "A");
-    if (row_count(a) == 0)
-        return a;
-    values results = call_routine("lapack_cholesky", transposed_if(upper, a), NULL, 0);
-    value *factor = results.at[0], *succeeded = as_column(ir_eq(results.at[1], 0));
-    /* OpenBLAS does not report a nan. */
-    ir_ensure(ir_and(succeeded, ir_gt(diagonal_of(factor), 0)), FG_ERROR_LINALG,
-              "the matrix is not positive definite");
-    return transposed_if(upper, CALL("tril", factor));
+    int64_t size = row_count(a);
+    if (size == 0)
+        return TUPLE(a, ir_full(batch_shape(a), FG_I32, 0));
+    value *factor = call_routine("lapack_cholesky", transposed_if(upper, a), NULL, 0).at[0];
+    value *is_positive = ir_gt(diagonal_of(factor), 0), *order = ir_add(ir_iota(SHAPE(size), 0, FG_I32), 1);
+    if (get_bool(args, "check_errors"))
+        ir_ensure(is_positive, FG_ERROR_LINALG, "the matrix is not positive definite");
+    value *first = CALL("amin", ir_where(is_positive, size + 1, order), -1);
+    return TUPLE(transposed_if(upper, CALL("tril", factor)), ir_where(ir_gt(first, size), 0, first));
+}
+
+static value *cholesky(op_args args) {
+    return CALL("linalg_cholesky_ex", get_tensor(args, "A"), KEYWORD(upper, get_bool(args, "upper")),
+                KEYWORD(check_errors, true));
 }
 
 /* The part of a symmetric matrix that, added to its transpose, gives it back. */
@@ -34,17 +43,17 @@ static value *divide_both_sides(value *x, value *t, bool upper) {
 }
 
 static values cholesky_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    bool upper = n->args[1].integer;
+    bool upper = get_bool(n, "upper");
     value *upper_factor = transposed_if(!upper, n->results.at[0]);
     value *half = lower_half(times(upper_factor, transposed_if(upper, cotangents[0])));
     return one(divide_both_sides(ir_mul(ir_add(half, transposed(half)), 0.5), upper_factor, true));
 }
 
 static values cholesky_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    bool upper = n->args[1].integer;
+    bool upper = get_bool(n, "upper");
     value *factor = transposed_if(upper, result_of(n));
-    return one(
-        transposed_if(upper, times(factor, lower_half(divide_both_sides(tangents[0], factor, false)))));
+    value *change = times(factor, lower_half(divide_both_sides(tangents[0], factor, false)));
+    return TUPLE(transposed_if(upper, change), NULL);
 }
 
 /* x[i, j] / (spectrum[j] - spectrum[i]), and 0 on the diagonal. */
@@ -67,8 +76,8 @@ static void ensure_converged(value *info) {
 }
 
 static values eigh(op_args args) {
-    value *a = args.at[0].tensor;
-    bool upper = choice_of(args.at[1], "UPLO", "L, U, l, u") % 2;
+    value *a = get_tensor(args, "A");
+    bool upper = get_choice(args, "UPLO", "L, U, l, u") % 2;
     require_square(a, "A");
     int last = a->shape.rank - 1;
     if (row_count(a) == 0)
@@ -100,7 +109,7 @@ static values eigh_jvp(const node *n, value *const *tangents, const bool *wanted
 }
 
 static value *eigvalsh(op_args args) {
-    return CALL_TUPLE("linalg_eigh", args.at[0], args.at[1]).at[0];
+    return CALL_TUPLE("linalg_eigh", get_arg(args, "A"), get_arg(args, "UPLO")).at[0];
 }
 
 /* The singular vectors of an empty matrix may be any. */
@@ -110,8 +119,8 @@ static value *unit_vectors(const value *a, int64_t size, int64_t count) {
 }
 
 static values svd(op_args args) {
-    value *a = args.at[0].tensor;
-    bool full = args.at[1].integer;
+    value *a = get_tensor(args, "A");
+    bool full = get_bool(args, "full_matrices");
     require_matrices(a, "A");
     int64_t m = row_count(a), n = column_count(a);
     if (m == 0 || n == 0)
@@ -189,14 +198,16 @@ static values svd_jvp(const node *n, value *const *tangents, const bool *wanted)
 }
 
 static value *svdvals(op_args args) {
-    return CALL_TUPLE("linalg_svd", args.at[0], false).at[1];
+    return CALL_TUPLE("linalg_svd", get_arg(args, "A"), false).at[1];
 }
 
 #define SYMMETRIC "A: Tensor, UPLO: Str = \"L\""
 
 static const op rows[] = {
-    {"linalg_cholesky", "A: Tensor, *, upper: Bool = False", .autocast = AUTOCAST_F32, .decompose = cholesky,
-     .vjp = cholesky_vjp, .jvp = cholesky_jvp, .batch = batch_unchanged},
+    {"linalg_cholesky", "A: Tensor, *, upper: Bool = False", .autocast = AUTOCAST_F32, .decompose = cholesky},
+    {"linalg_cholesky_ex", "A: Tensor, *, upper: Bool = False, check_errors: Bool = False",
+     .autocast = AUTOCAST_F32, .decompose_tuple = cholesky_with_info, .vjp = cholesky_vjp,
+     .jvp = cholesky_jvp, .batch = batch_unchanged},
     {"linalg_eigh", SYMMETRIC, .autocast = AUTOCAST_F32, .decompose_tuple = eigh, .vjp = eigh_vjp,
      .jvp = eigh_jvp, .batch = batch_unchanged},
     {"linalg_eigvalsh", SYMMETRIC, .autocast = AUTOCAST_F32, .decompose = eigvalsh},

@@ -96,12 +96,23 @@ static value *mm(op_args args) {
     return product_of(a, b);
 }
 
-static value *bmm(op_args args) {
-    value *a = get_tensor(args, "input"), *b = get_tensor(args, "mat2");
+static value *mv(op_args args) {
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "vec");
+    require_rank(a, "input", 2, 2);
+    require_rank(b, "vec", 1, 1);
+    return product_of(a, b);
+}
+
+static void require_batches(const value *a, const value *b) {
     require_ranks(a, b, 3);
     REQUIRE(a->shape.at[0] == b->shape.at[0], FG_ERROR_SHAPE,
             "shapes %s and %s differ in their batch size; `matmul` broadcasts", shape_text(a->shape),
             shape_text(b->shape));
+}
+
+static value *bmm(op_args args) {
+    value *a = get_tensor(args, "input"), *b = get_tensor(args, "mat2");
+    require_batches(a, b);
     return product_of(a, b);
 }
 
@@ -125,13 +136,55 @@ static value *scaled(value *x, arg factor) {
     return factor.real == 0 && dtype_is_float(x->dtype) ? ir_graft(ir_like(x, 0), product, product) : product;
 }
 
-static value *addmm(op_args args) {
-    value *x = get_tensor(args, "input"), *a = get_tensor(args, "mat1"), *b = get_tensor(args, "mat2");
-    require_ranks(a, b, 2);
+/* beta * input + alpha * (a @ b) */
+static value *add_product(op_args args, value *a, value *b) {
+    value *x = get_tensor(args, "input");
     require_same_dtype(x, a);
     value *product = wide_product(a, b);
     value *added = scaled(addend(x, "input", product), get_arg(args, "beta"));
     return ir_convert(ir_add(scaled(product, get_arg(args, "alpha")), added), x->dtype);
+}
+
+static value *addmm(op_args args) {
+    value *a = get_tensor(args, "mat1"), *b = get_tensor(args, "mat2");
+    require_ranks(a, b, 2);
+    return add_product(args, a, b);
+}
+
+static value *baddbmm(op_args args) {
+    value *a = get_tensor(args, "batch1"), *b = get_tensor(args, "batch2");
+    require_batches(a, b);
+    return add_product(args, a, b);
+}
+
+/* A sum of products is one product, of the matrices laid side by side. */
+static value *addbmm(op_args args) {
+    value *a = get_tensor(args, "batch1"), *b = get_tensor(args, "batch2");
+    require_batches(a, b);
+    REQUIRE(column_count(a) == row_count(b), FG_ERROR_SHAPE, "shapes %s and %s cannot be multiplied",
+            shape_text(a->shape), shape_text(b->shape));
+    return add_product(args, CALL("flatten", ir_transpose(a, 0, 1), 1), CALL("flatten", b, 0, 1));
+}
+
+/* Letters: n the inputs' rows, i and j their features, and o the output's. */
+static value *bilinear(op_args args) {
+    value *a = get_tensor(args, "input1"), *b = get_tensor(args, "input2");
+    value *weight = get_tensor(args, "weight"), *bias = get_tensor(args, "bias");
+    require_rank(weight, "weight", 3, 3);
+    require_rank(a, "input1", 1, MAX_RANK);
+    shape batch = shape_without(a->shape, a->shape.rank - 1);
+    require_shape(a, "input1", shape_joined(batch, SHAPE(weight->shape.at[1])));
+    require_shape(b, "input2", shape_joined(batch, SHAPE(weight->shape.at[2])));
+    require_same_dtype(a, weight);
+    require_same_dtype(b, weight);
+    value *halfway =
+        ir_contract(ir_reshape(a, SHAPE(shape_count(batch), column_count(a))), weight, "ni,oij->noj");
+    value *y = ir_contract(halfway, ir_reshape(b, SHAPE(shape_count(batch), column_count(b))), "noj,nj->no");
+    if (bias) {
+        require_shape(bias, "bias", SHAPE(weight->shape.at[0]));
+        y = ir_add(y, bias);
+    }
+    return ir_reshape(y, shape_joined(batch, SHAPE(weight->shape.at[0])));
 }
 
 static value *linear(op_args args) {
@@ -333,16 +386,23 @@ static value *einsum(op_args args) {
     return product.x;
 }
 
+#define ADDED_BATCHES "input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1"
+
 static const op rows[] = {
     {"matmul", "input: Tensor, other: Tensor", .autocast = AUTOCAST_LOWER, .decompose = matmul},
     {"mm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = mm},
     {"bmm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = bmm},
     {"addmm", "input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1",
      .autocast = AUTOCAST_LOWER, .decompose = addmm},
+    {"baddbmm", ADDED_BATCHES, .autocast = AUTOCAST_LOWER, .decompose = baddbmm},
+    {"addbmm", ADDED_BATCHES, .autocast = AUTOCAST_LOWER, .decompose = addbmm},
+    {"mv", "input: Tensor, vec: Tensor", .decompose = mv},
     {"dot", "input: Tensor, tensor: Tensor", .decompose = dot},
     {"outer", "input: Tensor, vec2: Tensor", .decompose = outer},
     {"linear", "input: Tensor, weight: Tensor, bias: Tensor? = None", .autocast = AUTOCAST_LOWER,
      .decompose = linear},
+    {"bilinear", "input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor? = None", OP_WIDEN,
+     .decompose = bilinear},
     {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH, AUTOCAST_LOWER,
      .autocast_of = einsum_autocast, .decompose = einsum},
     {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", .decompose = cross},

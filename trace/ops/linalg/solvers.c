@@ -41,8 +41,8 @@ static value *solve_by_lu(value *a, value *b, bool of_transpose) {
 /* solve_system(a, b, form). The batch dims of `a` broadcast to those of `b`. It checks nothing at run time.
  */
 static value *solve_system(op_args args) {
-    value *a = args.at[0].tensor, *b = args.at[1].tensor;
-    int64_t form = args.at[2].integer;
+    value *a = get_tensor(args, "a"), *b = get_tensor(args, "b");
+    int64_t form = get_int(args, "form");
     require_square(a, "a");
     require_rank(b, "b", a->shape.rank, a->shape.rank);
     if (shape_count(b->shape) == 0)
@@ -67,8 +67,8 @@ static value *plus_transpose(value *x) {
 }
 
 static values solve_system_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    value *a = n->args[0].tensor, *x = n->results.at[0];
-    int64_t form = n->args[2].integer;
+    value *a = get_tensor(n, "a"), *x = n->results.at[0];
+    int64_t form = get_int(n, "form");
     value *for_b =
         CALL("solve_system", a, cotangents[0], form & FORM_CHOLESKY ? form : form ^ TRIANGLE_TRANSPOSED);
     if (!wanted[0])
@@ -81,8 +81,8 @@ static values solve_system_vjp(const node *n, value *const *cotangents, const bo
 }
 
 static values solve_system_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    value *a = n->args[0].tensor, *x = result_of(n), *residual = tangents[1];
-    int64_t form = n->args[2].integer;
+    value *a = get_tensor(n, "a"), *x = result_of(n), *residual = tangents[1];
+    int64_t form = get_int(n, "form");
     if (tangents[0]) {
         value *change = form & FORM_CHOLESKY
                             ? plus_transpose(times(tangents[0], transposed(a)))
@@ -90,6 +90,10 @@ static values solve_system_jvp(const node *n, value *const *tangents, const bool
         residual = ir_accumulate(residual, ir_neg(times(change, x)));
     }
     return one(CALL("solve_system", a, residual, form));
+}
+
+static value *with_rank(value *a, int rank) {
+    return ir_reshape(a, shape_joined(shape_filled(rank - a->shape.rank, 1), a->shape));
 }
 
 /* Solves A x = b, or x A = b if not `left`, with batch dims that broadcast both ways. */
@@ -102,48 +106,78 @@ static value *solve_broadcast(value *a, value *b, int64_t form, bool left) {
             left ? "A X" : "X A");
     shape batch = broadcast_shapes(batch_shape(a), batch_shape(b));
     b = ir_broadcast(b, shape_joined(batch, SHAPE(row_count(b), column_count(b))));
-    a = ir_reshape(a, shape_joined(shape_filled(b->shape.rank - a->shape.rank, 1), a->shape));
-    if (form & FORM_GENERAL && shape_count(a->shape) > 0)
-        ir_ensure(ir_eq(factor_lu(a).info, 0), FG_ERROR_LINALG, "the matrix is singular");
+    a = with_rank(a, b->shape.rank);
     if (left)
         return CALL("solve_system", a, b, form);
     return transposed(CALL("solve_system", a, transposed(b), form | TRIANGLE_TRANSPOSED));
 }
 
-static value *solve(op_args args) {
-    value *a = args.at[0].tensor, *b = args.at[1].tensor;
+/* For each matrix, the place of its first pivot that is zero, counted from 1; or 0. */
+static value *singularity_of(value *a) {
+    return shape_count(a->shape) ? factor_lu(a).info : ir_full(batch_shape(a), FG_I32, 0);
+}
+
+/* A solution for the matrices `a`, with that `info`. The forms that give no info always check it. */
+static values with_info(op_args args, value *solution, value *a) {
+    value *info = ir_reshape(singularity_of(a), batch_shape(get_tensor(args, "A")));
+    if (!has_parameter(args, "check_errors") || get_bool(args, "check_errors"))
+        ir_ensure(ir_eq(info, 0), FG_ERROR_LINALG, "the matrix is singular");
+    return TUPLE(solution, info);
+}
+
+static values solve_with_info(op_args args) {
+    value *a = get_tensor(args, "A"), *b = get_tensor(args, "B");
+    bool left = get_bool(args, "left");
     require_square(a, "A");
     bool is_vector = b->shape.rank == 1 || shape_equal(b->shape, shape_without(a->shape, a->shape.rank - 1));
-    if (!is_vector)
-        return solve_broadcast(a, b, FORM_GENERAL, args.at[2].integer);
-    REQUIRE(args.at[2].integer, FG_ERROR_SHAPE, "with left=False, B of shape %s cannot be a vector",
+    REQUIRE(left || !is_vector, FG_ERROR_SHAPE, "with left=False, B of shape %s cannot be a vector",
             shape_text(b->shape));
-    value *x = solve_broadcast(a, as_column(b), FORM_GENERAL, true);
-    return ir_squeeze(x, x->shape.rank - 1);
+    value *x = solve_broadcast(a, is_vector ? as_column(b) : b, FORM_GENERAL, left);
+    return with_info(args, is_vector ? ir_squeeze(x, x->shape.rank - 1) : x, with_rank(a, x->shape.rank));
+}
+
+static value *solve(op_args args) {
+    return solve_with_info(args).at[0];
 }
 
 static value *solve_triangular(op_args args) {
-    int form = (args.at[2].integer ? TRIANGLE_UPPER : 0) | (args.at[4].integer ? TRIANGLE_UNIT : 0);
-    return solve_broadcast(args.at[0].tensor, args.at[1].tensor, form, args.at[3].integer);
+    int form = (get_bool(args, "upper") ? TRIANGLE_UPPER : 0) |
+               (get_bool(args, "unitriangular") ? TRIANGLE_UNIT : 0);
+    return solve_broadcast(get_tensor(args, "A"), get_tensor(args, "B"), form, get_bool(args, "left"));
 }
 
 static value *cholesky_solve(op_args args) {
-    require_square(args.at[1].tensor, "the factor");
-    return solve_broadcast(transposed_if(args.at[2].integer, args.at[1].tensor), args.at[0].tensor,
-                           FORM_CHOLESKY, true);
+    require_square(get_tensor(args, "input2"), "the factor");
+    return solve_broadcast(transposed_if(get_bool(args, "upper"), get_tensor(args, "input2")),
+                           get_tensor(args, "input"), FORM_CHOLESKY, true);
 }
 
 static value *identity_like(const value *a) {
     return ir_broadcast(ir_convert(on_diagonal(row_count(a)), a->dtype), a->shape);
 }
 
+static values inv_with_info(op_args args) {
+    value *a = get_tensor(args, "A");
+    require_square(a, "A");
+    return with_info(args, solve_broadcast(a, identity_like(a), FORM_GENERAL, true), a);
+}
+
 static value *inv(op_args args) {
-    require_square(args.at[0].tensor, "A");
-    return solve_broadcast(args.at[0].tensor, identity_like(args.at[0].tensor), FORM_GENERAL, true);
+    return inv_with_info(args).at[0];
+}
+
+static value *cholesky_inverse(op_args args) {
+    value *factor = get_tensor(args, "input");
+    require_square(factor, "input");
+    return CALL("cholesky_solve", identity_like(factor), factor, get_bool(args, "upper"));
+}
+
+static value *inverse_transposed(value *a) {
+    return CALL("solve_system", a, identity_like(a), FORM_GENERAL | TRIANGLE_TRANSPOSED);
 }
 
 static values slogdet(op_args args) {
-    value *a = args.at[0].tensor;
+    value *a = get_tensor(args, "A");
     require_square(a, "A");
     if (row_count(a) == 0)
         return TUPLE(ir_full(batch_shape(a), a->dtype, 1), ir_full(batch_shape(a), a->dtype, 0));
@@ -157,26 +191,64 @@ static values slogdet_vjp(const node *n, value *const *cotangents, const bool *w
     value *a = operand_of(n, 0);
     if (!cotangents[1])
         return one(NULL);
-    value *inverse_transposed = CALL("solve_system", a, identity_like(a), FORM_GENERAL | TRIANGLE_TRANSPOSED);
-    return one(ir_mul(inverse_transposed, as_column(as_column(cotangents[1]))));
+    return one(ir_mul(inverse_transposed(a), as_column(as_column(cotangents[1]))));
 }
 
 static values slogdet_jvp(const node *n, value *const *tangents, const bool *wanted) {
     if (!wanted[1])
         return no_values(2);
-    value *change = CALL("solve_system", n->args[0], tangents[0], FORM_GENERAL);
+    value *change = CALL("solve_system", get_arg(n, "A"), tangents[0], FORM_GENERAL);
     return TUPLE(NULL, CALL("sum", diagonal_of(change), -1));
+}
+
+static value *logdet(op_args args) {
+    values parts = CALL_TUPLE("linalg_slogdet", get_tensor(args, "input"));
+    return ir_where(ir_lt(parts.at[0], 0), NAN, parts.at[1]);
+}
+
+static value *det(op_args args) {
+    value *a = get_tensor(args, "A");
+    require_square(a, "A");
+    if (row_count(a) == 0)
+        return ir_full(batch_shape(a), a->dtype, 1);
+    lu_factors lu = factor_lu(a);
+    return ir_mul(CALL("prod", diagonal_of(lu.packed), -1), lu.sign);
+}
+
+/* The derivative of a determinant by each element: the determinant times the inverse, transposed. A singular
+ * matrix has no inverse, and PyTorch's backward then gives zeros, unless the matrix is a single number. */
+static value *cofactors(const node *n) {
+    value *a = operand_of(n, 0), *determinant = as_column(as_column(result_of(n)));
+    if (row_count(a) <= 1)
+        return ir_like(a, 1);
+    return ir_mul(determinant, ir_where(ir_eq(determinant, 0), 0, inverse_transposed(a)));
+}
+
+static values det_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    return one(ir_mul(cofactors(n), as_column(as_column(cotangents[0]))));
+}
+
+static values det_jvp(const node *n, value *const *tangents, const bool *wanted) {
+    return one(CALL("sum", ir_mul(cofactors(n), tangents[0]), SHAPE(-2, -1)));
 }
 
 static const op rows[] = {
     {"linalg_solve", "A: Tensor, B: Tensor, *, left: Bool = True", .autocast = AUTOCAST_F32,
      .decompose = solve},
+    {"linalg_solve_ex", "A: Tensor, B: Tensor, *, left: Bool = True, check_errors: Bool = False",
+     .decompose_tuple = solve_with_info},
     {"linalg_solve_triangular",
      "A: Tensor, B: Tensor, *, upper: Bool, left: Bool = True, unitriangular: Bool = False",
      .decompose = solve_triangular},
     {"cholesky_solve", "input: Tensor, input2: Tensor, upper: Bool = False", .autocast = AUTOCAST_F32,
      .decompose = cholesky_solve},
     {"linalg_inv", "A: Tensor", .autocast = AUTOCAST_F32, .decompose = inv},
+    {"linalg_inv_ex", "A: Tensor, *, check_errors: Bool = False", .autocast = AUTOCAST_F32,
+     .decompose_tuple = inv_with_info},
+    {"cholesky_inverse", "input: Tensor, upper: Bool = False", .autocast = AUTOCAST_F32,
+     .decompose = cholesky_inverse},
+    {"linalg_det", "A: Tensor", .decompose = det, .vjp = det_vjp, .jvp = det_jvp, .batch = batch_unchanged},
+    {"logdet", "input: Tensor", .decompose = logdet},
     {"linalg_slogdet", "A: Tensor", .decompose_tuple = slogdet, .vjp = slogdet_vjp, .jvp = slogdet_jvp,
      .batch = batch_unchanged},
     {"solve_system", "a: Tensor, b: Tensor, form: Int", OP_INTERNAL, .decompose = solve_system,

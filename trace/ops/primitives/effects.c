@@ -10,21 +10,21 @@ static void require_same_type(const value *x, const value *other) {
 }
 
 static values infer_ensure(op_args args) {
-    const value *condition = args.at[0].tensor;
+    const value *condition = get_tensor(args, "condition");
     REQUIRE(condition->dtype == FG_BOOL && condition->shape.rank == 0, FG_ERROR_DTYPE,
             "the condition must be bool[], not %s", value_type_text(condition));
-    REQUIRE(args.at[2].integer > FG_OK && args.at[2].integer <= FG_ERROR_DISTRIBUTED, FG_ERROR_ARGUMENT,
-            "the status must be the number of an error");
+    REQUIRE(get_int(args, "status") > FG_OK && get_int(args, "status") <= FG_ERROR_DISTRIBUTED,
+            FG_ERROR_ARGUMENT, "the status must be the number of an error");
     return (values){0};
 }
 
 static values ensure_batch(const node *n, op_args args) {
-    ir_ensure(args.at[0].tensor, (fg_status)args.at[2].integer, args.at[1].string);
+    ir_ensure(get_tensor(args, "condition"), (fg_status)get_int(args, "status"), get_string(args, "message"));
     return (values){0};
 }
 
 static values infer_write(op_args args) {
-    require_same_type(args.at[0].tensor, args.at[1].tensor);
+    require_same_type(get_tensor(args, "target"), get_tensor(args, "x"));
     return (values){0};
 }
 
@@ -33,8 +33,8 @@ static values infer_draw(op_args args) {
 }
 
 static values infer_graft(op_args args) {
-    require_same_type(args.at[0].tensor, args.at[1].tensor);
-    require_same_type(args.at[0].tensor, args.at[2].tensor);
+    require_same_type(get_tensor(args, "x"), get_tensor(args, "history"));
+    require_same_type(get_tensor(args, "x"), get_tensor(args, "tangent"));
     return infer_like_first(args);
 }
 

@@ -7,12 +7,13 @@ static bool equal_but_for(shape a, shape b, int dim) {
 }
 
 static values infer_concat(op_args args) {
-    REQUIRE(args.at[0].count > 0, FG_ERROR_ARGUMENT, "needs at least one tensor");
-    const value *first = args.at[0].tensors[0];
-    int dim = checked_dim(args.at[1], first);
+    values parts = get_tensors(args, "tensors");
+    REQUIRE(parts.count > 0, FG_ERROR_ARGUMENT, "needs at least one tensor");
+    const value *first = parts.at[0];
+    int dim = checked_dim(get_arg(args, "dim"), first);
     shape sizes = shape_with(first->shape, dim, 0);
-    for (int i = 0; i < args.at[0].count; i++) {
-        const value *part = args.at[0].tensors[i];
+    for (int i = 0; i < parts.count; i++) {
+        const value *part = parts.at[i];
         require_same_dtype(first, part);
         REQUIRE(equal_but_for(first->shape, part->shape, dim), FG_ERROR_SHAPE,
                 "the shapes %s and %s must match in all but dim %d", shape_text(first->shape),
@@ -24,7 +25,7 @@ static values infer_concat(op_args args) {
 }
 
 static values concat_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     values parts = no_values(n->operands.count);
     int64_t start = 0;
     for (int i = 0; i < parts.count; i++) {
@@ -36,35 +37,35 @@ static values concat_vjp(const node *n, value *const *cotangents, const bool *wa
 }
 
 static values infer_place(op_args args) {
-    require_same_dtype(args.at[0].tensor, args.at[1].tensor);
-    require_slice_within(args.at[0].tensor->shape, arg_shape(args.at[2]), args.at[1].tensor->shape,
-                         arg_shape(args.at[3]));
+    require_same_dtype(get_tensor(args, "base"), get_tensor(args, "x"));
+    require_slice_within(get_tensor(args, "base")->shape, get_ints(args, "starts"),
+                         get_tensor(args, "x")->shape, get_ints(args, "steps"));
     return infer_like_first(args);
 }
 
 static values place_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = operand_of(n, 1);
-    shape starts = arg_shape(n->args[2]), steps = arg_shape(n->args[3]);
+    shape starts = get_ints(n, "starts"), steps = get_ints(n, "steps");
     value *d_base = wanted[0] ? ir_place(cotangents[0], ir_like(x, 0), starts, steps) : NULL;
     value *d_x = wanted[1] ? ir_slice(cotangents[0], starts, x->shape, steps) : NULL;
     return TUPLE(d_base, d_x);
 }
 
 static values place_batch(const node *n, op_args args) {
-    return one(ir_place(args.at[0].tensor, args.at[1].tensor, after_batch(0, args.at[2]),
-                        after_batch(1, args.at[3])));
+    return one(ir_place(get_tensor(args, "base"), get_tensor(args, "x"),
+                        after_batch(0, get_arg(args, "starts")), after_batch(1, get_arg(args, "steps"))));
 }
 
 static shape window_sizes(op_args args) {
-    shape sizes = args.at[0].tensor->shape;
-    return shape_part(sizes, args.at[1].count, sizes.rank);
+    shape sizes = get_tensor(args, "x")->shape;
+    return shape_part(sizes, get_arg(args, "shape").count, sizes.rank);
 }
 
 static values infer_fold(op_args args) {
-    const value *x = args.at[0].tensor;
-    value *folded = value_new(x->dtype, arg_shape(args.at[1]));
-    shape expected = windows_shape(folded->shape, arg_shape(args.at[2]), window_sizes(args),
-                                   arg_shape(args.at[3]), arg_shape(args.at[4]));
+    const value *x = get_tensor(args, "x");
+    value *folded = value_new(x->dtype, get_ints(args, "shape"));
+    shape expected = windows_shape(folded->shape, get_ints(args, "dims"), window_sizes(args),
+                                   get_ints(args, "steps"), get_ints(args, "dilations"));
     REQUIRE(shape_equal(x->shape, expected), FG_ERROR_SHAPE, "the windows of %s have the shape %s, not %s",
             shape_text(folded->shape), shape_text(expected), shape_text(x->shape));
     return one(folded);
@@ -72,19 +73,20 @@ static values infer_fold(op_args args) {
 
 static values fold_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     op_args args = node_args(n);
-    return one(ir_windows(cotangents[0], arg_shape(args.at[2]), window_sizes(args), arg_shape(args.at[3]),
-                          arg_shape(args.at[4])));
+    return one(ir_windows(cotangents[0], get_ints(args, "dims"), window_sizes(args), get_ints(args, "steps"),
+                          get_ints(args, "dilations")));
 }
 
 static values fold_batch(const node *n, op_args args) {
-    value *x = args.at[0].tensor;
-    return one(ir_fold(x, after_batch(x->shape.at[0], args.at[1]), dims_after_batch(args.at[2]),
-                       arg_shape(args.at[3]), arg_shape(args.at[4])));
+    value *x = get_tensor(args, "x");
+    return one(ir_fold(x, after_batch(x->shape.at[0], get_arg(args, "shape")),
+                       dims_after_batch(get_arg(args, "dims")), get_ints(args, "steps"),
+                       get_ints(args, "dilations")));
 }
 
-static void check_index(op_args args) {
-    const value *x = args.at[0].tensor, *index = args.at[2].tensor;
-    int dim = checked_dim(args.at[1], x);
+static void check_index(op_args args, const value *x) {
+    const value *index = get_tensor(args, "index");
+    int dim = checked_dim(get_arg(args, "dim"), x);
     REQUIRE(index->dtype == FG_I64, FG_ERROR_DTYPE, "the index must be i64, not %s",
             dtype_name(index->dtype));
     REQUIRE(equal_but_for(x->shape, index->shape, dim), FG_ERROR_SHAPE,
@@ -95,19 +97,19 @@ static void check_index(op_args args) {
 }
 
 static values infer_take(op_args args) {
-    check_index(args);
-    return one(value_new(args.at[0].tensor->dtype, args.at[2].tensor->shape));
+    check_index(args, get_tensor(args, "x"));
+    return one(value_new(get_tensor(args, "x")->dtype, get_tensor(args, "index")->shape));
 }
 
 static values take_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *zeros = ir_like(operand_of(n, 0), 0);
-    return TUPLE(ir_put(PRIM_PUT_ADD, zeros, (int)n->args[1].integer, operand_of(n, 1), cotangents[0]), NULL);
+    return TUPLE(ir_put(PRIM_PUT_ADD, zeros, (int)get_int(n, "dim"), operand_of(n, 1), cotangents[0]), NULL);
 }
 
 static values infer_put(op_args args) {
-    const value *index = args.at[2].tensor, *x = args.at[3].tensor;
-    check_index(args);
-    require_same_dtype(args.at[0].tensor, x);
+    const value *index = get_tensor(args, "index"), *x = get_tensor(args, "x");
+    check_index(args, get_tensor(args, "base"));
+    require_same_dtype(get_tensor(args, "base"), x);
     REQUIRE(shape_equal(x->shape, index->shape), FG_ERROR_SHAPE, "the shape %s must be the index's, %s",
             shape_text(x->shape), shape_text(index->shape));
     return infer_like_first(args);
@@ -115,7 +117,7 @@ static values infer_put(op_args args) {
 
 /* As in PyTorch, writes to one place all get its cotangent, whichever won. */
 static values put_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     value *index = operand_of(n, 1), *d_base = cotangents[0];
     if (wanted[0] && node_primitive(n) == PRIM_PUT)
         d_base = ir_put(PRIM_PUT, d_base, dim, index, ir_like(operand_of(n, 2), 0));
@@ -125,11 +127,11 @@ static values put_vjp(const node *n, value *const *cotangents, const bool *wante
 
 /* For the rules of a combining put: what is at each place of the result, for each element of x. */
 static value *at_places(const node *put, value *by_place) {
-    return ir_take(by_place, (int)put->args[1].integer, operand_of(put, 1));
+    return ir_take(by_place, (int)get_int(put, "dim"), operand_of(put, 1));
 }
 
 static value *put_again(const node *put, primitive p, value *base, value *x) {
-    return ir_put(p, base, (int)put->args[1].integer, operand_of(put, 1), x);
+    return ir_put(p, base, (int)get_int(put, "dim"), operand_of(put, 1), x);
 }
 
 /* The derivatives of a place's result by its element of the base, and by each element of x. */

@@ -1,12 +1,6 @@
 /* The pointwise primitives that are not PyTorch ops. The others are rows of their own groups. */
 #include "trace/ops/rules.h"
 
-#include <math.h>
-
-static value *erfc_slope(const node *n, int operand, value *d) {
-    return ir_mul(d, ir_mul(ir_exp(ir_neg(CALL("square", operand_of(n, 0)))), -M_2_SQRTPI));
-}
-
 static value *fma_slope(const node *n, int operand, value *d) {
     return operand == 2 ? d : ir_mul(d, operand_of(n, 1 - operand));
 }
@@ -23,7 +17,7 @@ static values infer_fmod(op_args args) {
 }
 
 static values infer_convert(op_args args) {
-    return one(value_new((fg_dtype)args.at[1].integer, args.at[0].tensor->shape));
+    return one(value_new(get_dtype(args, "dtype"), get_tensor(args, "x")->shape));
 }
 
 static values convert_vjp(const node *n, value *const *cotangents, const bool *wanted) {
@@ -31,7 +25,7 @@ static values convert_vjp(const node *n, value *const *cotangents, const bool *w
 }
 
 static values infer_reinterpret(op_args args) {
-    const value *x = args.at[0].tensor;
+    const value *x = get_tensor(args, "x");
     switch (x->dtype) {
     case FG_F32: return one(value_new(FG_I32, x->shape));
     case FG_I32: return one(value_new(FG_F32, x->shape));
@@ -42,21 +36,21 @@ static values infer_reinterpret(op_args args) {
 }
 
 static values infer_decode(op_args args) {
-    const value *codes = args.at[0].tensor, *scale = args.at[1].tensor;
+    const value *codes = get_tensor(args, "codes"), *scale = get_tensor(args, "scale");
     REQUIRE(codes->dtype == FG_U8 && scale->dtype == FG_F32, FG_ERROR_DTYPE,
             "needs u8 and f32, not %s and %s", value_type_text(codes), value_type_text(scale));
     return one(value_new(FG_F32, codes->shape));
 }
 
 static values infer_on_integers(op_args args) {
-    REQUIRE(!dtype_is_float(args.at[0].tensor->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
-            value_type_text(args.at[0].tensor));
+    REQUIRE(!dtype_is_float(get_tensor(args, "a")->dtype), FG_ERROR_DTYPE, "needs integers, not %s",
+            value_type_text(get_tensor(args, "a")));
     return infer_fmod(args);
 }
 
 static values infer_random_bits(op_args args) {
-    REQUIRE(args.at[0].tensor->dtype == FG_I64, FG_ERROR_DTYPE, "needs i64, not %s",
-            value_type_text(args.at[0].tensor));
+    REQUIRE(get_tensor(args, "key")->dtype == FG_I64, FG_ERROR_DTYPE, "needs i64, not %s",
+            value_type_text(get_tensor(args, "key")));
     return infer_like_first(args);
 }
 
@@ -67,11 +61,9 @@ static const op rows[] = {
      .infer = infer_like_first, .slope = slope_zero},
     {"round_to_even", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_ROUND,
      .infer = infer_like_first, .slope = slope_zero},
-    {"complementary_erf", "x: Tensor", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_ERFC,
-     .infer = infer_like_first, .slope = erfc_slope},
     {"fma", "a: Operand, b: Operand, c: Operand", REAL_FUNCTION | OP_INTERNAL, .primitive = PRIM_FMA,
      .infer = infer_like_first, .slope = fma_slope},
-    {"fmod", "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_INTERNAL,
+    {"division_rest", "a: Operand, b: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_INTERNAL,
      .primitive = PRIM_FMOD, .infer = infer_fmod, .slope = fmod_slope},
     {"convert", "x: Tensor, dtype: Dtype", OP_POINTWISE | OP_LINEAR | OP_INTERNAL, .primitive = PRIM_CONVERT,
      .infer = infer_convert, .vjp = convert_vjp},

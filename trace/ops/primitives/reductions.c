@@ -8,8 +8,8 @@
 #include <string.h>
 
 static values infer_reduction(op_args args) {
-    const value *x = args.at[0].tensor;
-    shape dims = arg_shape(args.at[1]), sizes = x->shape;
+    const value *x = get_tensor(args, "x");
+    shape dims = get_ints(args, "dims"), sizes = x->shape;
     for (int i = dims.rank - 1; i >= 0; i--) {
         REQUIRE(i == 0 || dims.at[i - 1] < dims.at[i], FG_ERROR_SHAPE, "the dims %s must ascend",
                 shape_text(dims));
@@ -19,11 +19,11 @@ static values infer_reduction(op_args args) {
 }
 
 static value *spread(const node *reduction, value *reduced) {
-    return ir_unreduce(reduced, arg_shape(reduction->args[1]), operand_of(reduction, 0)->shape);
+    return ir_unreduce(reduced, get_ints(reduction, "dims"), operand_of(reduction, 0)->shape);
 }
 
 static value *summed(const node *reduction, value *x) {
-    return ir_reduce(PRIM_REDUCE_SUM, x, arg_shape(reduction->args[1]));
+    return ir_reduce(PRIM_REDUCE_SUM, x, get_ints(reduction, "dims"));
 }
 
 static values sum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
@@ -59,7 +59,7 @@ static value *product_before(value *x, int dim) {
 /* For each element, the product of the others that are reduced with it. */
 static value *product_of_others(const node *n) {
     value *x = operand_of(n, 0);
-    shape dims = arg_shape(n->args[1]), order = shape_range(x->shape.rank);
+    shape dims = get_ints(n, "dims"), order = shape_range(x->shape.rank);
     int64_t length = shape_count(shape_permuted(x->shape, dims));
     for (int i = dims.rank - 1; i >= 0; i--)
         order = shape_without(order, (int)dims.at[i]);
@@ -82,17 +82,17 @@ static values prod_jvp(const node *n, value *const *tangents, const bool *wanted
 }
 
 static values infer_scan(op_args args) {
-    checked_dim(args.at[1], args.at[0].tensor);
+    checked_dim(get_arg(args, "dim"), get_tensor(args, "x"));
     return infer_like_first(args);
 }
 
 static values scan_sum_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     return one(ir_flip(ir_scan(PRIM_SCAN_SUM, ir_flip(cotangents[0], dim), dim), dim));
 }
 
-/* Solves s[i] = terms[i] + factors[i] * s[i - direction] along `dim`, doubling the reach each round. */
-static value *linear_recurrence(value *terms, value *factors, int dim, int direction) {
+/* Each round doubles how far back the terms and the factors reach. */
+value *linear_recurrence(value *terms, value *factors, int dim, int direction) {
     int64_t length = terms->shape.at[dim];
     for (int64_t reach = 1; reach < length; reach *= 2) {
         int64_t first = direction > 0 ? reach : 0, count = length - reach;
@@ -108,30 +108,30 @@ static value *linear_recurrence(value *terms, value *factors, int dim, int direc
 }
 
 static values scan_prod_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     value *next_factors = shifted(operand_of(n, 0), dim, -1, 1);
     return one(
         ir_mul(shifted(result_of(n), dim, 1, 1), linear_recurrence(cotangents[0], next_factors, dim, -1)));
 }
 
 static values scan_prod_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    int dim = (int)n->args[1].integer;
+    int dim = (int)get_int(n, "dim");
     return one(
         linear_recurrence(ir_mul(shifted(result_of(n), dim, 1, 1), tangents[0]), operand_of(n, 0), dim, 1));
 }
 
 /* The latest element that equals the running extreme has all of its derivative. */
 static value *holders(const node *scan) {
-    return record_holders(operand_of(scan, 0), result_of(scan), (int)scan->args[1].integer);
+    return record_holders(operand_of(scan, 0), result_of(scan), (int)get_int(scan, "dim"));
 }
 
 static values scan_extreme_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     return one(
-        ir_put(PRIM_PUT_ADD, ir_like(cotangents[0], 0), (int)n->args[1].integer, holders(n), cotangents[0]));
+        ir_put(PRIM_PUT_ADD, ir_like(cotangents[0], 0), (int)get_int(n, "dim"), holders(n), cotangents[0]));
 }
 
 static values scan_extreme_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    return one(ir_take(tangents[0], (int)n->args[1].integer, holders(n)));
+    return one(ir_take(tangents[0], (int)get_int(n, "dim"), holders(n)));
 }
 
 value *record_holders(value *x, value *running, int dim) {
@@ -149,9 +149,9 @@ static void check_letters(const equation *e, const char *whole) {
 }
 
 static values infer_contract(op_args args) {
-    const value *a = args.at[0].tensor, *b = args.at[1].tensor;
+    const value *a = get_tensor(args, "a"), *b = get_tensor(args, "b");
     equation e = equation_of(&(node){.op = args.op, .args = args.at});
-    check_letters(&e, args.at[2].string);
+    check_letters(&e, get_string(args, "equation"));
 
     int64_t size_of['z' + 1] = {0};
     bool fits = (int)strlen(e.term[0]) == a->shape.rank && (int)strlen(e.term[1]) == b->shape.rank;
@@ -163,7 +163,7 @@ static values infer_contract(op_args args) {
         *size = b->shape.at[i];
     }
     REQUIRE(fits, FG_ERROR_SHAPE, "the shapes %s and %s do not fit \"%s\"", shape_text(a->shape),
-            shape_text(b->shape), args.at[2].string);
+            shape_text(b->shape), get_string(args, "equation"));
 
     shape sizes = {0};
     for (const char *letter = e.term[2]; *letter; letter++)
@@ -182,7 +182,7 @@ static values contract_vjp(const node *n, value *const *cotangents, const bool *
 }
 
 static values contract_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    const char *terms = n->args[2].string;
+    const char *terms = get_string(n, "equation");
     value *by_a = tangents[0] ? ir_contract(tangents[0], operand_of(n, 1), terms) : NULL;
     value *by_b = tangents[1] ? ir_contract(operand_of(n, 0), tangents[1], terms) : NULL;
     return one(ir_accumulate(by_a, by_b));
@@ -191,10 +191,10 @@ static values contract_jvp(const node *n, value *const *tangents, const bool *wa
 static values contract_batch(const node *n, op_args args) {
     equation e = equation_of(n);
     char letter = 'Z'; // at most 1.5 * MAX_RANK letters are taken
-    while (strchr(args.at[2].string, letter))
+    while (strchr(get_string(args, "equation"), letter))
         letter--;
     const char *terms = format("%c%s,%c%s->%c%s", letter, e.term[0], letter, e.term[1], letter, e.term[2]);
-    return one(ir_contract(args.at[0].tensor, args.at[1].tensor, terms));
+    return one(ir_contract(get_tensor(args, "a"), get_tensor(args, "b"), terms));
 }
 
 enum { COMBINES = OP_WIDEN | OP_INTERNAL };

@@ -9,24 +9,25 @@ static void require_number_of(arg number, fg_dtype dtype) {
 }
 
 static values infer_constant(op_args args) {
-    fg_dtype dtype = (fg_dtype)args.at[1].integer;
-    require_number_of(args.at[0], dtype);
+    fg_dtype dtype = get_dtype(args, "dtype");
+    require_number_of(get_arg(args, "number"), dtype);
     return one(value_new(dtype, (shape){0}));
 }
 
 static values infer_iota(op_args args) {
-    fg_dtype dtype = (fg_dtype)args.at[1].integer;
+    fg_dtype dtype = get_dtype(args, "dtype");
     REQUIRE(dtype == FG_I32 || dtype == FG_I64, FG_ERROR_DTYPE, "counts in i32 or i64, not %s",
             dtype_name(dtype));
-    return one(value_new(dtype, SHAPE(args.at[0].integer)));
+    return one(value_new(dtype, SHAPE(get_int(args, "count"))));
 }
 
 static values infer_literal(op_args args) {
-    fg_dtype dtype = (fg_dtype)args.at[1].integer;
-    REQUIRE(arg_is_list(args.at[0]), FG_ERROR_ARGUMENT, "needs a list of numbers");
-    for (int i = 0; i < args.at[0].count; i++)
-        require_number_of(arg_item(args.at[0], i), dtype);
-    return one(value_new(dtype, SHAPE(args.at[0].count)));
+    fg_dtype dtype = get_dtype(args, "dtype");
+    arg numbers = get_arg(args, "numbers");
+    REQUIRE(arg_is_list(numbers), FG_ERROR_ARGUMENT, "needs a list of numbers");
+    for (int i = 0; i < numbers.count; i++)
+        require_number_of(arg_item(numbers, i), dtype);
+    return one(value_new(dtype, SHAPE(numbers.count)));
 }
 
 static const op rows[] = {

@@ -3,16 +3,16 @@
 #include "trace/ops/rules.h"
 
 static values view_of(op_args args, shape sizes) {
-    return one(value_new(args.at[0].tensor->dtype, sizes));
+    return one(value_new(get_tensor(args, "x")->dtype, sizes));
 }
 
 static int64_t batch_size(op_args args) {
-    return args.at[0].tensor->shape.at[0];
+    return get_tensor(args, "x")->shape.at[0];
 }
 
 static values infer_reshape(op_args args) {
-    values view = view_of(args, arg_shape(args.at[1]));
-    shape from = args.at[0].tensor->shape, to = view.at[0]->shape;
+    values view = view_of(args, get_ints(args, "sizes"));
+    shape from = get_tensor(args, "x")->shape, to = view.at[0]->shape;
     REQUIRE(shape_count(from) == shape_count(to), FG_ERROR_SHAPE,
             "cannot give a tensor of shape %s the shape %s: the numbers of elements differ", shape_text(from),
             shape_text(to));
@@ -24,14 +24,14 @@ static values reshape_vjp(const node *n, value *const *cotangents, const bool *w
 }
 
 static values reshape_batch(const node *n, op_args args) {
-    return one(ir_reshape(args.at[0].tensor, after_batch(batch_size(args), args.at[1])));
+    return one(ir_reshape(get_tensor(args, "x"), after_batch(batch_size(args), get_arg(args, "sizes"))));
 }
 
 static values infer_permute(op_args args) {
-    shape sizes = args.at[0].tensor->shape, order = arg_shape(args.at[1]);
+    shape sizes = get_tensor(args, "x")->shape, order = get_ints(args, "order");
     unsigned listed = 0;
     for (int i = 0; i < order.rank; i++)
-        listed |= 1U << checked_dim(arg_int(order.at[i]), args.at[0].tensor);
+        listed |= 1U << checked_dim(arg_int(order.at[i]), get_tensor(args, "x"));
     REQUIRE(order.rank == sizes.rank && listed == (1U << sizes.rank) - 1, FG_ERROR_SHAPE,
             "%s must list each dim of the shape %s once, with none repeated", shape_text(order),
             shape_text(sizes));
@@ -39,15 +39,16 @@ static values infer_permute(op_args args) {
 }
 
 static values permute_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    return one(ir_permute(cotangents[0], shape_inverse(arg_shape(n->args[1]))));
+    return one(ir_permute(cotangents[0], shape_inverse(get_ints(n, "order"))));
 }
 
 static values permute_batch(const node *n, op_args args) {
-    return one(ir_permute(args.at[0].tensor, shape_inserted(dims_after_batch(args.at[1]), 0, 0)));
+    return one(
+        ir_permute(get_tensor(args, "x"), shape_inserted(dims_after_batch(get_arg(args, "order")), 0, 0)));
 }
 
 static values infer_broadcast(op_args args) {
-    shape from = args.at[0].tensor->shape, to = arg_shape(args.at[1]);
+    shape from = get_tensor(args, "x")->shape, to = get_ints(args, "sizes");
     REQUIRE(from.rank == to.rank && shape_equal(broadcast_shapes(from, to), to), FG_ERROR_SHAPE,
             "cannot broadcast the shape %s to %s", shape_text(from), shape_text(to));
     return view_of(args, to);
@@ -58,30 +59,31 @@ static values broadcast_vjp(const node *n, value *const *cotangents, const bool 
 }
 
 static values broadcast_batch(const node *n, op_args args) {
-    return one(ir_broadcast(args.at[0].tensor, after_batch(batch_size(args), args.at[1])));
+    return one(ir_broadcast(get_tensor(args, "x"), after_batch(batch_size(args), get_arg(args, "sizes"))));
 }
 
 static values infer_slice(op_args args) {
-    require_slice_within(args.at[0].tensor->shape, arg_shape(args.at[1]), arg_shape(args.at[2]),
-                         arg_shape(args.at[3]));
-    return view_of(args, arg_shape(args.at[2]));
+    require_slice_within(get_tensor(args, "x")->shape, get_ints(args, "starts"), get_ints(args, "sizes"),
+                         get_ints(args, "steps"));
+    return view_of(args, get_ints(args, "sizes"));
 }
 
 static values slice_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *x = operand_of(n, 0), *cotangent = cotangents[0];
-    shape starts = arg_shape(n->args[1]), steps = arg_shape(n->args[3]);
+    shape starts = get_ints(n, "starts"), steps = get_ints(n, "steps");
     if (shape_equal(x->shape, cotangent->shape)) // it only flips dims, which undoes itself
         return one(ir_slice(cotangent, starts, x->shape, steps));
     return one(ir_place(ir_like(x, 0), cotangent, starts, steps));
 }
 
 static values slice_batch(const node *n, op_args args) {
-    return one(ir_slice(args.at[0].tensor, after_batch(0, args.at[1]),
-                        after_batch(batch_size(args), args.at[2]), after_batch(1, args.at[3])));
+    return one(ir_slice(get_tensor(args, "x"), after_batch(0, get_arg(args, "starts")),
+                        after_batch(batch_size(args), get_arg(args, "sizes")),
+                        after_batch(1, get_arg(args, "steps"))));
 }
 
 static values infer_diagonal(op_args args) {
-    shape sizes = args.at[0].tensor->shape;
+    shape sizes = get_tensor(args, "x")->shape;
     REQUIRE(sizes.rank >= 2 && sizes.at[sizes.rank - 1] == sizes.at[sizes.rank - 2], FG_ERROR_SHAPE,
             "the last two dims of %s must have one size", shape_text(sizes));
     return view_of(args, shape_without(sizes, sizes.rank - 1));
@@ -94,13 +96,14 @@ static values diagonal_vjp(const node *n, value *const *cotangents, const bool *
 }
 
 static values infer_windows(op_args args) {
-    return view_of(args, windows_shape(args.at[0].tensor->shape, arg_shape(args.at[1]), arg_shape(args.at[2]),
-                                       arg_shape(args.at[3]), arg_shape(args.at[4])));
+    return view_of(args, windows_shape(get_tensor(args, "x")->shape, get_ints(args, "dims"),
+                                       get_ints(args, "sizes"), get_ints(args, "steps"),
+                                       get_ints(args, "dilations")));
 }
 
 static values windows_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    return one(ir_fold(cotangents[0], operand_of(n, 0)->shape, arg_shape(n->args[1]), arg_shape(n->args[3]),
-                       arg_shape(n->args[4])));
+    return one(ir_fold(cotangents[0], operand_of(n, 0)->shape, get_ints(n, "dims"), get_ints(n, "steps"),
+                       get_ints(n, "dilations")));
 }
 
 enum { VIEW = OP_LINEAR | OP_INTERNAL };

@@ -1,6 +1,6 @@
-"""Lowerings: PyTorch's functions that the op table lacks or spells differently, in terms of its ops.
+"""Lowerings: PyTorch's calls that the op table spells differently, translated into its ops.
 
-They are ordinary PyTorch code, traced in turn, so none has a derivative of its own.
+The mathematics is all in the table. A lowering is ordinary PyTorch code, and is traced in turn.
 """
 
 from fulgurite._ops import (  # noqa: F401
@@ -10,7 +10,6 @@ from fulgurite._ops import (  # noqa: F401
     indexing,
     layers,
     linalg,
-    logic,
     shapes,
     tensors,
 )

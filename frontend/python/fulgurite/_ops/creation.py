@@ -1,4 +1,4 @@
-"""Factories and random tensors."""
+"""Factories."""
 
 from collections.abc import Callable
 from typing import Any
@@ -50,32 +50,6 @@ def new(input: Tensor, *args: Any) -> Tensor:
     return input.new_zeros(*args) if are_sizes else input.new_tensor(args[0] if args else [])
 
 
-@lowers("normal")
-def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, dtype: torch.dtype | None = None) -> Any:
-    given = [x for x in (mean, std) if isinstance(x, Tensor)]
-    if given:
-        size, dtype = torch.broadcast_shapes(*[x.shape for x in given]), given[0].dtype
-    with torch.no_grad():
-        return torch.randn(size, dtype=dtype) * std + mean
-
-
-@lowers("randint_like")
-def randint_like(input: Tensor, *bounds: Any, dtype: torch.dtype | None = None, **named: Any) -> Tensor:
-    low, high = (0, *bounds, *[named[key] for key in ("low", "high") if key in named])[-2:]
-    return torch.randint(low, high, input.shape, dtype=dtype or input.dtype)
-
-
-@lowers("bernoulli_")
-def bernoulli_(input: Tensor, p: Any = 0.5) -> Tensor:
-    return input.copy_(torch.rand(input.shape) < p)
-
-
-@lowers("exponential_")
-def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
-    uniform = torch.rand(input.shape, dtype=torch.promote_types(input.dtype, torch.float32))
-    return input.copy_((-torch.log1p(-uniform) / lambd).clamp(min=torch.finfo(input.dtype).tiny))
-
-
 define(
     {
         "empty": lambda *args, **kwargs: torch.zeros(*args, **kwargs),
@@ -86,7 +60,6 @@ define(
         "new_ones": _in_dtype_of(torch.ones),
         "new_full": _in_dtype_of(torch.full),
         "new_tensor": _in_dtype_of(torch.tensor),
-        "random_": lambda input, first, *rest: input.copy_(randint_like(input, first, *rest)),
         "prims.iota": lambda length, *, start, step, dtype: op("arange", length, dtype=dtype) * step + start,
     }
 )

@@ -1,8 +1,7 @@
-"""`x[...]` and its assignment. Ints and slices are views. Index tensors become one index into merged dims."""
+"""`x[...]` and its assignment. Ints and slices are views. Index tensors go to `index` and `index_put`."""
 
-import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -88,7 +87,7 @@ def _positions(indices: dict[int, Tensor]) -> dict[int, Tensor]:
     found = {}
     for dim, index in indices.items():
         if not _is_mask(index):
-            found[dim] = index.long()
+            found[dim] = index if index.dtype == torch.int32 else index.long()
         elif (mask := current().scope.constants.value(index)) is not None:
             with untraced():
                 places = mask.nonzero(as_tuple=True)
@@ -98,47 +97,18 @@ def _positions(indices: dict[int, Tensor]) -> dict[int, Tensor]:
     return found
 
 
-class _Rows(NamedTuple):
-    """An indexing as the choice of slices along one dim."""
-
-    moved: Tensor  # a view with the indexed dims side by side, from `dim` on
-    dim: int
-    merged: int  # how many those are
-    places: Tensor  # into them, as if they were flattened
-    shape: list[int]  # of the result
-
-    def table(self) -> Tensor:
-        return self.moved.flatten(self.dim, self.dim + self.merged - 1)
-
-
-def _rows(x: Tensor, indices: dict[int, Tensor]) -> _Rows:
+def _listed(x: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, list[Tensor | None]]:
+    """The operands of `index`, which puts the dims of the indices first unless all the indexed dims are
+    neighbours. In `x[...]` an index with no dims counts as an int, so it is moved next to the others."""
     indices = _positions(indices)
-    dims, flat = list(indices), None
-    for dim, index in indices.items():
-        size = x.shape[dim]
-        index = torch.where(index < 0, index + size, index)
-        if len(dims) > 1:  # one that is out of range must stay so, and not spill into the next dim
-            index = torch.where(
-                (index < 0) | (index >= size), -math.prod(x.shape[d] for d in dims if d <= dim), index
-            )
-        flat = index if flat is None else torch.where(flat < 0, flat, flat * size + index)
-    assert flat is not None
-
-    # As in NumPy, indexed dims that are not neighbours go first. One that has no dims counts as an int.
-    spread = [dim for dim in dims if indices[dim].dim()] or dims[:1]
-    others = [dim for dim in range(x.dim()) if dim not in indices]
-    first = (
-        0 if any(spread[0] < dim < spread[-1] for dim in others) else sum(dim < spread[0] for dim in others)
-    )
-    order = others[:first] + dims + others[first:]
-    sizes = [x.shape[dim] for dim in others]
-    moved = x if order == sorted(order) else x.permute(order)
-    return _Rows(moved, first, len(dims), flat.reshape(-1), [*sizes[:first], *flat.shape, *sizes[first:]])
-
-
-def _take(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    rows = _rows(x, indices)
-    return rows.table().index_select(rows.dim, rows.places).reshape(rows.shape)
+    scalars = [dim for dim, index in indices.items() if not index.dim()]
+    order = list(range(x.dim()))
+    if 0 < len(scalars) < len(indices) <= max(indices) - min(indices):
+        others = [dim for dim in order if dim not in scalars]
+        first = next(place for place, dim in enumerate(others) if dim in indices)
+        order = others[:first] + scalars + others[first:]
+        x = x.permute(order)
+    return x, [indices.get(dim) for dim in order]
 
 
 def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
@@ -150,30 +120,19 @@ def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
 def _put(x: Tensor, indices: dict[int, Tensor], value: Tensor, accumulate: bool = False) -> None:
     (dim, mask), *others = indices.items()
     after = x.dim() - dim - mask.dim()
-    if not others and _is_mask(mask) and math.prod(value.shape[: max(value.dim() - after, 0)]) == 1:
-        value = _without_leading_ones(value, after)
-        x.copy_(
-            torch.where(mask.bool().reshape(*mask.shape, *[1] * after), x + value if accumulate else value, x)
-        )
-        return
-    rows = _rows(x, indices)
-    table = rows.table()
-    sizes = [*table.shape[: rows.dim], len(rows.places), *table.shape[rows.dim + 1 :]]
-    slices = _without_leading_ones(value, len(rows.shape)).expand(rows.shape).reshape(sizes)
-    if rows.merged == 1:  # then the table is a view, and only those slices are written
-        op("index_add_" if accumulate else "index_copy_", rows.moved, rows.dim, rows.places, slices)
+    if not others and _is_mask(mask) and (value.dim() <= after or value.shape[-1 - after] == 1):
+        listed: list[Tensor | None] = [*[None] * dim, mask.bool()]  # its true elements need no counting
     else:
-        rows.moved.copy_(
-            op("index_add" if accumulate else "index_copy", table, rows.dim, rows.places, slices).view_as(
-                rows.moved
-            )
-        )
+        x, listed = _listed(x, indices)
+    op("index_put_", x, listed, _without_leading_ones(value, 0), accumulate)
 
 
 @lowers("__getitem__")
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, indices = _view(input, key)
-    return _take(view, indices) if indices else view.view(view.shape) if view is input else view
+    return (
+        op("index", *_listed(view, indices)) if indices else view.view(view.shape) if view is input else view
+    )
 
 
 @lowers("__setitem__")
@@ -199,80 +158,11 @@ def index_put_(
     return input
 
 
-@lowers("index_fill")
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
-    x = torch.atleast_1d(input).movedim(dim, -1)
-    chosen = torch.zeros(x.shape[-1], dtype=torch.bool)
-    chosen[index] = True
-    return x.masked_fill(chosen, value).movedim(-1, dim).reshape(input.shape)
-
-
 @lowers("one_hot")
 def one_hot(input: Tensor, num_classes: int = -1) -> Any:
     if num_classes < 0:
         raise Unsupported("give num_classes, since every shape must be known while tracing")
     return NotImplemented
-
-
-@lowers("masked_scatter")
-def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    input, mask = torch.broadcast_tensors(input, mask)
-    if not source.numel():
-        return input.clone()
-    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
-    return torch.where(mask, source.flatten().index_select(0, places).view(mask.shape), input)
-
-
-def _extreme_at(start: Tensor, dim: int, index: Tensor, src: Tensor, largest: bool) -> Tensor:
-    """Scatters in order of value, so that the extreme is what stays."""
-    order = src.argsort(dim, descending=not largest)
-    found = start.scatter(dim, index.gather(dim, order), src.gather(dim, order))
-    return torch.maximum(found, start) if largest else torch.minimum(found, start)
-
-
-@lowers("scatter_reduce")
-def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Any:
-    if reduce == "prod":
-        return NotImplemented
-    src = src[tuple(slice(size) for size in index.shape)]
-
-    def total(own: Tensor, others: Tensor) -> Tensor:
-        return (own if include_self else own.scatter(dim, index, 0)).scatter_add(dim, index, others)
-
-    if reduce == "sum":
-        return total(input, src)
-    if reduce == "mean":
-        count = total(torch.ones_like(input), torch.ones_like(src))
-        return total(input, src).div(count, rounding_mode=None if input.is_floating_point() else "floor")
-    start = input.detach() if include_self else input.detach().scatter(dim, index, src.detach())
-    best = _extreme_at(start, dim, index, src.detach(), reduce == "amax")
-    if not input.is_floating_point():
-        return best
-
-    # The elements that tie share the gradient. Each adds a zero that has it.
-    ties = input == best, src == best.gather(dim, index)
-    zeros = [
-        torch.where(tie & x.isfinite(), x - x.detach(), 0) for tie, x in zip(ties, (input, src), strict=True)
-    ]
-    count = ties[0].to(input.dtype).scatter_add(dim, index, ties[1].to(input.dtype))
-    return best + total(*zeros) / count.clamp(min=1)
-
-
-@lowers("searchsorted")
-def searchsorted(
-    sorted_sequence: Tensor,
-    input: Any,
-    *,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-) -> Tensor:
-    values = torch.as_tensor(input).unsqueeze(-1)
-    bounds = sorted_sequence.unsqueeze(-2) if sorted_sequence.dim() > 1 else sorted_sequence
-    above = bounds > values if right or side == "right" else bounds >= values
-    return (~above).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
 
 
 @lowers("where")
@@ -289,7 +179,5 @@ define(
             input.clone(), *args, **kwargs
         ),
         "Tensor.where": lambda input, condition, other: torch.where(condition, input, other),
-        "take": lambda input, index: input.flatten()[index],
-        "bucketize": lambda input, boundaries, **options: searchsorted(boundaries, input, **options),
     }
 )

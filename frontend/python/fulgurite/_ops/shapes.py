@@ -11,16 +11,8 @@ from fulgurite._tracer import Unsupported
 
 @lowers("unfold")
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Any:
-    """A copy, where PyTorch's is a view."""
-    if not input.dim():
-        return NotImplemented
-    dim = dimension % input.dim()
-    if not 0 <= size <= input.shape[dim]:
-        raise RuntimeError(
-            f"maximum size for tensor at dimension {dim} is {input.shape[dim]} but size is {size}"
-        )
-    places = torch.arange(0, input.shape[dim] - size + 1, step)[:, None] + torch.arange(size)
-    return input.index_select(dim, places.flatten()).unflatten(dim, places.shape).movedim(dim + 1, -1)
+    """Tensor.unfold. F.unfold is another op, whose keywords do not fit here."""
+    return op("unfold_dim", input, dimension, size, step)
 
 
 @lowers("fill_diagonal_")
@@ -48,13 +40,9 @@ def broadcast_in_dim(input: Tensor, shape: list[int], dims: list[int]) -> Tensor
 def repeat_interleave(
     input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None
 ) -> Any:
-    if not isinstance(repeats, Tensor):
-        return NotImplemented
-    if output_size is None:
+    if isinstance(repeats, Tensor) and output_size is None:
         raise Unsupported("give output_size, since every shape must be known while tracing")
-    input, dim = (input.flatten(), 0) if dim is None else (input, dim)
-    ends = repeats.flatten().expand(input.shape[dim]).cumsum(0)
-    return input.index_select(dim, torch.searchsorted(ends, torch.arange(output_size), right=True))
+    return NotImplemented
 
 
 def _reversed_dims(input: Tensor) -> Tensor:

@@ -1,0 +1,145 @@
+/* `interpolate`. Every mode but "area" resamples one dim at a time: each element of the result is a weighted
+ * sum of one, two or four slices of the input, which are gathered. */
+#include "trace/ops/layers/images.h"
+
+typedef enum mode { NEAREST, LINEAR, BILINEAR, TRILINEAR, BICUBIC, NEAREST_EXACT, AREA } mode;
+
+static mode mode_of(op_args args) {
+    return (mode)get_choice(args, "mode",
+                            "nearest, linear, bilinear, trilinear, bicubic, nearest-exact, area");
+}
+
+/* One dim of an interpolation. */
+typedef struct resampling {
+    int dim;
+    int64_t from, to; /* sizes */
+    double step;      /* in the input, between neighbours in the result */
+    bool aligns_corners;
+} resampling;
+
+/* `offset` is the point of each target element that is looked up: 0 for its start, and 0.5 for its middle.
+ * Which side of a boundary that falls on depends on rounding, so this rounds to f32 where PyTorch does. */
+static value *resample_nearest(value *x, resampling r, double offset) {
+    if (r.step == (double)r.from / (double)r.to && r.to % r.from == 0)
+        return CALL("repeat_interleave", x, r.to / r.from, r.dim);
+    value *places = ir_convert(ir_mul(ir_add(ir_iota(SHAPE(r.to), 0, FG_F32), offset), r.step), FG_I64);
+    return take_slices(x, r.dim, ir_minimum(places, r.from - 1));
+}
+
+/* Where the middle of each target element is, counted in the input's elements. */
+static value *source_places(resampling r, fg_dtype dtype) {
+    value *targets = ir_iota(SHAPE(r.to), 0, dtype);
+    if (r.aligns_corners)
+        return ir_mul(targets, r.to > 1 ? (double)(r.from - 1) / (double)(r.to - 1) : 0);
+    return ir_sub(ir_mul(ir_add(targets, 0.5), r.step), 0.5);
+}
+
+static value *weighted_slices(value *x, resampling r, value *index, value *weights) {
+    return ir_mul(take_slices(x, r.dim, index), along_dim(weights, r.dim, x->shape.rank));
+}
+
+static value *resample_linear(value *x, resampling r) {
+    if (r.to == r.from)
+        return x;
+    value *places = ir_maximum(source_places(r, x->dtype), 0);
+    value *below = ir_minimum(ir_convert(places, FG_I64), r.from - 1),
+          *above = ir_minimum(ir_add(below, 1), r.from - 1);
+    value *share = ir_minimum(ir_sub(places, below), 1);
+    value *from_below = weighted_slices(x, r, below, ir_sub(1, share));
+    return ir_add(from_below, weighted_slices(x, r, above, share));
+}
+
+static value *resample_cubic(value *x, resampling r) {
+    value *places = source_places(r, x->dtype), *below = ir_unary(PRIM_FLOOR, places), *sum = NULL;
+    for (int offset = -1; offset <= 2; offset++) {
+        value *index = CALL("clamp", ir_add(ir_convert(below, FG_I64), offset), 0, r.from - 1);
+        value *weights = cubic_kernel(ir_sub(ir_sub(places, below), offset));
+        sum = ir_accumulate(sum, weighted_slices(x, r, index, weights));
+    }
+    return sum;
+}
+
+static value *resample(value *x, resampling r, mode how) {
+    if (how == NEAREST || how == NEAREST_EXACT)
+        return resample_nearest(x, r, how == NEAREST ? 0 : 0.5);
+    if (how == BICUBIC)
+        return resample_cubic(x, r);
+    if (x->dtype == FG_U8)
+        return ir_convert(ir_add(resample_linear(ir_convert(x, FG_F32), r), 0.5), FG_U8);
+    return resample_linear(x, r);
+}
+
+/* Entry `i` of `spatial`, from a list of numbers or from one for all. */
+static double scale_factor(arg scales, int i, int spatial) {
+    REQUIRE(!arg_is_list(scales) || scales.count == spatial, FG_ERROR_ARGUMENT,
+            "scale_factor needs %d entries", spatial);
+    arg entry = arg_is_list(scales) ? arg_item(scales, i) : scales;
+    REQUIRE(entry.real > 0 && entry.real <= INT32_MAX, FG_ERROR_ARGUMENT,
+            "scale_factor must be a positive number");
+    return entry.real;
+}
+
+static resampling resampling_of(op_args args, int dim) {
+    shape sizes = get_tensor(args, "input")->shape;
+    int spatial = sizes.rank - 2;
+    resampling r = {.dim = dim, .from = sizes.at[dim], .aligns_corners = get_bool(args, "align_corners")};
+    bool by_size = is_given(args, "size"), recomputes = get_bool(args, "recompute_scale_factor");
+    REQUIRE(by_size != is_given(args, "scale_factor"), FG_ERROR_ARGUMENT, "give either size or scale_factor");
+    REQUIRE(!by_size || !recomputes, FG_ERROR_ARGUMENT, "recompute_scale_factor needs a scale_factor");
+    double scale = by_size ? 0 : scale_factor(get_arg(args, "scale_factor"), dim - 2, spatial);
+    r.to = by_size ? per_dim(get_arg(args, "size"), "size", spatial, 1).at[dim - 2]
+                   : (int64_t)fmin((double)r.from * scale, 0x1p62);
+    REQUIRE(r.to > 0, FG_ERROR_SHAPE, "scale_factor %g leaves nothing of dim %d of shape %s", scale, dim,
+            shape_text(sizes));
+    /* For images, PyTorch disregards a factor that, once rounded, keeps the size or doubles it. */
+    bool disregarded = mode_of(args) == NEAREST && spatial > 1 && (r.to == r.from || r.to == 2 * r.from);
+    r.step = by_size || recomputes || disregarded ? (double)r.from / (double)r.to : 1 / scale;
+    return r;
+}
+
+static void check_input(op_args args, mode how) {
+    static const int required_dims[AREA + 1] = {[LINEAR] = 1, [BILINEAR] = 2, [TRILINEAR] = 3, [BICUBIC] = 2};
+    const value *input = get_tensor(args, "input");
+    int spatial = required_dims[how];
+    require_rank(input, "input", 2 + (spatial ? spatial : 1), 2 + (spatial ? spatial : MAX_SPATIAL_DIMS));
+    if (input->dtype != FG_U8 || how == TRILINEAR || how == BICUBIC)
+        require_floating(input, "input");
+    REQUIRE(spatial || !is_given(args, "align_corners"), FG_ERROR_ARGUMENT,
+            "mode \"%s\" takes no align_corners", get_string(args, "mode"));
+    REQUIRE(shape_count(shape_without(input->shape, 0)) > 0, FG_ERROR_SHAPE,
+            "only the batch may be empty, but the input has shape %s", shape_text(input->shape));
+}
+
+static value *average_areas(op_args args) {
+    value *x = get_tensor(args, "input");
+    shape sizes = {0};
+    for (int dim = 2; dim < x->shape.rank; dim++)
+        shape_push(&sizes, resampling_of(args, dim).to);
+    return CALL(format("adaptive_avg_pool%dd", sizes.rank), x, sizes);
+}
+
+static value *interpolate(op_args args) {
+    mode how = mode_of(args);
+    check_input(args, how);
+    if (how == AREA)
+        return average_areas(args);
+    value *x = get_tensor(args, "input");
+    for (int dim = x->shape.rank - 1; dim >= 2; dim--)
+        x = resample(x, resampling_of(args, dim), how);
+    return x;
+}
+
+/* That of adaptive_avg_pool3d, where it is that op. */
+static autocast_class interpolate_autocast(op_args args) {
+    bool is_volume = get_tensor(args, "input")->shape.rank == 2 + MAX_SPATIAL_DIMS;
+    return is_volume && mode_of(args) == AREA ? AUTOCAST_F32 : AUTOCAST_KEEP;
+}
+
+static const op rows[] = {
+    {"interpolate",
+     "input: Tensor, size: Ints? = None, scale_factor: Any = None, mode: Str = \"nearest\", "
+     "align_corners: Bool? = None, recompute_scale_factor: Bool? = None",
+     OP_WIDEN, .autocast_of = interpolate_autocast, .order = ORDER_OF_IMAGE, .decompose = interpolate},
+};
+
+const op_group resizing_ops = {"layers", rows, LENGTH(rows)};

@@ -1,0 +1,174 @@
+/* Special functions: pointwise, and each with a formula that keeps its accuracy over the whole range. In the
+ * rules, d is what is multiplied by the slope. */
+#include "trace/ops/idioms.h"
+
+/* Past this, x^2 + 1 rounds to x^2 even in f64, so asinh and acosh are both log 2x. */
+static const double HUGE_ARGUMENT = 0x1p28;
+
+/* log(1 + excess) for an ordinary x, and log 2x for a huge one, whose `excess` may have overflowed. */
+static value *inverse_hyperbolic(value *x, value *excess) {
+    value *is_huge = ir_gt(x, HUGE_ARGUMENT);
+    value *logarithm = ir_unary(PRIM_LOG1P, ir_where(is_huge, ir_sub(x, 1), excess));
+    return ir_where(is_huge, ir_add(logarithm, M_LN2), logarithm);
+}
+
+/* asinh x = log(x + sqrt(x^2 + 1)), and sqrt(x^2 + 1) - 1 = x^2 / (sqrt(x^2 + 1) + 1) does not cancel. */
+static value *inverse_sinh(op_args args) {
+    value *x = get_tensor(args, "input"), *size = ir_abs(x), *square = ir_mul(x, x);
+    value *excess = ir_add(size, ir_div(square, ir_add(ir_sqrt(ir_add(square, 1)), 1)));
+    return CALL("copysign", inverse_hyperbolic(size, excess), x);
+}
+
+static value *inverse_sinh_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("rsqrt", ir_add(CALL("square", operand_of(n, 0)), 1)));
+}
+
+/* Factored, so that nothing cancels near 1. */
+static value *square_minus_one(value *x) {
+    return ir_mul(ir_sub(x, 1), ir_add(x, 1));
+}
+
+static value *inverse_cosh(op_args args) {
+    value *x = get_tensor(args, "input");
+    return ir_where(ir_lt(x, 1), NAN, inverse_hyperbolic(x, ir_add(ir_sub(x, 1), ir_sqrt(square_minus_one(x)))));
+}
+
+static value *inverse_cosh_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, CALL("rsqrt", square_minus_one(operand_of(n, 0))));
+}
+
+static int exponent_bias(fg_dtype dtype) {
+    return ilogb(dtype_largest(dtype));
+}
+
+/* 2^whole, made from its bits. It must be a normal number. */
+static value *power_of_two(value *whole) {
+    value *exponent = ir_convert(ir_convert(whole, FG_I32), whole->dtype == FG_F64 ? FG_I64 : FG_I32);
+    value *biased = ir_add(exponent, exponent_bias(whole->dtype));
+    return ir_unary(PRIM_REINTERPRET,
+                    ir_binary(PRIM_SHIFT_LEFT, ARG(biased), ARG(DTYPES[whole->dtype].precision - 1)));
+}
+
+/* The whole part of x is applied exactly, as two factors, since one could not reach the subnormals. */
+static value *binary_exp(op_args args) {
+    value *x = get_tensor(args, "input");
+    double limit = 1.5 * exponent_bias(x->dtype); // well past where the result is 0 or inf
+    x = ir_minimum(ir_maximum(x, -limit), limit);
+    value *whole = ir_unary(PRIM_ROUND, x), *half = ir_unary(PRIM_FLOOR, ir_mul(whole, 0.5));
+    value *of_rest = ir_exp(ir_mul(ir_sub(x, whole), M_LN2));
+    return ir_mul(ir_mul(of_rest, power_of_two(half)), power_of_two(ir_sub(whole, half)));
+}
+
+static value *binary_exp_slope(const node *n, int operand, value *d) {
+    return ir_mul(ir_mul(d, result_of(n)), M_LN2);
+}
+
+static value *sinc(op_args args) {
+    value *x = get_tensor(args, "input"), *angle = ir_mul(x, M_PI);
+    return ir_where(ir_eq(x, 0), 1, ir_div(ir_unary(PRIM_SIN, angle), angle));
+}
+
+/* (cos(pi x) - sinc x) / x, which tends to -pi^2 x / 3 at 0. */
+static value *sinc_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0), *at_zero = ir_eq(x, 0);
+    value *rise = ir_sub(ir_unary(PRIM_COS, ir_mul(x, M_PI)), result_of(n));
+    return ir_mul(d, ir_where(at_zero, ir_mul(x, -M_PI * M_PI / 3), ir_div(rise, ir_where(at_zero, 1, x))));
+}
+
+static value *erfc_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_mul(ir_exp(ir_neg(CALL("square", operand_of(n, 0)))), -M_2_SQRTPI));
+}
+
+/* The slope of erfinv where its value is x. */
+static value *inverse_erf_rate(value *x) {
+    return ir_mul(ir_exp(CALL("square", x)), 1 / M_2_SQRTPI);
+}
+
+/* Winitzki's approximation of erfinv, for y in [0, 1). It is within 0.4%. */
+static value *rough_inverse_erf(value *y) {
+    const double shape_constant = 0.147;
+    value *logarithm = ir_unary(PRIM_LOG1P, ir_neg(ir_mul(y, y)));
+    value *middle = ir_add(ir_mul(logarithm, 0.5), M_2_PI / shape_constant);
+    value *depth = ir_mul(logarithm, -1 / shape_constant);
+    return ir_sqrt(ir_div(depth, ir_add(ir_sqrt(ir_add(ir_mul(middle, middle), depth)), middle)));
+}
+
+/* Moves x toward erfinv y by the Taylor series of erfinv around erf x: with u as Newton's step, that is
+ * x + u + x u^2 + (1 + 4 x^2) u^3 / 3, which has four times the correct digits. Near 1, only erfc can tell
+ * how far off x is. */
+static value *refined_inverse_erf(value *x, value *y) {
+    value *shortfall = ir_where(ir_lt(y, 0.5), ir_sub(y, ir_unary(PRIM_ERF, x)),
+                                ir_sub(ir_unary(PRIM_ERFC, x), ir_sub(1, y)));
+    value *u = ir_mul(shortfall, inverse_erf_rate(x));
+    value *cubic = ir_add(ir_mul(CALL("square", x), 4.0 / 3), 1.0 / 3);
+    return ir_add(x, ir_mul(u, ir_add(ir_mul(u, ir_add(ir_mul(u, cubic), x)), 1)));
+}
+
+static value *inverse_erf(op_args args) {
+    value *input = get_tensor(args, "input"), *y = ir_abs(input);
+    value *x = refined_inverse_erf(rough_inverse_erf(y), y);
+    if (x->dtype == FG_F64)
+        x = refined_inverse_erf(x, y);
+    return CALL("copysign", ir_where(ir_eq(y, 1), INFINITY, x), input);
+}
+
+static value *inverse_erf_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, inverse_erf_rate(result_of(n)));
+}
+
+/* For x >= 0. digamma(x) = digamma(x + 1) - 1/x leads to where the asymptotic series is exact to f64:
+ * log x - 1/2x - the sum over k of B(2k) / (2k x^2k), with the Bernoulli numbers B. */
+static value *digamma_of_positive(value *x) {
+    enum { STEPS = 10 };
+    static const double coefficients[] = {1. / 12,  -1. / 120,     1. / 252, -1. / 240,
+                                          1. / 132, -691. / 32760, 1. / 12};
+    value *far = ir_add(x, (int)STEPS), *inverse = ir_div(1, far), *step = CALL("square", inverse);
+    value *deficit = ir_like(x, 0);
+    for (int k = LENGTH(coefficients) - 1; k >= 0; k--)
+        deficit = ir_mul(ir_add(deficit, coefficients[k]), step);
+    deficit = ir_add(deficit, ir_mul(inverse, 0.5));
+    for (int i = STEPS - 1; i >= 0; i--)
+        deficit = ir_add(deficit, CALL("reciprocal", i ? ir_add(x, i) : x)); // adding 0 would lose a -0
+    return ir_sub(ir_log(far), deficit);
+}
+
+/* Below 0, digamma(x) = digamma(1 - x) - pi / tan(pi x), and the poles are nan. */
+static value *digamma(op_args args) {
+    value *x = get_tensor(args, "input"), *negative = ir_lt(x, 0);
+    value *fraction = ir_where(negative, ir_sub(x, ir_unary(PRIM_ROUND, x)), 0.25);
+    value *reflection = ir_where(ir_eq(fraction, 0), NAN, ir_div(M_PI, CALL("tan", ir_mul(fraction, M_PI))));
+    value *mirrored = digamma_of_positive(ir_where(negative, ir_sub(1, x), x));
+    return ir_sub(mirrored, ir_where(negative, reflection, 0));
+}
+
+/* Both sides are scaled by a power of two, which rounds nothing, to where their squares are safe. */
+static value *hypotenuse(op_args args) {
+    require_floating(get_tensor(args, "input"), "input or other");
+    value *a = ir_abs(get_tensor(args, "input")), *b = ir_abs(get_tensor(args, "other"));
+    value *longer = ir_maximum(a, b);
+    double limit = a->dtype == FG_F64 ? 0x1p400 : 0x1p50, shift = limit * limit;
+    value *scale = ir_where(ir_gt(longer, limit), 1 / shift, ir_where(ir_lt(longer, 1 / limit), shift, ir_like(a, 1)));
+    value *squares = ir_add(CALL("square", ir_mul(a, scale)), CALL("square", ir_mul(b, scale)));
+    value *is_infinite = ir_or(ir_eq(a, INFINITY), ir_eq(b, INFINITY)); // even beside a nan
+    return ir_where(is_infinite, INFINITY, ir_div(ir_sqrt(squares), scale));
+}
+
+static value *hypotenuse_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_div(operand_of(n, operand), result_of(n)));
+}
+
+#define WITH_SLOPE(function) "input: Tensor", REAL_FUNCTION, .decompose = function, .slope = function##_slope
+
+static const op rows[] = {
+    {"asinh", WITH_SLOPE(inverse_sinh)},
+    {"acosh", WITH_SLOPE(inverse_cosh)},
+    {"exp2", WITH_SLOPE(binary_exp)},
+    {"sinc", WITH_SLOPE(sinc)},
+    {"erfc", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_ERFC, .infer = infer_like_first,
+     .slope = erfc_slope},
+    {"erfinv", WITH_SLOPE(inverse_erf)},
+    {"digamma", "input: Tensor", REAL_FUNCTION, .decompose = digamma},
+    {"hypot", "input: Tensor, other: Tensor", ARITHMETIC, .decompose = hypotenuse, .slope = hypotenuse_slope},
+};
+
+const op_group special_ops = {"special", rows, LENGTH(rows)};
