@@ -51,6 +51,8 @@ static const op_case cases[] = {
     {TIED, "clamp(x, 2, 3)", "out0 = [2, 2, 3]; x.grad = [0, 1, 1]; out0.tangent = [0, 1, 1]"},
     {"x: f32[3] = [1, 2, 3]", "clamp_min(x, full([3], 2.0)), clamp_max(x, 2)",
      "out0 = [2, 2, 3]; out1 = [1, 2, 2]; x.grad = [1, 2, 1]; out0.tangent = [0, 1, 1]"},
+    {"x: f16[3] = [-inf, -0.0, 4]", "pow(x, -0.5), pow(to(x, f32), -0.5)",
+     "out0 = [0, inf, 0.5]; out1 = [nan, -inf, 0.5]"},
     {TIED, "clamp_max(x, y)", "out0 = [1, 2, 1]; x.grad = [1, 1, 0]; y.grad = [0, 0, 1]"},
     {TIED, "clamp(x, y)", "out0 = [3, 2, 3]; x.grad = [0, 1, 1]; y.grad = [1, 0, 0]"},
     {"x: f32[3] = [0, 5, 0]; y: f32[3] = [1, 1, 3]; z: f32[] = [2]", "clamp(x, y, z)",

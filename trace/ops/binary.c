@@ -130,6 +130,9 @@ static value *pow_of_number(op_args args) {
     REQUIRE(dtype_is_float(dtype) || exponent.integer >= 0, FG_ERROR_ARGUMENT,
             "integers cannot be raised to a negative integer power");
     x = widened(ir_convert(x, dtype));
+    // For f16 alone, PyTorch takes these roots with C's pow, which drops the sign of -0 and of -inf.
+    if (dtype == FG_F16 && fabs(exponent.real) == 0.5)
+        x = ir_where(ir_or(ir_eq(x, 0), ir_eq(x, -INFINITY)), ir_abs(x), x);
     value *power = power_by_products(x, exponent.real);
     if (!power)
         power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(exponent, dtype)));
