@@ -2,7 +2,6 @@
 
 #include "codegen/llvm/forms.h"
 #include "passes/describe.h"
-#include "passes/kernels/tuning.h"
 #include "runtime/image.h"
 
 #include <string.h>
@@ -19,23 +18,22 @@ static function_list list_functions(const plan *p, const char *prefix) {
     return list;
 }
 
-static void emit_nest(const emitter *e, int item, const void *context) {
+static void emit_planned_function(const emitter *e, int item, const void *context) {
     const function_list *list = context;
-    const nest *n = list->plan->functions.at[item];
-    if (n->form == FORM_ROUTINE)
+    const planned_function *f = &list->plan->functions.at[item];
+    if (f->kind == FUNCTION_ROUTINE)
         return;
-    int64_t extents[MAX_LOOPS];
-    nest_extents(n, extents);
-    cursor at = begin_function(e, list->symbols[item], n);
-    if (n->form == FORM_PRODUCT)
-        emit_product(e, n, at);
-    else if (is_transposition(n, extents))
-        emit_transposition(e, n, at);
+    cursor at = begin_function(e, list->symbols[item], f->nest);
+    if (f->kind == FUNCTION_PRODUCT)
+        emit_product(e, f->nest, &f->product, at);
+    else if (f->kind == FUNCTION_TRANSPOSITION)
+        emit_transposition(e, f->nest, f->transposition, at);
     else
-        emit_loops(e, n, at);
+        emit_loops(e, f->nest, f->vectors, at);
     LLVMBuildRetVoid(e->builder);
 }
 
+/* The schedule as one block of bytes, which runtime/image.h opens: its struct, and then each table. */
 static blob image_of(schedule s) {
 #define CONTENTS(type, table, count) {(const char *)s.table, (size_t)s.count * sizeof *s.table},
     const blob parts[] = {{(const char *)&s, sizeof s}, SCHEDULE_TABLES(CONTENTS)};
@@ -54,11 +52,11 @@ static blob image_of(schedule s) {
 
 generated generate(const plan *p, const char *prefix) {
     function_list list = list_functions(p, prefix);
-    objects code = compile_items(p->program->machine, emit_nest, p->functions.count, &list);
+    objects code = compile_items(p->program->machine, emit_planned_function, p->functions.count, &list);
     return (generated){image_of(p->schedule), code, p->functions.count, list.symbols};
 }
 
 const char *generate_text(const plan *p, bool assembly) {
     function_list list = list_functions(p, "fg");
-    return print_items(p->program->machine, emit_nest, p->functions.count, &list, assembly);
+    return print_items(p->program->machine, emit_planned_function, p->functions.count, &list, assembly);
 }

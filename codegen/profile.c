@@ -1,7 +1,6 @@
 #include "codegen/profile.h"
 
 #include "passes/describe.h"
-#include "passes/kernels/tuning.h"
 #include "runtime/memory.h"
 #include "trace/print.h"
 
@@ -137,20 +136,18 @@ static double count_operations(const nest *n) {
 }
 
 static double count_bytes(const nest *n, bool with_scratch) {
-    int64_t extents[MAX_LOOPS];
-    nest_extents(n, extents);
     double bytes = 0;
     EACH (a, n->accesses)
         if (a->buffer && (with_scratch || a->buffer->kind != BUFFER_SCRATCH))
-            bytes += footprint_of(n, a, extents).bytes;
+            bytes += footprint_of(n, a, nest_extents(n).at).bytes;
     return bytes;
 }
 
 static const char *source_lines(const kernel *k) {
     text lines = empty_text();
     int count = 0;
-    EACH (n, k->whole) {
-        EACH (root, (*n)->roots) {
+    EACH (n, k->untiled) {
+        EACH (root, (*n)->computes) {
             const node *made = (*root)->node;
             const char *line =
                 made && made->origin.location.file
@@ -167,7 +164,7 @@ static int *kernels_of_steps(const plan *p) {
     int *kernels = NEW(int, p->schedule.step_count);
     for (int j = 0; j < p->schedule.job_count; j++)
         for (int i = 0; i < p->schedule.jobs[j].steps.count; i++)
-            kernels[p->schedule.jobs[j].steps.first + i] = (int)(p->job_kernels.at[j] - p->kernels.at);
+            kernels[p->schedule.jobs[j].steps.first + i] = (int)(p->jobs.at[j].kernel - p->kernels.at);
     return kernels;
 }
 
@@ -182,9 +179,10 @@ static void add_steps(const recording *r, row *kernels, row *functions) {
             row *both[] = {&kernels[kernel_of_step[i]], &functions[function]};
             for (int j = 0; j < LENGTH(both) && t.calls; j++) {
                 both[j]->seconds += t.seconds / (double)r->whole.calls / r->threads;
-                both[j]->operations += calls * count_operations(p->functions.at[function]);
+                both[j]->operations += calls * count_operations(p->functions.at[function].nest);
             }
-            functions[function].bytes += t.calls ? calls * count_bytes(p->functions.at[function], true) : 0;
+            functions[function].bytes +=
+                t.calls ? calls * count_bytes(p->functions.at[function].nest, true) : 0;
         }
     }
 }
@@ -213,7 +211,7 @@ static void append_tables(text *out, const recording *r) {
     *idle = (row){whole->seconds, .what = "threads waiting for each other"};
     for (int i = 0; i < count; i++) {
         kernels[i].what = format("%s;%s", describe_kernel(p, i), source_lines(&p->kernels.at[i]));
-        EACH (n, p->kernels.at[i].whole)
+        EACH (n, p->kernels.at[i].untiled)
             kernels[i].bytes += count_bytes(*n, false);
         idle->seconds -= kernels[i].seconds;
         whole->operations += kernels[i].operations;
@@ -221,7 +219,7 @@ static void append_tables(text *out, const recording *r) {
     }
     for (int i = 0; i < p->functions.count; i++)
         functions[i].what =
-            format("%s: %s", function_symbol(p, i, "fg"), describe_nest(p->functions.at[i], 0));
+            format("%s: %s", function_symbol(p, i, "fg"), describe_nest(p->functions.at[i].nest, 0));
     qsort(functions, (size_t)p->functions.count, sizeof *functions, longest_first);
     append_rows(out, kernels, count + 2, whole->seconds);
     append(out, "\n");

@@ -1,7 +1,5 @@
 #include "passes/describe.h"
 
-#include "passes/kernels/tuning.h"
-
 #include <limits.h>
 #include <string.h>
 
@@ -19,12 +17,12 @@ const char *describe_nest(const nest *n, int first) {
 }
 
 const char *function_symbol(const plan *p, int number, const char *prefix) {
-    const nest *n = p->functions.at[number];
+    const nest *n = p->functions.at[number].nest;
     if (n->routine)
         return n->routine->symbol;
     text name = {0};
     append(&name, "%s_%s_%d", prefix, nest_kind(n), number);
-    const node *made = n->roots.count ? n->roots.at[0]->node : NULL;
+    const node *made = n->computes.count ? n->computes.at[0]->node : NULL;
     if (made && made->origin.op) {
         const char *op = made->origin.op; // a custom function's may be any text
         int length = (int)strspn(op, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
@@ -60,8 +58,8 @@ static int *assign_kernels(const trace *source, const plan *p) {
     for (int i = 0; i < source->nodes.count; i++)
         kernels[i] = NO_KERNEL;
     for (int number = p->kernels.count - 1; number >= 0; number--)
-        EACH (n, p->kernels.at[number].whole)
-            EACH (root, (*n)->roots)
+        EACH (n, p->kernels.at[number].untiled)
+            EACH (root, (*n)->computes)
                 if ((*root)->node)
                     kernels[(*root)->node->index] = number;
     for (int i = source->nodes.count - 1; i >= 0; i--)

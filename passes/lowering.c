@@ -1,23 +1,63 @@
-/* The back half of the pipeline, on one screen. */
+/* The back half of the pipeline, on one screen. The headers of the passes say what each requires and leaves.
+ */
 #include "passes/lowering.h"
 
 #include "passes/distributed/passes.h"
+#include "passes/kernels/passes.h"
+#include "passes/kernels/verify/verify.h"
 #include "passes/optimize/optimize.h"
 
-lowering lower(const trace *functional, const target *machine) {
-    lowering l = {.decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES)};
-    const trace *shaped = split_reductions(shape_products(bucket_collectives(simplify(l.decomposed))));
-    l.simplified = decode_for_each_reader(share_checks(simplify(shaped)), machine);
+#include <stdlib.h>
 
-    loop_program *program = lower_to_nests(l.simplified, machine);
-    bind_expansions(program);
-    merge_nests(program);
-    sink_gradients(program);
-    straighten_gathers(program);
-    share_packed_operands(program);
-    elide_copies(program);
-    kernel_list kernels = fuse_kernels(program);
-    pad_rows(program, &kernels);
-    l.plan = make_plan(program, kernels);
-    return l;
+static const trace *optimize(const trace *t, const target *machine) {
+    t = simplify(t);
+    t = bucket_collectives(t);
+    t = shape_products(t);
+    t = split_reductions(t);
+    t = simplify(t);
+    t = share_checks(t);
+    return decode_for_each_reader(t, machine);
+}
+
+/* Runs a pass, and then shows the plan `p` to the `watcher`. */
+#define RUN(pass, subject) (pass(subject), watcher.see(watcher.context, #pass, p))
+
+static const plan *make_plan(const trace *simplified, const target *machine, pass_watcher watcher) {
+    plan *p = NEW(plan, 1);
+    p->program = lower_to_nests(simplified, machine);
+    watcher.see(watcher.context, "lower_to_nests", p);
+
+    RUN(attach_decodings, p->program);
+    RUN(merge_nests, p->program);
+    RUN(drop_unread_stores, p->program);
+    RUN(sink_gradients, p->program);
+    RUN(copy_strided_reads, p->program);
+    RUN(pack_reused_operands, p->program);
+    RUN(elide_copies, p->program);
+
+    RUN(choose_threading, p->program);
+    RUN(fuse_kernels, p);
+
+    RUN(pad_rows, p);
+    RUN(block_kernels, p);
+    RUN(plan_prefetching, p);
+    RUN(plan_memory, p);
+    RUN(choose_functions, p);
+    RUN(write_schedule, p);
+    return p;
+}
+
+lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
+    const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
+    const trace *simplified = optimize(decomposed, machine);
+    return (lowering){decomposed, simplified, make_plan(simplified, machine, watcher)};
+}
+
+static void verify_if_asked(void *context, const char *pass, plan *so_far) {
+    if (getenv("FULGURITE_VERIFY"))
+        verify_plan(so_far, pass);
+}
+
+lowering lower(const trace *functional, const target *machine) {
+    return lower_watched(functional, machine, (pass_watcher){verify_if_asked});
 }

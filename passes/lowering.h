@@ -2,7 +2,7 @@
  * that it calls. Everything here lives in the current arena and unwinds on failure. */
 #pragma once
 
-#include "passes/kernels/kernels.h"
+#include "passes/kernels/ir/plan.h"
 
 typedef struct lowering {
     const trace *decomposed; /* primitives alone */
@@ -10,4 +10,14 @@ typedef struct lowering {
     const plan *plan;
 } lowering;
 
+/* If FULGURITE_VERIFY is set, the plan is verified after each pass. */
 lowering lower(const trace *functional, const target *machine);
+
+/* It is shown the plan so far after each pass of passes/kernels/passes.h, with that pass's name. */
+typedef struct pass_watcher {
+    void (*see)(void *context, const char *pass, plan *so_far);
+    void *context;
+} pass_watcher;
+
+/* The same, with a watcher in place of the verifier. */
+lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher);

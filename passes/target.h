@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { CACHE_LINE = 64 }; /* in bytes */
+
 typedef struct target {
     char triple[64], cpu[64], features[4096]; /* for LLVM */
     int vector_bytes, vector_registers;

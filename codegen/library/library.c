@@ -61,7 +61,7 @@ static void compile_entries(library *made) {
         const plan *p = lower(entry->trace, made->machine).plan;
         entry->code = generate(p, format("%s_kernel", entry->symbol));
         EACH (function, p->functions) {
-            const routine *called = (*function)->routine;
+            const routine *called = function->nest->routine;
             current_origin = (origin){0};
             REQUIRE(!called || !called->communicates, FG_ERROR_UNSUPPORTED,
                     "`%s` has collectives, which a compiled library cannot run", entry->source->name);

@@ -33,8 +33,8 @@ cursor begin_function(const emitter *e, const char *name, const nest *n) {
     LLVMTypeRef address = address_type(e);
     LLVMValueRef function =
         emit_function(e, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false));
-    LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count + n->fetches);
-    for (int i = 0; i < n->accesses.count + n->fetches; i++)
+    LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count + n->prefetches);
+    for (int i = 0; i < n->accesses.count + n->prefetches; i++)
         at[i] = LLVMBuildLoad2(e->builder, address, emit_offset(e, LLVMGetParam(function, 0), FG_I64, i), "");
     return at;
 }

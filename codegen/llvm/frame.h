@@ -2,13 +2,13 @@
 #pragma once
 
 #include "codegen/llvm/lanes.h"
-#include "passes/kernels/nest.h"
+#include "passes/kernels/ir/plan.h"
 
 /* Where each access of a nest is, at the current step of the loops that are open. */
 typedef const LLVMValueRef *cursor;
 
-/* Starts a `schedule_function`, and gives the addresses that it was called with. If the nest fetches, the
- * list of pieces is one more. */
+/* Starts a `schedule_function`, and gives the addresses that it was called with. If the nest prefetches, the
+ * address of the list of pieces to fetch follows them. */
 cursor begin_function(const emitter *e, const char *name, const nest *n);
 
 /* `at`, moved `steps` along loop `l`. */

@@ -1,41 +1,44 @@
-/* A nest with a body: maps, reductions, scans, gathers and scatters.
+/* The code for a nest with a body: maps, reductions, scans, gathers and scatters.
  *
- * The loops run in the order: kept ones, serial ones, with the vector loop last among its kind. So running
- * totals stay in registers, whether lanes hold neighbouring totals or parts of one. Each instruction is
- * emitted as soon as the loops that it depends on are open, and has one lane unless the vector loop is among
- * them. Unrolling is a vector wider than a register, and a ragged end is one more pass with some lanes
- * masked. */
+ * The loops that are not serial go outside, and the serial ones inside, so that running totals stay in
+ * registers. The vector loop is the innermost of its kind. If it is serial, the lanes hold parts of one
+ * total, and are combined at the end. If not, they hold neighbouring totals.
+ *
+ * Each instruction is emitted as soon as the loops that it varies along are open, which hoists what is
+ * invariant. It has one lane unless the vector loop is among them. Unrolling is a vector wider than a
+ * register, and the steps left over at a loop's end are one more pass with some lanes masked. */
 #include "codegen/llvm/forms.h"
-#include "passes/kernels/tuning.h"
 
 typedef struct walker {
     const emitter *e;
     const nest *n;
-    int order[MAX_LOOPS], first_serial; /* loops by level, and the level at which totals start */
-    vector_loop vector;
-    loop_set *depends; /* by instruction */
+    vector_tuning vector;
+    const loop_set *varying; /* by instruction */
+    int order[MAX_LOOPS];    /* the loop at each level, from the outermost */
+    int first_serial_level;
 } walker;
 
-/* What is known inside some of the loops. */
+/* What is known inside the loops that are open. */
 typedef struct scope {
     int level;
     loop_set open;
     cursor at;
-    span part;
-    LLVMValueRef *values; /* by instruction */
-    LLVMValueRef *totals; /* by instruction: of the stores that reduce or scan */
+    span part;            /* the lanes of this pass of the vector loop, once that is open */
+    LLVMValueRef *values; /* by instruction, or NULL if it is not emitted yet */
+    LLVMValueRef *totals; /* by instruction: the running totals of the stores that reduce or scan */
 } scope;
 
 static LLVMValueRef combined(const walker *w, primitive p, fg_dtype dtype, LLVMValueRef a, LLVMValueRef b) {
     return emit_pointwise(w->e, p, dtype, dtype, (LLVMValueRef[]){a, b});
 }
 
-static LLVMValueRef spread(const walker *w, LLVMValueRef x, int lanes) {
+/* `x` has that many lanes already, or one that is repeated. */
+static LLVMValueRef in_lanes(const walker *w, LLVMValueRef x, int lanes) {
     return lanes_of(x) == lanes ? x : emit_lanes(w->e, x, 0, 0, lanes);
 }
 
-static int64_t lane_stride(const walker *w, const instruction *step) {
-    return w->vector.loop < 0 ? 0 : w->n->accesses.at[step->access].at.stride[w->vector.loop];
+static int64_t lane_stride(const walker *w, const instruction *instr) {
+    return w->vector.loop == NONE ? 0 : w->n->accesses.at[instr->access].at.stride[w->vector.loop];
 }
 
 /* Where a load or a store goes. If lanes have indices of their own, `offsets` are set. */
@@ -43,57 +46,59 @@ typedef struct place {
     LLVMValueRef address, offsets;
 } place;
 
-static place place_of(const walker *w, const scope *s, const instruction *step) {
+static place place_of(const walker *w, const scope *s, const instruction *instr) {
     const emitter *e = w->e;
-    const access *a = &w->n->accesses.at[step->access];
-    if (step->in[0] < 0)
-        return (place){s->at[step->access], NULL};
-    LLVMValueRef index = s->values[step->in[0]];
-    index = INTRINSIC(e, "llvm.umin", index, integer_like(index, a->limit - 1));
+    const access *a = &w->n->accesses.at[instr->access];
+    if (instr->in[INPUT_INDEX] == NONE)
+        return (place){s->at[instr->access], NULL};
+    LLVMValueRef index = s->values[instr->in[INPUT_INDEX]];
+    index = INTRINSIC(e, "llvm.umin", index, integer_like(index, a->index_limit - 1));
     LLVMValueRef offsets = with_integer(e, LLVMMul, index, a->index_stride);
     if (lanes_of(index) > 1)
-        return (place){s->at[step->access],
-                       plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, step), lanes_of(index)))};
+        return (place){s->at[instr->access],
+                       plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, instr), lanes_of(index)))};
     LLVMValueRef offset = LLVMBuildExtractElement(e->builder, offsets, emit_index(e, 0), "");
     return (place){
-        LLVMBuildGEP2(e->builder, memory_type(e, step->dtype), s->at[step->access], &offset, 1, ""), NULL};
+        LLVMBuildGEP2(e->builder, memory_type(e, instr->dtype), s->at[instr->access], &offset, 1, ""), NULL};
 }
 
-static LLVMValueRef load_from(const walker *w, place from, const instruction *step, span part) {
-    return from.offsets ? emit_gather(w->e, from.address, step->dtype, from.offsets, part)
-                        : emit_load(w->e, from.address, step->dtype, lane_stride(w, step), part);
+static LLVMValueRef load_from(const walker *w, place from, const instruction *instr, span part) {
+    return from.offsets ? emit_gather(w->e, from.address, instr->dtype, from.offsets, part)
+                        : emit_load(w->e, from.address, instr->dtype, lane_stride(w, instr), part);
 }
 
-static void store_to(const walker *w, place to, const instruction *step, LLVMValueRef x, span part) {
+static void store_to(const walker *w, place to, const instruction *instr, LLVMValueRef x, span part) {
     if (to.offsets)
-        emit_scatter(w->e, x, to.address, step->dtype, to.offsets, part);
+        emit_scatter(w->e, x, to.address, instr->dtype, to.offsets, part);
     else
-        emit_store(w->e, x, to.address, step->dtype, lane_stride(w, step), part);
+        emit_store(w->e, x, to.address, instr->dtype, lane_stride(w, instr), part);
 }
 
-static LLVMValueRef emit_position(const walker *w, const scope *s, const instruction *step, int lanes) {
+/* The schedule passes a position as an address that counts from zero. */
+static LLVMValueRef emit_position(const walker *w, const scope *s, const instruction *instr, int lanes) {
     const emitter *e = w->e;
-    LLVMValueRef first = LLVMBuildPtrToInt(e->builder, s->at[step->access], memory_type(e, step->dtype), "");
-    first = LLVMBuildBitCast(e->builder, first, register_type(e, step->dtype, 1), "");
+    LLVMValueRef first =
+        LLVMBuildPtrToInt(e->builder, s->at[instr->access], memory_type(e, instr->dtype), "");
+    first = LLVMBuildBitCast(e->builder, first, register_type(e, instr->dtype, 1), "");
     return lanes == 1
                ? first
-               : plus(e, spread(w, first, lanes), emit_ramp(e, step->dtype, lane_stride(w, step), lanes));
+               : plus(e, in_lanes(w, first, lanes), emit_ramp(e, instr->dtype, lane_stride(w, instr), lanes));
 }
 
 static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
-    const instruction *step = &w->n->body.at[i];
-    span part = w->vector.loop >= 0 && w->depends[i] >> w->vector.loop & 1 ? s->part : span_of(1);
-    if (step->opcode == OPCODE_CONSTANT)
-        return emit_constant(w->e, step->dtype, step->number, 1);
-    if (step->opcode == OPCODE_POSITION)
-        return emit_position(w, s, step, part.lanes);
-    if (step->opcode == OPCODE_LOAD)
-        return load_from(w, place_of(w, s, step), step, part);
-    LLVMValueRef operands[3] = {0};
+    const instruction *instr = &w->n->body.at[i];
+    span part = w->vector.loop != NONE && w->varying[i] >> w->vector.loop & 1 ? s->part : span_of(1);
+    if (instr->opcode == OPCODE_CONSTANT)
+        return emit_constant(w->e, instr->dtype, instr->number, 1);
+    if (instr->opcode == OPCODE_POSITION)
+        return emit_position(w, s, instr, part.lanes);
+    if (instr->opcode == OPCODE_LOAD)
+        return load_from(w, place_of(w, s, instr), instr, part);
+    LLVMValueRef operands[MAX_INPUTS] = {0};
     int count = 0;
-    for (; count < 3 && step->in[count] >= 0; count++)
-        operands[count] = spread(w, s->values[step->in[count]], part.lanes);
-    return emit_pointwise(w->e, step->primitive, w->n->body.at[step->in[count - 1]].dtype, step->dtype,
+    for (; count < MAX_INPUTS && instr->in[count] != NONE; count++)
+        operands[count] = in_lanes(w, s->values[instr->in[count]], part.lanes);
+    return emit_pointwise(w->e, instr->primitive, w->n->body.at[instr->in[count - 1]].dtype, instr->dtype,
                           operands);
 }
 
@@ -101,18 +106,20 @@ static LLVMValueRef emit_identity(const walker *w, const instruction *store, int
     return emit_constant(w->e, store->dtype, reduction_identity(store->primitive, store->dtype), lanes);
 }
 
+/* `total` with this step's term. A sum of products takes a fused multiply-add. In a pass that is only part
+ * full, the lanes that are not active get the reduction's identity. */
 static LLVMValueRef accumulated(const walker *w, const scope *s, const instruction *store,
                                 LLVMValueRef total) {
-    const instruction *term = &w->n->body.at[store->in[1]];
+    const instruction *term = &w->n->body.at[store->in[INPUT_STORED]];
     int lanes = lanes_of(total);
-    bool ragged = w->vector.loop >= 0 && w->n->loops[w->vector.loop].serial && s->part.active < lanes;
-    if (!ragged && store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL &&
+    bool part_full = w->vector.loop != NONE && w->n->loops[w->vector.loop].serial && s->part.active < lanes;
+    if (!part_full && store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL &&
         dtype_is_float(term->dtype))
-        return multiply_add(w->e, spread(w, s->values[term->in[0]], lanes),
-                            spread(w, s->values[term->in[1]], lanes), total);
+        return multiply_add(w->e, in_lanes(w, s->values[term->in[0]], lanes),
+                            in_lanes(w, s->values[term->in[1]], lanes), total);
 
-    LLVMValueRef x = spread(w, s->values[store->in[1]], s->part.lanes);
-    if (ragged) {
+    LLVMValueRef x = in_lanes(w, s->values[store->in[INPUT_STORED]], s->part.lanes);
+    if (part_full) {
         int *picks = NEW(int, lanes);
         for (int i = 0; i < lanes; i++)
             picks[i] = i < s->part.active ? i : s->part.lanes;
@@ -123,31 +130,34 @@ static LLVMValueRef accumulated(const walker *w, const scope *s, const instructi
 
 static void emit_stores(const walker *w, const scope *s) {
     for (int i = 0; i < w->n->body.count; i++) {
-        const instruction *step = &w->n->body.at[i];
-        if (step->opcode != OPCODE_STORE)
+        const instruction *instr = &w->n->body.at[i];
+        if (instr->opcode != OPCODE_STORE)
             continue;
         if (s->totals[i])
-            s->totals[i] = accumulated(w, s, step, s->totals[i]);
-        if (primitive_is_reduction(step->primitive))
+            s->totals[i] = accumulated(w, s, instr, s->totals[i]);
+        if (primitive_is_reduction(instr->primitive))
             continue;
-        place to = place_of(w, s, step);
-        LLVMValueRef x = s->totals[i] ? s->totals[i] : spread(w, s->values[step->in[1]], s->part.lanes);
-        if (primitive_is_put(step->primitive))
-            x = combined(w, combining_step(step->primitive), step->dtype, load_from(w, to, step, s->part), x);
-        store_to(w, to, step, x, s->part);
+        place to = place_of(w, s, instr);
+        LLVMValueRef x =
+            s->totals[i] ? s->totals[i] : in_lanes(w, s->values[instr->in[INPUT_STORED]], s->part.lanes);
+        if (primitive_is_put(instr->primitive))
+            x = combined(w, combining_step(instr->primitive), instr->dtype, load_from(w, to, instr, s->part),
+                         x);
+        store_to(w, to, instr, x, s->part);
     }
 }
 
+/* Lanes that hold parts of one total are combined first, by halves. */
 static void store_totals(const walker *w, const scope *s) {
     for (int i = 0; i < w->n->body.count; i++) {
-        const instruction *step = &w->n->body.at[i];
-        if (step->opcode != OPCODE_STORE || !primitive_is_reduction(step->primitive))
+        const instruction *instr = &w->n->body.at[i];
+        if (instr->opcode != OPCODE_STORE || !primitive_is_reduction(instr->primitive))
             continue;
         LLVMValueRef total = s->totals[i];
         for (int half = lanes_of(total) / 2; half >= s->part.lanes; half /= 2)
-            total = combined(w, combining_step(step->primitive), step->dtype,
+            total = combined(w, combining_step(instr->primitive), instr->dtype,
                              emit_lanes(w->e, total, 0, 1, half), emit_lanes(w->e, total, half, 1, half));
-        store_to(w, place_of(w, s, step), step, total, s->part);
+        store_to(w, place_of(w, s, instr), instr, total, s->part);
     }
 }
 
@@ -165,6 +175,7 @@ static void emit_passes(const walker *w, scope s, int64_t first, int64_t count, 
     loop_close(w->e, &passes);
 }
 
+/* The next loop and all within it; or, inside the last, the stores. */
 static void emit_inside(const walker *w, scope s) {
     if (s.level == w->n->loop_count) {
         emit_stores(w, &s);
@@ -179,22 +190,24 @@ static void emit_inside(const walker *w, scope s) {
 }
 
 static void emit_if_ready(const walker *w, const scope *s, int i) {
-    const instruction *step = &w->n->body.at[i];
-    if (s->values[i] || step->opcode == OPCODE_STORE || w->depends[i] & ~s->open)
+    const instruction *instr = &w->n->body.at[i];
+    if (s->values[i] || instr->opcode == OPCODE_STORE || w->varying[i] & ~s->open)
         return;
-    for (int j = 0; j < 3; j++)
-        if (step->in[j] >= 0)
-            emit_if_ready(w, s, step->in[j]);
+    for (int j = 0; j < MAX_INPUTS; j++)
+        if (instr->in[j] != NONE)
+            emit_if_ready(w, s, instr->in[j]);
     s->values[i] = emit_instruction(w, s, i);
 }
 
-/* Skips the rest of the scope, to the block returned, unless the last store's index is in this tile. */
-static LLVMBasicBlockRef emit_sieve(const walker *w, const scope *s, const LLVMValueRef *known_before) {
+/* For a scatter that is cut into tiles by its indices. In the scope that computes an index, this branches
+ * past the rest unless it is this tile's, and returns the block that it branches to. Anywhere else it returns
+ * NULL. */
+static LLVMBasicBlockRef skip_other_tiles(const walker *w, const scope *s, const LLVMValueRef *known_before) {
     const instruction *store = &w->n->body.at[w->n->body.count - 1];
     const access *to = &w->n->accesses.at[store->access];
-    if (!to->sifts || known_before[store->in[0]] || !s->values[store->in[0]])
+    if (!to->skips_outside || known_before[store->in[INPUT_INDEX]] || !s->values[store->in[INPUT_INDEX]])
         return NULL;
-    LLVMValueRef inside = test_integer(w->e, s->values[store->in[0]], LLVMIntULT, to->limit);
+    LLVMValueRef inside = test_integer(w->e, s->values[store->in[INPUT_INDEX]], LLVMIntULT, to->index_limit);
     LLVMBasicBlockRef taken = block_at_end(w->e, "taken"), skipped = block_at_end(w->e, "skipped");
     LLVMBuildCondBr(w->e->builder, LLVMBuildExtractElement(w->e->builder, inside, emit_index(w->e, 0), ""),
                     taken, skipped);
@@ -202,9 +215,9 @@ static LLVMBasicBlockRef emit_sieve(const walker *w, const scope *s, const LLVMV
     return skipped;
 }
 
-static void emit_totalling(const walker *w, scope s) {
+static void emit_serial_loops(const walker *w, scope s) {
     const nest *n = w->n;
-    bool across_lanes = w->vector.loop >= 0 && n->loops[w->vector.loop].serial;
+    bool across_lanes = w->vector.loop != NONE && n->loops[w->vector.loop].serial;
     s.totals = NEW(LLVMValueRef, n->body.count);
     for (int i = 0; i < n->body.count; i++)
         if (primitive_is_reduction(n->body.at[i].primitive) || primitive_is_scan(n->body.at[i].primitive))
@@ -217,29 +230,36 @@ static void emit_scope(const walker *w, scope s) {
     const nest *n = w->n;
     const LLVMValueRef *known_before = s.values;
     s.values = COPY(LLVMValueRef, s.values, n->body.count);
-    for (int loads = 0; loads < 2; loads++) // a load waits for its first use, which may follow a branch
-        for (int i = 0; i < n->body.count; i++)
-            if (loads || n->body.at[i].opcode != OPCODE_LOAD)
-                emit_if_ready(w, &s, i);
-    LLVMBasicBlockRef skipped = emit_sieve(w, &s, known_before);
-    (s.level == w->first_serial ? emit_totalling : emit_inside)(w, s);
+    // A load is emitted at its first use, which may follow a branch. Those that only stores use come last.
+    for (int i = 0; i < n->body.count; i++)
+        if (n->body.at[i].opcode != OPCODE_LOAD)
+            emit_if_ready(w, &s, i);
+    for (int i = 0; i < n->body.count; i++)
+        emit_if_ready(w, &s, i);
+    LLVMBasicBlockRef skipped = skip_other_tiles(w, &s, known_before);
+    if (s.level == w->first_serial_level)
+        emit_serial_loops(w, s);
+    else
+        emit_inside(w, s);
     if (skipped) {
         LLVMBuildBr(w->e->builder, skipped);
         LLVMPositionBuilderAtEnd(w->e->builder, skipped);
     }
 }
 
-void emit_loops(const emitter *e, const nest *n, cursor at) {
-    int64_t extents[MAX_LOOPS];
-    nest_extents(n, extents);
-    walker w = {e, n, .vector = choose_vector_loop(n, extents, e->target), .depends = nest_dependences(n)};
-    for (int serial = 0, level = 0; serial < 2; serial++) {
-        w.first_serial = level;
-        for (int l = 0; l < n->loop_count; l++)
-            if (n->loops[l].serial == serial && l != w.vector.loop)
-                w.order[level++] = l;
-        if (w.vector.loop >= 0 && n->loops[w.vector.loop].serial == serial)
-            w.order[level++] = w.vector.loop;
-    }
+/* Gives the loops of one kind their levels, from `level` on. Returns the next. */
+static int order_loops(walker *w, bool serial, int level) {
+    for (int l = 0; l < w->n->loop_count; l++)
+        if (w->n->loops[l].serial == serial && l != w->vector.loop)
+            w->order[level++] = l;
+    if (w->vector.loop != NONE && w->n->loops[w->vector.loop].serial == serial)
+        w->order[level++] = w->vector.loop;
+    return level;
+}
+
+void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at) {
+    walker w = {e, n, tuning, nest_varying_loops(n)};
+    w.first_serial_level = order_loops(&w, false, 0);
+    order_loops(&w, true, w.first_serial_level);
     emit_scope(&w, (scope){.at = at, .part = span_of(1), .values = NEW(LLVMValueRef, n->body.count)});
 }

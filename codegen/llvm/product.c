@@ -2,26 +2,33 @@
  * and multiplies it by one element of A for each row of the block. All strides are constants. */
 #include "codegen/llvm/forms.h"
 #include "codegen/llvm/object.h"
-#include "passes/kernels/tuning.h"
-#include "runtime/schedule.h"
-
-enum { MULTIPLIES_PER_PASS = 48 }; /* enough to hide the loop's own instructions */
 
 typedef struct multiplier {
     const emitter *e;
     const nest *n;
+    const product_tuning *tuning;
     fg_dtype dtype;
-    int row_loop, lanes, vectors;
-    int64_t columns;
+    register_blocks block; /* the kind that is being emitted */
 } multiplier;
 
+/* What the loops of the sum carry: the registers of the block, row by row, and after them what is left of the
+ * list of pieces to fetch, which is NULL if the product does not prefetch. */
+typedef LLVMValueRef *carried_values;
+
+static int count_registers(const multiplier *m) {
+    return m->block.rows * m->tuning->vectors;
+}
+
+/* The last vector of a row may be only part full. */
 static span vector_span(const multiplier *m, int vector) {
-    return (span){m->lanes, (int)min_i64(m->columns - (int64_t)vector * m->lanes, m->lanes)};
+    int lanes = m->tuning->lanes;
+    return (span){lanes,
+                  (int)min_i64(m->n->loops[m->n->loop_count - 1].extent - (int64_t)vector * lanes, lanes)};
 }
 
 static LLVMValueRef element_address(const multiplier *m, cursor at, int operand, int row, int vector) {
-    int64_t stride = m->n->accesses.at[operand].at.stride[m->row_loop];
-    return emit_offset(m->e, at[operand], m->dtype, row * stride + (int64_t)vector * m->lanes);
+    int64_t stride = m->n->accesses.at[operand].at.stride[m->tuning->row_loop];
+    return emit_offset(m->e, at[operand], m->dtype, row * stride + (int64_t)vector * m->tuning->lanes);
 }
 
 /* `total` plus the two products of the pairs of bf16 that each lane of `a` and `b` holds. */
@@ -35,6 +42,7 @@ static LLVMValueRef emit_pair_products(const emitter *e, LLVMValueRef a, LLVMVal
         return emit_intrinsic(e, format("llvm.x86.avx512bf16.dpbf16ps.%d", 32 * lanes), NULL, 0, arguments,
                               3);
     }
+    // Without the instruction, each half is widened to the f32 of which it is the upper bits.
     for (int upper = 1; upper >= 0; upper--) {
         LLVMValueRef halves[] = {a, b};
         for (int i = 0; i < 2; i++)
@@ -45,20 +53,23 @@ static LLVMValueRef emit_pair_products(const emitter *e, LLVMValueRef a, LLVMVal
     return total;
 }
 
-static void emit_step(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
+static void emit_step(const multiplier *m, cursor at, carried_values totals) {
     bool in_pairs = m->n->accesses.at[ACCESS_A].buffer->dtype == FG_I32;
-    LLVMValueRef *b = NEW(LLVMValueRef, m->vectors);
-    for (int v = 0; v < m->vectors; v++)
+    int vectors = m->tuning->vectors;
+    LLVMValueRef *b = NEW(LLVMValueRef, vectors), *total = totals;
+    for (int v = 0; v < vectors; v++)
         b[v] = emit_load(m->e, element_address(m, at, ACCESS_B, 0, v), m->dtype, 1, vector_span(m, v));
-    for (int row = 0; row < rows; row++) {
+    for (int row = 0; row < m->block.rows; row++) {
         LLVMValueRef a = emit_load(m->e, element_address(m, at, ACCESS_A, row, 0), m->dtype, 0, span_of(1));
-        a = emit_lanes(m->e, a, 0, 0, m->lanes);
-        for (int v = 0; v < m->vectors; v++, block++)
-            *block = (in_pairs ? emit_pair_products : multiply_add)(m->e, a, b[v], *block);
+        a = emit_lanes(m->e, a, 0, 0, m->tuning->lanes);
+        for (int v = 0; v < vectors; v++, total++)
+            *total =
+                in_pairs ? emit_pair_products(m->e, a, b[v], *total) : multiply_add(m->e, a, b[v], *total);
     }
 }
 
-/* Asks for the first piece of `list`, if there is one, and gives the rest. */
+/* Asks for the first piece of `list`, if there is one, and gives the rest. runtime/schedule.h describes it.
+ */
 static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), choose = block_at_end(e, "choose"),
                       fetch[] = {block_at_end(e, "to_read"), block_at_end(e, "to_write")},
@@ -82,99 +93,94 @@ static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     return rest;
 }
 
-/* The innermost loop of the sum from step `first` on, for at most `most` steps. */
-static void emit_steps(const multiplier *m, cursor at, LLVMValueRef first, int64_t most, int rows,
-                       LLVMValueRef *block) {
-    int l = m->n->loop_count - 2;
-    int64_t extent = m->n->loops[l].extent;
-    int64_t unroll = min_i64(ceil_div(MULTIPLIES_PER_PASS, (int64_t)rows * m->vectors), 4);
-    while (extent % unroll != 0 || most % unroll != 0)
-        unroll--;
+/* The steps of the innermost sum between two fetches, from step `first` on. The last stretch may be shorter.
+ */
+static void emit_stretch(const multiplier *m, cursor at, LLVMValueRef first, carried_values carried) {
+    int l = m->n->loop_count - 2, unroll = m->block.unroll;
+    int64_t extent = m->n->loops[l].extent, length = m->tuning->steps_per_fetch;
     LLVMValueRef end = NULL;
-    if (extent % most != 0)
-        end = INTRINSIC(m->e, "llvm.umin", emit_index(m->e, most),
+    if (extent % length != 0)
+        end = INTRINSIC(m->e, "llvm.umin", emit_index(m->e, length),
                         LLVMBuildSub(m->e->builder, emit_index(m->e, extent), first, ""));
-    counted_loop steps = loop_open(m->e, most / unroll, unroll, block, rows * m->vectors);
+    counted_loop steps = loop_open(m->e, length / unroll, unroll, carried, count_registers(m));
     steps.end = end ? end : steps.end;
     at = cursor_moved(m->e, m->n, at, l, steps.index);
     for (int i = 0; i < unroll; i++)
-        emit_step(m, cursor_moved(m->e, m->n, at, l, emit_index(m->e, i)), rows, block);
+        emit_step(m, cursor_moved(m->e, m->n, at, l, emit_index(m->e, i)), carried);
     loop_close(m->e, &steps);
 }
 
-/* The loops of the sum from `l` on. They carry the block, and after it the list of pieces to fetch. */
-static void emit_sum(const multiplier *m, cursor at, int l, int rows, LLVMValueRef *block) {
-    int64_t extent = m->n->loops[l].extent, count = (int64_t)rows * m->vectors;
+/* The loops of the sum from `l` on. */
+static void emit_sum(const multiplier *m, cursor at, int l, carried_values carried) {
     bool innermost = l == m->n->loop_count - 2;
-    int64_t steps = !innermost ? 1 : m->n->fetches ? steps_per_fetch(m->n, m->e->target) : extent;
-    counted_loop sum = loop_open(m->e, ceil_div(extent, steps), steps, block, (int)count + 1);
+    int64_t step = innermost ? m->tuning->steps_per_fetch : 1;
+    LLVMValueRef *list = &carried[count_registers(m)];
+    counted_loop sum =
+        loop_open(m->e, ceil_div(m->n->loops[l].extent, step), step, carried, count_registers(m) + 1);
     at = cursor_moved(m->e, m->n, at, l, sum.index);
-    if (innermost && block[count])
-        block[count] = emit_fetch(m->e, block[count]);
+    if (innermost && *list)
+        *list = emit_fetch(m->e, *list);
     if (innermost)
-        emit_steps(m, at, sum.index, steps, rows, block);
+        emit_stretch(m, at, sum.index, carried);
     else
-        emit_sum(m, at, l + 1, rows, block);
+        emit_sum(m, at, l + 1, carried);
     loop_close(m->e, &sum);
 }
 
-/* Each block of the sum starts from zero and is added to C at its end, which keeps rounding errors small. */
-static void add_earlier_blocks(const multiplier *m, cursor at, int rows, LLVMValueRef *block) {
+/* Each call's part of the sum starts from zero and is added to C at its end, which keeps rounding errors
+ * small. The first part has nothing to add to. */
+static void add_earlier_parts(const multiplier *m, cursor at, carried_values totals) {
     const emitter *e = m->e;
-    int count = rows * m->vectors;
+    int count = count_registers(m), vectors = m->tuning->vectors;
     LLVMBasicBlockRef summed = LLVMGetInsertBlock(e->builder), add = block_at_end(e, "add"),
                       store = block_at_end(e, "store");
-    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, at[ACCESS_PROGRESS], ""), store, add);
+    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, at[ACCESS_SUM_POSITION], ""), store, add);
     LLVMPositionBuilderAtEnd(e->builder, add);
-    LLVMValueRef *totals = NEW(LLVMValueRef, count);
+    LLVMValueRef *added = NEW(LLVMValueRef, count);
     for (int i = 0; i < count; i++) {
-        LLVMValueRef address = element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors);
-        totals[i] = plus(e, block[i], emit_load(e, address, m->dtype, 1, vector_span(m, i % m->vectors)));
+        LLVMValueRef address = element_address(m, at, ACCESS_C, i / vectors, i % vectors);
+        added[i] = plus(e, totals[i], emit_load(e, address, m->dtype, 1, vector_span(m, i % vectors)));
     }
     LLVMBuildBr(e->builder, store);
     LLVMPositionBuilderAtEnd(e->builder, store);
     for (int i = 0; i < count; i++) {
-        block[i] = phi_starting(e, summed, block[i]);
-        phi_from(block[i], add, totals[i]);
+        totals[i] = phi_starting(e, summed, totals[i]);
+        phi_from(totals[i], add, added[i]);
     }
 }
 
-/* `count` blocks of `rows` rows each. */
-static void emit_blocks(const multiplier *m, cursor at, int64_t count, int rows, LLVMValueRef *list) {
-    counted_loop blocks = loop_open(m->e, count, rows, list, 1);
-    at = cursor_moved(m->e, m->n, at, m->row_loop, blocks.index);
-    LLVMValueRef *block = NEW(LLVMValueRef, rows * m->vectors + 1),
-                 *carried_list = &block[(ptrdiff_t)rows * m->vectors];
-    for (int i = 0; i < rows * m->vectors; i++)
-        block[i] = LLVMConstNull(register_type(m->e, m->dtype, m->lanes));
-    *carried_list = *list;
-    emit_sum(m, at, m->row_loop + 1, rows, block);
-    *list = *carried_list;
-    add_earlier_blocks(m, at, rows, block);
-    for (int i = 0; i < rows * m->vectors; i++)
-        emit_store(m->e, block[i], element_address(m, at, ACCESS_C, i / m->vectors, i % m->vectors), m->dtype,
-                   1, vector_span(m, i % m->vectors));
+/* All the blocks of one kind. */
+static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef *list) {
+    int count = count_registers(m), vectors = m->tuning->vectors, row_loop = m->tuning->row_loop;
+    counted_loop blocks = loop_open(m->e, m->block.count, m->block.rows, list, 1);
+    at = cursor_moved(m->e, m->n, at, row_loop, blocks.index);
+    carried_values carried = NEW(LLVMValueRef, count + 1);
+    for (int i = 0; i < count; i++)
+        carried[i] = LLVMConstNull(register_type(m->e, m->dtype, m->tuning->lanes));
+    carried[count] = *list;
+    emit_sum(m, at, row_loop + 1, carried);
+    *list = carried[count];
+    add_earlier_parts(m, at, carried);
+    for (int i = 0; i < count; i++)
+        emit_store(m->e, carried[i], element_address(m, at, ACCESS_C, i / vectors, i % vectors), m->dtype, 1,
+                   vector_span(m, i % vectors));
     loop_close(m->e, &blocks);
 }
 
-void emit_product(const emitter *e, const nest *n, cursor at) {
-    multiplier m = {e, n, n->accesses.at[ACCESS_C].buffer->dtype,
-                    .columns = n->loops[n->loop_count - 1].extent};
-    m.lanes = (int)min_i64(e->target->vector_bytes / dtype_size(m.dtype), span_of(m.columns).lanes);
-    m.vectors = (int)ceil_div(m.columns, m.lanes);
-
-    LLVMValueRef list = n->fetches ? at[n->accesses.count] : NULL;
+void emit_product(const emitter *e, const nest *n, const product_tuning *tuning, cursor at) {
+    LLVMValueRef list = n->prefetches ? at[n->accesses.count] : NULL;
     counted_loop outer[MAX_LOOPS];
-    for (; !n->loops[m.row_loop + 1].serial; m.row_loop++) {
-        outer[m.row_loop] = loop_open(e, n->loops[m.row_loop].extent, 1, &list, 1);
-        at = cursor_moved(e, n, at, m.row_loop, outer[m.row_loop].index);
+    for (int l = 0; l < tuning->row_loop; l++) {
+        outer[l] = loop_open(e, n->loops[l].extent, 1, &list, 1);
+        at = cursor_moved(e, n, at, l, outer[l].index);
     }
-    int64_t extent = n->loops[m.row_loop].extent, rows = block_rows(extent, m.columns, m.dtype, e->target);
-    int64_t shorter = round_up(extent, rows) - extent, full = ceil_div(extent, rows) - shorter;
-    emit_blocks(&m, at, full, (int)rows, &list);
-    if (shorter)
-        emit_blocks(&m, cursor_moved(e, n, at, m.row_loop, emit_index(e, full * rows)), shorter,
-                    (int)rows - 1, &list);
-    for (int l = m.row_loop - 1; l >= 0; l--)
+    multiplier m = {e, n, tuning, n->accesses.at[ACCESS_C].buffer->dtype};
+    int64_t first_row = 0;
+    for (int kind = 0; kind < LENGTH(tuning->blocks) && tuning->blocks[kind].count; kind++) {
+        m.block = tuning->blocks[kind];
+        emit_blocks(&m, cursor_moved(e, n, at, tuning->row_loop, emit_index(e, first_row)), &list);
+        first_row += m.block.count * m.block.rows;
+    }
+    for (int l = tuning->row_loop - 1; l >= 0; l--)
         loop_close(e, &outer[l]);
 }

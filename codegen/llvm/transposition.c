@@ -1,14 +1,13 @@
 /* A copy between layouts, by square blocks that are transposed in registers. Copying an element twice does no
  * harm, so the last block along each side is moved back to end at the edge, and nothing is ragged. */
 #include "codegen/llvm/forms.h"
-#include "passes/kernels/tuning.h"
 
 enum {
     GROUP_BYTES = 16, /* shuffles are cheapest within a group of lanes, or of whole groups */
     LARGEST_BLOCK = 16,
 };
 
-/* Interleaves half of each group of `a` with that of `b`. */
+/* Interleaves the lower or upper `half` of each group of `a` with that of `b`: a0 b0 a1 b1. */
 static LLVMValueRef zipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int half) {
     int picks[LARGEST_BLOCK], size = lanes_of(a);
     for (int i = 0; i < size; i++)
@@ -16,7 +15,7 @@ static LLVMValueRef zipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int
     return emit_shuffle(e, a, b, picks, size);
 }
 
-/* Every other group of `a`, then of `b`. */
+/* The even or the `odd` groups of `a`, and then those of `b`. */
 static LLVMValueRef unzipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, int group, int odd) {
     int picks[LARGEST_BLOCK], size = lanes_of(a);
     for (int i = 0; i < size; i++)
@@ -24,8 +23,9 @@ static LLVMValueRef unzipped(const emitter *e, LLVMValueRef a, LLVMValueRef b, i
     return emit_shuffle(e, a, b, picks, size);
 }
 
-/* First each group-sized square in itself, then the grid of those squares. */
-static LLVMValueRef *transposed(const emitter *e, LLVMValueRef *rows, int size, int group) {
+/* Interleaving the two halves of a square's rows transposes it, if that is done once for each bit of its
+ * side. This does so first within each square of a group's size, and then for the grid of those squares. */
+static void transpose(const emitter *e, LLVMValueRef *rows, int size, int group) {
     for (int done = 1; done < group; done *= 2) {
         const LLVMValueRef *old = COPY(LLVMValueRef, rows, size);
         for (int i = 0; i < size; i++) {
@@ -40,16 +40,12 @@ static LLVMValueRef *transposed(const emitter *e, LLVMValueRef *rows, int size, 
             rows[i] = unzipped(e, old[first], old[first + group], group, i / (size / 2));
         }
     }
-    return rows;
 }
 
-void emit_transposition(const emitter *e, const nest *n, cursor at) {
+void emit_transposition(const emitter *e, const nest *n, transposition_tuning tuning, cursor at) {
     const access *from = &n->accesses.at[0], *to = &n->accesses.at[1];
     fg_dtype dtype = to->buffer->dtype;
-    int sides[] = {contiguous_loop(n, to), contiguous_loop(n, from)};
-    int size = e->target->vector_bytes / (int)dtype_size(dtype);
-    while (size > n->loops[sides[0]].extent || size > n->loops[sides[1]].extent)
-        size /= 2;
+    int sides[] = {tuning.write_loop, tuning.read_loop}, size = tuning.side;
 
     counted_loop loops[MAX_LOOPS];
     int open = 0;
@@ -71,7 +67,7 @@ void emit_transposition(const emitter *e, const nest *n, cursor at) {
     for (int i = 0; i < size; i++)
         rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1,
                             span_of(size));
-    transposed(e, rows, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
+    transpose(e, rows, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
     for (int i = 0; i < size; i++)
         emit_store(e, rows[i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]]), dtype, 1,
                    span_of(size));

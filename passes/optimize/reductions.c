@@ -4,7 +4,7 @@
  * A reduction along rows keeps many running totals in vector lanes and can be long. One down the columns has
  * a single total for each, and is split early; its partial results can then be made tile by tile, beside
  * whatever produces the rows. */
-#include "passes/kernels/placement.h"
+#include "passes/analysis/layouts.h"
 #include "passes/optimize/optimize.h"
 
 enum {

@@ -2,7 +2,6 @@
  * what the interpreter does. */
 #include "codegen/generate.h"
 #include "codegen/llvm/object.h"
-#include "passes/kernels/tuning.h"
 #include "passes/program.h"
 #include "support/program.h"
 #include "support/settings.h"
@@ -77,7 +76,7 @@ static const plan *usual_plan(int step) {
 static int count_nests(const plan *p, const char *kind) {
     int count = 0;
     EACH (k, p->kernels)
-        EACH (n, k->whole)
+        EACH (n, k->untiled)
             count += strcmp(nest_kind(*n), kind) == 0;
     return count;
 }
@@ -94,7 +93,7 @@ TEST_LOOP(a_weights_gradient_is_never_stored_whole, 3) {
 static void check_updates_are_contiguous(void *context) {
     const plan *p = usual_plan(DENSE);
     EACH (k, p->kernels)
-        EACH (n, k->whole)
+        EACH (n, k->untiled)
             for (int i = 0; nest_writes_parameter(*n) && i < (*n)->accesses.count; i++)
                 ck_assert_int_eq(contiguous_loop(*n, &(*n)->accesses.at[i]), (*n)->loop_count - 1);
 }

@@ -1,0 +1,138 @@
+/* A parameter has its strides, and most other values take the order of the memory that they are computed
+ * from. That is how a convolution's channels-last result stays so through activations and pooling.
+ *
+ * A contraction can give its result in any order, so it looks the other way: at the parameter or result that
+ * it will end up in. A weight's gradient thus lies as the weight does. */
+#include "passes/analysis/layouts.h"
+
+#include <string.h>
+
+/* The number of distinct elements that a value is made of. */
+static int64_t count_distinct(shape sizes, shape strides) {
+    int64_t count = 1;
+    for (int i = 0; i < sizes.rank; i++)
+        count *= strides.at[i] ? sizes.at[i] : 1;
+    return count;
+}
+
+static shape order_of_largest_operand(const node *n, const shape *layouts) {
+    const value *largest = NULL;
+    int64_t most = 0;
+    EACH (operand, n->operands) {
+        int64_t distinct = count_distinct((*operand)->shape, layouts[(*operand)->id]);
+        if (!largest || distinct > most) {
+            largest = *operand;
+            most = distinct;
+        }
+    }
+    return order_of(largest->shape, layouts[largest->id]);
+}
+
+static bool is_batch_dim(const equation *letters, int dim) {
+    char letter = letters->term[2][dim];
+    return strchr(letters->term[0], letter) && strchr(letters->term[1], letter);
+}
+
+/* Whether the operand that has the result's `dim` is contiguous along it. */
+static bool is_read_in_order(const node *n, const equation *letters, int dim, const shape *layouts) {
+    int which = strchr(letters->term[1], letters->term[2][dim]) != NULL;
+    const char *term = letters->term[which];
+    return layouts[n->operands.at[which]->id].at[strchr(term, letters->term[2][dim]) - term] == 1;
+}
+
+/* A product is vectorized along its result's innermost dim, which must not be a batch dim. By default that is
+ * the last such dim of the equation. The order that is `wanted` later is taken instead if its innermost dim
+ * fills vectors as well, and is as easy to load. */
+static shape contraction_order(const node *n, const shape *layouts, shape wanted) {
+    enum { LONG_ENOUGH = 32 };
+    equation letters = equation_of(n);
+    shape sizes = n->results.at[0]->shape, order = shape_range(sizes.rank);
+    int usual = sizes.rank - 1, other = wanted.rank ? innermost_dim(sizes, wanted) : -1;
+    while (usual >= 0 && (sizes.at[usual] == 1 || is_batch_dim(&letters, usual)))
+        usual--;
+    if (usual < 0)
+        return order;
+    if (other >= 0 && other != usual && !is_batch_dim(&letters, other) &&
+        sizes.at[other] >= min_i64(sizes.at[usual], LONG_ENOUGH) &&
+        is_read_in_order(n, &letters, other, layouts) >= is_read_in_order(n, &letters, usual, layouts))
+        return order_of(sizes, wanted);
+    return shape_inserted(shape_without(order, usual), sizes.rank - 1, usual);
+}
+
+static shape reduction_order(const node *n, const shape *layouts) {
+    shape strides = layouts[n->operands.at[0]->id], dims = arg_shape(n->args[1]);
+    for (int i = dims.rank - 1; i >= 0; i--)
+        strides = shape_without(strides, (int)dims.at[i]);
+    return order_of(n->results.at[0]->shape, strides);
+}
+
+static shape layout_of(const node *n, const value *made, const shape *layouts, shape wanted) {
+    primitive p = node_primitive(n);
+    shape order = shape_range(made->shape.rank);
+    if (primitive_is_view(p)) {
+        shape viewed = layouts[n->operands.at[0]->id];
+        if (follow_view(n, &viewed, &(int64_t){0}))
+            return viewed;
+    }
+    if (p == PRIM_IOTA) // it is in no memory, so it has no preference
+        return SHAPE(0);
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || primitive_is_scan(p))
+        order = order_of_largest_operand(n, layouts);
+    else if (primitive_is_put(p))
+        order = order_of(made->shape, layouts[n->operands.at[0]->id]);
+    else if (primitive_is_reduction(p))
+        order = reduction_order(n, layouts);
+    else if (p == PRIM_CONTRACT)
+        order = contraction_order(n, layouts, wanted);
+    shape strides = strides_in_order(made->shape, order);
+
+    // Pointwise work on numbers and iotas alone reads no memory, so it has no preference either.
+    bool in_memory = !primitive_is_pointwise(p);
+    EACH (operand, n->operands)
+        in_memory |= count_distinct((*operand)->shape, layouts[(*operand)->id]) > 1;
+    return in_memory ? strides : shape_filled(strides.rank, 0);
+}
+
+/* The strides of an operand that would let `n` make its result with `strides`; of rank 0 if any will do. */
+static shape wanted_of_operand(const node *n, int operand, shape strides) {
+    primitive p = node_primitive(n);
+    shape sizes = n->results.at[0]->shape, reshaped;
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || (p == PRIM_PUT_ADD && operand == 0))
+        return strides;
+    if (p == PRIM_PERMUTE)
+        return shape_permuted(strides, shape_inverse(arg_shape(n->args[1])));
+    if (p == PRIM_RESHAPE && reshaped_strides(sizes, strides, n->operands.at[0]->shape, &reshaped))
+        return reshaped;
+    if (p == PRIM_REDUCE_SUM && shape_equal(arg_shape(n->args[1]), SHAPE(0))) // of a product's pieces
+        return shape_inserted(strides, 0, shape_count(sizes));
+    return (shape){0};
+}
+
+/* By id, the strides of the result or parameter that each value ends up in, as far back as that can be told.
+ */
+static shape *find_wanted_strides(const trace *source) {
+    shape *wanted = NEW(shape, source->value_count);
+    EACH (returned, source->results)
+        wanted[returned->value->id] = returned->strides;
+    EACH (input, source->parameters)
+        if (input->final)
+            wanted[input->final->id] = input->strides;
+    for (int i = source->nodes.count - 1; i >= 0; i--) {
+        const node *n = source->nodes.at[i];
+        shape strides = n->results.count ? wanted[n->results.at[0]->id] : (shape){0};
+        for (int j = 0; j < n->operands.count && strides.rank; j++)
+            if (!wanted[n->operands.at[j]->id].rank)
+                wanted[n->operands.at[j]->id] = wanted_of_operand(n, j, strides);
+    }
+    return wanted;
+}
+
+shape *choose_layouts(const trace *source) {
+    shape *layouts = find_wanted_strides(source); // each is replaced by the choice
+    EACH (input, source->parameters)
+        layouts[input->value->id] = input->strides;
+    EACH (n, source->nodes)
+        EACH (made, (*n)->results)
+            layouts[(*made)->id] = layout_of(*n, *made, layouts, layouts[(*made)->id]);
+    return layouts;
+}

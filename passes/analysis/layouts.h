@@ -1,0 +1,8 @@
+/* The order of dims in which each value of a trace would best be stored. */
+#pragma once
+
+#include "passes/analysis/dim_order.h"
+
+/* Requires a trace of primitives. Gives strides, by id, that only state an order: a value need not be stored
+ * at all. A stride of 0 means that the value repeats along that dim, or that any order will do. */
+shape *choose_layouts(const trace *source);

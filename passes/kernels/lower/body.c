@@ -1,0 +1,191 @@
+#include "passes/kernels/lower/body.h"
+
+#include "passes/kernels/lower/stores.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { LOOPS_FOR_LATER = 8 }; /* tiling and blocking add some */
+
+body_builder body_begin(lowerer *l) {
+    return (body_builder){l, .nest = NEW(nest, 1)};
+}
+
+void body_add_loop(body_builder *b, int dim, int64_t extent, bool serial) {
+    if (extent == 1)
+        return;
+    int l = b->nest->loop_count++;
+    b->nest->loops[l] = (loop){extent, serial};
+    b->along[l].dim = dim;
+    b->along[l].step = 1;
+}
+
+void body_add_loops(body_builder *b, shape sizes, shape order) {
+    for (int i = 0; i < order.rank; i++)
+        body_add_loop(b, (int)order.at[i], sizes.at[order.at[i]], false);
+}
+
+affine body_affine(const body_builder *b, int64_t offset, const int64_t *strides) {
+    affine at = {.offset = offset};
+    for (int l = 0; l < b->nest->loop_count; l++)
+        at.stride[l] = b->along[l].step * strides[b->along[l].dim];
+    return at;
+}
+
+access body_access(const body_builder *b, placement where) {
+    return (access){where.buffer, body_affine(b, where.offset, where.strides.at), .version = where.version};
+}
+
+bool body_must_restart(body_builder *b) {
+    if (!b->is_stale)
+        return false;
+    b->nest->accesses.count = b->nest->body.count = 0;
+    b->is_stale = false;
+    return true;
+}
+
+/* Splits a loop that takes `index` past the end of a dim of `size`, at the place where it would wrap around.
+ * False if there is none that divides evenly there. */
+static bool split_at_wrap(body_builder *b, const affine *index, int64_t size) {
+    for (int l = 0; l < b->nest->loop_count && b->nest->loop_count < MAX_LOOPS - LOOPS_FOR_LATER; l++) {
+        int64_t step = llabs(index->stride[l]), extent = b->nest->loops[l].extent;
+        if (step == 0 || size % step != 0 || extent <= size / step || extent % (size / step) != 0)
+            continue;
+        nest_split_loop(b->nest, l, size / step);
+        memmove(&b->along[l + 1], &b->along[l], (MAX_LOOPS - 1 - l) * sizeof *b->along);
+        b->along[l].step *= size / step;
+        return true;
+    }
+    return false;
+}
+
+/* Divides `position` by the `size` of the innermost dim, term by term, and gives the remainder as the `index`
+ * along that dim. That is right only if the index stays within the dim at every step; else this is false. */
+static bool take_innermost_index(const nest *n, affine *position, int64_t size, affine *index) {
+    *index = (affine){.offset = position->offset % size};
+    position->offset /= size;
+    int64_t least = index->offset, most = index->offset;
+    for (int l = 0; l < n->loop_count; l++) {
+        index->stride[l] = position->stride[l] % size;
+        position->stride[l] /= size;
+        int64_t reach = index->stride[l] * (n->loops[l].extent - 1);
+        least += min_i64(reach, 0);
+        most += max_i64(reach, 0);
+    }
+    return least >= 0 && most < size;
+}
+
+/* One or more neighbouring dims that continue each other in memory, so that a loop may run across them. */
+typedef struct joined_dims {
+    int64_t size, stride;
+} joined_dims;
+
+/* Joins as many as it can from `*dim` outward, and leaves `*dim` at the first that it did not take. */
+static joined_dims join_dims(const shape *sizes, const shape *strides, int *dim) {
+    joined_dims joined = {.size = 1};
+    for (; *dim >= 0; --*dim) {
+        if (joined.size == 1)
+            joined.stride = strides->at[*dim];
+        else if (sizes->at[*dim] != 1 && strides->at[*dim] != joined.stride * joined.size)
+            break;
+        joined.size *= sizes->at[*dim];
+    }
+    return joined;
+}
+
+/* The address of the element of `x` at `position`, if its elements lie at `where`. */
+static affine locate(body_builder *b, const value *x, affine position, placement where) {
+    affine at = {.offset = where.offset};
+    for (int dim = x->shape.rank - 1; dim >= 0 && !b->is_stale;) {
+        joined_dims joined = join_dims(&x->shape, &where.strides, &dim);
+        affine index;
+        b->is_stale = !take_innermost_index(b->nest, &position, joined.size, &index);
+        if (b->is_stale && !split_at_wrap(b, &index, joined.size))
+            store_row_major(b->lowerer, x);
+        at.offset += index.offset * joined.stride;
+        for (int l = 0; l < b->nest->loop_count; l++)
+            at.stride[l] += index.stride[l] * joined.stride;
+    }
+    return at;
+}
+
+static int add_view(body_builder *b, const node *view, const affine *position) {
+    const value *made = view->results.at[0], *operand = view->operands.at[0];
+    if (node_primitive(view) == PRIM_RESHAPE)
+        return body_value(b, operand, position);
+    // A position in the operand is the address that the element would have if the operand were row-major.
+    placement within_operand = {.strides = dense_strides(operand->shape)};
+    follow_view(view, &within_operand.strides, &within_operand.offset);
+    affine moved = locate(b, made, *position, within_operand);
+    return body_value(b, operand, &moved);
+}
+
+static int add_take(body_builder *b, const node *take, const affine *position) {
+    const value *source = take->operands.at[0];
+    int dim = (int)take->args[1].integer;
+    placement from = find_placement(b->lowerer, source);
+    if (!from.buffer)
+        from = store_row_major(b->lowerer, source);
+    access read = {from.buffer, .index_stride = from.strides.at[dim], .index_limit = source->shape.at[dim],
+                   .version = from.version};
+    from.strides.at[dim] = 0;
+    read.at = locate(b, take->results.at[0], *position, from);
+    return nest_add_load(b->nest, source->dtype, &read, body_value(b, take->operands.at[1], position));
+}
+
+/* Which operand of a sum is a multiplication to fuse into it, or NONE. This depends on the trace alone, so a
+ * value that several nests compute is rounded alike in all. */
+static int fused_operand(const lowerer *l, const node *n) {
+    if ((node_primitive(n) != PRIM_ADD && node_primitive(n) != PRIM_SUB) ||
+        !dtype_is_float(n->results.at[0]->dtype))
+        return NONE;
+    for (int i = 1; i >= 0; i--) {
+        const value *x = n->operands.at[i];
+        if (node_primitive(x->node) == PRIM_MUL && l->uses[x->id] == 1 && !l->is_stored[x->id])
+            return i;
+    }
+    return NONE;
+}
+
+static int add_multiply_add(body_builder *b, const node *sum, int fused, const affine *position) {
+    fg_dtype dtype = sum->results.at[0]->dtype;
+    values factors = sum->operands.at[fused]->node->operands;
+    int left = body_value(b, factors.at[0], position);
+    int right = body_value(b, factors.at[1], position);
+    int term = body_value(b, sum->operands.at[!fused], position);
+    if (node_primitive(sum) == PRIM_SUB) { // c - a b is (-a) b + c, and a b - c is a b + (-c)
+        int *subtracted = fused == 1 ? &left : &term;
+        *subtracted = nest_add_apply(b->nest, PRIM_NEG, dtype, *subtracted, NONE, NONE);
+    }
+    return nest_add_apply(b->nest, PRIM_FMA, dtype, left, right, term);
+}
+
+static int add_pointwise(body_builder *b, const node *n, const affine *position) {
+    int fused = fused_operand(b->lowerer, n);
+    if (fused != NONE)
+        return add_multiply_add(b, n, fused, position);
+    int in[MAX_INPUTS] = {NONE, NONE, NONE};
+    for (int i = 0; i < n->operands.count; i++)
+        in[i] = body_value(b, n->operands.at[i], position);
+    return nest_add_apply(b->nest, node_primitive(n), n->results.at[0]->dtype, in[0], in[1], in[2]);
+}
+
+int body_value(body_builder *b, const value *x, const affine *position) {
+    if (b->is_stale)
+        return NONE;
+    placement from = b->lowerer->loadable[x->id];
+    if (from.buffer) {
+        access read = {from.buffer, locate(b, x, *position, from), .version = from.version};
+        return nest_add_load(b->nest, x->dtype, &read, NONE);
+    }
+    element number;
+    if (constant_of(x, &number))
+        return nest_add_constant(b->nest, x->dtype, number);
+
+    primitive p = node_primitive(x->node);
+    if (p == PRIM_IOTA)
+        return nest_add_position(b->nest, x->dtype, position);
+    if (p == PRIM_TAKE)
+        return add_take(b, x->node, position);
+    return primitive_is_view(p) ? add_view(b, x->node, position) : add_pointwise(b, x->node, position);
+}

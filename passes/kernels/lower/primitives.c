@@ -1,0 +1,138 @@
+/* The nests for each primitive whose result is stored. This is the generated code's one switch over them. */
+#include "passes/kernels/lower/body.h"
+#include "passes/kernels/lower/stores.h"
+
+/* The order of loops that walks the memory from which `x` is computed. */
+static shape reading_order(const lowerer *l, const value *x) {
+    return order_of(x->shape, l->layouts[x->id]);
+}
+
+/* The nest that was added last, if any has been since there were `count`. */
+static nest *added_since(const lowerer *l, int count) {
+    const nest_list *nests = &l->program->nests;
+    return nests->count > count ? nests->at[nests->count - 1] : NULL;
+}
+
+static void lower_literal(const node *n, buffer *to) {
+    element *numbers = NEW(element, to->count);
+    for (int i = 0; i < to->count; i++)
+        numbers[i] = arg_element(arg_item(n->args[0], i), to->dtype);
+    to->kind = BUFFER_LITERAL;
+    to->numbers = numbers;
+}
+
+static void lower_reduction(lowerer *l, const node *n, placement to) {
+    const value *x = n->operands.at[0];
+    shape dims = arg_shape(n->args[1]);
+    for (int i = 0; i < dims.rank; i++)
+        to.strides = shape_inserted(to.strides, (int)dims.at[i], 0);
+    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
+}
+
+static void lower_scan(lowerer *l, const node *n, placement to) {
+    const value *x = n->operands.at[0];
+    shape dims = SHAPE(n->args[1].integer);
+    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
+}
+
+static void lower_concat(lowerer *l, const node *n, placement to) {
+    int64_t start = 0;
+    EACH (part, n->operands)
+        store_value(l, *part, next_part(n, *part, to, &start));
+}
+
+static void fill_with_zeros(lowerer *l, const value *x, placement to) {
+    body_builder b = body_begin(l);
+    body_add_loops(&b, x->shape, order_of(x->shape, to.strides));
+    int zero = nest_add_constant(b.nest, x->dtype, (element){0});
+    nest_add_store(b.nest, PRIM_NONE, body_access(&b, to), NONE, zero);
+    add_nest(l, b.nest);
+}
+
+/* `place`, `fold_windows` and the puts start from a base, and then write their last operand over some of it.
+ */
+static void lower_update(lowerer *l, const node *n, placement to) {
+    primitive p = node_primitive(n);
+    const value *made = n->results.at[0], *x = n->operands.at[n->operands.count - 1];
+    int count = l->program->nests.count;
+    if (p == PRIM_FOLD)
+        fill_with_zeros(l, made, to);
+    else
+        store_value(l, n->operands.at[0], to);
+    nest *base = added_since(l, count);
+    if (base)
+        base->wish = FUSE_WITH_NEXT_IF_IT_PAYS;
+
+    store_request update = {x, to,
+                            .combine = p == PRIM_FOLD      ? PRIM_PUT_ADD
+                                       : combining_step(p) ? p
+                                                           : PRIM_NONE};
+    if (p == PRIM_FOLD || p == PRIM_PLACE) {
+        index_map map = index_map_of(n);
+        follow_index_map(&map, x->shape.rank, &update.to.strides, &update.to.offset);
+    } else {
+        int dim = (int)n->args[1].integer;
+        update.index = n->operands.at[1];
+        update.index_stride = to.strides.at[dim];
+        update.index_limit = made->shape.at[dim];
+        update.to.strides.at[dim] = 0;
+    }
+    update.order = p == PRIM_PLACE ? order_of(x->shape, update.to.strides) : reading_order(l, x);
+    add_storing_nest(l, &update);
+    to.buffer->written_twice = true;
+}
+
+static access routine_access(const value *x, placement where, bool writes) {
+    return (access){where.buffer, .at.offset = where.offset, .routine_elements = shape_count(x->shape),
+                    .version = where.version, .writes = writes};
+}
+
+static void lower_routine(lowerer *l, const node *n) {
+    nest *call = NEW(nest, 1);
+    *call = (nest){FORM_ROUTINE, .routine = n->op->routine,
+                   .wish = n->op->routine->communicates ? FUSE_NEVER : FUSE_FREELY};
+    EACH (operand, n->operands) {
+        placement from = find_placement(l, *operand);
+        if (!from.buffer || !placement_is_row_major((*operand)->shape, from))
+            from = store_row_major(l, *operand);
+        PUSH(call->accesses, routine_access(*operand, from, false));
+    }
+    EACH (made, n->results)
+        PUSH(call->accesses, routine_access(*made, l->destinations[(*made)->id], true));
+    add_nest(l, call);
+}
+
+void lower_node(lowerer *l, const node *n) {
+    const value *made = n->results.at[0];
+    placement to = l->destinations[made->id];
+    int count = l->program->nests.count;
+    switch (node_primitive(n)) {
+    case PRIM_LITERAL: lower_literal(n, to.buffer); break;
+    case PRIM_CONCAT: lower_concat(l, n, to); break;
+    case PRIM_PLACE:
+    case PRIM_FOLD:
+    case PRIM_PUT:
+    case PRIM_PUT_ADD:
+    case PRIM_PUT_MUL:
+    case PRIM_PUT_MAX:
+    case PRIM_PUT_MIN: lower_update(l, n, to); break;
+    case PRIM_REDUCE_SUM:
+    case PRIM_REDUCE_PROD:
+    case PRIM_REDUCE_MAX:
+    case PRIM_REDUCE_MIN: lower_reduction(l, n, to); break;
+    case PRIM_SCAN_SUM:
+    case PRIM_SCAN_PROD:
+    case PRIM_SCAN_MAX:
+    case PRIM_SCAN_MIN: lower_scan(l, n, to); break;
+    case PRIM_CONTRACT: lower_contraction(l, n, to); break;
+    case PRIM_ROUTINE: lower_routine(l, n); break;
+    default: store_value(l, made, to); break; // what a body can compute: pointwise ops, views, gathers
+    }
+    nest *last = added_since(l, count);
+    if (last) {
+        last->computes.count = 0;
+        PUSH(last->computes, made);
+    }
+    EACH (each, n->results)
+        l->loadable[(*each)->id] = as_written_so_far(l, l->destinations[(*each)->id]);
+}

@@ -1,0 +1,156 @@
+/* Gives each buffer its offset. It goes through the starts and ends of their lifetimes in order, and does
+ * what malloc and free would. There are three heaps: the literals, the shared memory and one thread's
+ * scratch.
+ *
+ * A shared buffer lives from the first wave that touches it to the last. Within a wave nothing is ordered, so
+ * memory that one frees is used again only in the next. A scratch buffer belongs to one task at a time, so it
+ * lives only from one nest of its kernel to another. */
+#include "passes/kernels/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A buffer's first or last use. */
+typedef struct event {
+    buffer *buffer;
+    int64_t time;
+    bool ends;
+} event;
+
+typedef struct gap {
+    int64_t start, end;
+} gap;
+
+typedef struct heap {
+    VECTOR(gap) gaps; /* in order of address */
+    int64_t size;
+} heap;
+
+static void remove_gap(heap *h, gap *g) {
+    memmove(g, g + 1, (size_t)(h->gaps.at + --h->gaps.count - g) * sizeof *g);
+}
+
+/* Takes the smallest gap that fits. Otherwise the heap grows, from the start of a gap at its end if it has
+ * one. */
+static int64_t heap_take(heap *h, int64_t bytes) {
+    gap *best = NULL;
+    EACH (g, h->gaps)
+        if (g->end - g->start >= bytes && (!best || g->end - g->start < best->end - best->start))
+            best = g;
+    if (!best && h->gaps.count && h->gaps.at[h->gaps.count - 1].end == h->size)
+        best = &h->gaps.at[h->gaps.count - 1];
+    int64_t start = best ? best->start : h->size;
+    REQUIRE(bytes < INT64_MAX / 2 - start, FG_ERROR_LIMIT,
+            "the program needs more memory than can be addressed");
+    h->size = max_i64(h->size, start + bytes);
+    if (best && (best->start += bytes) >= best->end)
+        remove_gap(h, best);
+    return start;
+}
+
+/* Puts the gap in its place among the others, and joins it to its neighbours. */
+static void heap_give(heap *h, gap freed) {
+    PUSH(h->gaps, freed);
+    gap *g = &h->gaps.at[h->gaps.count - 1];
+    for (; g > h->gaps.at && g[-1].start > freed.start; g--)
+        g[0] = g[-1];
+    *g = freed;
+    if (g + 1 < h->gaps.at + h->gaps.count && g[1].start == g->end) {
+        g->end = g[1].end;
+        remove_gap(h, g + 1);
+    }
+    if (g > h->gaps.at && g[-1].end == g->start) {
+        g[-1].end = g->end;
+        remove_gap(h, g);
+    }
+}
+
+/* Whole lines, so that threads that write different buffers never share one. */
+static int64_t padded_bytes(const buffer *b) {
+    return round_up(max_i64(buffer_bytes(b), 1), CACHE_LINE);
+}
+
+/* At one time, buffers start before any ends, and the large ones first. */
+static int by_time(const void *a, const void *b) {
+    const event *first = a, *second = b;
+    int64_t keys[] = {first->time - second->time, first->ends - second->ends,
+                      padded_bytes(second->buffer) - padded_bytes(first->buffer),
+                      first->buffer->id - second->buffer->id};
+    for (int i = 0; i < LENGTH(keys); i++)
+        if (keys[i])
+            return keys[i] < 0 ? -1 : 1;
+    return 0;
+}
+
+static bool is_argument(const buffer *b) {
+    return b->kind == BUFFER_PARAMETER || b->kind == BUFFER_RESULT;
+}
+
+/* The wave after which the checks are read, or -1. */
+static int last_wave_before_updates(const plan *p) {
+    int wave = -1;
+    EACH (k, p->kernels)
+        EACH (n, k->untiled)
+            wave = nest_precedes_updates(*n) ? k->wave : wave;
+    return wave;
+}
+
+typedef struct lifetime {
+    bool is_used;
+    int64_t start, end;
+} lifetime;
+
+static void extend(lifetime *life, int64_t time) {
+    *life = (lifetime){true, life->is_used ? min_i64(life->start, time) : time, max_i64(life->end, time)};
+}
+
+/* By buffer. Times in scratch memory count nests, and go on from one kernel to the next. */
+static const lifetime *measure_lifetimes(const plan *p) {
+    lifetime *lifetimes = NEW(lifetime, p->program->buffers.count);
+    int64_t nests_before = 0;
+    EACH (j, p->jobs) {
+        if (j > p->jobs.at && j[-1].kernel != j->kernel)
+            nests_before += j[-1].kernel->nests.count;
+        EACH (s, j->steps) {
+            for (int i = 0; s->call && i < s->call->accesses.count; i++) {
+                const buffer *b = s->call->accesses.at[i].buffer;
+                if (!b || is_argument(b))
+                    continue;
+                extend(&lifetimes[b->id],
+                       b->kind == BUFFER_SCRATCH ? nests_before + s->nest_number : j->kernel->wave);
+                if (b->precedes_updates) // a check's outcome must last until it is read
+                    extend(&lifetimes[b->id], p->schedule.checked_wave);
+            }
+        }
+    }
+    return lifetimes;
+}
+
+void plan_memory(plan *p) {
+    p->schedule.checked_wave = last_wave_before_updates(p);
+    const lifetime *lifetimes = measure_lifetimes(p);
+    event *events = NEW(event, 2 * p->program->buffers.count);
+    size_t count = 0;
+    EACH (b, p->program->buffers) {
+        lifetime life = lifetimes[(*b)->id];
+        (*b)->offset = is_argument(*b) ? 0 : -1;
+        if (life.is_used)
+            events[count++] = (event){*b, life.start, false};
+        if (life.is_used && (*b)->kind != BUFFER_LITERAL) // a literal is needed again by the next call
+            events[count++] = (event){*b, life.end, true};
+    }
+    qsort(events, count, sizeof *events, by_time);
+
+    heap heaps[BUFFER_SCRATCH + 1] = {0}; // by kind
+    for (const event *e = events; e < events + count; e++) {
+        buffer *b = e->buffer;
+        if (e->ends)
+            heap_give(&heaps[b->kind], (gap){b->offset, b->offset + padded_bytes(b)});
+        else
+            b->offset = heap_take(&heaps[b->kind], padded_bytes(b));
+    }
+    p->schedule.literal_bytes = heaps[BUFFER_LITERAL].size;
+    p->schedule.shared_bytes = heaps[BUFFER_SHARED].size;
+    p->schedule.scratch_bytes = heaps[BUFFER_SCRATCH].size;
+    p->memory_is_planned = true;
+}

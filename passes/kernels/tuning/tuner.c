@@ -1,0 +1,32 @@
+#include "passes/kernels/tuning/tuner.h"
+
+#include "passes/kernels/tuning/products.h"
+#include "passes/kernels/tuning/registers.h"
+#include "passes/kernels/tuning/vectors.h"
+
+enum {
+    CALL_CYCLES = 40,         /* for the schedule to work out a call's addresses and make it */
+    ROUTINE_CYCLES = 40,      /* for each element of its last result: a guess, since routines differ widely */
+    TRANSPOSED_PER_CYCLE = 2, /* elements */
+};
+
+double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine) {
+    if (n->form == FORM_PRODUCT)
+        return CALL_CYCLES + product_cycles(n, extents, machine);
+    if (n->form == FORM_ROUTINE)
+        return ROUTINE_CYCLES * (double)n->accesses.at[n->accesses.count - 1].buffer->count;
+    if (nest_is_transposition(n, extents))
+        return CALL_CYCLES + count_steps(n, extents) / TRANSPOSED_PER_CYCLE;
+    return CALL_CYCLES + vectorized_cycles(n, extents, machine);
+}
+
+planned_function tune_function(const nest *n, const target *machine) {
+    loop_extents extents = nest_extents(n);
+    if (n->form == FORM_PRODUCT)
+        return (planned_function){FUNCTION_PRODUCT, n, .product = tune_product(n, machine)};
+    if (n->form == FORM_ROUTINE)
+        return (planned_function){FUNCTION_ROUTINE, n};
+    if (nest_is_transposition(n, extents.at))
+        return (planned_function){FUNCTION_TRANSPOSITION, n, .transposition = tune_transposition(n, machine)};
+    return (planned_function){FUNCTION_LOOPS, n, .vectors = choose_vectors(n, extents.at, machine)};
+}

@@ -1,0 +1,11 @@
+/* Fits a nest that has a body to the machine's vectors. `extents` are those of one tile's loops. */
+#pragma once
+
+#include "passes/kernels/ir/plan.h"
+
+vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine);
+
+/* The cycles that the tile takes with that choice, if its data is in the first-level cache. */
+double vectorized_cycles(const nest *n, const int64_t *extents, const target *machine);
+
+transposition_tuning tune_transposition(const nest *n, const target *machine);
