@@ -1,3 +1,5 @@
+/* Casts between dtypes. Those to and from f16 and bf16 work on the bits, so every CPU gives the same answer.
+ */
 #include "codegen/llvm/cast.h"
 
 #include "codegen/llvm/lanes.h"
@@ -10,7 +12,7 @@ enum {
     F16_INFINITY = 0x7c00,
     F16_LEAST_NORMAL = 0x0400,
     F16_DROPPED_BITS = 13,
-    F16_REBIAS = (127 - 15) << 23,
+    F16_REBIAS = (127 - 15) << 23, /* the difference between the two exponents' biases, in an f32's bits */
     BF16_DROPPED_BITS = 16,
 };
 
@@ -36,6 +38,7 @@ static LLVMValueRef narrow_to_bf16(const emitter *e, LLVMValueRef x) {
     return resized(e, bits, false, FG_BF16);
 }
 
+/* A normal number only has its fields moved. A subnormal one is a count of units of 2^-24. */
 static LLVMValueRef widen_f16(const emitter *e, LLVMValueRef x) {
     LLVMValueRef half = resized(e, x, true, FG_I32), magnitude = with_integer(e, LLVMAnd, half, F16_SIGN - 1);
     LLVMValueRef units = LLVMBuildSIToFP(e->builder, magnitude, type_beside(e, FG_F32, x), "");
@@ -68,10 +71,11 @@ static LLVMValueRef narrow_to_f16(const emitter *e, LLVMValueRef x) {
 static LLVMValueRef truncate_to_integer(const emitter *e, LLVMValueRef x, fg_dtype from, fg_dtype to) {
     // An f32 too large for i32 is a multiple of 256, so a byte needs no i64, which few CPUs convert in
     // vectors.
-    bool short_way = from == FG_F32 && dtype_size(to) == 1;
-    LLVMValueRef whole = LLVMBuildFPToSI(e->builder, x, type_beside(e, short_way ? FG_I32 : FG_I64, x), "");
-    LLVMValueRef fits = test_real(e, INTRINSIC(e, "llvm.fabs", x), LLVMRealOLT, short_way ? 0x1p31 : 0x1p63);
-    return resized(e, choose(e, fits, whole, integer_like(whole, short_way ? 0 : INT64_MIN)), true, to);
+    bool through_i32 = from == FG_F32 && dtype_size(to) == 1;
+    LLVMValueRef whole = LLVMBuildFPToSI(e->builder, x, type_beside(e, through_i32 ? FG_I32 : FG_I64, x), "");
+    LLVMValueRef fits =
+        test_real(e, INTRINSIC(e, "llvm.fabs", x), LLVMRealOLT, through_i32 ? 0x1p31 : 0x1p63);
+    return resized(e, choose(e, fits, whole, integer_like(whole, through_i32 ? 0 : INT64_MIN)), true, to);
 }
 
 LLVMValueRef emit_cast(const emitter *e, LLVMValueRef x, fg_dtype from, fg_dtype to) {

@@ -41,7 +41,7 @@ typedef struct rare_path {
 rare_path rare_path_open(const emitter *e, LLVMValueRef condition);
 LLVMValueRef rare_path_close(const emitter *e, rare_path opened, LLVMValueRef rare, LLVMValueRef usual);
 
-/* The first `active` of `lanes` lanes. Memory is never touched for the others. */
+/* Part of a vector: the first `active` of `lanes` lanes. Memory is never touched for the others. */
 typedef struct span {
     int lanes, active;
 } span;

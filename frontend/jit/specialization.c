@@ -1,5 +1,6 @@
 #include "frontend/jit/specialization.h"
 
+#include "passes/analysis/liveness.h"
 #include "passes/check_finite.h"
 #include "passes/distributed/passes.h"
 #include "runtime/memory.h"
@@ -135,17 +136,7 @@ static derivative derive(const program *p, variant_kind kind, derivative_request
 }
 
 static const bool *parameters_read(const trace *derived) {
-    bool *live = NEW(bool, derived->value_count);
-    EACH (returned, derived->results)
-        live[returned->value->id] = true;
-    for (int i = derived->nodes.count - 1; i >= 0; i--) {
-        const node *n = derived->nodes.at[i];
-        bool needed = n->results.count == 0;
-        EACH (made, n->results)
-            needed |= *made && live[(*made)->id];
-        EACH (operand, n->operands)
-            live[(*operand)->id] |= needed;
-    }
+    const bool *live = find_live(derived).values;
     bool *reads = NEW(bool, derived->parameters.count);
     for (int i = 0; i < derived->parameters.count; i++)
         reads[i] = live[derived->parameters.at[i].value->id];

@@ -5,6 +5,8 @@
  * it will end up in. A weight's gradient thus lies as the weight does. */
 #include "passes/analysis/layouts.h"
 
+#include "trace/arguments.h"
+
 #include <string.h>
 
 /* The number of distinct elements that a value is made of. */
@@ -60,7 +62,7 @@ static shape contraction_order(const node *n, const shape *layouts, shape wanted
 }
 
 static shape reduction_order(const node *n, const shape *layouts) {
-    shape strides = layouts[n->operands.at[0]->id], dims = arg_shape(n->args[1]);
+    shape strides = layouts[n->operands.at[0]->id], dims = get_ints(n, "dims");
     for (int i = dims.rank - 1; i >= 0; i--)
         strides = shape_without(strides, (int)dims.at[i]);
     return order_of(n->results.at[0]->shape, strides);
@@ -100,10 +102,10 @@ static shape wanted_of_operand(const node *n, int operand, shape strides) {
     if (primitive_is_pointwise(p) || p == PRIM_CONCAT || (p == PRIM_PUT_ADD && operand == 0))
         return strides;
     if (p == PRIM_PERMUTE)
-        return shape_permuted(strides, shape_inverse(arg_shape(n->args[1])));
+        return shape_permuted(strides, shape_inverse(get_ints(n, "order")));
     if (p == PRIM_RESHAPE && reshaped_strides(sizes, strides, n->operands.at[0]->shape, &reshaped))
         return reshaped;
-    if (p == PRIM_REDUCE_SUM && shape_equal(arg_shape(n->args[1]), SHAPE(0))) // of a product's pieces
+    if (p == PRIM_REDUCE_SUM && shape_equal(get_ints(n, "dims"), SHAPE(0))) // of a product's pieces
         return shape_inserted(strides, 0, shape_count(sizes));
     return (shape){0};
 }

@@ -3,6 +3,7 @@
  * Saving a value costs a write and a read of memory, so a value is made again instead if it is a view, or a
  * few pointwise ops away from what is saved anyway. An input is kept only if a rule reads it: the caller may
  * change the others before backward, as in PyTorch. What is quantized is kept in its packed form. */
+#include "passes/analysis/work.h"
 #include "passes/autodiff/graph.h"
 #include "passes/autodiff/passes.h"
 #include "trace/autograd.h"
@@ -51,8 +52,7 @@ static int own_cost(const plan *s, const node *n) {
     if (is_free(s, n))
         return 0;
     if (primitive_is_pointwise(p))
-        return p <= PRIM_LGAMMA || p == PRIM_ATAN2 || p == PRIM_POW || p == PRIM_RANDOM_BITS ? FUNCTION_COST
-                                                                                             : 1;
+        return primitive_is_function(p) ? FUNCTION_COST : 1;
     return n->op->flags & OP_POINTWISE ? FUNCTION_COST : TOO_COSTLY;
 }
 

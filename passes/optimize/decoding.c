@@ -8,12 +8,13 @@ enum { DEEPEST_DECODING = 64 }; /* more than any scheme's; it bounds the recursi
 
 typedef struct decoder {
     rewrite r;
-    const node *reader;
-    value **copies; /* by id, where `copied_for` is the reader */
-    const node **copied_for;
+    const node *reader;      /* the node that is being copied */
+    value **copies;          /* by id: the value as it was last decoded again */
+    const node **copied_for; /* by id: the reader for which that was */
 } decoder;
 
-static bool expands(const node *n) {
+/* Whether `n` decodes quantized codes, or widens a parameter of 16 bits. */
+static bool decodes(const node *n) {
     const value *x = n->operands.at[0];
     if (node_primitive(n) == PRIM_CONVERT)
         return !x->node && dtype_is_half(x->dtype) &&
@@ -32,6 +33,7 @@ static bool is_part_of_decoding(const value *x) {
     return x->dtype != FG_U8 || node_primitive(from->node) == PRIM_SHIFT_RIGHT;
 }
 
+/* Applies once more the ops that lead from the stored bytes to `x`, for the present reader alone. */
 static value *decode_again(decoder *d, const value *x, int depth) {
     if (!is_part_of_decoding(x) || depth == DEEPEST_DECODING)
         return d->r.map[x->id];
@@ -55,7 +57,8 @@ static const bool *find_decoded(const trace *source, const target *machine) {
             continue;
         const value *made = n->results.at[0];
         bool large = shape_count(made->shape) * dtype_size(made->dtype) > machine->l2_bytes / 2;
-        any |= decoded[made->id] = decoded[n->operands.at[0]->id] || (large && expands(n));
+        decoded[made->id] = decoded[n->operands.at[0]->id] || (large && decodes(n));
+        any |= decoded[made->id];
     }
     return any ? decoded : NULL;
 }

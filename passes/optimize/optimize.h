@@ -1,4 +1,6 @@
-/* Passes from primitives to primitives that keep the results and make them cheaper to compute. */
+/* Passes from trace to trace that keep the results and make them cheaper to compute. passes/lowering.c has
+ * their order. All but the first require and leave a functional trace of primitives, with its derivatives
+ * taken. */
 #pragma once
 
 #include "passes/analysis/liveness.h"
@@ -8,19 +10,26 @@
 /* Drops what no result, write or check needs, and picks the cheaper form of an op with unused results. */
 trace *eliminate_dead_code(const trace *source);
 
-/* Merges equal expressions and applies identities that hold for every input, nan and inf included. It runs
- * after differentiation, so that aliasing and grad mode no longer tell two equal values apart. */
+/* Merges equal expressions, and applies identities that hold for every input, nan and inf included.
+ * Requires: that aliasing and grad mode no longer tell two equal values apart, as is so after
+ * differentiation. Leaves: no dead code and no grafts. A value with no elements is a constant, and only a
+ * routine reads one. */
 trace *simplify(const trace *source);
 
 /* For `simplify`: something cheaper that equals `n`, whose operands are already simple; or NULL. */
 value *find_identity(const node *n);
 
-/* Gives contractions the shapes that the kernels like: one long product for a sum of short ones, pieces for
- * a long one with a small result, and a plain reduction for one that is no matrix product. */
+/* Gives contractions the shapes that the kernels like.
+ * Requires: simplify, so that a value's count of uses is true and no operand is empty.
+ * Leaves: only contractions of floats, with several rows, columns and summed elements; and dead code. */
 trace *shape_products(const trace *source);
 
-/* Does long reductions in two levels, so that they run in parallel and their rounding errors stay small. */
+/* Does long reductions in levels, so that they run in parallel and their rounding errors stay small.
+ * Requires: shape_products, which makes reductions of its own.
+ * Leaves: views that simplify can remove. */
 trace *split_reductions(const trace *source);
 
-/* Keeps large quantized tensors packed until each use. It comes last, since `simplify` would undo it. */
+/* Keeps large quantized tensors packed until each use.
+ * Requires: that simplify will not run again, since it would merge the decodings back into one.
+ * Leaves: no dead code. */
 const trace *decode_for_each_reader(const trace *source, const target *machine);

@@ -1,12 +1,19 @@
-/* Shapes contractions for the kernels. A contraction is a batch of M x K by K x N products, where each of the
- * four may be any number of dims. */
+/* Shapes contractions for the kernels. A contraction is a batch of m by k times k by n products, where each
+ * of those four sizes may be any number of dims. Three kinds are better done another way:
+ *
+ *   - One with a side of 1, or on integers, gains nothing from the product's code, and becomes a reduction.
+ *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
+ * cut into pieces, whose partial results are then added.
+ *   - A sum of many short products, as the gradient of a recurrent weight is, becomes one long product. */
 #include "passes/optimize/optimize.h"
+#include "trace/arguments.h"
 
 #include <string.h>
 
 enum {
     SMALLEST_SPLIT = 1 << 21, /* multiplications; less is not worth a second level */
     FEWEST_PIECES = 4,
+    MOST_PIECES = 64,
 };
 
 typedef struct product {
@@ -25,8 +32,13 @@ static product product_of(value *a, value *b, equation letters) {
     product p = {a, b, letters, 1, 1, 1, 1, 0};
     for (int i = 0; i < a->shape.rank; i++) {
         char letter = letters.term[0][i];
-        bool kept = strchr(letters.term[2], letter), shared = strchr(letters.term[1], letter);
-        *(!kept ? &p.k : shared ? &p.batch : &p.m) *= a->shape.at[i];
+        bool kept = strchr(letters.term[2], letter), in_both = strchr(letters.term[1], letter);
+        if (!kept)
+            p.k *= a->shape.at[i];
+        else if (in_both)
+            p.batch *= a->shape.at[i];
+        else
+            p.m *= a->shape.at[i];
         if (!kept && !p.summed && a->shape.at[i] > 1)
             p.summed = letter;
     }
@@ -39,7 +51,7 @@ static value *contracted(value *a, value *b, const equation *letters) {
 }
 
 /* `x`, whose dims are `term`, with its dims in the order of `all` and size 1 for those it lacks. */
-static value *spread(value *x, const char *term, const char *all) {
+static value *arranged(value *x, const char *term, const char *all) {
     shape order = {0}, sizes = {0};
     for (const char *letter = all; *letter; letter++) {
         int dim = place_of(term, *letter);
@@ -59,17 +71,19 @@ static value *as_reduction(const product *p) {
             shape_push(&summed, (int64_t)all.count);
             append(&all, "%c", *letter);
         }
-    value *terms = ir_mul(spread(p->a, p->letters.term[0], all.at), spread(p->b, p->letters.term[1], all.at));
+    value *terms =
+        ir_mul(arranged(p->a, p->letters.term[0], all.at), arranged(p->b, p->letters.term[1], all.at));
     return ir_reduce(PRIM_REDUCE_SUM, terms, summed);
 }
 
-/* The partial results should cost an eighth of the memory traffic of the operands, at most. */
+/* Each piece leaves a partial result of m n elements. Together they should be at most an eighth of the
+ * k (m + n) elements of the operands. The count must also divide the dim that is cut. */
 static int64_t count_pieces(const product *p) {
     if ((double)p->m * (double)p->n * (double)p->k < SMALLEST_SPLIT || p->a->shape.rank == MAX_RANK ||
         p->b->shape.rank == MAX_RANK || strlen(p->letters.term[2]) == MAX_RANK)
         return 1;
     int64_t size = p->a->shape.at[place_of(p->letters.term[0], p->summed)];
-    int64_t pieces = min_i64(min_i64(size, 64), p->k / 8 * (p->m + p->n) / (p->m * p->n));
+    int64_t pieces = min_i64(min_i64(size, MOST_PIECES), p->k / 8 * (p->m + p->n) / (p->m * p->n));
     while (pieces >= FEWEST_PIECES && size % pieces != 0)
         pieces--;
     return pieces;
@@ -87,6 +101,7 @@ static void insert_letter(char *term, int position, char letter) {
     term[position] = letter;
 }
 
+/* The pieces are a new batch dim, which is summed afterwards. */
 static value *in_pieces(const product *p, int64_t pieces) {
     equation letters = p->letters;
     char piece = unused_letter(&letters);
@@ -117,16 +132,16 @@ static value *as_matrices(const product *p) {
         if (!strchr(group, *letter))
             group[strlen(group)] = *letter;
     }
-    value *a = spread(p->a, left, format("%s%s%s", groups[BATCH], groups[ROWS], groups[SUMMED]));
-    value *b = spread(p->b, right, format("%s%s%s", groups[BATCH], groups[SUMMED], groups[COLUMNS]));
+    value *a = arranged(p->a, left, format("%s%s%s", groups[BATCH], groups[ROWS], groups[SUMMED]));
+    value *b = arranged(p->b, right, format("%s%s%s", groups[BATCH], groups[SUMMED], groups[COLUMNS]));
     product flat = product_of(ir_reshape(a, SHAPE(p->batch, p->m, p->k)),
                               ir_reshape(b, SHAPE(p->batch, p->k, p->n)), (equation){{"bmk", "bkn", "bmn"}});
 
     shape sizes = shape_part(a->shape, 0, a->shape.rank - (int)strlen(groups[SUMMED]));
     for (int dim = b->shape.rank - (int)strlen(groups[COLUMNS]); dim < b->shape.rank; dim++)
         shape_push(&sizes, b->shape.at[dim]);
-    return spread(ir_reshape(shaped(&flat), sizes),
-                  format("%s%s%s", groups[BATCH], groups[ROWS], groups[COLUMNS]), kept);
+    return arranged(ir_reshape(shaped(&flat), sizes),
+                    format("%s%s%s", groups[BATCH], groups[ROWS], groups[COLUMNS]), kept);
 }
 
 static int count_letters(const equation *letters) {
@@ -150,7 +165,7 @@ static product mapped_product(const rewrite *r, const node *n) {
 }
 
 /* Of the ways to write a product, the one whose first operand has the result's first dim, and whose letters
- * first appear in alphabetical order. */
+ * first appear in alphabetical order. Products that are alike then have equal equations. */
 static product canonical(product p) {
     int swapped = !strchr(p.letters.term[0], p.letters.term[2][0]);
     char seen[2 * MAX_RANK + 1] = {0};
@@ -175,7 +190,7 @@ static product product_in(const rewrite *r, const value *term, const int *uses) 
     product p = mapped_product(r, x->node);
     equation before = p.letters;
     for (int i = 0; x != term && i < x->shape.rank; i++)
-        p.letters.term[2][i] = before.term[2][term->node->args[1].ints[i]];
+        p.letters.term[2][i] = before.term[2][get_ints(term->node, "order").at[i]];
     return canonical(p);
 }
 
@@ -202,8 +217,9 @@ static values terms_of(value *total, const int *uses) {
     return (values){.at = terms.at, .count = terms.count};
 }
 
-/* Whether terms like `p` are better as one product: they are short, so that the operands are less to copy
- * than the results are to add up; or so long that each would leave partial results of its own. */
+/* Whether `count` terms like `p` are better as one product. Joining copies the k (m + n) elements of each
+ * one's operands, and saves writing and reading its m n results. So it pays for short terms. It also does for
+ * those so long that each would be cut into pieces, and leave partial results of its own. */
 static bool pays_to_join(const product *p, int count) {
     bool is_short = (double)p->k * (double)(p->m + p->n) < 2.0 * (double)p->m * (double)p->n;
     return count >= 3 && p->m > 1 && p->n > 1 && (is_short || count_pieces(p) >= FEWEST_PIECES);

@@ -6,33 +6,31 @@
  * whatever produces the rows. */
 #include "passes/analysis/layouts.h"
 #include "passes/optimize/optimize.h"
+#include "trace/arguments.h"
 
+/* In elements. A reduction that is longer than one of these limits is cut into pieces. */
 enum {
     LONGEST_ROW = 1 << 16,
-    LONGEST_LONE_ROW = 1 << 13, /* when there are too few rows to share among threads */
+    LONGEST_LONE_ROW = 1 << 13, /* when there are fewer than FEW_ROWS, too few to share among threads */
     FEW_ROWS = 8,
     ROW_PIECE = 1 << 11,
     LONGEST_COLUMN = 1 << 10,
-    LARGE_TABLE = 1 << 16, /* elements; larger ones are worth reading while they are in cache */
     COLUMN_PIECE = 32,
+    LARGE_TABLE =
+        1 << 16, /* this many are worth summing a few rows at a time, while those are in the cache */
 };
 
 static value *reduce_in_levels(primitive p, value *x, shape dims);
-
-static primitive combining(primitive reduction) {
-    static const primitive by_reduction[] = {PRIM_ADD, PRIM_MUL, PRIM_MAXIMUM, PRIM_MINIMUM};
-    return by_reduction[reduction - PRIM_REDUCE_SUM];
-}
 
 /* The number of elements that one partial result should cover, or 0 if the reduction is short enough. */
 static int64_t piece_length(shape sizes, shape dims) {
     int64_t count = shape_count(sizes), length = shape_count(shape_permuted(sizes, dims));
     int64_t inner = shape_count(shape_part(sizes, (int)dims.at[dims.rank - 1] + 1, sizes.rank));
-    if (inner == 1)
+    if (inner == 1) // it runs along rows
         return length > (count / length < FEW_ROWS ? LONGEST_LONE_ROW : LONGEST_ROW) ? ROW_PIECE : 0;
-    bool leading = shape_count(shape_part(sizes, 0, (int)dims.at[0])) == 1 && count >= LARGE_TABLE &&
-                   length >= (int64_t)8 * COLUMN_PIECE;
-    return leading || length > LONGEST_COLUMN ? COLUMN_PIECE : 0;
+    bool sums_large_table = shape_count(shape_part(sizes, 0, (int)dims.at[0])) == 1 && count >= LARGE_TABLE &&
+                            length >= (int64_t)8 * COLUMN_PIECE;
+    return sums_large_table || length > LONGEST_COLUMN ? COLUMN_PIECE : 0;
 }
 
 /* Reduces over all of `dims` but the first, then over that. */
@@ -43,6 +41,8 @@ static value *outermost_last(primitive p, value *x, shape dims) {
     return reduce_in_levels(p, partial, SHAPE(dims.at[0]));
 }
 
+/* The outermost of `dims` is the one that is cut, so a piece is some of its `rows`, with all of the other
+ * dims. */
 static value *reduce_in_levels(primitive p, value *x, shape dims) {
     int64_t piece = dims.rank && x->shape.rank < MAX_RANK ? piece_length(x->shape, dims) : 0;
     if (!piece)
@@ -56,9 +56,9 @@ static value *reduce_in_levels(primitive p, value *x, shape dims) {
     int64_t rows = wanted;
     while (rows > wanted / 2 && size % rows != 0)
         rows--;
-    if (size % rows != 0 || rows == 1) {
+    if (size % rows != 0 || rows == 1) { // no divisor is near, so the rows left over are reduced apart
         int64_t even = size - size % wanted;
-        return ir_binary(combining(p), ARG(reduce_in_levels(p, ir_narrow(x, dim, 0, even), dims)),
+        return ir_binary(combining_step(p), ARG(reduce_in_levels(p, ir_narrow(x, dim, 0, even), dims)),
                          ARG(ir_reduce(p, ir_narrow(x, dim, even, size - even), dims)));
     }
     value *pieces = ir_reshape(x, shape_inserted(shape_with(x->shape, dim, rows), dim, size / rows));
@@ -72,9 +72,14 @@ static value *split_in_order(primitive p, value *x, shape dims, shape order) {
     bool reduced[MAX_RANK] = {false};
     for (int i = 0; i < dims.rank; i++)
         reduced[dims.at[i]] = true;
-    shape moved = {0}, kept = {0};
-    for (int i = 0; i < order.rank; i++)
-        shape_push(reduced[order.at[i]] ? &moved : &kept, reduced[order.at[i]] ? i : order.at[i]);
+    shape moved = {0}; // the reduced dims, by their places in `order`
+    shape kept = {0};  // the others, by their own numbers
+    for (int i = 0; i < order.rank; i++) {
+        if (reduced[order.at[i]])
+            shape_push(&moved, i);
+        else
+            shape_push(&kept, order.at[i]);
+    }
     if (!dims.rank || !piece_length(shape_permuted(x->shape, order), moved))
         return NULL;
     shape places = shape_filled(kept.rank, 0); // of each dim of the result, among those that are kept
@@ -93,7 +98,7 @@ trace *split_reductions(const trace *source) {
         rewrite_enter(n);
         if (primitive_is_reduction(node_primitive(n))) {
             const value *x = n->operands.at[0];
-            split = split_in_order(node_primitive(n), r.map[x->id], arg_shape(n->args[1]),
+            split = split_in_order(node_primitive(n), r.map[x->id], get_ints(n, "dims"),
                                    order_of(x->shape, layouts[x->id]));
         }
         if (split)

@@ -1,17 +1,18 @@
-/* Value numbering. Each node is copied, and then every node that the copy added is settled: replaced by an
- * identity, or by an equal node seen before, or else remembered. What an identity builds is settled in turn.
- */
+/* Value numbering, with identities. Each node is copied into the new trace and looked up by its op and args.
+ * If an equal node is there already, that one is used. If not, and an identity applies, the nodes that it
+ * builds go through the same steps in their turn. Otherwise the node stays. */
 #include "passes/analysis/structure.h"
 #include "passes/optimize/optimize.h"
 
 #include <string.h>
 
 typedef struct simplifier {
-    table seen;              /* from a node's key to the node */
-    VECTOR(value *) settled; /* by id in the new trace: the value that stands for it */
+    table seen;                   /* from a node's key to the node */
+    VECTOR(value *) replacements; /* by id in the new trace: the value that stands for it */
     key words;
 } simplifier;
 
+/* The place in `seen` for nodes that are equal to `n`. Nested functions are compared in full. */
 static void **find_equal(simplifier *s, const node *n) {
     s->words.count = 0;
     PUSH(s->words, (int64_t)(intptr_t)n->op);
@@ -27,27 +28,29 @@ static void **find_equal(simplifier *s, const node *n) {
     return table_insert_key(&s->seen, &s->words);
 }
 
-static void record(simplifier *s, const value *x, value *standing) {
-    while (s->settled.count <= x->id)
-        PUSH(s->settled, NULL);
-    s->settled.at[x->id] = standing;
+static void set_replacement(simplifier *s, const value *x, value *replacement) {
+    while (s->replacements.count <= x->id)
+        PUSH(s->replacements, NULL);
+    s->replacements.at[x->id] = replacement;
 }
 
-static values settle(simplifier *s, const node *old, value *const *map);
+static values simplify_node(simplifier *s, const node *old, value *const *map);
 
-/* Settles the nodes that an identity has added since `first`, and gives what then stands for `built`. */
-static value *settle_built(simplifier *s, int first, const value *built) {
+/* Takes back the nodes that an identity has added since `first`, and simplifies each. Gives what then stands
+ * for `built`. */
+static value *simplify_built(simplifier *s, int first, const value *built) {
     int count = current_trace->nodes.count - first;
     node **added = COPY(node *, current_trace->nodes.at + first, count);
     current_trace->nodes.count = first;
     for (int i = 0; i < count; i++) {
-        value *standing = settle(s, added[i], s->settled.at).at[0];
-        record(s, added[i]->results.at[0], standing);
+        value *replacement = simplify_node(s, added[i], s->replacements.at).at[0];
+        set_replacement(s, added[i]->results.at[0], replacement);
     }
-    return s->settled.at[built->id];
+    return s->replacements.at[built->id];
 }
 
-static values settle(simplifier *s, const node *old, value *const *map) {
+/* Gives what stands for the results of `old`, whose operands `map` leads to. */
+static values simplify_node(simplifier *s, const node *old, value *const *map) {
     rewrite mapped = {.map = (value **)map};
     apply(old->op, rewrite_args(&mapped, old));
     int position = current_trace->nodes.count - 1;
@@ -65,11 +68,11 @@ static values settle(simplifier *s, const node *old, value *const *map) {
         current_trace->nodes.count--;
         memmove(&nodes[position], &nodes[position + 1],
                 (current_trace->nodes.count - position) * sizeof(node *));
-        return one(settle_built(s, position, simpler));
+        return one(simplify_built(s, position, simpler));
     }
     *find_equal(s, n) = n;
     EACH (made, n->results)
-        record(s, *made, *made);
+        set_replacement(s, *made, *made);
     return n->results;
 }
 
@@ -77,14 +80,14 @@ trace *simplify(const trace *source) {
     simplifier s = {0};
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
     EACH (input, current_trace->parameters)
-        record(&s, input->value, input->value);
+        set_replacement(&s, input->value, input->value);
     EACH (old, source->nodes) {
         rewrite_enter(*old);
         current_trace->no_grad = false;
-        if (node_primitive(*old) == PRIM_GRAFT)
+        if (node_primitive(*old) == PRIM_GRAFT) // it only steers derivatives, which have been taken
             rewrite_bind(&r, *old, one(r.map[(*old)->operands.at[0]->id]));
         else
-            rewrite_bind(&r, *old, settle(&s, *old, r.map));
+            rewrite_bind(&r, *old, simplify_node(&s, *old, r.map));
     }
     return eliminate_dead_code(rewrite_end(&r));
 }

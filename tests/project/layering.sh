@@ -41,4 +41,16 @@ for user in "${!layers[@]}"; do
         [[ -z $reached ]] || complain "${layers[user]} uses these of ${layers[used]}: $reached"
     done
 done
+
+# Within those layers: optimizing and the kernel passes stand apart, code generation only follows the plan, and
+# the verifier shares no reasoning with the passes that it checks.
+forbid() {
+    ! grep -rnE --include='*.[ch]' "#\s*include\s*\"$2" "$1" || complain "$1 includes $2"
+}
+forbid passes/analysis 'passes/(optimize|kernels)/'
+forbid passes/optimize passes/kernels/
+forbid passes/kernels passes/optimize/
+forbid passes/kernels/verify 'passes/kernels/(lower|rewrite|fuse|plan|tuning)/'
+forbid codegen 'passes/kernels/(lower|rewrite|fuse|plan|tuning)/'
+
 ((${#layers[@]} == 5 && failed == 0))

@@ -1,6 +1,7 @@
 #include "passes/kernels/lower/body.h"
 
 #include "passes/kernels/lower/stores.h"
+#include "trace/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -122,7 +123,7 @@ static int add_view(body_builder *b, const node *view, const affine *position) {
 
 static int add_take(body_builder *b, const node *take, const affine *position) {
     const value *source = take->operands.at[0];
-    int dim = (int)take->args[1].integer;
+    int dim = (int)get_int(take, "dim");
     placement from = find_placement(b->lowerer, source);
     if (!from.buffer)
         from = store_row_major(b->lowerer, source);

@@ -5,6 +5,7 @@
  * The walk goes from the last node to the first. Each value that has a destination offers its operands their
  * parts of it, and a value that gets no offer gets a buffer of its own. */
 #include "passes/kernels/lower/lowerer.h"
+#include "trace/arguments.h"
 #include "trace/collectives.h"
 
 typedef struct chooser {
@@ -27,7 +28,7 @@ static bool suits(const lowerer *l, const value *x, placement offered) {
 /* Turns a place for the result of `n` into one for its operand. False unless it only rearranges that. */
 static bool undo_view(const node *n, placement *place) {
     if (node_primitive(n) == PRIM_PERMUTE) {
-        place->strides = shape_permuted(place->strides, shape_inverse(arg_shape(n->args[1])));
+        place->strides = shape_permuted(place->strides, shape_inverse(get_ints(n, "order")));
         return true;
     }
     return node_primitive(n) == PRIM_RESHAPE && reshaped_strides(n->results.at[0]->shape, place->strides,

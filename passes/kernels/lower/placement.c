@@ -1,5 +1,7 @@
 #include "passes/kernels/lower/placement.h"
 
+#include "trace/arguments.h"
+
 placement new_placement(loop_program *program, const value *x, shape order) {
     buffer *made = buffer_new(program, BUFFER_SHARED, x->dtype, shape_count(x->shape));
     made->holds = x;
@@ -18,7 +20,7 @@ bool placement_is_row_major(shape sizes, placement where) {
 }
 
 placement next_part(const node *concat, const value *part, placement whole, int64_t *start) {
-    int dim = (int)concat->args[1].integer;
+    int dim = (int)get_int(concat, "dim");
     whole.offset += *start * whole.strides.at[dim];
     *start += part->shape.at[dim];
     return whole;

@@ -1,6 +1,7 @@
 /* The nests for each primitive whose result is stored. This is the generated code's one switch over them. */
 #include "passes/kernels/lower/body.h"
 #include "passes/kernels/lower/stores.h"
+#include "trace/arguments.h"
 
 /* The order of loops that walks the memory from which `x` is computed. */
 static shape reading_order(const lowerer *l, const value *x) {
@@ -16,14 +17,14 @@ static nest *added_since(const lowerer *l, int count) {
 static void lower_literal(const node *n, buffer *to) {
     element *numbers = NEW(element, to->count);
     for (int i = 0; i < to->count; i++)
-        numbers[i] = arg_element(arg_item(n->args[0], i), to->dtype);
+        numbers[i] = arg_element(arg_item(get_arg(n, "numbers"), i), to->dtype);
     to->kind = BUFFER_LITERAL;
     to->numbers = numbers;
 }
 
 static void lower_reduction(lowerer *l, const node *n, placement to) {
     const value *x = n->operands.at[0];
-    shape dims = arg_shape(n->args[1]);
+    shape dims = get_ints(n, "dims");
     for (int i = 0; i < dims.rank; i++)
         to.strides = shape_inserted(to.strides, (int)dims.at[i], 0);
     add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
@@ -31,7 +32,7 @@ static void lower_reduction(lowerer *l, const node *n, placement to) {
 
 static void lower_scan(lowerer *l, const node *n, placement to) {
     const value *x = n->operands.at[0];
-    shape dims = SHAPE(n->args[1].integer);
+    shape dims = SHAPE(get_int(n, "dim"));
     add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
 }
 
@@ -71,7 +72,7 @@ static void lower_update(lowerer *l, const node *n, placement to) {
         index_map map = index_map_of(n);
         follow_index_map(&map, x->shape.rank, &update.to.strides, &update.to.offset);
     } else {
-        int dim = (int)n->args[1].integer;
+        int dim = (int)get_int(n, "dim");
         update.index = n->operands.at[1];
         update.index_stride = to.strides.at[dim];
         update.index_limit = made->shape.at[dim];

@@ -1,6 +1,7 @@
 /* Writes a plan down as the tables that runtime/schedule.c runs. */
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/tuner.h"
+#include "trace/arguments.h"
 
 /* A wave with less work is done sooner than other threads could be told of it. */
 enum { THREADED_CYCLES = 8000 };
@@ -88,10 +89,10 @@ static void write_checks(const loop_program *program, schedule *s) {
         runtime_check c = program->checks.at[i];
         origin at = c.ensure->origin;
         const char *where = at.location.file ? format("%s:%d: ", at.location.file, at.location.line) : "";
-        checks[i] =
-            (schedule_check){c.outcome->offset, (int32_t)c.ensure->args[2].integer, (int32_t)messages.count};
+        checks[i] = (schedule_check){c.outcome->offset, (int32_t)get_int(c.ensure, "status"),
+                                     (int32_t)messages.count};
         append(&messages, "%s%s%s%s%c", where, at.op ? at.op : "", at.op ? ": " : "",
-               c.ensure->args[1].string, 0);
+               get_string(c.ensure, "message"), 0);
     }
     s->checks = checks, s->check_count = program->checks.count;
     s->messages = messages.at, s->message_bytes = (int64_t)messages.count;

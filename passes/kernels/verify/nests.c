@@ -83,9 +83,9 @@ void verify_call(const verifier *v, const call *c) {
     EACH (written, c->nest->accesses) {
         if (!written->writes)
             continue;
-        verify_steps_write_apart(v, c, written);
         EACH (other, c->nest->accesses)
             if (other->buffer == written->buffer)
                 verify_beside_write(v, c, written, other);
+        verify_steps_write_apart(v, c, written);
     }
 }
