@@ -6,6 +6,7 @@
 #include "passes/autodiff/passes.h"
 #include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
+#include "trace/arguments.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 
@@ -122,7 +123,7 @@ static void note_successor(const rewrite *r, const node *n, value_table *superse
     const node *taken = n->operands.at[0]->node;
     REQUIRE(autograd_op_of(taken) == AUTOGRAD_STAND_IN, FG_ERROR_ARGUMENT, "`earlier` must be a stand_in");
     supersede(superseded, r->map[taken->operands.at[0]->id], r->map[n->operands.at[1]->id],
-              n->args[2].integer);
+              get_bool(n, "has_other_memory"));
 }
 
 static void mark_released(const trace *t, const value_table *freed, values outputs, effect *effects) {

@@ -7,6 +7,7 @@
 
 #include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
+#include "trace/arguments.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 
@@ -41,7 +42,7 @@ static int narrowed_dim(const node *slice) {
     shape whole = slice->operands.at[0]->shape, part = slice->results.at[0]->shape;
     int found = -1;
     for (int dim = 0; dim < whole.rank; dim++) {
-        if ((part.at[dim] > 1 && slice->args[3].ints[dim] != 1) ||
+        if ((part.at[dim] > 1 && get_arg(slice, "steps").ints[dim] != 1) ||
             (found >= 0 && part.at[dim] != whole.at[dim]))
             return -1;
         if (part.at[dim] != whole.at[dim])
@@ -51,7 +52,7 @@ static int narrowed_dim(const node *slice) {
 }
 
 static int64_t piece_start(const piece *p) {
-    return p->slice->args[1].ints[p->dim];
+    return get_arg(p->slice, "starts").ints[p->dim];
 }
 
 static int compare_pieces(const void *first, const void *second) {
@@ -96,7 +97,7 @@ static value *concat_pieces(const value *x, const cotangent_sum *sum) {
 }
 
 static value *add_piece(const value *x, value *total, const piece *p) {
-    shape starts = arg_shape(p->slice->args[1]), steps = arg_shape(p->slice->args[3]);
+    shape starts = get_ints(p->slice, "starts"), steps = get_ints(p->slice, "steps");
     if (!total)
         return ir_place(ir_like(x, 0), p->cotangent, starts, steps);
     return ir_place(total, ir_add(ir_slice(total, starts, p->cotangent->shape, steps), p->cotangent), starts,

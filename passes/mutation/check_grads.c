@@ -43,7 +43,7 @@ void check_grads(const views *v, const flag_table *flags) {
             require_flags(flags, n, SWEEP_INPUTS, "input");
             require_flags(flags, n, SWEEP_OUTPUTS, "output");
         } else if (which == AUTOGRAD_SET_FLAG) {
-            REQUIRE(n->args[1].integer || flag_at(flags, n->operands.at[0], n->index)->is_leaf,
+            REQUIRE(get_bool(n, "requires_grad") || flag_at(flags, n->operands.at[0], n->index)->is_leaf,
                     FG_ERROR_AUTOGRAD,
                     "only a leaf's flag can be cleared, and this tensor has history; use detach");
         }

@@ -4,6 +4,7 @@
  * flag is worked out from its base's whenever it is asked for, and so cannot go stale. */
 #include "passes/autodiff/graph.h"
 #include "passes/mutation/passes.h"
+#include "trace/arguments.h"
 #include "trace/autograd.h"
 
 typedef struct change {
@@ -129,7 +130,7 @@ static void follow_write(flag_table *flags, const node *n) {
 static void follow_set_flag(flag_table *flags, const node *n) {
     const value *x = n->operands.at[0];
     const flag *old = flag_at(flags, x, n->index);
-    bool wanted = n->args[1].integer;
+    bool wanted = get_bool(n, "requires_grad");
     if (flag_is_borrowed(flags, x, n->index) ? wanted : old->is_leaf && old->requires_grad != wanted)
         set_flag(flags, x, n->index, (flag){wanted, true, FLAG_SET, .origin = n->origin});
 }

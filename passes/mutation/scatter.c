@@ -3,6 +3,7 @@
 #include "passes/mutation/scatter.h"
 
 #include "passes/autodiff/graph.h"
+#include "trace/arguments.h"
 #include "trace/build.h"
 
 static bool has_inverse(const value *view) {
@@ -14,8 +15,8 @@ static bool has_inverse(const value *view) {
 
 static value *undo_view(const node *view, value *parent, value *x) {
     switch (node_primitive(view)) {
-    case PRIM_SLICE: return ir_place(parent, x, arg_shape(view->args[1]), arg_shape(view->args[3]));
-    case PRIM_PERMUTE: return ir_permute(x, shape_inverse(arg_shape(view->args[1])));
+    case PRIM_SLICE: return ir_place(parent, x, get_ints(view, "starts"), get_ints(view, "steps"));
+    case PRIM_PERMUTE: return ir_permute(x, shape_inverse(get_ints(view, "order")));
     default: return ir_reshape(x, parent->shape);
     }
 }

@@ -69,8 +69,9 @@ static bool some_op_has_parameter(const char *name) {
 /* Finds a misspelling even on a line that no test reaches. */
 static void check_names_in_sources(void *context) {
     regex_t reader;
-    const char *pattern = "\\b(get_(arg|tensors?|ints?|float|bool|dtype|string|body)|is_given|has_parameter|"
-                          "operand_position|args_with)\\([^,\"]+,\\s*\"([^\"]*)\"";
+    const char *pattern =
+        "\\b(get_(arg|tensors?|ints?|float|bool|dtype|string|body|choice)|is_given|has_parameter|"
+        "operand_position|args_with)\\([^,\"]+,\\s*\"([^\"]*)\"";
     ck_assert_int_eq(regcomp(&reader, pattern, REG_EXTENDED), 0);
     glob_t files;
     ck_assert_int_eq(

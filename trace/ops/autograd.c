@@ -23,23 +23,24 @@ static void require_can_have_grad(const value *x) {
 }
 
 static values infer_set_flag(op_args args) {
-    if (args.at[1].integer)
-        require_can_have_grad(args.at[0].tensor);
+    if (get_bool(args, "requires_grad"))
+        require_can_have_grad(get_tensor(args, "input"));
     return (values){0};
 }
 
 static value *requires_grad_in_place(op_args args) {
-    CALL_TUPLE("set_flag", args.at[0], args.at[1]);
-    return args.at[0].tensor;
+    CALL_TUPLE("set_flag", get_arg(args, "input"), get_arg(args, "requires_grad"));
+    return get_tensor(args, "input");
 }
 
 static value *new_leaf(op_args args) {
-    require_can_have_grad(args.at[0].tensor);
-    return ir_graft(args.at[0].tensor, NULL, args.at[0].tensor);
+    value *x = get_tensor(args, "input");
+    require_can_have_grad(x);
+    return ir_graft(x, NULL, x);
 }
 
 static value *tie(op_args args) {
-    return args.at[0].tensor;
+    return get_tensor(args, "input");
 }
 
 static value *slope_of_first(const node *n, int operand, value *d) {
@@ -49,7 +50,8 @@ static value *slope_of_first(const node *n, int operand, value *d) {
 /* Sweeps. */
 
 static value *copy_of_first(op_args args) {
-    return ir_graft(args.at[0].tensor, args.at[0].tensor, args.at[0].tensor);
+    value *x = get_tensor(args, "input");
+    return ir_graft(x, x, x);
 }
 
 value *stand_in(value *x) {
@@ -64,7 +66,7 @@ value *stand_in_for_row(value *batch) {
 }
 
 static values infer_supersede(op_args args) {
-    const value *earlier = args.at[0].tensor, *later = args.at[1].tensor;
+    const value *earlier = get_tensor(args, "earlier"), *later = get_tensor(args, "later");
     REQUIRE(earlier->dtype == later->dtype && shape_equal(earlier->shape, later->shape), FG_ERROR_SHAPE,
             "%s cannot take the place of %s", value_type_text(later), value_type_text(earlier));
     return (values){0};

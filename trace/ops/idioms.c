@@ -38,19 +38,15 @@ void require_fill_value(arg fill, fg_dtype dtype) {
                 "the value %g cannot be converted to %s without overflow", fill.real, dtype_name(dtype));
 }
 
-int choice_of(arg given, const char *name, const char *choices) {
-    const char *word = choices;
+int get_choice(op_args args, const char *name, const char *choices) {
+    const char *given = get_string(args, name), *word = choices;
     for (int position = 0; *word; position++) {
         size_t length = strcspn(word, ",");
-        if (strlen(given.string) == length && strncmp(word, given.string, length) == 0)
+        if (strlen(given) == length && strncmp(word, given, length) == 0)
             return position;
         word += length + strspn(word + length, ", ");
     }
-    fail(FG_ERROR_ARGUMENT, "%s is \"%s\", but must be one of %s", name, given.string, choices);
-}
-
-int get_choice(op_args args, const char *name, const char *choices) {
-    return choice_of(get_arg(args, name), name, choices);
+    fail(FG_ERROR_ARGUMENT, "%s is \"%s\", but must be one of %s", name, given, choices);
 }
 
 fg_dtype chosen_dtype(op_args args, fg_dtype otherwise) {

@@ -16,9 +16,6 @@ void require_shape(const value *x, const char *name, shape sizes);
  * negative integer may wrap around into u8. */
 void require_fill_value(arg fill, fg_dtype dtype);
 
-/* Where the string `given` is in `choices`, which is like "none, mean, sum". */
-int choice_of(arg given, const char *name, const char *choices);
-
 /* Where the string argument `name` is in `choices`, which is like "none, mean, sum". */
 int get_choice(op_args args, const char *name, const char *choices);
 
