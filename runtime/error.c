@@ -19,6 +19,10 @@ const char *fg_last_error(void) {
     return message;
 }
 
+fg_status fg_last_status(void) {
+    return reported;
+}
+
 fg_status last_status(void) {
     return reported;
 }

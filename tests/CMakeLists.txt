@@ -36,6 +36,10 @@ if(TARGET fulgurite_mpi AND FULGURITE_EXAMPLES AND MPIEXEC_EXECUTABLE)
     target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 endif()
 
+add_executable(cpp_header frontend/cpp_header.cpp)
+target_link_libraries(cpp_header PRIVATE fulgurite)
+add_test(NAME cpp_header COMMAND cpp_header)
+
 # Tests of the project as a whole.
 set(project_tests ${CMAKE_CURRENT_SOURCE_DIR}/project)
 if(FULGURITE_SANITIZE)

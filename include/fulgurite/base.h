@@ -38,6 +38,9 @@ typedef enum fg_status {
 /* The message of this thread's last failed call. The library owns it, until that thread's next failure. */
 FG_API const char *fg_last_error(void);
 
+/* The status of that same failure, for a function that reports one by returning NULL. */
+FG_API fg_status fg_last_status(void);
+
 typedef enum fg_dtype { FG_BOOL, FG_U8, FG_I8, FG_I32, FG_I64, FG_F16, FG_BF16, FG_F32, FG_F64 } fg_dtype;
 
 /* A line of the user's program. */

@@ -122,7 +122,7 @@ TEST_LOOP(a_weight_in_8_bits_is_multiplied_by_its_scales, LENGTH(scalings)) {
     fg_module *model = keep_module(fg_module_new(FG_F32));
     const float *w = fg_tensor_data(fg_add_parameter(model, "w", FG_SHAPE(ROWS, COLUMNS)));
     ck_assert_int_eq(fg_checkpoint_load("file", model, NULL, NULL),
-                     scalings[_i].corners[0] ? FG_OK : FG_ERROR_SHAPE);
+                     scalings[_i].corners[0] > 0 ? FG_OK : FG_ERROR_SHAPE);
     ck_assert_mem_eq(((float[]){w[0], w[127], w[COLUMNS], w[COLUMNS + 127]}), scalings[_i].corners,
                      4 * sizeof *w);
     bool has_two_blocks = strstr(scalings[_i].sizes, ",2");

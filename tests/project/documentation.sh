@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every example in the manual works: each ```c block compiles and runs, and each ```python block traces.
+# Every example in the manual works: each ```c or ```cpp block compiles and runs, and each ```python block traces.
 # Usage: documentation.sh ROOT BUILD_FOLDER COMPILER [FLAG...]
 set -euo pipefail
 shopt -s nullglob
@@ -15,7 +15,7 @@ for page in "$root"/README*.md "$root"/docs/*.md; do
     awk -v page="$(basename "$page" .md)" '
         file && /^ *```/ { close(file); file = ""; next }
         file { print substr($0, indent) > file }
-        /^ *```(c|python)$/ { indent = index($0, "`"); file = page "-" NR (/python/ ? ".fg" : ".c") }
+        /^ *```(c|cpp|python)$/ { indent = index($0, "`"); file = page "-" NR (/python/ ? ".fg" : /cpp/ ? ".cpp" : ".c") }
     ' "$page"
 done
 
@@ -27,18 +27,20 @@ compile_library() {
 }
 
 try_example() {
+    local language=()
+    [[ $1 != *.cpp ]] || language=(-std=c++17 -lstdc++)
     case $1 in
     *.fg) "$build/fulgurite" trace "$1" ;;
-    *.c)
+    *.c | *.cpp)
         library=$(compile_library "$1") || return
         "${compile[@]}" -Wall -Wextra -Wno-unused-parameter -Werror -I"$root/include" "$1" ${library:+"$library"} -o example \
-            -L"$build" -Wl,-rpath,"$build" -lfulgurite -lm -pthread && ./example
+            "${language[@]}" -L"$build" -Wl,-rpath,"$build" -lfulgurite -lm -pthread && ./example
         ;;
     esac
 }
 
 passed=0 failed=0
-for example in *.c *.fg; do
+for example in *.c *.cpp *.fg; do
     if output=$(try_example "$example" 2>&1); then
         passed=$((passed + 1))
     else
