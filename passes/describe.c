@@ -46,10 +46,10 @@ const char *describe_kernel(const plan *p, int number) {
 }
 
 const char *describe_buffer(const buffer *b) {
-    static const char *const kinds[] = {"parameter", "result", "literal", "shared", "scratch"};
-    if (b->kind < BUFFER_LITERAL)
-        return kinds[b->kind];
-    return format("%s +%lld, %lld bytes", kinds[b->kind], (long long)b->offset, (long long)buffer_bytes(b));
+    if (b->kind == BUFFER_PARAMETER || b->kind == BUFFER_RESULT)
+        return buffer_kind_name(b->kind);
+    return format("%s +%lld, %lld bytes", buffer_kind_name(b->kind), (long long)b->offset,
+                  (long long)buffer_bytes(b));
 }
 
 /* By node: the kernel that stores its value, or else the first that needs it. */
@@ -59,9 +59,9 @@ static int *assign_kernels(const trace *source, const plan *p) {
         kernels[i] = NO_KERNEL;
     for (int number = p->kernels.count - 1; number >= 0; number--)
         EACH (n, p->kernels.at[number].untiled)
-            EACH (root, (*n)->computes)
-                if ((*root)->node)
-                    kernels[(*root)->node->index] = number;
+            EACH (x, (*n)->computes)
+                if ((*x)->node)
+                    kernels[(*x)->node->index] = number;
     for (int i = source->nodes.count - 1; i >= 0; i--)
         EACH (operand, source->nodes.at[i]->operands)
             if ((*operand)->node && kernels[i] < kernels[(*operand)->node->index])

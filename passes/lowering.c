@@ -3,11 +3,14 @@
 #include "passes/lowering.h"
 
 #include "passes/distributed/passes.h"
+#include "passes/kernels/ir/print.h"
 #include "passes/kernels/passes.h"
 #include "passes/kernels/verify/verify.h"
 #include "passes/optimize/optimize.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const trace *optimize(const trace *t, const target *machine) {
     t = simplify(t);
@@ -53,11 +56,14 @@ lowering lower_watched(const trace *functional, const target *machine, pass_watc
     return (lowering){decomposed, simplified, make_plan(simplified, machine, watcher)};
 }
 
-static void verify_if_asked(void *context, const char *pass, plan *so_far) {
+static void print_and_verify_if_asked(void *context, const char *pass, plan *so_far) {
+    const char *printed = getenv("FULGURITE_PRINT_AFTER");
+    if (printed && (strcmp(printed, pass) == 0 || strcmp(printed, "all") == 0))
+        (void)fprintf(stderr, "# after %s\n%s", pass, print_plan(so_far));
     if (getenv("FULGURITE_VERIFY"))
         verify_plan(so_far, pass);
 }
 
 lowering lower(const trace *functional, const target *machine) {
-    return lower_watched(functional, machine, (pass_watcher){verify_if_asked});
+    return lower_watched(functional, machine, (pass_watcher){print_and_verify_if_asked});
 }

@@ -10,7 +10,8 @@ typedef struct lowering {
     const plan *plan;
 } lowering;
 
-/* If FULGURITE_VERIFY is set, the plan is verified after each pass. */
+/* If FULGURITE_VERIFY is set, the plan is verified after each pass. FULGURITE_PRINT_AFTER may name a pass, or
+ * be "all", to print the plan after it on the standard error. */
 lowering lower(const trace *functional, const target *machine);
 
 /* It is shown the plan so far after each pass of passes/kernels/passes.h, with that pass's name. */
@@ -19,5 +20,5 @@ typedef struct pass_watcher {
     void *context;
 } pass_watcher;
 
-/* The same, with a watcher in place of the verifier. */
+/* The same, with a watcher in place of those. */
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher);

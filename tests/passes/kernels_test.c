@@ -2,6 +2,7 @@
  * what the interpreter does. */
 #include "codegen/generate.h"
 #include "codegen/llvm/object.h"
+#include "passes/kernels/verify/verify.h"
 #include "passes/program.h"
 #include "support/program.h"
 #include "support/settings.h"
@@ -69,6 +70,28 @@ static const plan *plan_of(int step, const target *machine) {
     return lower(program_new(parse_text(steps[step]))->forward, machine).plan;
 }
 
+static void verify_after(void *context, const char *pass, plan *so_far) {
+    verify_plan(so_far, pass);
+}
+
+static void check_many_cores(void *context) {
+    const trace *step = program_new(parse_text(steps[*(int *)context]))->forward;
+    for (int wide = 0; wide < 2; wide++) {
+        target machine = *library_target("x86_64-linux-gnu", wide ? "x86-64-v4" : "x86-64-v3");
+        for (machine.cores = 16; machine.cores <= 64; machine.cores *= 2) {
+            int64_t most_tasks = 0;
+            const plan *p = lower_watched(step, &machine, (pass_watcher){verify_after}).plan;
+            EACH (k, p->kernels)
+                most_tasks = max_i64(most_tasks, kernel_tasks(k));
+            ck_assert(most_tasks > 1 || p->program->one_thread);
+        }
+    }
+}
+
+TEST_LOOP(a_steps_tasks_do_not_race_on_many_cores, LENGTH(steps)) {
+    with_test_arena(check_many_cores, &_i);
+}
+
 static const plan *usual_plan(int step) {
     return plan_of(step, library_target("x86_64-linux-gnu", "x86-64-v3"));
 }
@@ -115,7 +138,7 @@ static void check_attention(void *context) {
     ck_assert_int_lt(usual_plan(ATTENTION)->schedule.shared_bytes, sizeof(float[4][4][200][200]) / 4);
 }
 
-TEST(attention_never_forms_its_square_matrix) {
+TEST(attention_keeps_its_scores_out_of_shared_memory) {
     with_test_arena(check_attention, NULL);
 }
 

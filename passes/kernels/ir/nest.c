@@ -12,6 +12,11 @@ buffer *buffer_new(loop_program *program, buffer_kind kind, fg_dtype dtype, int6
     return made;
 }
 
+const char *buffer_kind_name(buffer_kind kind) {
+    static const char *const names[] = {"parameter", "result", "literal", "shared", "scratch"};
+    return names[kind];
+}
+
 nest_list take_nests(loop_program *program) {
     nest_list taken = program->nests;
     program->nests = (nest_list){0};

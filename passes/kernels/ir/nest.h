@@ -157,6 +157,8 @@ static inline int64_t buffer_bytes(const buffer *b) {
     return b->count * dtype_size(b->dtype);
 }
 
+const char *buffer_kind_name(buffer_kind kind); /* such as "scratch" */
+
 /* Empties the program's list of nests and gives the old one, for a pass that builds it again. */
 nest_list take_nests(loop_program *program);
 
