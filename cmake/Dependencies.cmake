@@ -14,7 +14,14 @@ target_link_options(fulgurite_openblas INTERFACE LINKER:--wrap=openblas_num_thre
 
 # LLVM is linked statically: a process then starts in a third of the time, with half the memory, and
 # cannot clash with another LLVM loaded beside it.
-find_program(LLVM_CONFIG NAMES llvm-config-19 REQUIRED)
+function(fulgurite_is_llvm_19 result candidate)
+    execute_process(COMMAND ${candidate} --version OUTPUT_VARIABLE version ERROR_QUIET)
+    if(NOT version MATCHES "^19\\.")
+        set(${result} FALSE PARENT_SCOPE)
+    endif()
+endfunction()
+find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config VALIDATOR fulgurite_is_llvm_19
+             DOC "The llvm-config of LLVM 19" REQUIRED)
 function(llvm_config variable)
     execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
     separate_arguments(output UNIX_COMMAND "${output}")

@@ -13,9 +13,17 @@ endfunction()
 
 set(FULGURITE_NOTICES ${PROJECT_BINARY_DIR}/THIRD-PARTY-NOTICES)
 block()
-    set(notices "Fulgurite's command, libraries and Python extension hold code of LLVM and OpenBLAS, under these terms.\n")
+    set(notices "Fulgurite's command, libraries and Python extension hold code of these projects, under these terms.\n")
     fulgurite_add_notice(LLVM ${FULGURITE_LLVM_NOTICE})
     fulgurite_add_notice(OpenBLAS ${FULGURITE_OPENBLAS_NOTICE})
+    if(SKBUILD) # scripts/build-wheel copies these libraries into the wheel; GCC's notice covers two
+        foreach(package libjansson4 libxxhash0 libzstd1 libgfortran5)
+            string(REPLACE libgfortran5 "libgfortran5 and libquadmath0" title ${package})
+            if(EXISTS /usr/share/doc/${package}/copyright) # tests/project/wheel.sh refuses a wheel without it
+                fulgurite_add_notice(${title} /usr/share/doc/${package}/copyright)
+            endif()
+        endforeach()
+    endif()
 
     # Debian's notices cite the common licences by path, and a wheel may go where those paths do not exist.
     string(REGEX MATCHALL "/usr/share/common-licenses/[-A-Za-z0-9.]*[A-Za-z0-9]" cited "${notices}")
