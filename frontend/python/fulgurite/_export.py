@@ -61,16 +61,26 @@ def export(
     library = Path(path)
     name = library.stem if library.suffix == ".o" else library.stem.removeprefix("lib")
     file = library.with_name(f"{name}.safetensors")
-    options = backward, target, cpu, threads
-    entry.program.export(name, str(library), str(file), *_for_native(state), entry.returned_count, *options)
+    entry.program.export(
+        name,
+        str(library),
+        str(file),
+        *_for_native(state),
+        entry.returned_count,
+        backward,
+        target,
+        cpu,
+        threads,
+    )
     return file
 
 
 def save_state(compiled: Callable[..., Any], path: str | os.PathLike[str], /) -> None:
     """Writes the state as it is now, for a library that was exported from this function to load."""
     entry, state = _trace_again(compiled)
-    options = False, None, None, 0
-    entry.program.export("state", None, os.fspath(path), *_for_native(state), entry.returned_count, *options)
+    entry.program.export(
+        "state", None, os.fspath(path), *_for_native(state), entry.returned_count, False, None, None, 0
+    )
 
 
 def _find(member: Member, tensors: dict[str, torch.Tensor], other_keys: list[str]) -> torch.Tensor | None:
