@@ -57,7 +57,8 @@ static const item *sort_items(item *items, item *spare, int64_t count) {
     return items;
 }
 
-/* The items that are left of a row, in the order of their positions, and the first rank wanted among them. */
+/* The items that are left of a row, where equal keys are in the order of their positions, and the first rank
+ * wanted among them. */
 typedef struct candidates {
     item *at;
     int64_t count, first;
@@ -114,18 +115,43 @@ int64_t sorted_order_scratch(const routine_sizes *sizes) {
     return 2 * sizes->columns * (int64_t)(sizeof(item) / 8);
 }
 
+static uint64_t key_at(const routine_sizes *sizes, const void *keys, int64_t at) {
+    uint64_t key =
+        sizes->is_f64 ? key_of_real(((const double *)keys)[at]) : ((const uint64_t *)keys)[at] ^ SIGN_BIT;
+    return sizes->option ? ~key : key;
+}
+
+/* Reads those items of a row that may be among its `needed` first, and returns their number. If few are
+ * needed, it drops the worse half whenever it holds twice as many. From then on, most keys lose to the worst
+ * that was kept, and cost one comparison. */
+static int64_t read_candidates(item *items, void *const *data, int64_t row, int64_t needed) {
+    enum { FEW = 16 }; /* as a share of the row */
+    const routine_sizes sizes = *(const routine_sizes *)data[0];
+    const void *keys = data[1];
+    int64_t length = sizes.columns, count = 0;
+    int64_t room = needed > 0 && needed < length / FEW ? 2 * needed : -1;
+    uint64_t worst = UINT64_MAX;
+    for (int64_t i = 0; i < length; i++) {
+        uint64_t key = key_at(&sizes, keys, row * length + i);
+        if (key > worst)
+            continue;
+        items[count++] = (item){key, i};
+        if (count == room) {
+            memmove(items, sort_items(items, items + length, count), (size_t)needed * sizeof *items);
+            count = needed;
+            worst = items[needed - 1].key;
+        }
+    }
+    return count;
+}
+
 static void order_rows(void *const *data, int64_t first, int64_t wanted) {
     const routine_sizes *sizes = data[0];
-    const double *reals = data[1];
-    const int64_t *integers = data[1];
-    int64_t *order = data[2], length = sizes->columns;
+    int64_t *order = data[2];
     item *items = data[3];
     for (int64_t row = 0; row < sizes->count; row++) {
-        for (int64_t i = 0, at = row * length; i < length; i++, at++) {
-            uint64_t key = sizes->is_f64 ? key_of_real(reals[at]) : (uint64_t)integers[at] ^ SIGN_BIT;
-            items[i] = (item){sizes->option ? ~key : key, i};
-        }
-        const item *sorted = select_items((candidates){items, length, first}, items + length, wanted);
+        candidates left = {items, read_candidates(items, data, row, first + wanted), first};
+        const item *sorted = select_items(left, items + sizes->columns, wanted);
         for (int64_t i = 0; i < wanted; i++)
             order[row * wanted + i] = sorted[i].position;
     }

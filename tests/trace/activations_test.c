@@ -57,6 +57,8 @@ static const op_case cases[] = {
     {"x: f32[3] = [-inf, 0, 1000]", "selu(x), celu(x, 2), threshold(x, 0, 5)",
      "out0 = [-1.7580993, 0, 1050.701]; out1 = [-2, 0, 1000]; out2 = [5, 5, 1000]; x.grad = [0, 2.7580993, "
      "3.050701]"},
+    {"x: f32[3] = [-3, 0, 3]", "hardsigmoid(x)", "out0 = [0, 0.5, 1]; x.grad = [0, 0.16666667, 0]"},
+    {"x: f32[4] = [-2, 0.5, 1, nan]", "softshrink(x)", "out0 = [-1.5, 0, 0.5, nan]; x.grad = [1, 0, 1, 1]"},
 };
 
 TEST_CASES(results_are_pytorchs, cases)

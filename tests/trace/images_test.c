@@ -35,6 +35,11 @@ static const op_case cases[] = {
 
     {"x: f32[2, 1, 2] = [1, 3, 10, 14]; m: f32[1] = [0]; v: f32[1] = [0]",
      "instance_norm(x, m, v, momentum=0.5)", "out0 = [-1, 1, -1, 1]; m = [3.5]; v = [2.5]"},
+    {VOLUME,
+     "pixel_shuffle(view(x, 4, 1, 2), 2), pixel_unshuffle(view(x, 1, 2, 4), 2), channel_shuffle(view(x, 1, "
+     "8, 1), 2)",
+     "out0: f32[1, 2, 4] = [1, 3, 2, 4, 5, 7, 6, 8]; out1: f32[4, 1, 2] = [1, 3, 2, 4, 5, 7, 6, 8]; "
+     "out2 = [1, 5, 2, 6, 3, 7, 4, 8]"},
 };
 
 TEST_CASES(image_layers_give_their_values, cases)

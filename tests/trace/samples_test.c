@@ -43,7 +43,10 @@ static const char *const samples[] = {
     "bitwise_right_shift(7, i)]",
     "[bitwise_and_(i + 0, 1), bitwise_or_(i + 0, 4), bitwise_xor_(i + 0, 3), bitwise_left_shift_(i + 0, i), "
     "bitwise_right_shift_(i + 4, i) * sum(x)]",
-    "[selu(x), celu(x, 2), threshold(x, 0.5, 3)]",
+    "[selu(x), celu(x, 2), threshold(x, 0.5, 3), hardsigmoid(2 * x), softshrink(x)]",
+    "[logit(p), logit(p, 0.3), special_entr(p), special_xlog1py(x, p), sinc(x / 1000)]",
+    "[pixel_shuffle(view(kernel, 4, 2, 2), 2), pixel_unshuffle(kernel, 2), channel_shuffle(view(kernel, 1, "
+    "4, 4), 2)]",
     "[floor(x) * x, ceil(x) * x, round(x, decimals=1) * x, trunc(x) * x]",
     "[add(x, v, alpha=2), sub(v, x), mul(x, v), div(x, p), pow(p, x), pow(x, 3), pow(p, -1.5), pow(2, x)]",
     "[remainder(x, p), floor_divide(x, p), div(x, p, rounding_mode=\"trunc\"), remainder(7, i + 1)]",

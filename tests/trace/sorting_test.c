@@ -47,13 +47,16 @@ static void compare_with_sort(void *context) {
                                  "    y = %s\n"
                                  "    ordered, order = sort(y)\n"
                                  "    _, top = topk(y, 17)\n"
+                                 "    _, half = topk(y, 400, largest=False)\n"
                                  "    _, kth = kthvalue(y, 700)\n"
                                  "    below = sum(lt(unsqueeze(y, 1), unsqueeze(x, 2)), 2)\n"
                                  "    return (all(eq(top, narrow(argsort(y, 1, True), 1, 0, 17))),\n"
+                                 "            all(eq(half, narrow(order, 1, 0, 400))),\n"
                                  "            all(eq(kth, select(order, 1, 699))),\n"
                                  "            all(eq(searchsorted(ordered, x), below)))\n",
                                  (const char *)context);
-    expect_outputs(run_text(program, (test_run){FG_EXECUTOR_JIT}), "out0 = [1]; out1 = [1]; out2 = [1]");
+    expect_outputs(run_text(program, (test_run){FG_EXECUTOR_JIT}),
+                   "out0 = [1]; out1 = [1]; out2 = [1]; out3 = [1]");
 }
 
 TEST_LOOP(selecting_and_searching_agree_with_sorting_and_counting, LENGTH(rows)) {

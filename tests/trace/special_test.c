@@ -18,6 +18,12 @@ static const op_case cases[] = {
      "out0 = [5, 2]; x.grad = [0.6, 0]; y.grad = [-0.8, 1]"},
     {"x: f32[3] = [inf, nan, 0]; y: f32[3] = [nan, 1, 0]", "hypot(x, y)", "out0 = [inf, nan, 0]"},
     {"x: i64[2] = [0, 3]", "exp2(x), erfc(x * 0)", "out0: f32[2] = [1, 8]; out1: f32[2] = [1, 1]"},
+    {"x: f32[1] = [0.001]", "sinc(x)", "x.grad = [-0.003289865]"},
+    {"x: f32[4] = [0, 0.5, 1, 2]", "logit(x)", "out0 = [-inf, 0, inf, nan]; x.grad = [inf, 4, inf, nan]"},
+    {"x: f32[2] = [0, 0.75]", "logit(x, 0.25)", "out0 = [-1.0986123, 1.0986123]; x.grad = [0, 5.3333333]"},
+    {"x: f32[3] = [-1, 0, 1]", "special_entr(x)", "out0 = [-inf, 0, 0]; x.grad = [nan, inf, -1]"},
+    {"x: f32[2] = [0, 0]; y: f32[2] = [1, -1]", "special_xlog1py(x, y)",
+     "out0 = [0, 0]; x.grad = [0.6931472, 0]"},
 };
 
 TEST_CASES(special_points_have_their_values, cases)

@@ -55,6 +55,21 @@ static value *celu_slope(const node *n, int operand, value *d) {
                     ir_mul(d, ir_exp(ir_mul(ir_where(ir_le(x, 0), x, 0), 1 / get_float(n, "alpha")))), d);
 }
 
+static value *hardsigmoid(op_args args) {
+    return ir_div(ir_minimum(ir_maximum(ir_add(get_tensor(args, "input"), 3), 0), 6), 6);
+}
+
+static value *hardsigmoid_slope(const node *n, int operand, value *d) {
+    return ir_where(ir_lt(ir_abs(operand_of(n, 0)), 3), ir_mul(d, 1.0 / 6), 0);
+}
+
+static value *softshrink(op_args args) {
+    value *x = get_tensor(args, "input");
+    double width = get_float(args, "lambd");
+    REQUIRE(width >= 0, FG_ERROR_ARGUMENT, "lambd cannot be negative, but is %g", width);
+    return ir_where(ir_le(ir_abs(x), width), 0, ir_where(ir_gt(x, 0), ir_sub(x, width), ir_add(x, width)));
+}
+
 static value *threshold(op_args args) {
     value *x = get_tensor(args, "input");
     value *is_low = ir_le(x, ir_operand(get_arg(args, "threshold"), x->dtype));
@@ -238,6 +253,8 @@ static const op rows[] = {
     {"elu", INPUT ", alpha: Float = 1.0" IN_PLACE, ON_FLOATS(elu)},
     {"selu", INPUT IN_PLACE, ARITHMETIC, .check = require_float, .decompose = selu},
     {"celu", INPUT ", alpha: Float = 1.0" IN_PLACE, ON_FLOATS(celu)},
+    {"hardsigmoid", INPUT IN_PLACE, ON_FLOATS(hardsigmoid)},
+    {"softshrink", INPUT ", lambd: Float = 0.5", ARITHMETIC, .check = require_float, .decompose = softshrink},
     {"threshold", INPUT ", threshold: Number, value: Number" IN_PLACE, ARITHMETIC, .check = refuse_bool,
      .decompose = threshold},
     {"gelu", INPUT ", approximate: Str = \"none\"", ON_FLOATS(gelu)},

@@ -30,7 +30,8 @@ static value *square_minus_one(value *x) {
 
 static value *inverse_cosh(op_args args) {
     value *x = get_tensor(args, "input");
-    return ir_where(ir_lt(x, 1), NAN, inverse_hyperbolic(x, ir_add(ir_sub(x, 1), ir_sqrt(square_minus_one(x)))));
+    return ir_where(ir_lt(x, 1), NAN,
+                    inverse_hyperbolic(x, ir_add(ir_sub(x, 1), ir_sqrt(square_minus_one(x)))));
 }
 
 static value *inverse_cosh_slope(const node *n, int operand, value *d) {
@@ -68,11 +69,54 @@ static value *sinc(op_args args) {
     return ir_where(ir_eq(x, 0), 1, ir_div(ir_unary(PRIM_SIN, angle), angle));
 }
 
-/* (cos(pi x) - sinc x) / x, which tends to -pi^2 x / 3 at 0. */
+/* (cos t - sinc x) / x with t = pi x. That cancels near 0, where the series -pi t (1 - t^2 / 10) / 3 is used
+ * instead. Their relative errors, 3 epsilon / t^2 and t^4 / 280, are equal at `crossing`. */
 static value *sinc_slope(const node *n, int operand, value *d) {
-    value *x = operand_of(n, 0), *at_zero = ir_eq(x, 0);
-    value *rise = ir_sub(ir_unary(PRIM_COS, ir_mul(x, M_PI)), result_of(n));
-    return ir_mul(d, ir_where(at_zero, ir_mul(x, -M_PI * M_PI / 3), ir_div(rise, ir_where(at_zero, 1, x))));
+    value *x = operand_of(n, 0), *t = ir_mul(x, M_PI);
+    double crossing = pow(840 * ldexp(1, 1 - DTYPES[x->dtype].precision), 1.0 / 6);
+    value *is_near = ir_lt(ir_abs(t), crossing);
+    value *near = ir_mul(ir_mul(t, -M_PI / 3), ir_sub(1, ir_mul(ir_mul(t, t), 0.1)));
+    value *far = ir_div(ir_sub(ir_unary(PRIM_COS, t), result_of(n)), ir_where(is_near, 1, x));
+    return ir_mul(d, ir_where(is_near, near, far));
+}
+
+/* With an `eps`, x is first kept that far from 0 and 1. */
+static value *logit(op_args args) {
+    value *x = get_tensor(args, "input");
+    double eps = get_float(args, "eps");
+    if (is_given(args, "eps") && eps >= 0)
+        x = ir_where(ir_lt(x, eps), eps, ir_where(ir_gt(x, 1 - eps), 1 - eps, x));
+    return ir_log(ir_div(x, ir_sub(1, x)));
+}
+
+static value *logit_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0);
+    bool clamps = is_given(n, "eps") && get_float(n, "eps") >= 0;
+    double margin = clamps ? get_float(n, "eps") : 0;
+    value *is_outside = ir_or(ir_lt(x, margin), ir_gt(x, 1 - margin));
+    return ir_where(is_outside, clamps ? 0 : NAN, ir_div(d, ir_mul(x, ir_sub(1, x))));
+}
+
+static value *entropy(op_args args) {
+    value *x = get_tensor(args, "input");
+    return ir_where(ir_lt(x, 0), -INFINITY, ir_where(ir_eq(x, 0), 0, ir_mul(ir_neg(x), ir_log(x))));
+}
+
+static value *entropy_slope(const node *n, int operand, value *d) {
+    return ir_mul(d, ir_sub(-1, ir_log(operand_of(n, 0))));
+}
+
+/* x log(1 + y), which is 0 where x is, unless y is nan. */
+static value *xlog1py(op_args args) {
+    value *x = get_tensor(args, "input"), *y = get_tensor(args, "other");
+    return ir_where(ir_and(ir_eq(x, 0), ir_eq(y, y)), 0, ir_mul(x, ir_unary(PRIM_LOG1P, y)));
+}
+
+static value *xlog1py_slope(const node *n, int operand, value *d) {
+    value *x = operand_of(n, 0), *y = operand_of(n, 1);
+    if (operand == 1)
+        return ir_div(ir_mul(d, x), ir_add(y, 1));
+    return ir_where(ir_and(ir_eq(x, 0), ir_le(y, -1)), 0, CALL("special_xlog1py", d, y));
 }
 
 static value *erfc_slope(const node *n, int operand, value *d) {
@@ -147,7 +191,8 @@ static value *hypotenuse(op_args args) {
     value *a = ir_abs(get_tensor(args, "input")), *b = ir_abs(get_tensor(args, "other"));
     value *longer = ir_maximum(a, b);
     double limit = a->dtype == FG_F64 ? 0x1p400 : 0x1p50, shift = limit * limit;
-    value *scale = ir_where(ir_gt(longer, limit), 1 / shift, ir_where(ir_lt(longer, 1 / limit), shift, ir_like(a, 1)));
+    value *scale =
+        ir_where(ir_gt(longer, limit), 1 / shift, ir_where(ir_lt(longer, 1 / limit), shift, ir_like(a, 1)));
     value *squares = ir_add(CALL("square", ir_mul(a, scale)), CALL("square", ir_mul(b, scale)));
     value *is_infinite = ir_or(ir_eq(a, INFINITY), ir_eq(b, INFINITY)); // even beside a nan
     return ir_where(is_infinite, INFINITY, ir_div(ir_sqrt(squares), scale));
@@ -164,6 +209,10 @@ static const op rows[] = {
     {"acosh", WITH_SLOPE(inverse_cosh)},
     {"exp2", WITH_SLOPE(binary_exp)},
     {"sinc", WITH_SLOPE(sinc)},
+    {"logit", "input: Tensor, eps: Float? = None", REAL_FUNCTION, .decompose = logit, .slope = logit_slope},
+    {"special_entr", WITH_SLOPE(entropy)},
+    {"special_xlog1py", "input: Operand, other: Operand", REAL_FUNCTION | OP_ROUND_NUMBERS,
+     .decompose = xlog1py, .slope = xlog1py_slope},
     {"erfc", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_ERFC, .infer = infer_like_first,
      .slope = erfc_slope},
     {"erfinv", WITH_SLOPE(inverse_erf)},

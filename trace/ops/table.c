@@ -28,6 +28,7 @@
     X(pooling) \
     X(resizing) \
     X(grid_sample) \
+    X(shuffles) \
     X(norms) \
     X(attention) \
     X(recurrent) \

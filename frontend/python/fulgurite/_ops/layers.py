@@ -57,6 +57,17 @@ def elu(input: Tensor, alpha: float, scale: float, input_scale: float = 1) -> An
     return torch.where(input > 0, input, op("elu", input * input_scale, alpha)) * scale
 
 
+@lowers("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Any:
+    """ATen numbers the modes that F.grid_sample names."""
+    mode = ("bilinear", "nearest", "bicubic")[interpolation_mode]
+    return op(
+        "grid_sample", input, grid, mode, ("zeros", "border", "reflection")[padding_mode], align_corners
+    )
+
+
 def _with_indices(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: op(name, *args, **kwargs | {"return_indices": True})
 
