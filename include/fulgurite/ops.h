@@ -356,6 +356,7 @@
 #define fg_normal_(...) FG_OP_VOID("normal_", __VA_ARGS__)
 #define fg_exponential_(...) FG_OP_VOID("exponential_", __VA_ARGS__)
 #define fg_bernoulli_(...) FG_OP_VOID("bernoulli_", __VA_ARGS__)
+#define fg_geometric_(...) FG_OP_VOID("geometric_", __VA_ARGS__)
 #define fg_random_(...) FG_OP_VOID("random_", __VA_ARGS__)
 
 /* inplace */

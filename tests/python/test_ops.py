@@ -56,6 +56,14 @@ EXPRESSIONS = """
 (F.cosine_embedding_loss(x, y, i.sign() * 2 - 1))
 (F.hinge_embedding_loss(x, y.sign()), F.soft_margin_loss(x, y.detach()))
 (torch.add(x.detach(), 1, out=torch.empty(3, 4, dtype=x.dtype)))
+(torch.native_layer_norm(x, [4], y[0], None, 1e-5), torch.fill(x, 2), x.sigmoid().logit(0.4))
+(torch.native_batch_norm(x, y[0], y[1], None, None, True, 0.1, 1e-5), F.hardsigmoid(x * 0 + 3))
+(torch.ops.aten._safe_softmax(x.masked_fill(i[:, None] < 0, -torch.inf), 1))
+(torch.linalg.cholesky_ex(-x @ x.T).info, torch.linalg.inv_ex(x[:, :3] * 0).info, (x[:, :3] * 0).det())
+(F.embedding_bag(i % 3, x, i[1:2] + 1, norm_type=2.0), F.embedding_bag(i[None] % 3, x, mode="max"))
+(x.view(3, 2, 2)[i[0], :, i % 2], x.view(3, 2, 2)[i, :, i[2]], x.view(3, 1, 2, 2)[:, i[2], :, i % 2])
+(F.adaptive_max_pool1d(x, 3), F.adaptive_max_pool2d(x[None], (2, 3), True), torch.adaptive_max_pool1d(x, 2))
+(torch.grid_sampler(x[None, None], y.view(1, 2, 3, 2), 2, 1, True), torch.ops.aten.cdist(x, y, 2, 1))
 (torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
 """
 
@@ -65,6 +73,8 @@ z[0] = 1; z[1:, ::2] = y[:2, :2]; z[..., -1] += y[:, 0]; z[2] = y[None, 0]
 z[y > 0] = 0; z[i > 0] = y[0]; z[:, y[0] > 0] = y[0, 0]
 z[i[::2]] = y[:2]; z[:, i] *= 2; z[i, i] = y[0, :3]; z[[0, 1], 2] = 5
 z.index_put_((i.abs() % 2, i), y[0, :3], accumulate=True); z.T[i] = y[:, 0]
+z.unfold(1, 2, 2).mul_(y[:, :2, None]); z.unfold(0, 1, 2)[1] = 7; z.unfold(1, 2, 1)[1].zero_()
+z.view(3, 1, 2, 2)[:, i[2], :, i[1:] % 2] = y[:, :2, None]; m = y > 0; m ^= x > 0; z[m] = 3
 z **= 2; z /= y; z %= 3; z.clamp_min_(1); z.tril_(); z.detach_()
 """
 
@@ -86,6 +96,11 @@ def test_statement(source: str) -> None:
 def test_an_index_out_of_range_does_not_spill_into_another_dim(index: tuple[int, int]) -> None:
     with pytest.raises(IndexError):
         fulgurite.jit(lambda x, i: x[i[:1], i[1:]])(torch.ones(3, 4), torch.tensor(index))
+
+
+def test_a_write_through_overlapping_windows_is_refused() -> None:
+    with pytest.raises(RuntimeError, match="windows that overlap"):
+        fulgurite.jit(lambda x: x.unfold(0, 2, 1).add_(1))(torch.ones(3))
 
 
 def encoder() -> nn.TransformerEncoderLayer:

@@ -24,6 +24,9 @@ static const claimed_text results[] = {
     {PROGRAM("return bernoulli_(zeros(2, 2, dtype=i8), tensor([0.0, 1.0])), normal(x * 0 + 2, 0), "
              "random_(ones(1), 1)"),
      "out0: i8[2, 2] = [0, 1, 0, 1]; out1 = [2, 2, 2, 2]; out1.requires_grad is true; out2 = [0]"},
+    {PROGRAM(
+         "y = geometric_(zeros(20000, dtype=i32), 0.25)\n    return amin(y), round(mean(y, dtype=f32) * 2)"),
+     "out0: i32[] = [1]; out1 = [8]"},
     {PROGRAM("y, _ = sort(randperm(100))\n    return all(eq(y, arange(100)))"), "out0 = [True]"},
     {PROGRAM("y, _ = sort(multinomial(tensor([[1.0, 0, 9, 2], [0, 1, 1, 1]]), 3))\n    return y"),
      "out0: i64[2, 3] = [0, 2, 3, 1, 2, 3]"},

@@ -241,6 +241,14 @@ static values log_softmax_jvp(const node *n, value *const *tangents, const bool 
     return one(ir_sub(d, sum_along(node_args(n), ir_mul(d, ir_exp(y)))));
 }
 
+/* A softmax in which a row that is all -inf gives zeros, and passes no derivative. */
+static value *safe_softmax(op_args args) {
+    value *x = get_tensor(args, "input");
+    int64_t dim = get_int(args, "dim");
+    value *is_masked = CALL("all", ir_eq(x, -INFINITY), dim, true);
+    return ir_where(is_masked, 0, CALL("softmax", ir_where(is_masked, 0, x), dim, get_arg(args, "dtype")));
+}
+
 #define INPUT "input: Tensor"
 #define IN_PLACE ", inplace: Bool = False"
 #define ALONG_DIM INPUT ", dim: Int, dtype: Dtype? = None"
@@ -271,6 +279,7 @@ static const op rows[] = {
      .decompose = glu},
     {"softmax", ALONG_DIM, WITH_SLOPE(softmax)},
     {"log_softmax", ALONG_DIM, .decompose = log_softmax, .vjp = log_softmax_vjp, .jvp = log_softmax_jvp},
+    {"safe_softmax", ALONG_DIM, OP_INTERNAL, .decompose = safe_softmax},
 };
 
 const op_group activations_ops = {"activations", rows, LENGTH(rows)};

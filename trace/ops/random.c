@@ -187,6 +187,15 @@ static value *bernoulli(op_args args) {
     return outcomes_like(x, trials(x->shape, has_parameter(args, "p") ? get_arg(args, "p") : ARG(x)));
 }
 
+/* The number of trials up to the first success, by inverting the distribution function. */
+static value *fill_geometric(op_args args) {
+    value *target = get_tensor(args, "input");
+    double p = get_float(args, "p");
+    REQUIRE(p > 0 && p < 1, FG_ERROR_ARGUMENT, "p must lie between 0 and 1, but is %g", p);
+    value *failures = ir_div(ir_unary(PRIM_LOG1P, ir_neg(unit_uniform(target->shape, FG_F64))), log1p(-p));
+    return ir_write(target, ir_convert(ir_add(ir_unary(PRIM_FLOOR, failures), 1), target->dtype));
+}
+
 static value *fill_bernoulli(op_args args) {
     value *target = get_tensor(args, "input");
     return ir_write(target, trials(target->shape, get_arg(args, "p")));
@@ -262,6 +271,7 @@ static const op rows[] = {
     {"normal_", "input: Tensor, mean: Float = 0, std: Float = 1", OP_SEE_THROUGH, .decompose = fill_normal},
     {"exponential_", "input: Tensor, lambd: Float = 1", OP_SEE_THROUGH, .decompose = fill_exponential},
     {"bernoulli_", "input: Tensor, p: Operand = 0.5", OP_SEE_THROUGH, .decompose = fill_bernoulli},
+    {"geometric_", "input: Tensor, p: Float", OP_SEE_THROUGH, .decompose = fill_geometric},
     {"random_", "input: Tensor, to: Int", OP_SEE_THROUGH, .decompose = fill_integers},
     {"random_", "input: Tensor, from: Int, to: Int", OP_SEE_THROUGH, .decompose = fill_integers},
 };

@@ -31,7 +31,7 @@ DTYPES = (
 _CPU = torch.device("cpu")
 _RANDOM_OPS = {"rand", "randn", "randint", "rand_like", "randn_like", "bernoulli", "multinomial", "randperm"}
 _RANDOM_OPS |= {"dropout", "uniform_", "normal_"}
-_RANDOM_OPS |= {"normal", "randint_like", "exponential_", "bernoulli_", "random_"}
+_RANDOM_OPS |= {"normal", "randint_like", "exponential_", "bernoulli_", "geometric_", "random_"}
 
 Location = tuple[str | None, int]
 

@@ -134,7 +134,7 @@ static void update_statistic(value *running, value *old, value *observed, double
     ir_write(running, updated);
 }
 
-static value *batch_norm(op_args args) {
+static value *normalize_batch(op_args args) {
     value *x = get_tensor(args, "input"), *running_mean = get_tensor(args, "running_mean"),
           *running_var = get_tensor(args, "running_var");
     value *weight = get_tensor(args, "weight"), *bias = get_tensor(args, "bias");
@@ -145,14 +145,10 @@ static value *batch_norm(op_args args) {
     require_channels(x);
     REQUIRE(!running_mean == !running_var && (training || running_mean), FG_ERROR_ARGUMENT,
             "give both running_mean and running_var; only training can do with neither");
-    REQUIRE(training ? eps > 0 : eps >= 0, FG_ERROR_ARGUMENT, "eps must be positive, but is %g", eps);
     if (!training)
         return CALL("normalize_channels", x, running_mean, running_var, weight, bias, eps);
 
     double count = (double)reduced_count(x, all_but_channels(x));
-    REQUIRE(count != 1, FG_ERROR_SHAPE,
-            "training needs more than one value per channel, but the input has shape %s",
-            shape_text(x->shape));
     value *y = CALL("normalize_channels", x, arg_none(), arg_none(), weight, bias, eps);
     value *old_mean = channel_parameter(args, "running_mean"),
           *old_var = channel_parameter(args, "running_var");
@@ -162,6 +158,18 @@ static value *batch_norm(op_args args) {
         update_statistic(running_var, old_var, ir_mul(m.variance, count / (count - 1)), momentum);
     }
     return y;
+}
+
+/* ATen's op leaves these checks to torch.nn.functional. */
+static value *batch_norm(op_args args) {
+    const value *x = get_tensor(args, "input");
+    bool training = get_bool(args, "training");
+    double eps = get_float(args, "eps");
+    REQUIRE(training ? eps > 0 : eps >= 0, FG_ERROR_ARGUMENT, "eps must be positive, but is %g", eps);
+    REQUIRE(!training || x->shape.rank < 2 || reduced_count(x, all_but_channels(x)) != 1, FG_ERROR_SHAPE,
+            "training needs more than one value per channel, but the input has shape %s",
+            shape_text(x->shape));
+    return normalize_batch(args);
 }
 
 /* Each channel of each sample is a group. The running statistics follow their means over the batch. */
@@ -202,6 +210,37 @@ static value *weight_norm(op_args args) {
         others = shape_without(others, wrap_dim(dim, v->shape.rank));
     value *lengths = others.rank ? CALL("linalg_vector_norm", v, 2, others, true) : ir_abs(v);
     return ir_mul(v, ir_div(get_tensor(args, "g"), lengths));
+}
+
+/* A layer's result, then the mean and the inverse spread of its input over `dims`, in the shape `sizes`. ATen
+ * gives these for its own backward. They have no derivatives, and have the dtype of the layer's parameters.
+ */
+static values with_statistics(op_args args, value *y, shape dims, shape sizes) {
+    value *x = get_tensor(args, "input"), *weight = get_tensor(args, "weight");
+    moments m = moments_of(widened(CALL("detach", x)), dims, true);
+    values made = TUPLE(y, m.mean, inverse_spread(m.variance, get_float(args, "eps")));
+    for (int i = 1; i < made.count; i++)
+        made.at[i] = ir_convert(ir_reshape(made.at[i], sizes), weight ? weight->dtype : x->dtype);
+    return made;
+}
+
+static values native_layer_norm(op_args args) {
+    value *x = get_tensor(args, "input");
+    shape normalized = get_ints(args, "normalized_shape"), dims = trailing_dims(x, normalized);
+    value *y = CALL("layer_norm", x, normalized, get_tensor(args, "weight"), get_tensor(args, "bias"),
+                    get_float(args, "eps"));
+    shape rows = shape_part(x->shape, 0, x->shape.rank - dims.rank);
+    return with_statistics(args, y, dims, shape_joined(rows, shape_filled(dims.rank, 1)));
+}
+
+/* Outside training, the statistics are empty. */
+static values native_batch_norm(op_args args) {
+    value *x = get_tensor(args, "input"), *y = normalize_batch(args);
+    require_channels(x);
+    values made = with_statistics(args, y, all_but_channels(x), SHAPE(x->shape.at[1]));
+    for (int i = 1; i < made.count && !get_bool(args, "training"); i++)
+        made.at[i] = CALL("clone", ir_full(SHAPE(0), made.at[i]->dtype, 0));
+    return made;
 }
 
 static value *normalize(op_args args) {
@@ -250,6 +289,12 @@ static const op rows[] = {
      .order = ORDER_OF_FIRST, .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},
+    {"native_layer_norm", "input: Tensor, normalized_shape: Ints, weight: Tensor?, bias: Tensor?, eps: Float",
+     OP_SEE_THROUGH | OP_INTERNAL, .decompose_tuple = native_layer_norm},
+    {"native_batch_norm",
+     "input: Tensor, weight: Tensor?, bias: Tensor?, running_mean: Tensor?, running_var: Tensor?, "
+     "training: Bool, momentum: Float, eps: Float",
+     OP_SEE_THROUGH | OP_INTERNAL, .decompose_tuple = native_batch_norm},
     {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
      .decompose = standardize, .slope = standardize_slope, .batch = batch_shifting_dims},
     {"normalize_channels",

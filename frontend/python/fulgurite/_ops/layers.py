@@ -68,6 +68,27 @@ def grid_sampler(
     )
 
 
+@lowers("native_batch_norm _native_batch_norm_legit")
+def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, *args: Any) -> Any:
+    """One of ATen's forms leaves out the running statistics."""
+    statistics = (None, None) if args and isinstance(args[0], bool) else ()
+    return op("native_batch_norm", input, weight, bias, *statistics, *args)
+
+
+@lowers("_batch_norm_with_update")
+def batch_norm_with_update(*args: Any) -> Any:
+    """Its last result is memory that only cuDNN uses."""
+    *tensors, momentum, eps = args
+    return *op("native_batch_norm", *tensors, True, momentum, eps), torch.zeros(0, dtype=torch.uint8)
+
+
+@lowers("max_pool2d_with_indices_backward")
+def max_pool_backward(grad_output: Tensor, input: Tensor, *args: Any) -> Any:
+    """The indices come last. The result requires grad if the input does, and its derivative by it is zero."""
+    zeros = op("tie", torch.zeros_like(input), [input]).flatten(-2)
+    return zeros.scatter_add(-1, args[-1].flatten(-2), grad_output.flatten(-2)).reshape(input.shape)
+
+
 def _with_indices(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: op(name, *args, **kwargs | {"return_indices": True})
 
@@ -85,6 +106,8 @@ define(
     {
         "log_sigmoid": same_as("logsigmoid"),
         "_softmax": lambda input, dim, half_to_float: input.softmax(dim),
+        "_safe_softmax": same_as("safe_softmax"),
+        "native_layer_norm": same_as("native_layer_norm"),
         "_log_softmax": lambda input, dim, half_to_float: input.log_softmax(dim),
         "_adaptive_avg_pool2d": same_as("adaptive_avg_pool2d"),
         "_adaptive_avg_pool3d": same_as("adaptive_avg_pool3d"),
