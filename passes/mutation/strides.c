@@ -192,8 +192,10 @@ strided strided_result(const node *n, shape sizes, const strided *operands) {
     if (order == ORDER_DEFAULT && (n->op->flags & OP_POINTWISE || primitive_is_pointwise(n->op->primitive)))
         order = ORDER_OF_OPERANDS;
     int count = n->operands.count;
+    if (count == 0)
+        return strided_dense(sizes);
     bool channels_last = false;
-    switch (count ? order : ORDER_DEFAULT) {
+    switch (order) {
     case ORDER_DEFAULT: break;
     case ORDER_OF_OPERANDS: return in_order_of(sizes, operands, count);
     case ORDER_OF_FIRST: return in_order_of(sizes, operands, 1);
