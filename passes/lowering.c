@@ -1,5 +1,5 @@
-/* The back half of the pipeline, on one screen. The headers of the passes say what each requires and leaves.
- */
+/* The back half of the pipeline, on one screen. The headers of the passes say what each requires and
+ * leaves. */
 #include "passes/lowering.h"
 
 #include "passes/distributed/passes.h"

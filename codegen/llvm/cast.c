@@ -1,5 +1,5 @@
-/* Casts between dtypes. Those to and from f16 and bf16 work on the bits, so every CPU gives the same answer.
- */
+/* Casts between dtypes. Those to and from f16 and bf16 work on the bits, so every CPU gives the same
+ * answer. */
 #include "codegen/llvm/cast.h"
 
 #include "codegen/llvm/lanes.h"

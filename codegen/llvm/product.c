@@ -68,8 +68,8 @@ static void emit_step(const multiplier *m, cursor at, carried_values totals) {
     }
 }
 
-/* Asks for the first piece of `list`, if there is one, and gives the rest. runtime/schedule.h describes it.
- */
+/* Asks for the first piece of `list`, if there is one, and gives the rest. runtime/schedule.h describes
+ * it. */
 static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), choose = block_at_end(e, "choose"),
                       fetch[] = {block_at_end(e, "to_read"), block_at_end(e, "to_write")},
@@ -93,8 +93,8 @@ static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     return rest;
 }
 
-/* The steps of the innermost sum between two fetches, from step `first` on. The last stretch may be shorter.
- */
+/* The steps of the innermost sum between two fetches, from step `first` on. The last stretch may be
+ * shorter. */
 static void emit_stretch(const multiplier *m, cursor at, LLVMValueRef first, carried_values carried) {
     int l = m->n->loop_count - 2, unroll = m->block.unroll;
     int64_t extent = m->n->loops[l].extent, length = m->tuning->steps_per_fetch;

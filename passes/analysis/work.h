@@ -1,5 +1,5 @@
-/* What the pointwise primitives cost. Every pass that weighs computing a value against storing it asks here.
- */
+/* What the pointwise primitives cost. Every pass that weighs computing a value against storing it asks
+ * here. */
 #pragma once
 
 #include "trace/primitive.h"

@@ -41,8 +41,8 @@ void drop_unread_stores(loop_program *program);
 
 /* Moves the nests that make a gradient down to the optimizer's update, so that it need never be stored whole.
  * Requires: merged nests, so that the update is the gradient's only reader; and no parameter written in
- * place, so that what the moved nests read is still there. Leaves: those nests marked
- * FUSE_WITH_NEXT_IF_IT_PAYS. */
+ * place, so that what the moved nests read is still there.
+ * Leaves: those nests marked FUSE_WITH_NEXT_IF_IT_PAYS. */
 void sink_gradients(loop_program *program);
 
 /* Copies what a nest would gather lane by lane to where it can be loaded as a vector.
@@ -56,9 +56,11 @@ void copy_strided_reads(loop_program *program);
 void pack_reused_operands(loop_program *program);
 
 /* Removes the copy of a whole buffer wherever its source and destination can be one, so that updates happen
- * in place. Requires: every read in its final place. No later pass may move or repeat one, except as fusion
- * does, which honours the order of writes. Leaves: parameters written by any nest, though only after all that
- * precedes updates; joined buffers marked `written_twice`. */
+ * in place.
+ * Requires: every read in its final place. No later pass may move or repeat one, except as fusion does, which
+ * honours the order of writes.
+ * Leaves: parameters written by any nest, though only after all that precedes updates; joined buffers marked
+ * `written_twice`. */
 void elide_copies(loop_program *program);
 
 /* fuse/ */
@@ -75,7 +77,7 @@ void fuse_kernels(plan *p);
 /* plan/ */
 
 /* Spaces out the rows of the buffers that products walk down, so that they need no packing.
- * Requires: `kernels`; no pass before it may meet buffers with gaps.
+ * Requires: `kernels`, since fusion can reason only about dense buffers.
  * Leaves: larger buffers, and tiled nests that address them so. The untiled nests keep the old addresses. */
 void pad_rows(plan *p);
 

@@ -12,8 +12,8 @@ trace *eliminate_dead_code(const trace *source);
 
 /* Merges equal expressions, and applies identities that hold for every input, nan and inf included.
  * Requires: that aliasing and grad mode no longer tell two equal values apart, as is so after
- * differentiation. Leaves: no dead code and no grafts. A value with no elements is a constant, and only a
- * routine reads one. */
+ * differentiation.
+ * Leaves: no dead code, no grafts, and no contraction or reduction of an empty tensor. */
 trace *simplify(const trace *source);
 
 /* For `simplify`: something cheaper that equals `n`, whose operands are already simple; or NULL. */

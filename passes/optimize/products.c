@@ -3,7 +3,7 @@
  *
  *   - One with a side of 1, or on integers, gains nothing from the product's code, and becomes a reduction.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
- * cut into pieces, whose partial results are then added.
+ *     cut into pieces, whose partial results are then added.
  *   - A sum of many short products, as the gradient of a recurrent weight is, becomes one long product. */
 #include "passes/optimize/optimize.h"
 #include "trace/arguments.h"
@@ -76,8 +76,8 @@ static value *as_reduction(const product *p) {
     return ir_reduce(PRIM_REDUCE_SUM, terms, summed);
 }
 
-/* Each piece leaves a partial result of m n elements. Together they should be at most an eighth of the
- * k (m + n) elements of the operands. The count must also divide the dim that is cut. */
+/* Each piece leaves a partial result of m n elements. Together they should be at most an eighth of the k (m +
+ * n) elements of the operands. The count must also divide the dim that is cut. */
 static int64_t count_pieces(const product *p) {
     if ((double)p->m * (double)p->n * (double)p->k < SMALLEST_SPLIT || p->a->shape.rank == MAX_RANK ||
         p->b->shape.rank == MAX_RANK || strlen(p->letters.term[2]) == MAX_RANK)

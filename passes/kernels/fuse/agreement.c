@@ -92,8 +92,8 @@ static bool has_buffer_in_common(const trial *t, const nest *n) {
     return false;
 }
 
-/* The first that can follow what has its axes already; or else the last, which is what the others lead into.
- */
+/* The first that can follow what has its axes already; or else the last, which is what the others lead
+ * into. */
 static int next_member(const trial *t, const bool *is_done) {
     int last = NONE;
     for (int i = 0; i < t->members.count; i++) {

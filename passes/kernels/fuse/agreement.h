@@ -3,8 +3,8 @@
 
 #include "passes/kernels/fuse/group.h"
 
-/* Sets the axes of the trial's members. A nest gets none along which its tiles would race with the others'.
- * A new group has the `offered` ones. */
+/* Sets the axes of the trial's members. A nest gets none along which its tiles would race with the others'. A
+ * new group has the `offered` ones. */
 void find_member_axes(trial *t, const axis_list *offered);
 
 /* Adds what `m` touches to the trial's uses. */

@@ -8,11 +8,10 @@
 /* Memory. */
 #define NEAR_CYCLES_PER_BYTE 0.025 /* from the core's own second-level cache */
 #define FAR_CYCLES_PER_BYTE 0.15   /* from anywhere else */
-#define RUN_START_BYTES 192 /* each contiguous run from far away costs as much as this many more bytes */
-#define WRITTEN_RUN_CYCLES                                                                                   \
-    16 /* for each separate run that a tile writes, whose ends share lines with others' */
-#define UNHIDDEN_SHARE 0.25 /* of the cost of far data remains if nothing has to wait for it */
-#define FETCHING_SHARE 0.4  /* of a product's time can hide fetches */
+#define RUN_START_BYTES 192   /* each contiguous run from far away costs as much as this many more bytes */
+#define WRITTEN_RUN_CYCLES 16 /* for each run that a tile writes, since its ends share lines */
+#define UNHIDDEN_SHARE 0.25   /* of the cost of far data remains if nothing has to wait for it */
+#define FETCHING_SHARE 0.4    /* of a product's time can hide fetches */
 
 /* Tasks. */
 #define TASK_CYCLES 150       /* to claim one and start on it */
@@ -128,8 +127,8 @@ static double bytes_brought_again(const nest *n, const int64_t *extents, const t
 }
 
 /* A cut within each span of the contiguous loop leaves that loop in pieces, which its extent does not show.
- * The last vector of each piece may be only part full. This is the factor by which that lengthens the work.
- */
+ * The last vector of each piece may be only part full. This is the factor by which that lengthens the
+ * work. */
 static double part_full_vectors(const member *m, const tiling *t, const target *machine) {
     const nest *n = m->nest;
     const access *written = nest_output(n);

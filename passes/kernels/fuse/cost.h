@@ -25,8 +25,8 @@ typedef struct candidate {
     double tile_bytes; /* that one tile touches */
 } candidate;
 
-/* Adds a nest whose tile has `extents`. `is_near` says, by access, whether the kernel has touched that data.
- */
+/* Adds a nest whose tile has `extents`. `is_near` says, by access, whether the kernel has touched that
+ * data. */
 void add_cost(candidate *c, const member *m, const int64_t *extents, const bool *is_near,
               const target *machine);
 

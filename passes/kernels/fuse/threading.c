@@ -1,6 +1,6 @@
 /* Decides whether a program is worth several threads at all. A small one's data would spend longer going from
- * core to core than being worked on. It is then planned for one core, which gives it fewer and larger tiles.
- */
+ * core to core than being worked on. It is then planned for one core, which gives it fewer and larger
+ * tiles. */
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/tuner.h"
 

@@ -1,7 +1,7 @@
 #include "passes/kernels/fuse/tiles.h"
 
-/* If both cuts are along one loop, the one with the shorter span lies within the other. This is its number.
- */
+/* If both cuts are along one loop, the one with the shorter span lies within the other. This is its
+ * number. */
 static int inner_cut(const member *m, const tiling *t) {
     return t->cuts[1].units > 1 && m->axes[t->cuts[1].axis].span < m->axes[t->cuts[0].axis].span;
 }
@@ -35,12 +35,12 @@ bool tile_extents(const member *m, const tiling *t, loop_extents *extents) {
     return loop != BY_INDEX && m->axes[outer.axis].span / outer.units % m->axes[inner.axis].span == 0;
 }
 
-/* A scratch buffer has only one tile's elements: of each `period` of the whole buffer, it keeps `kept`. */
+/* A scratch buffer has only one tile's elements: of each `period` of the whole buffer, it keeps `kept`. The
+ * longer period comes first, so that shrinking by it leaves the other as it was. */
 typedef struct shrinkage {
     struct {
         int64_t period, kept;
-    } by_cut[TILE_LOOPS]; /* the longer period comes first, so that shrinking by it leaves the other as it was
-                           */
+    } by_cut[TILE_LOOPS];
 } shrinkage;
 
 static shrinkage shrinkage_of(const member *m, const access *a, const tiling *t) {

@@ -4,8 +4,8 @@
 #include "passes/kernels/fuse/periods.h"
 #include "passes/kernels/ir/plan.h"
 
-/* An axis is taken as `units` equal parts, with `per_tile` of them to a tile. A cut of 1 unit cuts nothing.
- */
+/* An axis is taken as `units` equal parts, with `per_tile` of them to a tile. A cut of 1 unit cuts
+ * nothing. */
 typedef struct cut {
     int axis;
     int64_t units, per_tile;

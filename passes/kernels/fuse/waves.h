@@ -1,5 +1,5 @@
-/* The order among groups. Each has the earliest wave that comes after those of all the groups that it needs.
- */
+/* The order among groups. Each has the earliest wave that comes after those of all the groups that it
+ * needs. */
 #pragma once
 
 #include "passes/kernels/fuse/group.h"

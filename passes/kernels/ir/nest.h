@@ -40,8 +40,8 @@ typedef struct buffer {
     bool overlaps_others;
 
     /* It must be complete before any parameter is written: it is the outcome of a check, or the saved
-     * contents of a parameter that overlaps others. It is never joined with another buffer, shrunk or padded.
-     */
+     * contents of a parameter that overlaps others. It is never joined with another buffer, shrunk or
+     * padded. */
     bool precedes_updates;
 
     bool stays_in_cache; /* set by fuse_kernels: it is small, and read very often */
@@ -83,7 +83,7 @@ typedef enum opcode {
 } opcode;
 
 /* The inputs of a load or a store: the computed index, if it has one, and what is stored. */
-enum { INPUT_INDEX, INPUT_STORED, MAX_INPUTS = 3 };
+enum { INPUT_INDEX = 0, INPUT_STORED = 1, MAX_INPUTS = 3 };
 
 typedef struct instruction {
     opcode opcode;
@@ -114,10 +114,9 @@ typedef struct loop {
 
 /* What the passes before fusion ask of it. */
 typedef enum fusion_wish {
-    FUSE_FREELY, /* wherever the cost model likes */
-    FUSE_NEVER,  /* it serves many kernels or waits for other ranks, so it is a kernel by itself */
-    FUSE_WITH_NEXT_IF_IT_PAYS, /* only the next nest needs what it stores, so the two are first tried together
-                                */
+    FUSE_FREELY,               /* wherever the cost model likes */
+    FUSE_NEVER,                /* it serves many kernels, or waits for other ranks */
+    FUSE_WITH_NEXT_IF_IT_PAYS, /* only the next nest needs what it stores, so they are tried together first */
     FUSE_WITH_NEXT_ALWAYS,     /* what it stores for the next nest is too large to keep whole */
 } fusion_wish;
 
@@ -190,6 +189,6 @@ void nest_add_store(nest *n, primitive combine, access to, int index, int stored
 /* Drops the instructions and accesses that no store needs. */
 void nest_prune(nest *n);
 
-/* A nest that copies `from`, an access of `like`, to `to`. It has the loops of `like` along which `to` moves.
- */
+/* A nest that copies `from`, an access of `like`, to `to`. It has the loops of `like` along which `to`
+ * moves. */
 nest *copying_nest(const nest *like, const access *from, const access *to);

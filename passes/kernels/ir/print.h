@@ -5,4 +5,4 @@
 #include "passes/kernels/ir/plan.h"
 
 /* The buffers, and then the latest form that the plan has reached: its nests, its kernels or its jobs. */
-const char *print_plan(const plan *p);
+const char *print_plan(const plan *whole);

@@ -5,8 +5,8 @@
 #include "passes/kernels/lower/placement.h"
 #include "runtime/table.h"
 
-/* A place where the call must leave a value: as a result, a check's outcome, or a parameter's new contents.
- */
+/* A place where the call must leave a value: as a result, a check's outcome, or a parameter's new
+ * contents. */
 typedef struct required_place {
     placement where;
     struct required_place *next;

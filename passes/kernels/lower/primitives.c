@@ -50,8 +50,8 @@ static void fill_with_zeros(lowerer *l, const value *x, placement to) {
     add_nest(l, b.nest);
 }
 
-/* `place`, `fold_windows` and the puts start from a base, and then write their last operand over some of it.
- */
+/* `place`, `fold_windows` and the puts start from a base, and then write their last operand over some of
+ * it. */
 static void lower_update(lowerer *l, const node *n, placement to) {
     primitive p = node_primitive(n);
     const value *made = n->results.at[0], *x = n->operands.at[n->operands.count - 1];

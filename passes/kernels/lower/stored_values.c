@@ -77,8 +77,8 @@ static void store_what_must_be(const trace *source, bool *is_stored, readers *re
     }
 }
 
-/* Notes `n` as a reader of its operands. If it is not stored, it passes its own readers on to them instead.
- */
+/* Notes `n` as a reader of its operands. If it is not stored, it passes its own readers on to them
+ * instead. */
 static void note_reader(const node *n, const bool *is_stored, readers *read_by) {
     const value *made = n->results.count ? n->results.at[0] : NULL;
     readers passed = {.only = made ? made->id : 0, .in_backward = n->backward};

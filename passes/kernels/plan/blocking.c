@@ -166,8 +166,8 @@ static void make_last(nest *n, int l, bool serial) {
     n->loops[n->loop_count - 1].serial = serial;
 }
 
-/* Ends the nest with its loop over rows, those of the sum, and its loop over columns: at least one of each.
- */
+/* Ends the nest with its loop over rows, those of the sum, and its loop over columns: at least one of
+ * each. */
 static void order_product_loops(nest *n, int rows, int columns) {
     make_last(n, rows, false);
     if (rows != NONE && rows < columns)

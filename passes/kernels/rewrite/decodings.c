@@ -26,8 +26,8 @@ static void note_user(int *only, int number) {
     *only = *only == NONE || *only == number ? number : MANY;
 }
 
-/* The map that stores what `read` reads, if nest `user` alone needs it and it can safely run later; or NONE.
- */
+/* The map that stores what `read` reads, if nest `user` alone needs it and it can safely run later; or
+ * NONE. */
 static int movable_map(const attacher *t, const access *read, int user) {
     const buffer *made = read->buffer;
     if (!made || read->writes || read->index_limit || made->kind != BUFFER_SHARED || made->precedes_updates ||

@@ -18,8 +18,8 @@ typedef struct product_blocks {
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine);
 
-/* The cycles that the tile takes in those blocks, packing included, if its data is in the core's own caches.
- */
+/* The cycles that the tile takes in those blocks, packing included, if its data is in the core's own
+ * caches. */
 double product_cycles(const nest *n, const int64_t *extents, const target *machine);
 
 /* Between the elements of an operand that consecutive steps of the sum read. */

@@ -19,8 +19,8 @@ int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *
     return ceil_div(rows, ceil_div(rows, most));
 }
 
-/* Shares the `extent` steps of the innermost sum evenly among its fetches, in stretches that can be unrolled.
- */
+/* Shares the `extent` steps of the innermost sum evenly among its fetches, in stretches that can be
+ * unrolled. */
 static int64_t steps_per_fetch(int64_t extent, int64_t multiplies_per_step) {
     int64_t fetches = ceil_div(extent, ceil_div(MULTIPLIES_PER_FETCH, multiplies_per_step));
     return min_i64(round_up(ceil_div(extent, fetches), MOST_UNROLLED), extent);

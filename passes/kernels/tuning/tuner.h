@@ -1,6 +1,6 @@
 /* The tuner fits one nest of any form to the machine. Fusion asks what each tile that it considers would
- * cost. Planning asks once more, for the calls that were chosen, and records the answer for code generation.
- */
+ * cost. Planning asks once more, for the calls that were chosen, and records the answer for code
+ * generation. */
 #pragma once
 
 #include "passes/kernels/ir/plan.h"

@@ -1,5 +1,5 @@
-/* The verifier's one view of a plan at any stage: its nests in the order in which one thread would run them.
- */
+/* The verifier's one view of a plan at any stage: its nests in the order in which one thread would run
+ * them. */
 #pragma once
 
 #include "passes/kernels/ir/plan.h"

@@ -16,7 +16,8 @@
  *   - No parameter is written before all checks are made, and collectives keep their order.
  *   - Buffers that are live together lie apart, and within the workspace.
  *
- * It never refuses a right plan. To stay quick it may pass a wrong one, in three ways: it looks for the
- * writer of only the first and last element of a read, compares an access only with the several hundred
- * before it in the same buffer, and gives up on a pair of accesses whose overlap takes too long to decide. */
+ * It takes a computed index to reach every element below its limit. To stay quick it may pass a wrong plan,
+ * in three ways: it looks for the writer of only the first and last element of a read, compares an access
+ * only with the several hundred before it in the same buffer, and gives up on a pair of accesses whose
+ * overlap takes too long to decide. */
 void verify_plan(const plan *p, const char *pass);
