@@ -64,6 +64,7 @@ EXPRESSIONS = """
 (x.view(3, 2, 2)[i[0], :, i % 2], x.view(3, 2, 2)[i, :, i[2]], x.view(3, 1, 2, 2)[:, i[2], :, i % 2])
 (F.adaptive_max_pool1d(x, 3), F.adaptive_max_pool2d(x[None], (2, 3), True), torch.adaptive_max_pool1d(x, 2))
 (torch.grid_sampler(x[None, None], y.view(1, 2, 3, 2), 2, 1, True), torch.ops.aten.cdist(x, y, 2, 1))
+(x.detach().float().select_scatter(y[0].detach(), 0, 1), x.slice_scatter(y[:, :2], 1, 1, None, 2))
 (torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
 """
 

@@ -19,6 +19,10 @@ static const op_case cases[] = {
     {LINE, "adaptive_avg_pool1d(x, 3), avg_pool1d(x, 2, ceil_mode=True), interpolate(x, 3, mode=\"area\")",
      "out0 = [2, 3, 3]; out1 = [2, 4, 2]; out2 = [2, 3, 3]"},
     {LINE, "interpolate(x, 2), interpolate(x, 2, mode=\"nearest-exact\")", "out0 = [3, 4]; out1 = [1, 4]"},
+    {LINE,
+     "interpolate(x, scale_factor=1.15), interpolate(view(x, 1, 1, 1, 5), scale_factor=1.15), "
+     "select(interpolate(expand(x, 1, 1, 130, 5), scale_factor=1.15), 2, 0)",
+     "out0 = [3, 3, 1, 4, 4]; out1 = [3, 1, 4, 4, 2]; out2 = [3, 3, 1, 4, 4]"},
     {VOLUME, "interpolate(x, 1, mode=\"trilinear\")", "out0 = [4.5]"},
     {"x: f32[1, 1, 1, 2] = [0, 256]", "interpolate(x, [1, 4], mode=\"bicubic\")",
      "out0 = [-27, 58, 198, 283]"},

@@ -129,13 +129,23 @@ static value *convolve_transposed(op_args args) {
     return finish(pad_image(y, crop, crop, ARG(0)), args);
 }
 
+/* PyTorch keeps a volume channels-last only in oneDNN, which it does not use for f64, nor always for a single
+ * sample. */
+static result_order convolution_order(op_args args) {
+    const value *x = get_tensor(args, "input");
+    if (spatial_dims(args) < MAX_SPATIAL_DIMS)
+        return ORDER_OF_ANY_IMAGE;
+    bool is_batch = x->shape.rank == 2 + MAX_SPATIAL_DIMS && x->shape.at[0] > 1;
+    return is_batch && x->dtype != FG_F64 ? ORDER_OF_ANY_IMAGE : ORDER_DEFAULT;
+}
+
 #define OPERANDS "input: Tensor, weight: Tensor, bias: Tensor? = None, stride: Ints = 1, "
 #define PADDED_BY(padding)                                                                                   \
     OPERANDS "padding: " padding ", dilation: Ints = 1, groups: Int = 1", RULES(convolve)
 #define TRANSPOSED                                                                                           \
     OPERANDS "padding: Ints = 0, output_padding: Ints = 0, groups: Int = 1, dilation: Ints = 1",             \
         RULES(convolve_transposed)
-#define RULES(function) .autocast = AUTOCAST_LOWER, .order = ORDER_OF_ANY_IMAGE, .decompose = function
+#define RULES(function) .autocast = AUTOCAST_LOWER, .order_of = convolution_order, .decompose = function
 
 static const op rows[] = {
     {"conv1d", PADDED_BY("Ints = 0")}, {"conv1d", PADDED_BY("Str = \"valid\"")},

@@ -67,6 +67,11 @@ static autocast_class max_pool3d_autocast(op_args args) {
     return get_bool(args, "return_indices") ? AUTOCAST_KEEP : AUTOCAST_F32;
 }
 
+/* A volume with no batch has the rank of an image, but is never channels-last. */
+static result_order max_pool3d_order(op_args args) {
+    return get_tensor(args, "input")->shape.rank == 2 + MAX_SPATIAL_DIMS ? ORDER_OF_IMAGE : ORDER_DEFAULT;
+}
+
 static value *window_sums(value *x, const sliding *windows) {
     return ir_reduce(PRIM_REDUCE_SUM, slide(x, windows, ARG(0)), window_dims(windows->sizes.rank));
 }
@@ -194,20 +199,18 @@ static const op rows[] = {
     {"max_pool1d", MAX_POOL, OP_WIDEN, .decompose_tuple = max_pool},
     {"max_pool2d", MAX_POOL, OP_WIDEN, .order = ORDER_OF_IMAGE, .decompose_tuple = max_pool},
     {"max_pool3d", MAX_POOL, OP_WIDEN, AUTOCAST_F32, .autocast_of = max_pool3d_autocast,
-     .order = ORDER_OF_IMAGE, .decompose_tuple = max_pool},
+     .order_of = max_pool3d_order, .decompose_tuple = max_pool},
     {"avg_pool1d", AVG_POOL, OP_WIDEN, .order = ORDER_OF_SEQUENCE, .decompose = avg_pool},
     {"avg_pool2d", AVG_POOL DIVISOR, OP_WIDEN, .order = ORDER_OF_IMAGE, .decompose = avg_pool},
-    {"avg_pool3d", AVG_POOL DIVISOR, OP_WIDEN, AUTOCAST_F32, .order = ORDER_OF_IMAGE, .decompose = avg_pool},
+    {"avg_pool3d", AVG_POOL DIVISOR, OP_WIDEN, AUTOCAST_F32, .decompose = avg_pool},
     {"adaptive_avg_pool1d", ADAPTIVE, OP_WIDEN, .order = ORDER_OF_SEQUENCE, .decompose = adaptive_avg_pool},
     {"adaptive_avg_pool2d", ADAPTIVE, OP_WIDEN, .order = ORDER_OF_IMAGE, .decompose = adaptive_avg_pool},
-    {"adaptive_avg_pool3d", ADAPTIVE, OP_WIDEN, AUTOCAST_F32, .order = ORDER_OF_IMAGE,
-     .decompose = adaptive_avg_pool},
+    {"adaptive_avg_pool3d", ADAPTIVE, OP_WIDEN, AUTOCAST_F32, .decompose = adaptive_avg_pool},
     {"adaptive_max_pool1d", ADAPTIVE_MAX, OP_WIDEN, .order = ORDER_OF_SEQUENCE,
      .decompose_tuple = adaptive_max_pool},
     {"adaptive_max_pool2d", ADAPTIVE_MAX, OP_WIDEN, .order = ORDER_OF_IMAGE,
      .decompose_tuple = adaptive_max_pool},
-    {"adaptive_max_pool3d", ADAPTIVE_MAX, OP_WIDEN, AUTOCAST_F32, .order = ORDER_OF_IMAGE,
-     .decompose_tuple = adaptive_max_pool},
+    {"adaptive_max_pool3d", ADAPTIVE_MAX, OP_WIDEN, AUTOCAST_F32, .decompose_tuple = adaptive_max_pool},
 };
 
 const op_group pooling_ops = {"layers", rows, LENGTH(rows)};

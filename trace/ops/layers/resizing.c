@@ -69,31 +69,48 @@ static value *resample(value *x, resampling r, mode how) {
     return resample_linear(x, r);
 }
 
-/* Entry `i` of `spatial`, from a list of numbers or from one for all. */
-static double scale_factor(arg scales, int i, int spatial) {
+/* The factor for `dim`, from a list of numbers or from one for all. */
+static double scale_factor(op_args args, int dim) {
+    arg scales = get_arg(args, "scale_factor");
+    int spatial = get_tensor(args, "input")->shape.rank - 2;
     REQUIRE(!arg_is_list(scales) || scales.count == spatial, FG_ERROR_ARGUMENT,
             "scale_factor needs %d entries", spatial);
-    arg entry = arg_is_list(scales) ? arg_item(scales, i) : scales;
+    arg entry = arg_is_list(scales) ? arg_item(scales, dim - 2) : scales;
     REQUIRE(entry.real > 0 && entry.real <= INT32_MAX, FG_ERROR_ARGUMENT,
             "scale_factor must be a positive number");
     return entry.real;
 }
 
-static resampling resampling_of(op_args args, int dim) {
+static int64_t target_size(op_args args, int dim) {
     shape sizes = get_tensor(args, "input")->shape;
     int spatial = sizes.rank - 2;
-    resampling r = {.dim = dim, .from = sizes.at[dim], .aligns_corners = get_bool(args, "align_corners")};
-    bool by_size = is_given(args, "size"), recomputes = get_bool(args, "recompute_scale_factor");
-    REQUIRE(by_size != is_given(args, "scale_factor"), FG_ERROR_ARGUMENT, "give either size or scale_factor");
-    REQUIRE(!by_size || !recomputes, FG_ERROR_ARGUMENT, "recompute_scale_factor needs a scale_factor");
-    double scale = by_size ? 0 : scale_factor(get_arg(args, "scale_factor"), dim - 2, spatial);
-    r.to = by_size ? per_dim(get_arg(args, "size"), "size", spatial, 1).at[dim - 2]
-                   : (int64_t)fmin((double)r.from * scale, 0x1p62);
-    REQUIRE(r.to > 0, FG_ERROR_SHAPE, "scale_factor %g leaves nothing of dim %d of shape %s", scale, dim,
+    REQUIRE(is_given(args, "size") != is_given(args, "scale_factor"), FG_ERROR_ARGUMENT,
+            "give either size or scale_factor");
+    if (is_given(args, "size")) {
+        REQUIRE(!get_bool(args, "recompute_scale_factor"), FG_ERROR_ARGUMENT,
+                "recompute_scale_factor needs a scale_factor");
+        return per_dim(get_arg(args, "size"), "size", spatial, 1).at[dim - 2];
+    }
+    double scale = scale_factor(args, dim);
+    int64_t size = (int64_t)fmin((double)sizes.at[dim] * scale, 0x1p61);
+    REQUIRE(size > 0, FG_ERROR_SHAPE, "scale_factor %g leaves nothing of dim %d of shape %s", scale, dim,
             shape_text(sizes));
-    /* For images, PyTorch disregards a factor that, once rounded, keeps the size or doubles it. */
-    bool disregarded = mode_of(args) == NEAREST && spatial > 1 && (r.to == r.from || r.to == 2 * r.from);
-    r.step = by_size || recomputes || disregarded ? (double)r.from / (double)r.to : 1 / scale;
+    return size;
+}
+
+/* PyTorch's kernel for small images disregards a factor that, once rounded, keeps a size or doubles it. */
+static bool disregards_factor(op_args args, resampling r) {
+    enum { SMALL = 128 }; // the result's height plus its width
+    return mode_of(args) == NEAREST && get_tensor(args, "input")->shape.rank == 4 &&
+           target_size(args, 2) + target_size(args, 3) <= SMALL && (r.to == r.from || r.to == 2 * r.from);
+}
+
+static resampling resampling_of(op_args args, int dim) {
+    resampling r = {dim, get_tensor(args, "input")->shape.at[dim], target_size(args, dim),
+                    .aligns_corners = get_bool(args, "align_corners")};
+    bool by_sizes =
+        is_given(args, "size") || get_bool(args, "recompute_scale_factor") || disregards_factor(args, r);
+    r.step = by_sizes ? (double)r.from / (double)r.to : 1 / scale_factor(args, dim);
     return r;
 }
 
@@ -114,7 +131,7 @@ static value *average_areas(op_args args) {
     value *x = get_tensor(args, "input");
     shape sizes = {0};
     for (int dim = 2; dim < x->shape.rank; dim++)
-        shape_push(&sizes, resampling_of(args, dim).to);
+        shape_push(&sizes, target_size(args, dim));
     return CALL(format("adaptive_avg_pool%dd", sizes.rank), x, sizes);
 }
 
@@ -129,17 +146,24 @@ static value *interpolate(op_args args) {
     return x;
 }
 
-/* That of adaptive_avg_pool3d, where it is that op. */
+/* Then it is adaptive_avg_pool3d, and has that op's autocast class and order. */
+static bool pools_volume(op_args args) {
+    return get_tensor(args, "input")->shape.rank == 2 + MAX_SPATIAL_DIMS && mode_of(args) == AREA;
+}
+
 static autocast_class interpolate_autocast(op_args args) {
-    bool is_volume = get_tensor(args, "input")->shape.rank == 2 + MAX_SPATIAL_DIMS;
-    return is_volume && mode_of(args) == AREA ? AUTOCAST_F32 : AUTOCAST_KEEP;
+    return pools_volume(args) ? AUTOCAST_F32 : AUTOCAST_KEEP;
+}
+
+static result_order interpolate_order(op_args args) {
+    return pools_volume(args) ? ORDER_DEFAULT : ORDER_OF_IMAGE;
 }
 
 static const op rows[] = {
     {"interpolate",
      "input: Tensor, size: Ints? = None, scale_factor: Any = None, mode: Str = \"nearest\", "
      "align_corners: Bool? = None, recompute_scale_factor: Bool? = None",
-     OP_WIDEN, .autocast_of = interpolate_autocast, .order = ORDER_OF_IMAGE, .decompose = interpolate},
+     OP_WIDEN, .autocast_of = interpolate_autocast, .order_of = interpolate_order, .decompose = interpolate},
 };
 
 const op_group resizing_ops = {"layers", rows, LENGTH(rows)};

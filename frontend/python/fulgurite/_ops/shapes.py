@@ -1,5 +1,6 @@
 """Views, and ops that only move elements."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,11 +24,21 @@ def fill_diagonal_(input: Tensor, fill_value: Any) -> Any:
     return input
 
 
-@lowers("diagonal_scatter")
-def diagonal_scatter(input: Tensor, src: Tensor, *args: int, **kwargs: int) -> Tensor:
-    made = input.clone()
-    made.diagonal(*args, **kwargs).copy_(src)
-    return made
+def _scattering(view: str) -> Callable[..., Tensor]:
+    """A copy of the input, with `src` written to that view of it."""
+
+    def lowering(input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        made = input.clone()
+        target = op(view, made, *args, **kwargs)
+        if target.shape != src.shape:
+            raise RuntimeError(f"src must have the shape {list(target.shape)}, but has {list(src.shape)}")
+        target.copy_(src)
+        return made
+
+    return lowering
+
+
+define({f"{view}_scatter": _scattering(view) for view in ("diagonal", "select", "slice")})
 
 
 @lowers("prims.broadcast_in_dim")
