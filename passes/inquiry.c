@@ -35,8 +35,22 @@ tensor_state inquire_state(trace_inquiry *asked, const trace *recording, const v
     const value *tensor = v->tensor_of[x->id];
     const alias *place = &v->aliases[tensor->id];
     const flag *now = flag_at(asked->flags, tensor, v->trace->nodes.count);
-    return (tensor_state){now->requires_grad, now->is_leaf, place->place.strides, place->root->id,
-                          v->aliases[place->root->id].writes};
+    return (tensor_state){now->requires_grad,
+                          now->is_leaf,
+                          place->place.strides,
+                          place->root->id,
+                          v->aliases[place->root->id].writes,
+                          place->parent != NULL};
+}
+
+effect_counts inquire_effects(trace_inquiry *asked, const trace *recording) {
+    catch_up(asked, recording);
+    for (const trace *opened = asked->views->trace; asked->counted < opened->nodes.count; asked->counted++) {
+        primitive p = node_primitive(opened->nodes.at[asked->counted]);
+        asked->draws += p == PRIM_DRAW;
+        asked->writes += p == PRIM_WRITE;
+    }
+    return (effect_counts){asked->draws, asked->writes};
 }
 
 /* The gradient that a sweep computes depends on less than the sweep's outputs do: the gradient of `w * x + b`

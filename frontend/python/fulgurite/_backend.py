@@ -12,10 +12,12 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from fulgurite import _private
 from fulgurite._constants import tensors_in
 from fulgurite._function import Function
 from fulgurite._native import TraceError
-from fulgurite._tracer import Location, current, describe
+from fulgurite._proxy import Location, describe
+from fulgurite._tracer import current
 
 Values = dict[Node, Any]
 
@@ -132,10 +134,12 @@ class _Backend:
     def __init__(self) -> None:
         self._warned: set[tuple[object, str]] = set()
 
-    def __call__(self, graph: GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
-        """Sizes that Dynamo leaves symbolic arrive as ints, and each new value of them is traced."""
-        context = torch._guards.TracingContext.try_get()
-        source = context.traced_code[0] if context and context.traced_code else graph
+    def __call__(
+        self, graph: GraphModule, example_inputs: list[Any], *, mode: str | None = None, options: Any = None
+    ) -> Callable[..., Any]:
+        """Sizes that Dynamo leaves symbolic arrive as ints, and each new value of them is traced. `mode` and
+        `options` tune Inductor, and change no result, so a program that gives them runs here as it is."""
+        source = _private.dynamo_source() or graph
 
         def warn(node: Node) -> None:
             name = getattr(node.target, "__name__", str(node.target))

@@ -4,19 +4,15 @@ They are traced like any other. But if Python asks for their elements, or applie
 compiled, PyTorch can work that out at once, from a log of the calls that made them.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from fulgurite._private import tree_map_only, untraced
 
-@contextlib.contextmanager
-def untraced() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
+__all__ = ["Constants", "tensors_in", "untraced"]
 
 
 def tensors_in(given: object) -> list[Tensor]:

@@ -9,26 +9,27 @@ So there are two modes, for PyTorch's Python functions and for the ATen ops belo
 what bypasses the first, such as TorchScript, so nothing is ever computed from real tensors while tracing.
 """
 
-import contextlib
+import collections
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from fulgurite import _native as native
-from fulgurite._constants import tensors_in, untraced
+from fulgurite import _private, _subclasses
+from fulgurite._autograd import hooks
+from fulgurite._constants import tensors_in
 from fulgurite._native import TraceError
 from fulgurite._ops import LOWERINGS, NEEDS_ELEMENTS, lay_out
-from fulgurite._tracer import Mismatch, Tracer, Unsupported, describe
+from fulgurite._private import OpOverload, OpOverloadPacket, decomposition_table, tree_map_only, untraced
+from fulgurite._proxy import Proxy, users_class
+from fulgurite._tracer import Mismatch, Tracer, Unsupported
+from fulgurite._watch import objects
 
 _TABLE = frozenset(native.OPS) - {"grad", "jacobian", "check", "quantize", "dequantize"}
 _OPTIONS = {
@@ -42,6 +43,7 @@ _OPTIONS = {
     "out",
 }
 _SHAPE_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_floating_point"}
+_SHARING_MEMORY = {"as_tensor", "asarray"}  # with an array, whose elements they do not read
 _FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
 _ADVICE = 'It can run outside the function, or under torch.compile(backend="fulgurite"), which falls back'
 
@@ -50,8 +52,7 @@ _ADVICE = 'It can run outside the function, or under torch.compile(backend="fulg
 def _name_of(function: Any) -> str:
     """PyTorch's name for a function, method, property or ATen op. Another library's has a dot in it."""
     if isinstance(function, OpOverload | OpOverloadPacket):
-        packet = function.overloadpacket if isinstance(function, OpOverload) else function
-        namespace, _, name = packet._qualified_op_name.partition("::")
+        namespace, _, name = _private.qualified_name(function).partition("::")
         return name if namespace == "aten" else f"{namespace}.{name}"
     if function is Tensor.where:  # the one method whose arguments are in another order than its function's
         return "Tensor.where"
@@ -94,6 +95,18 @@ def _check_options(options: dict[str, Any]) -> None:
         raise Unsupported("random ops draw from the default generator, and cannot follow another")
 
 
+def _check_dense_gradient(name: str, args: Any, kwargs: dict[str, Any]) -> None:
+    is_sparse = (
+        kwargs.get("sparse") or kwargs.get("sparse_grad") or (name == "embedding" and args[4:5] == (True,))
+    )
+    if (
+        is_sparse is True
+        and torch.is_grad_enabled()
+        and any(x.requires_grad for x in tensors_in((args, kwargs)))
+    ):
+        raise Unsupported("a sparse gradient cannot be compiled; pass sparse=False for a dense one")
+
+
 def _shaped_like(function: Any, name: str, made: Any) -> Any:
     """Gives a tuple of results the fields that PyTorch's has."""
     named = (
@@ -109,75 +122,126 @@ class _Functions(TorchFunctionMode):
         self.dispatcher = dispatcher
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.dispatcher.intercept(self.dispatcher.function, func, args, kwargs or {})
+        tracer, kwargs = self.dispatcher.tracer, kwargs or {}
+        is_users = not tracer.depth and _private.are_subclasses_enabled() and not tracer.observer.is_importing
+        handlers = _subclasses.overrides(types, args, kwargs) if is_users else []
+        kinds = tuple(dict.fromkeys(users_class(kind) or kind for kind in types)) if handlers else ()
+        for handler in handlers:
+            with self:
+                made = handler(func, kinds, args, kwargs)
+            if made is not NotImplemented:
+                return made
+        if handlers:
+            raise TypeError(f"no __torch_function__ among {kinds} implements {_name_of(func)}")
+        with _private.DisableSubclassFunctions():
+            return self.dispatcher.intercept(self.dispatcher.function, func, args, kwargs)
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(_private.DispatchMode):
     def __init__(self, dispatcher: "Dispatcher") -> None:
         super().__init__()
         self.dispatcher = dispatcher
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # which would import all of Dynamo
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with self, torch._C._EnableTorchFunction(), self.dispatcher.seeing(False):
-            return self.dispatcher.intercept(self.dispatcher.operator, func, args, kwargs or {})
+        """PyTorch has taken this mode off, and may have left those for functions on."""
+        modes = [_private.pop_function_mode() for _ in range(_private.function_mode_count())]
+        _private.push_dispatch_mode(self)
+        try:
+            with _private.EnableFunctions(), _private.DisableSubclassFunctions():
+                return self.dispatcher.intercept(self.dispatcher.operator, func, args, kwargs or {})
+        finally:
+            _private.pop_dispatch_mode()
+            for mode in reversed(modes):
+                _private.push_function_mode(mode)
 
 
 class Dispatcher:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
         self._functions = _Functions(self)
-        self._depth = 0
+        self._callers_saving = _private.saved_tensor_hooks()  # those apply to the call as a whole
+        self._checked_saving: list[Any] = []
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._functions, _Operators(self):
-            yield
-
-    @contextlib.contextmanager
-    def seeing(self, wanted: bool = True) -> Iterator[None]:
-        """Puts our mode for functions on or off. PyTorch takes it off while it handles a call."""
-        is_on = torch.overrides._get_current_function_mode() is self._functions
-        with contextlib.ExitStack() as stack:
-            if wanted != is_on:
-                stack.enter_context(self._functions if wanted else torch.overrides._pop_mode_temporarily())
-            yield
+    def begin(self) -> None:
+        """Puts our modes on, below the caller's, which are traced like the rest of the user's code."""
+        callers = [_private.pop_function_mode() for _ in range(_private.function_mode_count())]
+        for mode in (self._functions, *reversed(callers)):
+            _private.push_function_mode(mode)
+        _private.push_dispatch_mode(_Operators(self))
 
     # The user's own calls.
 
     def intercept(self, handle: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
-        if self.tracer.surroundings.importing:  # a module's own tensors must outlive the trace
+        tracer, observer = self.tracer, self.tracer.observer
+        if observer.is_importing:  # a module's own tensors must outlive the trace
             with untraced():
                 return function(*args, **kwargs)
-        if self._depth:
+        if tracer.depth:
             return handle(function, args, kwargs)
-        tracer, constants = self.tracer, self.tracer.scope.constants
-        writes, draws, is_constant = tracer.writes, tracer.draws, constants.has_all(args, kwargs)
-        self._depth += 1
+        was_paused, observer.is_paused, tracer.depth = observer.is_paused, True, 1
+        first = tracer.proxy_count
         try:
-            if torch._C._are_functorch_transforms_active():
+            if _name_of(function) not in _SHARING_MEMORY or not args or not objects.is_array(args[0]):
+                observer.accesses.expose((args, kwargs))
+            made = self._lower_users_call(handle, function, args, kwargs)
+            self._note_results(function, made, first)
+            return made
+        except TraceError as refusal:
+            raise tracer.end_with(refusal) from None
+        finally:
+            observer.is_paused, tracer.depth = was_paused, 0
+
+    def _lower_users_call(self, handle: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+        tracer, constants = self.tracer, self.tracer.scope.constants
+        is_constant = constants.has_all(args, kwargs)
+        draws, writes = tracer.recorder.effects()
+        try:
+            if _private.is_under_functorch():
                 raise Unsupported(
                     "torch.func's transforms cannot be compiled, though torch.autograd.grad can"
                 )
+            if _private.dispatch_mode_count() > 1 and _private.has_users_dispatch_mode():
+                raise Unsupported("a TorchDispatchMode cannot see the ops of compiled code")
+            for tensor in tensors_in((args, kwargs)):  # a lowering may hand one back without looking at it
+                tracer.identify(tensor)
             made = handle(function, args, kwargs)
         except Unsupported as refusal:
-            made = (
-                self._evaluate(function, args, kwargs) if is_constant and tracer.writes == writes else refusal
-            )
+            can_evaluate = is_constant and tracer.recorder.effects()[1] == writes
+            made = self._evaluate(function, args, kwargs) if can_evaluate else refusal
             if isinstance(made, Unsupported) or made is NotImplemented:
-                where = f"{describe(tracer.where())}: {_name_of(function)}"
-                raise TraceError(f"{where}: {refusal}. {_ADVICE}") from None
+                raise tracer.refusal(f"{_name_of(function)}: {refusal}. {_ADVICE}") from None
             return made
-        finally:
-            self._depth -= 1
-        if is_constant and tracer.draws == draws:
-            constants.note(function, args, kwargs, made)
-        elif tracer.writes != writes:
+        now = tracer.recorder.effects()
+        if is_constant and now[0] == draws:
+            if not tracer.graph.is_rehearsing and not tracer.arrays.has_just_shared(made):
+                constants.note(function, args, kwargs, made)
+        elif now[1] != writes:
             constants.forget()
         return made
+
+    def _note_results(self, function: Any, made: Any, first: int) -> None:
+        tracer = self.tracer
+        if tracer.graph.is_rehearsing or not torch.is_grad_enabled():
+            return
+        results = [
+            each
+            for each in tensors_in(made)
+            if isinstance(each, Proxy) and each.trace_number >= first and each.trace_scope is tracer.scope
+        ]
+        birth = (tracer.where(), _name_of(function)) if results else None
+        saving = _private.saved_tensor_hooks() if results else None
+        for each in results:
+            each.trace_birth = birth
+            if (
+                saving not in (None, self._callers_saving, *self._checked_saving)
+                and tracer.state(each).requires_grad
+            ):
+                self._checked_saving.append(saving)
+                with self._functions, tracer.lowering(_name_of(function)):
+                    hooks.check_saving(tracer, saving, each)
+            if birth in tracer.lessons.hooked_births and not tracer.state(each).is_leaf:
+                with self._functions:
+                    hooks.make_hookable(tracer, each, collections.OrderedDict())
 
     def _evaluate(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Has PyTorch make a call on constants. NotImplemented if it would not give the same at each call."""
@@ -218,7 +282,7 @@ class Dispatcher:
         try:
             made = function(*lifted, **lifted_kwargs)
         except RuntimeError as error:
-            if "is not allocated" in str(error):  # PyTorch's C++ has reached for a proxy's elements
+            if _private.has_reached_for_elements(error):
                 raise Unsupported(NEEDS_ELEMENTS) from None
             raise
         return args[0] if lifted and made is lifted[0] else made
@@ -262,6 +326,9 @@ class Dispatcher:
         return kwargs["out"]
 
     def _lower(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in ("embedding", "embedding_bag", "gather"):
+            with self._functions:
+                _check_dense_gradient(name, args, kwargs)
         if name in LOWERINGS:
             lowering, signature = LOWERINGS[name]
             try:

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from fulgurite._capture import Entry, capture
+from fulgurite._capture import capture
+from fulgurite._entry import Entry
 from fulgurite._function import last_call, recompute
 from fulgurite._native import TraceError
 from fulgurite._state import Member, State
@@ -16,7 +17,7 @@ from fulgurite._state import Member, State
 
 def _trace_again(compiled: Callable[..., Any]) -> tuple[Entry, State]:
     function, _, args, kwargs = last_call(compiled)
-    entry, objects = capture(function.__wrapped__, args, kwargs, False, recompute)
+    entry, objects = capture(function.__wrapped__, args, kwargs, False, recompute, exporting=True)
     if entry.kept:
         raise TraceError(
             f"`{entry.name}` stores a tensor in `{entry.kept[0]}`, which a library cannot do; write to a "

@@ -4,6 +4,7 @@ import collections
 import functools
 import inspect
 import logging
+import os
 import types
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import torch
 
 from fulgurite import _native as native
-from fulgurite._capture import Entry, capture
+from fulgurite._capture import capture
+from fulgurite._checking import require_same
+from fulgurite._entry import Entry
+from fulgurite._session import turn_to_trace
 from fulgurite._tracer import current, thread
 
 _P = ParamSpec("_P")
@@ -27,16 +31,17 @@ _log = logging.getLogger("fulgurite")
 class Function(Generic[_P, _R]):
     """A callable that is traced and compiled for each new kind of call."""
 
-    __slots__ = ("__dict__", "__weakref__", "_closed", "_entries", "_last", "_retraces")
+    __slots__ = ("__dict__", "__weakref__", "_checks", "_closed", "_entries", "_last", "_retraces")
     __wrapped__: Callable[_P, _R]
 
-    def __init__(self, function: Callable[_P, _R], *, closed: bool = False) -> None:
-        """A `closed` function depends on nothing but its arguments."""
+    def __init__(self, function: Callable[_P, _R], *, closed: bool = False, check: bool = False) -> None:
+        """A `closed` function depends on nothing but its arguments. `check` is as for `jit`."""
         functools.update_wrapper(self, function, updated=())
         self._closed = closed
-        self._entries: tuple[
-            Entry, ...
-        ] = ()  # the most recently used first; replaced whole, for other threads
+        self._checks = check or os.environ.get("FULGURITE_CHECK_TRACES", "") not in ("", "0")
+
+        # The most recently used first. It is replaced whole, for the sake of other threads.
+        self._entries: tuple[Entry, ...] = ()
         self._last: tuple[Entry, tuple[Any, ...], dict[str, Any]] | None = None
         self._retraces: collections.Counter[str] = collections.Counter()
 
@@ -48,6 +53,8 @@ class Function(Generic[_P, _R]):
         for entry in entries:
             objects = entry.check(args, kwargs)
             if type(objects) is list:
+                if self._checks:
+                    self._compare(entry, objects, args, kwargs)
                 inputs = entry.gather(objects)
                 buffers = entry.run(inputs, entry.without_grad)
                 if type(buffers) is list:
@@ -64,16 +71,44 @@ class Function(Generic[_P, _R]):
         self._entries = (entry, *[other for other in self._entries if other is not entry])[:_CACHE_LIMIT]
 
     def _trace_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: object) -> Any:
-        if refusal:
-            self._explain(refusal)
-        entry, objects = capture(self.__wrapped__, args, kwargs, self._closed, recompute)
-        self._put_first(entry)
+        tried, entry = self._entries, None
+        with turn_to_trace() as has_turn:
+            if has_turn and self._entries is tried:
+                if refusal and tried:
+                    self._explain(refusal)
+                entry, objects = capture(self.__wrapped__, args, kwargs, self._closed, recompute)
+                self._keep(entry)
+        if entry is None:  # another thread is in the way, or has just traced what may be this kind of call
+            return (self if has_turn else self.__wrapped__)(*args, **kwargs)
         self._last = None if self._closed else (entry, args, kwargs)
         inputs = entry.gather(objects)
         buffers = entry.run(inputs, entry.without_grad)
         if isinstance(buffers, str):
             raise native.TraceError(f"a tensor changed while `{entry.name}` was traced: {buffers}")
         return entry.finish(objects, inputs, buffers)
+
+    def _keep(self, entry: Entry) -> None:
+        if not entry.unrepeatable:
+            self._put_first(entry)
+            return
+        _log.info("`%s` will be traced again: %s", entry.name, entry.unrepeatable)
+        self._retraces[entry.unrepeatable] += 1
+        if self._retraces[entry.unrepeatable] == 2:  # once may be only a library's setting itself up
+            warnings.warn(
+                f"{entry.unrepeatable}, which no guard can cover, so `{entry.name}` is traced at every call. "
+                "Do that outside the function",
+                stacklevel=4,
+            )
+
+    def _compare(
+        self, entry: Entry, objects: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        if entry.program.fits(entry.gather(objects)):
+            with turn_to_trace() as has_turn:
+                if has_turn:
+                    require_same(
+                        entry, objects, *capture(self.__wrapped__, args, kwargs, self._closed, recompute)
+                    )
 
     def _explain(self, refusal: object) -> None:
         """Says why the latest trace does not fit: a guard's position, or what the compiler said of a
@@ -102,18 +137,24 @@ class Function(Generic[_P, _R]):
 
 
 @functools.partial(Function, closed=True)
-def recompute(program: native.Program, present: bytes, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
+def recompute(program: native.Program, request: Any, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
     """The backward of a call as a compiled function of its own, which is how it gets a backward in turn."""
     tracer = current()
-    gradients = tracer.recorder.backward_of(program, present, [tracer.lift(each).handle for each in tensors])
+    gradients = tracer.recorder.backward_of(
+        program, request, [tracer.lift(each).trace_handle for each in tensors]
+    )
     return [gradient and tracer.proxy(gradient) for gradient in gradients]  # type: ignore[misc]
 
 
-def _compiled_module(module: _M) -> _M:
-    """A second object on the module's own state, of a subclass that differs only in being called."""
-    cls, compiled = type(module), Function(module)
+def _compiled_module(module: _M, check: bool) -> _M:
+    """A second object on the module's own state, of a subclass that differs only in being called. The module
+    may be given another class, as a parametrization does, so what the subclass lacks is asked of it."""
+    cls, compiled = type(module), Function(module, check=check)
     members = {
         "__call__": staticmethod(compiled),
+        "__class__": property(lambda self: type(module)),
+        "__getattr__": lambda self, name: getattr(module, name),
+        "__setattr__": lambda self, name, value: setattr(module, name, value),
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
         "__reduce_ex__": lambda self, protocol: (jit, (module,)),
@@ -124,19 +165,24 @@ def _compiled_module(module: _M) -> _M:
 
 
 @overload
-def jit(function: _M, /) -> _M: ...  # type: ignore[overload-overlap]
+def jit(function: _M, /, *, check: bool = False) -> _M: ...  # type: ignore[overload-overlap]
 @overload
-def jit(function: Callable[_P, _R], /) -> Function[_P, _R]: ...  # type: ignore[overload-cannot-match]
-def jit(function: Any, /) -> Any:
+def jit(function: Callable[_P, _R], /, *, check: bool = False) -> Function[_P, _R]: ...  # type: ignore[overload-cannot-match]
+def jit(function: Any, /, *, check: bool = False) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
     A module gives a module with the same parameters, buffers, attributes and `state_dict()`.
+
+    With `check`, each call traces the function again, and raises a TraceError if the trace that it would have
+    reused differs. That is slow, and is for testing a program.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     if isinstance(function, Function) or isinstance(type(function).__call__, Function):
         return function
-    return _compiled_module(function) if isinstance(function, torch.nn.Module) else Function(function)
+    if isinstance(function, torch.nn.Module):
+        return _compiled_module(function, check)
+    return Function(function, check=check)
 
 
 def last_call(compiled: Any) -> tuple[Function[..., Any], Entry, tuple[Any, ...], dict[str, Any]]:

@@ -1,13 +1,17 @@
 """The contract of the extension in frontend/python/native."""
 
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType, FunctionType
 from typing import Any, TypeAlias
 
 from torch import Tensor
 
 # A value of a trace: its handle, dtype and sizes. Handles hold only while their recording lasts.
 _Value: TypeAlias = tuple[int, int, list[int]]
+
+# Which backward: the slots that bring a cotangent, those that stop one, and whether to give what arrives
+# there.
+_Request: TypeAlias = tuple[bytes, bytes | None, bool]
 
 VERSION: str
 OPS: list[str]
@@ -18,19 +22,22 @@ ARG_TENSOR: int
 ARG_DTYPE: int
 ARG_TRACE: int
 
-# How a guard's step finds its object.
-CONSTANT: int
+# How a guard's step finds its object, from a source and a key.
+CONSTANT: int  # the key itself
 ITEM: int
-ATTRIBUTE: int
-CALL_WITH: int
-CALL_ALONE: int
+ATTRIBUTE: int  # as object.__getattribute__ finds it
+INHERITED: int  # what a class or a base of it has under that name
+ITEM_COUNT: int
+REFERENT: int  # of a weak reference
+CALL_WITH: int  # key(source)
+CALL_ALONE: int  # key()
 
 # What it asks of that object.
 ANYTHING: int
 EQUAL: int
+IDENTICAL: int
 OF_TYPE: int
-OF_LENGTH: int
-SAME_AS: int
+SAME_AS: int  # what an earlier step found, whose position is the expected object
 NUMBER: int
 
 MISSING: object  # what a step finds where there is nothing
@@ -39,8 +46,9 @@ class TraceError(RuntimeError): ...
 class CheckError(RuntimeError, ValueError): ...
 
 class Guards:
-    def __init__(self, steps: tuple[tuple[int, int, object, int, object, int], ...]) -> None:
-        """Each step is (how to read, from which object, key, what to ask, expected object, number)."""
+    def __init__(self, steps: tuple[tuple[int, int, object, int, object, bool], ...]) -> None:
+        """Each step is (how to read, from which object, key, what to ask, expected object, whether it
+        must be distinct from those of the other steps that say so)."""
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | int:
         """The arguments, the keywords and what each step found; or the place among those that fails."""
 
@@ -56,7 +64,7 @@ class Recorder:
         autocast: int,
     ) -> _Value | list[_Value] | str:
         """The keywords name the last of `args`. A string says why they fit no overload."""
-    def backward_of(self, program: Program, present: bytes, given: list[int]) -> list[_Value | None]:
+    def backward_of(self, program: Program, request: _Request, given: list[int]) -> list[_Value | None]:
         """Records a backward that can be differentiated: from sources and cotangents, a gradient by slot."""
     def nest(self) -> int:
         """Begins a nested function, whose ops may use any earlier value. Gives the mark that ends it."""
@@ -65,17 +73,32 @@ class Recorder:
         """The values from before the mark that the ops since then, or these results, use."""
     def unnest(self, mark: int, parameters: list[int], results: list[int]) -> int:
         """Cuts out the ops since the mark. `parameters` has placeholders and captured values."""
-    def state(self, handle: int) -> tuple[bool, bool, list[int], int, int]:
-        """Its requires_grad, is_leaf and strides at this point,
-        a number that identifies its memory, and the count of writes to that so far."""
+    def state(self, handle: int) -> tuple[bool, bool, list[int], int, int, bool]:
+        """Its requires_grad, is_leaf and strides at this point, a number that identifies its memory, and the
+        count of writes to that so far, and whether it is a view."""
+    def effects(self) -> tuple[int, int]:
+        """How many draws of random numbers, and how many writes, the trace holds so far."""
     def reached(self, outputs: list[int], targets: list[int]) -> list[_Value | None]:
         """None for each target that no gradient of the outputs reaches."""
 
 class Program:
-    def run(self, inputs: tuple[Any, ...], without_grad: tuple[int, ...]) -> list[Tensor] | str:
+    def run(
+        self,
+        allocators: dict[int, Callable[[], Tensor]],
+        inputs: tuple[Any, ...],
+        without_grad: tuple[int, ...],
+    ) -> list[Tensor] | str:
         """The buffers, or why the inputs do not fit. It first clears `grad` at the given positions."""
-    def backward(self, present: bytes, given: list[Tensor]) -> list[Tensor | None]:
-        """From what was saved and the cotangents of the `present` slots, a gradient by slot."""
+    def fits(self, inputs: tuple[Any, ...]) -> bool: ...
+    def backward(
+        self, request: _Request, given: list[Tensor | None]
+    ) -> list[Tensor | None] | tuple[int, list[int]]:
+        """From what was saved and the cotangents, a gradient by slot. Or a place in `given`, and the strides
+        that its tensor must have."""
+    def reads(self, request: _Request) -> bytes:
+        """Whether that backward reads each of the tensors that are saved."""
+    def lineages(self) -> list[tuple[list[int], list[int], int]]:
+        """Each slot's parents, leaves and family: passes/program.h."""
     def describe(self) -> tuple[int, list[Any], list[tuple[int, int]], list[tuple[int, int]]]:
         """The count of input slots, each slot's effect, what is saved, and the sources: passes/program.h."""
     def inspect(self, stage: str, backward: bool) -> str: ...
@@ -95,10 +118,14 @@ class Program:
     ) -> None: ...
 
 def record(name: str, body: Callable[[Recorder], list[int]]) -> Program: ...
-def watch(
-    function: Callable[[], Any], seen: dict[int, CodeType], meet: Callable[[FrameType | None], bool]
-) -> Any:
-    """Calls `function`, and `meet` with each frame whose code's id is not in `seen`.
+def find(how: int, source: Any, key: Any) -> Any:
+    """What a guard's step would find."""
 
-    If that answers True, it hears nothing more until the frame returns, which it is told by a None.
-    """
+# A frame that has been stopped before an instruction.
+
+def operands(frame: FrameType, depth: int, count: int) -> list[Any]:
+    """The last slots of its stack, without those that are empty."""
+
+def variable(frame: FrameType, index: int) -> Any: ...
+def function(frame: FrameType) -> FunctionType: ...
+def is_running(frame: FrameType) -> bool: ...

@@ -1,25 +1,34 @@
-"""SGD, Adam and AdamW inside a trace.
+"""SGD, Adam, AdamW and schedulers inside a trace.
 
 PyTorch's own `step` still runs, with its closure and hooks. But where it would gather a group's tensors, the
 group's update is recorded, and it is left with nothing to do. The state is PyTorch's, so `state_dict()` works
 and eager steps can take turns with compiled ones. Settings are inputs, so a scheduler causes no new trace.
 """
 
-import sys
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
 
-from fulgurite._constants import untraced
+from fulgurite import _native as native
+from fulgurite import _private
 from fulgurite._ops.registry import op
-from fulgurite._tracer import Input, Unsupported, current
+from fulgurite._tracer import Input, current
+from fulgurite._watch.surroundings import Entry, Place
 
 
-def _watch(optimizer: torch.optim.Optimizer, *names: str) -> None:
-    current().surroundings.hold(optimizer, "optimizer")
-    current().surroundings.read_by_library(*names)
+def _attribute(owner: object, name: str) -> Any:
+    """Reads it as the user's code would have, so that it is guarded."""
+    current().observer.accesses.load_attribute(owner, name)
+    return getattr(owner, name, None)
+
+
+def _listed(container: Any) -> list[Any]:
+    current().surroundings.look_into(container)
+    return list(container)
 
 
 def zero_grad(original: Callable[..., None], owner: Any, set_to_none: bool = True) -> None:
@@ -30,8 +39,8 @@ def zero_grad(original: Callable[..., None], owner: Any, set_to_none: bool = Tru
     if isinstance(owner, torch.nn.Module):
         parameters = list(owner.parameters())
     else:
-        _watch(owner, "param_groups")
-        parameters = [parameter for group in owner.param_groups for parameter in group["params"]]
+        groups, item = _listed(_attribute(owner, "param_groups")), current().surroundings.item
+        parameters = [parameter for group in groups for parameter in _listed(item(group, "params"))]
     for parameter in parameters:
         parameter.grad = None
 
@@ -40,111 +49,154 @@ def _step_scheduler(scheduler: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     scheduler.step(*args, **kwargs)
 
 
-def schedule(original: object, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-    """A scheduler is plain Python, so it steps after each call."""
-    current().later.append((_step_scheduler, (scheduler, args, kwargs)))
+def schedule(original: Callable[..., None], scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    """A scheduler's count of steps would make each call a new trace, so it steps after the call instead. That
+    is the same unless the function goes on to use what the step changes."""
+    tracer = current()
+    if tracer.lessons.steps_schedulers_inside or not tracer.surroundings.place(scheduler):
+        return original(scheduler, *args, **kwargs)
+    groups = {id(group) for group in scheduler.optimizer.param_groups}
+
+    def notice(place: Place, entry: Entry) -> None:
+        owner, key = place.way.owner, entry[1]
+        is_own = (
+            owner is not None and isinstance(owner.found, LRScheduler) and place.found is vars(owner.found)
+        )
+        if (id(place.found) in groups and key != "params") or (
+            is_own and key in place.found and key != "optimizer"
+        ):
+            tracer.lessons.steps_schedulers_inside = True
+            tracer.retrace()
+
+    tracer.surroundings.listeners.append(notice)
+    tracer.later.append((_step_scheduler, (scheduler, args, kwargs)))
+    return None
+
+
+@functools.cache
+def _is_set(key: str) -> Callable[[dict[str, Any]], bool]:
+    return lambda group: bool(group[key])
 
 
 class _Group:
     def __init__(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
         self.tracer, self.optimizer, self.group = current(), optimizer, group
         self.surroundings = self.tracer.surroundings
-        _watch(optimizer, "param_groups", "state")
-        if "_opt_called" in vars(
-            optimizer
-        ):  # a scheduler's note of a first step, which is no reason for a second trace
-            self.surroundings.accept(optimizer, "_opt_called")
-        for function, args in self.tracer.later:
-            if function is _step_scheduler and args[0].optimizer is optimizer:
-                raise Unsupported("a scheduler can step only after the function's last step of its optimizer")
+        self.place = self.surroundings.place(group)
+        self.states = _attribute(optimizer, "state")
 
-    def setting(self, *path: Any) -> Tensor:
-        """As an f64 scalar. It is a constant if the user's code may have read or set it."""
-        key, surroundings = path[0], self.surroundings
-        value = self.group[key][path[1]] if len(path) > 1 else self.group[key]
-        if isinstance(value, Tensor):
-            return value.reshape(()).double()
-        has_tensors = key == "betas" and any(isinstance(each, Tensor) for each in self.group[key])
-        if has_tensors or surroundings.names_setting(key):
-            return torch.tensor(value, dtype=torch.float64)
-        surroundings.exempt(self.group, key)
-        label = ".".join([surroundings.label(self.group), *map(str, path)])
-        return self.tracer.add_input(Input(value, label, self.group, path))
+        # A GradScaler leaves these for a fused step to apply.
+        self.scaling = {name: _attribute(optimizer, name) for name in ("grad_scale", "found_inf")}
 
-    def optional(self, key: str) -> Tensor | None:
-        return self.setting(key) if isinstance(self.group[key], Tensor) or self.group[key] else None
+    def option(self, key: str) -> Any:
+        return self.surroundings.item(self.group, key)
+
+    def _is_input(self, key: str) -> bool:
+        """Whether a setting is a number, or numbers, that each call can read from the group."""
+        value, place = self.group[key], self.place
+        if place is None or (native.ITEM, key) in place.written:
+            return False
+        self.surroundings.tell(place, native.ITEM, key)
+        return not any(
+            isinstance(each, Tensor) for each in (value if isinstance(value, tuple | list) else [value])
+        )
+
+    def setting(self, key: str, *index: int) -> Any:
+        if not self._is_input(key):
+            value = self.option(key)
+            return _listed(value)[index[0]] if index else value
+        value = self.group[key][index[0]] if index else self.group[key]
+        label = ".".join([self.surroundings.label(self.group), key, *map(str, index)])
+        return self.tracer.add_input(Input(value, label, self.group, (key, *index)))
+
+    def optional(self, key: str) -> Any:
+        """None if it is zero, which leaves out its arithmetic."""
+        if self.place and self._is_input(key):
+            is_set = self.surroundings.read(
+                self.place, native.CALL_WITH, _is_set(key), f"{self.place.label}.{key}"
+            )
+        else:
+            is_set = isinstance(self.option(key), Tensor) or self.option(key)
+        return self.setting(key) if is_set else None
 
     def gradients(self) -> list[tuple[Tensor, Tensor]]:
-        pairs = [(parameter, parameter.grad) for parameter in self.group["params"]]
-        return [(p, -grad if self.group["maximize"] else grad) for p, grad in pairs if grad is not None]
+        pairs = [(parameter, parameter.grad) for parameter in _listed(self.option("params"))]
+        return [(parameter, grad) for parameter, grad in pairs if grad is not None]
 
-    def state(self, parameter: Tensor, name: str) -> Tensor:
-        """It starts as zeros, and starts now, so that the first step is like any other."""
-        with untraced():
-            state = self.optimizer.state[parameter]
-            if state.get(name) is None:
-                counter = torch.float64 if torch.get_default_dtype() == torch.float64 else torch.float32
-                state[name] = (
-                    torch.zeros((), dtype=counter) if name == "step" else torch.zeros_like(parameter)
-                )
-                self.surroundings.accept(self.optimizer.state, parameter)
-                self.surroundings.accept(state, name)
-        self.surroundings.rename(state[name], f"{self.surroundings.label(parameter)}.{name}")
-        return state[name]
+    def has_state(self, parameter: Tensor, name: str) -> bool:
+        state = self.surroundings.item(self.states, parameter)
+        return state is not native.MISSING and isinstance(self.surroundings.item(state, name), Tensor)
+
+    def store(self, parameter: Tensor, name: str, value: Tensor) -> Tensor:
+        """As the user's code would, so each call of this trace repeats it."""
+        accesses = self.tracer.observer.accesses
+        accesses.load_item(self.states, parameter)
+        accesses.store_item(self.states[parameter], name)
+        self.states[parameter][name] = value
+        return value
+
+    def state(self, parameter: Tensor, *names: str) -> list[Tensor]:
+        """What is missing starts as zeros, and starts now, so that the first step is like any other."""
+        state: Any = dict.get(self.states, parameter, {})
+        if missing := [name for name in names if state.get(name) is None]:
+            place = self.surroundings.place(self.states)
+            is_read = place is None or place.is_wholly_read or (native.ITEM, parameter) in place.readings
+            if is_read or not self.surroundings.place(parameter):
+                for name in missing:
+                    self.store(parameter, name, _zeros(parameter, name))
+            else:
+                with _private.untraced():
+                    state.update({name: _zeros(parameter, name) for name in missing})
+                self.states[parameter] = state  # all at once, whenever Ctrl-C comes
+        state = self.surroundings.item(self.states, parameter)
+        found = [self.surroundings.item(state, name) for name in names]
+        for name, each in zip(names, found, strict=True):
+            if place := self.surroundings.place(each):
+                place.way.label = f"{self.surroundings.label(parameter)}.{name}"
+        return found
+
+
+def _zeros(parameter: Tensor, name: str) -> Tensor:
+    counter = torch.float64 if torch.get_default_dtype() == torch.float64 else torch.float32
+    return torch.zeros((), dtype=counter) if name == "step" else torch.zeros_like(parameter)
 
 
 def _recorded(update: Callable[[_Group], None]) -> Callable[..., Any]:
     def init_group(original: Callable[..., Any], optimizer: Any, group: dict[str, Any], *lists: Any) -> Any:
-        if not sys._getframe(2).f_globals["__name__"].startswith("torch.optim."):  # a subclass's own `step`
+        if not _private.is_gathering_for_own_step():
             return original(optimizer, group, *lists)
-        update(_Group(optimizer, group))
+        tracer = current()
+        tracer.graph.note_effect()
+        with tracer.as_user(False), tracer.lowering(f"{type(optimizer).__name__}.step"):
+            update(_Group(optimizer, group))
         return False
 
     return init_group
 
 
-def _times(x: Tensor, factor: Tensor) -> Tensor:
-    """Scalars are worked out in f64, as PyTorch's are, and must not widen a parameter that has no dims."""
-    return x * (factor if x.dim() else factor.to(x.dtype))
-
-
 @_recorded
 def sgd(group: _Group) -> None:
-    rate, decay = group.setting("lr"), group.optional("weight_decay")
-    momentum, dampening = group.optional("momentum"), group.optional("dampening")
-    for parameter, direction in group.gradients():
-        if decay is not None:
-            direction = direction + _times(parameter, decay)
-        if momentum is not None:
-            if dampening is not None and group.optimizer.state[parameter].get("momentum_buffer") is None:
-                velocity = group.optimizer.state[parameter]["momentum_buffer"] = direction.detach().clone()
-            else:
-                velocity = group.state(parameter, "momentum_buffer")
-                push = direction if dampening is None else _times(direction, 1 - dampening)
-                velocity.copy_(_times(velocity, momentum) + push)
-            direction = direction + _times(velocity, momentum) if group.group["nesterov"] else velocity
-        parameter.sub_(_times(direction, rate))
+    settings = {"lr": group.setting("lr")} | {
+        key: group.optional(key) for key in ("weight_decay", "momentum")
+    }
+    settings |= {key: group.option(key) for key in ("nesterov", "maximize")} | group.scaling
+    settings["dampening"] = None if settings["momentum"] is None else group.optional("dampening")
+    for parameter, gradient in group.gradients():
+        # The first step leaves out the dampening. With none, a velocity of zeros gives the same.
+        is_first = settings["dampening"] is not None and not group.has_state(parameter, "momentum_buffer")
+        velocity = None if settings["momentum"] is None else group.state(parameter, "momentum_buffer")[0]
+        op("sgd_step_", parameter, gradient, velocity, is_first_step=is_first, **settings)
 
 
 @_recorded
 def adam(group: _Group) -> None:
-    rate, decay, epsilon = group.setting("lr"), group.optional("weight_decay"), group.setting("eps")
-    beta1, beta2 = group.setting("betas", 0), group.setting("betas", 1)
-    share1, share2, kept = 1 - beta1, 1 - beta2, None if decay is None else 1 - rate * decay
+    settings = {
+        "lr": group.setting("lr"),
+        "weight_decay": group.optional("weight_decay"),
+        "eps": group.setting("eps"),
+    }
+    settings |= {"beta1": group.setting("betas", 0), "beta2": group.setting("betas", 1)}
+    settings |= {key: group.option(key) for key in ("decoupled_weight_decay", "maximize")} | group.scaling
+    names = ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group.option("amsgrad")]
     for parameter, gradient in group.gradients():
-        steps = group.state(parameter, "step").add_(1).double()
-        mean, square_mean = group.state(parameter, "exp_avg"), group.state(parameter, "exp_avg_sq")
-        weight = parameter
-        if kept is not None and group.group["decoupled_weight_decay"]:
-            weight = _times(parameter, kept)
-        elif decay is not None:
-            gradient = gradient + _times(parameter, decay)
-        op("lerp_", mean, gradient, share1)
-        op("addcmul_", op("mul_", square_mean, beta2), gradient, gradient, value=share2)
-        if group.group["amsgrad"]:
-            highest = group.state(parameter, "max_exp_avg_sq")
-            square_mean = highest.copy_(torch.maximum(highest, square_mean))
-
-        # Both averages start at zero; the powers undo that bias.
-        spread = _times(square_mean.sqrt(), (1 - beta2**steps).rsqrt()) + epsilon
-        parameter.copy_(weight - _times(mean, rate / (1 - beta1**steps)) / spread)
+        op("adam_step_", parameter, gradient, *[*group.state(parameter, *names), None][:4], **settings)

@@ -1,7 +1,6 @@
 """The few places where PyTorch offers no hook. Each is replaced while a function is traced, and only the
 tracing thread sees a difference."""
 
-import contextlib
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -9,9 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
-from fulgurite import _custom, _optimizers
-from fulgurite._tracer import thread
+from fulgurite import _optimizers, _private, _subclasses
+from fulgurite._autograd import functions
+from fulgurite._native import MISSING
+from fulgurite._tracer import current, thread
 
 
 def _believe_hint(original: object, mask: object, is_causal: bool | None = None, size: object = None) -> bool:
@@ -23,7 +25,9 @@ def _batch_norm(original: Callable[..., Tensor], layer: Any, input: Tensor) -> T
     """With no momentum, PyTorch reads the count of batches into Python."""
     if layer.momentum is not None or not (layer.training and layer.track_running_stats):
         return original(layer, input)
-    layer._check_input_dim(input)
+    for name in ("momentum", "training", "track_running_stats", "eps"):
+        current().observer.accesses.load_attribute(layer, name)
+    _private.check_batch_norm_input(layer, input)
     mean, variance = torch.zeros_like(layer.running_mean), torch.zeros_like(layer.running_var)
     output = torch.nn.functional.batch_norm(
         input, mean, variance, layer.weight, layer.bias, True, 1.0, layer.eps
@@ -39,27 +43,42 @@ def _is_symmetric(original: object, constraint: object, value: Tensor) -> Tensor
     return torch.distributions.constraints.symmetric.check(value)
 
 
-def _subclasses(cls: Any) -> Iterator[type]:
+def _data_parallel(original: object, parallel: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its reduction hangs on nodes of PyTorch's tape, which a trace neither sees nor reaches."""
+    is_alone = parallel.process_group.size() == 1 and not _private.has_communication_hook(parallel)
+    shares_buffers = parallel.broadcast_buffers and next(parallel.buffers(), None) is not None
+    if not is_alone and (torch.is_grad_enabled() or shares_buffers):
+        raise current().refusal(
+            "DistributedDataParallel cannot be compiled, since its gradients would not be reduced. Compile "
+            "the model inside it instead: DistributedDataParallel(fulgurite.jit(model))"
+        )
+    return parallel.module(*args, **kwargs)
+
+
+def _subclasses_of(cls: Any) -> Iterator[type]:
     yield cls
     for subclass in cls.__subclasses__():
-        yield from _subclasses(subclass)
+        yield from _subclasses_of(subclass)
 
 
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
-    yield torch.autograd.Function, "apply", _custom.apply
-    for function in set(_subclasses(torch.autograd.Function)):
+    yield torch.autograd.Function, "apply", functions.apply
+    for function in set(_subclasses_of(torch.autograd.Function)):
         if isinstance(vars(function).get("forward"), staticmethod):
-            yield function, "forward", functools.partial(_custom.forward, function)
-    yield torch.nn.modules.transformer, "_detect_is_causal_mask", _believe_hint
-    yield torch.nn.modules.batchnorm._BatchNorm, "forward", _batch_norm
+            yield function, "forward", functools.partial(functions.forward, function)
+    yield Tensor, "as_subclass", _subclasses.as_subclass
+    yield Tensor, _private.MAKE_SUBCLASS, _subclasses.make_subclass
+    yield *_private.CAUSAL_MASK_TEST, _believe_hint
+    yield _private.BATCH_NORM, "forward", _batch_norm
     yield type(torch.distributions.constraints.positive_definite), "check", _is_symmetric
+    yield DistributedDataParallel, "forward", _data_parallel
     yield torch.nn.Module, "zero_grad", _optimizers.zero_grad
     yield torch.optim.Optimizer, "zero_grad", _optimizers.zero_grad
-    yield torch.optim.SGD, "_init_group", _optimizers.sgd
-    yield torch.optim.Adam, "_init_group", _optimizers.adam
-    if "_init_group" in vars(torch.optim.AdamW):  # Dynamo gives it one
-        yield torch.optim.AdamW, "_init_group", _optimizers.adam
-    for scheduler in set(_subclasses(torch.optim.lr_scheduler.LRScheduler)):
+    yield torch.optim.SGD, _private.GATHER_GROUP, _optimizers.sgd
+    yield torch.optim.Adam, _private.GATHER_GROUP, _optimizers.adam
+    if _private.GATHER_GROUP in vars(torch.optim.AdamW):  # Dynamo gives it one
+        yield torch.optim.AdamW, _private.GATHER_GROUP, _optimizers.adam
+    for scheduler in set(_subclasses_of(torch.optim.lr_scheduler.LRScheduler)):
         if "step" in vars(scheduler):
             yield scheduler, "step", _optimizers.schedule
 
@@ -81,13 +100,31 @@ def _switch(original: Any, replacement: Callable[..., Any]) -> Any:
     return either
 
 
-@contextlib.contextmanager
-def patched() -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
+class Patches:
+    def __init__(self) -> None:
+        self.originals: dict[int, Any] = {}  # by the id of what stands in for each
+        self._applied: list[tuple[Any, str, Any, Any]] = []
+
+    def _set(self, owner: Any, name: str, own: Any, patch: Any) -> None:
+        self._applied.append((owner, name, own, patch))  # first, so that `remove` is right at any moment
+        setattr(owner, name, patch)
+
+    def apply(self) -> None:
         for owner, name, replacement in _replacements():
-            undo.callback(setattr, owner, name, vars(owner)[name])
-            setattr(owner, name, _switch(vars(owner)[name], replacement))
+            original = next(
+                vars(each)[name] for each in getattr(owner, "__mro__", [owner]) if name in vars(each)
+            )
+            patch = _switch(original, replacement)
+            self.originals[id(patch)] = original
+            self._set(owner, name, vars(owner).get(name, MISSING), patch)
 
         # Libraries ask this before they take a shortcut that depends on a tensor's elements.
-        undo.enter_context(torch.compiler._compile_session_context())
-        yield
+        is_compiling = torch.compiler.is_compiling
+        code = _private.compiling_code(lambda: thread.tracer is not None)
+        self._set(is_compiling, "__code__", is_compiling.__code__, code)
+
+    def remove(self) -> None:
+        """It may be called again. What the traced function has itself put in a patch's place stays."""
+        for owner, name, own, patch in reversed(self._applied):
+            if name == "__code__" or vars(owner).get(name) is patch:
+                delattr(owner, name) if own is MISSING else setattr(owner, name, own)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fulgurite._capture import Entry
+from fulgurite._entry import Entry
 
 _DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
 _DTYPES += (torch.float16, torch.bfloat16, torch.float32, torch.float64)  # type: ignore[assignment]

@@ -6,22 +6,39 @@ meets it, wherever it came from, and ops give proxies. _dispatch.py is what brin
 
 import contextlib
 import numbers
-import sys
 import threading
-import types
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from fulgurite import _native as native
-from fulgurite._bytecode import is_library
-from fulgurite._constants import Constants, untraced
+from fulgurite import _private
 from fulgurite._native import TraceError
-from fulgurite._surroundings import Surroundings
+from fulgurite._private import untraced
+from fulgurite._proxy import (
+    Location,
+    Mismatch,
+    PlainProxy,
+    Proxy,
+    Scope,
+    Unsupported,
+    describe,
+    locate,
+    outside,
+)
+from fulgurite._watch.surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from fulgurite._arrays import Arrays
+    from fulgurite._autograd.graph import Graph
+    from fulgurite._data import Data
+    from fulgurite._watch.observer import Observer
+
+__all__ = ["Mismatch", "Unsupported"]
 
 # In the order of fg_dtype.
 DTYPES = (
@@ -29,54 +46,19 @@ DTYPES = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
 _CPU = torch.device("cpu")
-_RANDOM_OPS = {"rand", "randn", "randint", "rand_like", "randn_like", "bernoulli", "multinomial", "randperm"}
-_RANDOM_OPS |= {"dropout", "uniform_", "normal_"}
-_RANDOM_OPS |= {"normal", "randint_like", "exponential_", "bernoulli_", "geometric_", "random_"}
-
-Location = tuple[str | None, int]
 
 
-class Unsupported(Exception):
-    """An op, or a form of it, that cannot be compiled. It reaches the user as a TraceError."""
+class Retrace(BaseException):
+    """Ends a trace that has taken a shortcut which turns out not to hold."""
 
 
-class Mismatch(Unsupported):
-    """Arguments that the table's op does not take."""
+@dataclass
+class Lessons:
+    """The shortcuts that earlier attempts at a trace have ruled out."""
 
-
-class Proxy(Tensor):
-    """A value of a trace. It has a shape and a dtype; the compiler answers every other question."""
-
-    handle: int
-    scope: "Scope"
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(Proxy, Proxy.outside, (args, kwargs or {}))
-        return func(*args, **kwargs)
-
-    def outside(self) -> Tensor:
-        """What a proxy stands for once its trace is over: a constant may have been cached, say."""
-        if (value := self.scope.constants.value(self)) is not None:
-            return value
-        raise TraceError(
-            f"{describe(locate())}: {self!r} has escaped from a function that fulgurite traced, and has no "
-            "elements. Return it from that function instead"
-        )
-
-    def __repr__(self) -> str:  # type: ignore[override]
-        return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
-
-
-@dataclass(eq=False)
-class Scope:
-    """The function's trace, or one nested in it."""
-
-    outer: "Scope | None" = None
-    constants: Constants = field(default_factory=Constants)
-    stand_ins: dict[int, tuple[Tensor, Proxy]] = field(default_factory=dict)  # by the tensor's id
+    stepwise_functions: set[type] = field(default_factory=set)  # whose backward cannot be compiled ahead
+    hooked_births: set[tuple[Location, str]] = field(default_factory=set)  # of tensors that are hooked late
+    steps_schedulers_inside: bool = False
 
 
 class Input(NamedTuple):
@@ -84,6 +66,20 @@ class Input(NamedTuple):
     label: str
     owner: object = None
     path: tuple[object, ...] = ()
+
+
+class State(NamedTuple):
+    requires_grad: bool
+    is_leaf: bool
+    strides: list[int]
+    memory: int  # the same for tensors that share theirs
+    writes: int  # to that memory so far
+    is_view: bool
+
+
+@dataclass
+class NestedTrace:
+    handle: int
 
 
 class _Thread(threading.local):
@@ -98,91 +94,146 @@ def current() -> "Tracer":
     return thread.tracer
 
 
-def locate() -> Location:
-    """The innermost line that is the user's."""
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame and is_library(frame.f_globals.get("__name__")):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 0)
-
-
-def describe(location: Location) -> str:
-    return f"{location[0] or '<unknown>'}:{location[1]}"
-
-
 def can_cross(tensor: Tensor) -> bool:
     """Whether the compiler can take a real tensor."""
-    return (
-        tensor.dtype in DTYPES and tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
-    )
+    with untraced():
+        is_dense = tensor.layout == torch.strided and not tensor.is_nested
+        return (
+            tensor.dtype in DTYPES
+            and tensor.is_cpu
+            and is_dense
+            and not _private.has_own_dispatch(type(tensor))
+        )
 
 
 class Tracer:
-    def __init__(self, recorder: native.Recorder, surroundings: Surroundings) -> None:
-        self.recorder, self.surroundings = recorder, surroundings
+    # These need the tracer, so _capture.py adds them.
+    observer: "Observer"
+    graph: "Graph"
+    data: "Data"
+    arrays: "Arrays"
+
+    def __init__(self, recorder: native.Recorder, surroundings: Surroundings, lessons: Lessons) -> None:
+        self.recorder, self.surroundings, self.lessons = recorder, surroundings, lessons
         self.scope = Scope()
+        self.proxy_count = 0
         self.inputs: list[Input] = []
+        self.real: dict[int, tuple[Proxy, Tensor]] = {}  # by the id of an input's proxy
+        self._versions: dict[int, int | None] = {}  # likewise
+        self.stand_ins: dict[int, tuple[Tensor, Proxy]] = {}  # by the id of what they stand in for
+        self.negated: list[Proxy] = []  # inputs that are copies, since the tensor's sign was only a flag
         self.location: Location | None = None  # if the stack does not say where the user's code is
         self.grad_enabled = torch.is_grad_enabled()  # as Python last set it; PyTorch's C++ may hide that
-
-        # The ops so far that wrote, and those whose results are no function of their operands' elements.
-        self.writes = self.draws = 0
-        self.flags_may_differ = False  # from those of the real tensors
-
-        # What is left for after each call.
-        self.grads: dict[int, tuple[Proxy, Tensor | None]] = {}  # by the proxy's id
-        self.later: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
-
-        self.leaves: dict[int, Proxy] = {}  # made inside, and which backward gives a grad
-        self.real: dict[int, Tensor] = {}  # by the id of an input's proxy
+        self.depth = 0  # of the calls in progress that the dispatcher is lowering
+        self.log: list[Any] | None = None  # if set, it gets each op and the values that it made
+        self._made: list[weakref.ref[Proxy]] = []  # meanwhile, the proxies
+        self.later: list[tuple[Callable[..., object], tuple[Any, ...]]] = []  # calls to make after each call
+        self.ending: BaseException | None = None  # a refusal or a Retrace, even if the user has caught it
 
     def where(self) -> Location:
         return self.location or locate()
 
+    # Giving up.
+
+    def end_with(self, ending: BaseException) -> Any:
+        self.ending = self.ending or ending
+        return ending
+
+    def refusal(self, reason: str) -> TraceError:
+        """To be raised. The call fails with it whatever the user's code does next."""
+        error: TraceError = self.end_with(TraceError(f"{describe(self.where())}: {reason}"))
+        return error
+
+    def retrace(self) -> NoReturn:
+        """Starts again, once the caller has added to the lessons."""
+        raise self.end_with(Retrace())
+
+    @contextlib.contextmanager
+    def as_user(self, is_user: bool = True) -> Iterator[None]:
+        """For the user's code that we call, such as a hook; or, if False, for ours that the user has
+        called."""
+        depth, self.depth = self.depth, 0 if is_user else self.depth + 1
+        try:
+            subclasses = _private.EnableFunctions if is_user else _private.DisableSubclassFunctions
+            with self.observer.pausing(not is_user), subclasses():
+                yield
+        finally:
+            self.depth = depth
+
+    @contextlib.contextmanager
+    def lowering(self, name: str) -> Iterator[None]:
+        """Turns what cannot be compiled into a refusal of the call of that name."""
+        try:
+            yield
+        except Unsupported as reason:
+            raise self.refusal(f"{name}: {reason}") from None
+
     # Values.
 
-    def proxy(self, described: tuple[int, int, list[int]]) -> Proxy:
+    @staticmethod
+    def dtype_number(dtype: torch.dtype) -> int:
+        return DTYPES.index(dtype)
+
+    def proxy(self, described: tuple[int, int, list[int]], cls: type[Proxy] = PlainProxy) -> Proxy:
         handle, dtype, sizes = described
-        with torch._C.DisableTorchFunction():
-            made = Tensor._make_wrapper_subclass(Proxy, sizes, dtype=DTYPES[dtype], device=_CPU)
-        made.handle, made.scope = handle, self.scope
+        made: Proxy = _private.empty_wrapper(cls, sizes, DTYPES[dtype], _CPU)
+        made.trace_handle, made.trace_scope, made.trace_birth, made.trace_value = (
+            handle,
+            self.scope,
+            None,
+            None,
+        )
+        made.trace_number, self.proxy_count = self.proxy_count, self.proxy_count + 1
+        if self.log is not None:
+            self._made.append(weakref.ref(made))
+        return made
+
+    @contextlib.contextmanager
+    def logging(self) -> Iterator[tuple[list[Any], list["weakref.ref[Proxy]"]]]:
+        outer, self.log, self._made = (self.log, self._made), [], []
+        try:
+            yield self.log, self._made
+        finally:
+            self.log, self._made = outer
+
+    def identify(self, tensor: Tensor) -> Proxy:
+        """The proxy that has a tensor's history and its `grad`."""
+        if id(tensor) in self.stand_ins:
+            return self.stand_ins[id(tensor)][1]
+        if isinstance(tensor, Proxy) and tensor.trace_scope is self.scope:
+            return tensor
+        made = self.identify(outside(tensor)) if isinstance(tensor, Proxy) else self._add_input(tensor)
+        self.stand_ins[id(tensor)] = tensor, made
         return made
 
     def lift(self, tensor: Tensor) -> Proxy:
-        """The value that a tensor has in the innermost trace."""
-        scope = self.scope
-        if id(tensor) in scope.stand_ins:
-            return scope.stand_ins[id(tensor)][1]
-        if isinstance(tensor, Proxy) and tensor.scope is scope:
-            return tensor
-        if scope.outer:
-            with self.entering(scope.outer):
-                outer = self.lift(tensor)
-            made = (
-                self.lift(outer)
-                if outer is not tensor
-                else self.proxy(self.recorder.placeholder(outer.handle))
-            )
-        elif isinstance(tensor, Proxy):
-            made = self.lift(tensor.outside())
-        else:
-            made = self._add_input(tensor)
-        scope.stand_ins[id(tensor)] = tensor, made
-        return made
+        """The proxy that an op must read. It is the same one, unless the tensor's `data` has been
+        replaced."""
+        return self.data.readable(self.identify(tensor))
 
     def _add_input(self, tensor: Tensor) -> Proxy:
+        place = self.surroundings.hold(tensor, "constant")
         label = self.surroundings.label(tensor)
+        assert place
         with untraced():
             if torch.nn.parameter.is_lazy(tensor):
                 raise Unsupported(f"`{label}` is of a lazy module; call the module once before compiling it")
+            if _private.has_own_dispatch(type(tensor)):
+                raise Unsupported(f"`{label}` is a {type(tensor).__name__}, which has a __torch_dispatch__")
             if not can_cross(tensor):
                 names = ", ".join(str(dtype).removeprefix("torch.") for dtype in DTYPES)
                 raise Unsupported(
                     f"`{label}` is a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}, but only "
                     f"dense CPU tensors of {names} can be compiled"
                 )
-            made = self.add_input(Input(tensor, label))
-        self.real[id(made)] = tensor
+            given = tensor
+            if tensor.is_neg():
+                with torch.enable_grad():
+                    given = self.surroundings.read(place, native.CALL_WITH, Tensor.resolve_neg)
+            made = self.add_input(Input(given, label))
+            self._versions[id(made)] = _private.version_of(given)
+        self.real[id(made)] = made, given
+        self.negated += [made] * (given is not tensor)
         return made
 
     def add_input(self, added: Input) -> Proxy:
@@ -191,27 +242,33 @@ class Tracer:
         self.inputs.append(added)
         return made
 
+    def check_inputs(self, has_handed_off: bool) -> None:
+        """For the end of the trace."""
+        for proxy, real in self.real.values():
+            label = self.surroundings.label(real)
+            if any(proxy is each for each in self.negated) and self.state(proxy).writes:
+                raise Unsupported(
+                    f"`{label}` is written, but its sign is only a flag; call resolve_neg() on it"
+                )
+            if has_handed_off and _private.version_of(real) != self._versions[id(proxy)]:
+                raise Unsupported(f"`{label}` is read, and then written by code that is not traced")
+
+    def real_of(self, proxy: Proxy) -> Tensor | None:
+        return self.real[id(proxy)][1] if id(proxy) in self.real else None
+
     def literal(self, value: Tensor) -> Tensor:
         """A new tensor at each call, with these elements."""
         made: Tensor = self.apply("clone", value)
         self.scope.constants.note(value.clone, (), {}, made)
         return made
 
-    @contextlib.contextmanager
-    def entering(self, scope: Scope) -> Iterator[None]:
-        outer, self.scope = self.scope, scope
-        try:
-            yield
-        finally:
-            self.scope = outer
-
-    def state(self, tensor: Tensor) -> tuple[bool, bool, list[int]]:
-        """Its requires_grad, is_leaf and strides."""
-        proxy = self.lift(tensor)
-        if (real := self.real.get(id(proxy))) is None or self.flags_may_differ:
-            return self.recorder.state(proxy.handle)
-        with untraced():
-            return real.requires_grad, real.is_leaf, list(real.stride())
+    def state(self, tensor: Tensor) -> State:
+        owner = self.identify(tensor)
+        state = State(*self.recorder.state(owner.trace_handle))
+        if (elements := self.data.elements(owner)) is not owner:
+            memory = State(*self.recorder.state(elements.trace_handle))
+            state = memory._replace(requires_grad=state.requires_grad, is_leaf=state.is_leaf)
+        return state
 
     # Ops.
 
@@ -219,7 +276,12 @@ class Tracer:
         if given is None or type(given) in (bool, int, float, str):
             return given
         if isinstance(given, Tensor):
-            return native.ARG_TENSOR, self.lift(given).handle
+            proxy = self.lift(given)
+            if proxy.trace_birth and torch.is_grad_enabled():
+                self.graph.note_use(proxy)
+            return native.ARG_TENSOR, proxy.trace_handle
+        if isinstance(given, Value):
+            return native.ARG_TENSOR, given.proxy.trace_handle
         if isinstance(given, NestedTrace):
             return native.ARG_TRACE, given.handle
         if isinstance(given, list | tuple | range):
@@ -232,24 +294,39 @@ class Tracer:
             return int(given) if isinstance(given, numbers.Integral) else float(given)  # type: ignore[call-overload]
         raise Mismatch(f"it cannot take a {type(given).__name__}")
 
-    def apply(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def record(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Adds an op to the trace, with no regard to what `.data` has done."""
         encoded = [self._encode(given) for given in (*args, *kwargs.values())]
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-        grad_enabled = torch.is_grad_enabled()
         made = self.recorder.apply(
-            name, encoded, list(kwargs), self.where(), grad_enabled, DTYPES.index(autocast)
+            name, encoded, list(kwargs), self.where(), torch.is_grad_enabled(), DTYPES.index(autocast)
         )
         if isinstance(made, str):
             raise Mismatch(made.partition(f": {name}: ")[2] or made)
-        self.draws += name in _RANDOM_OPS or name == "requires_grad_"
-        if name.endswith("_") or kwargs.get("inplace"):
-            self.writes += 1
-            is_input = id(self.lift(args[0])) in self.real
-            self.flags_may_differ |= is_input if name == "requires_grad_" else grad_enabled
+        if self.log is not None:
+            self.log.append(
+                (name, encoded, list(kwargs), autocast, made if isinstance(made, list) else [made])
+            )
+        if _writes_first(name, kwargs):
             return args[0]
         return tuple([self.proxy(each) for each in made]) if isinstance(made, list) else self.proxy(made)
 
+    def apply(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.data.is_in_use or not args or not isinstance(args[0], Tensor):
+            return self.record(name, *args, **kwargs)
+        if _writes_first(name, kwargs):
+            with self.data.writing(args[0]):
+                return self.record(name, *args, **kwargs)
+        made = self.record(name, *args, **kwargs)
+        self.data.note_views(args[0], made)
+        return made
 
-@dataclass
-class NestedTrace:
-    handle: int
+
+class Value(NamedTuple):
+    """An operand that is this very proxy, whatever the tensor has come to stand for."""
+
+    proxy: Proxy
+
+
+def _writes_first(name: str, kwargs: dict[str, Any]) -> bool:
+    return name.endswith("_") or bool(kwargs.get("inplace"))

@@ -31,7 +31,8 @@ static const DLDataType data_types[DTYPE_COUNT] = {
 };
 
 static const exchange_table *exchange;
-static PyObject *requires_grad_name, *is_leaf_name;
+static PyObject *requires_grad_name, *is_leaf_name, *is_neg_name;
+static PyTypeObject *tensor_class;
 
 /* The history of every tensor that is no leaf. The real one is PyTorch's, so nothing walks or frees it. */
 static tape_node foreign_history = {.name = "torch", .references = 1};
@@ -44,7 +45,9 @@ bool exchange_begin(PyObject *tensor_type) {
         PyErr_SetString(PyExc_ImportError, "fulgurite needs PyTorch 2.13 or later, for DLPack's C exchange");
         return false;
     }
-    return (requires_grad_name = PyUnicode_InternFromString("requires_grad")) &&
+    tensor_class = (PyTypeObject *)Py_NewRef(tensor_type);
+    return (is_neg_name = PyUnicode_InternFromString("is_neg")) &&
+           (requires_grad_name = PyUnicode_InternFromString("requires_grad")) &&
            (is_leaf_name = PyUnicode_InternFromString("is_leaf"));
 }
 
@@ -65,7 +68,32 @@ static fg_tensor *wrap(const DLTensor *given) {
     }
     fg_shape sizes = shape_to_public(shape_of(given->shape, given->ndim));
     char *data = given->data ? (char *)given->data + given->byte_offset : NULL;
-    return checked(fg_tensor_wrap((fg_dtype)dtype, sizes, given->strides, data, NULL, NULL));
+
+    /* Weights that are mapped from a file may start at any byte. PyTorch computes on them where they are, and
+     * so can generated code, since no instruction that it uses on a tensor needs alignment. */
+    char *aligned = data - (uintptr_t)data % (uintptr_t)dtype_size((fg_dtype)dtype);
+    fg_tensor *made = checked(fg_tensor_wrap((fg_dtype)dtype, sizes, given->strides, aligned, NULL, NULL));
+    if (made && data)
+        made->data = data;
+    return made;
+}
+
+bool is_python_number(PyObject *given) {
+    return PyLong_Check(given) || PyFloat_Check(given) ||
+           (!PyObject_TypeCheck(given, tensor_class) && PyNumber_Check(given) && !PySequence_Check(given));
+}
+
+int is_negated(PyObject *given) {
+    PyObject *answer =
+        is_python_number(given) ? Py_NewRef(Py_False) : PyObject_CallMethodNoArgs(given, is_neg_name);
+    int truth = answer ? answer == Py_True : -1;
+    Py_XDECREF(answer);
+    return truth;
+}
+
+fg_tensor *memory_from_python(PyObject *tensor) {
+    DLTensor borrowed;
+    return exchange->borrow(tensor, &borrowed) == 0 ? wrap(&borrowed) : NULL;
 }
 
 /* 1, 0, or -1 on failure. */
@@ -86,14 +114,11 @@ static fg_tensor *scalar_from(PyObject *number) {
 }
 
 fg_tensor *tensor_from_python(PyObject *given) {
-    if (PyLong_Check(given) || PyFloat_Check(given))
+    if (is_python_number(given))
         return scalar_from(given);
     int requires_grad = read_flag(given, requires_grad_name);
     int is_leaf = requires_grad > 0 ? read_flag(given, is_leaf_name) : 1;
-    DLTensor borrowed;
-    if (requires_grad < 0 || is_leaf < 0 || exchange->borrow(given, &borrowed) != 0)
-        return NULL;
-    fg_tensor *made = wrap(&borrowed);
+    fg_tensor *made = requires_grad < 0 || is_leaf < 0 ? NULL : memory_from_python(given);
     if (made && !is_leaf)
         tensor_set_history(made, (history){&foreign_history, 0});
     else if (made)
@@ -102,7 +127,7 @@ fg_tensor *tensor_from_python(PyObject *given) {
 }
 
 const void *base_from_python(PyObject *given) {
-    if (PyLong_Check(given) || PyFloat_Check(given))
+    if (is_python_number(given))
         return given;
     PyObject *base = PyObject_GetAttrString(given, "_base");
     Py_XDECREF(base); // a view keeps its base's object alive

@@ -2,45 +2,102 @@
  * a trace depends on. Each step reads one object from an earlier one, and checks it. The objects that the
  * steps found are the call's result, and among them are its tensors. */
 #include "frontend/python/native/native.h"
+#include "runtime/recycle.h"
 
-typedef enum reading { CONSTANT, ITEM, ATTRIBUTE, CALL_WITH, CALL_ALONE } reading;
-typedef enum checking { ANYTHING, EQUAL, OF_TYPE, OF_LENGTH, SAME_AS, NUMBER } checking;
+/* _native.pyi says what each of these does. */
+typedef enum reading {
+    CONSTANT,
+    ITEM,
+    ATTRIBUTE,
+    INHERITED,
+    ITEM_COUNT,
+    REFERENT,
+    CALL_WITH,
+    CALL_ALONE
+} reading;
+typedef enum checking { ANYTHING, EQUAL, IDENTICAL, OF_TYPE, SAME_AS, NUMBER } checking;
 
 enum { GIVEN_OBJECTS = 2 }; /* the arguments, and the keyword arguments */
 
 typedef struct step {
     int read, check;
+    int is_distinct;          /* no other step that has this set may find the same object */
     Py_ssize_t source;        /* the object to read from */
-    Py_ssize_t number;        /* a length, or the object to be the same as */
+    Py_ssize_t same_as;       /* for SAME_AS */
     PyObject *key, *expected; /* borrowed from `rows` */
 } step;
 
 typedef struct guards {
     PyVarObject ob_base;
     PyObject *rows;
+    size_t distinct_count;
     step steps[];
 } guards;
 
 static PyObject *missing; /* what a step finds where there is nothing */
 
+/* Reading. None of this runs a subclass's own methods: the trace has seen what those read in turn. */
+
 static PyObject *item_of(PyObject *container, PyObject *key) {
-    if (PyDict_Check(container)) // not by __getitem__, which a defaultdict would answer by growing
+    if (PyDict_Check(container))
         return Py_XNewRef(PyDict_GetItemWithError(container, key));
+    if (PyList_Check(container))
+        return PyList_Type.tp_as_mapping->mp_subscript(container, key);
+    if (PyTuple_Check(container))
+        return PyTuple_Type.tp_as_mapping->mp_subscript(container, key);
     return PyObject_GetItem(container, key);
 }
 
-static PyObject *find(const step *s, PyObject *source) {
-    switch ((reading)s->read) {
-    case CONSTANT: break;
-    case ITEM: return item_of(source, s->key);
-    case ATTRIBUTE:
-        return PyType_Check(source) ? PyObject_GetAttr(source, s->key)
-                                    : PyObject_GenericGetAttr(source, s->key);
-    case CALL_WITH: return PyObject_CallOneArg(s->key, source);
-    case CALL_ALONE: return PyObject_CallNoArgs(s->key);
-    }
-    return Py_NewRef(s->key);
+static PyObject *length_of(PyObject *container) {
+    Py_ssize_t length = PyDict_Check(container)                               ? PyDict_GET_SIZE(container)
+                        : PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container)
+                                                                              : PyObject_Size(container);
+    return length < 0 ? NULL : PyLong_FromSsize_t(length);
 }
+
+static PyObject *referent_of(PyObject *weak) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *referent = NULL;
+    return PyWeakref_GetRef(weak, &referent) == 0 ? Py_NewRef(Py_None) : referent;
+#else
+    return Py_XNewRef(PyWeakref_GetObject(weak));
+#endif
+}
+
+static PyObject *try_to_find(reading how, PyObject *source, PyObject *key) {
+    switch (how) {
+    case CONSTANT: break;
+    case ITEM: return item_of(source, key);
+    case ATTRIBUTE: return PyObject_GenericGetAttr(source, key);
+    case INHERITED:
+        return PyType_Check(source) ? Py_XNewRef(_PyType_Lookup((PyTypeObject *)source, key)) : NULL;
+    case ITEM_COUNT: return length_of(source);
+    case REFERENT: return referent_of(source);
+    case CALL_WITH: return PyObject_CallOneArg(key, source);
+    case CALL_ALONE: return PyObject_CallNoArgs(key);
+    }
+    return Py_NewRef(key);
+}
+
+/* An object that cannot be read or compared fails its guard. Only an interruption is passed on. */
+static bool forget_error(void) {
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    return !PyErr_Occurred();
+}
+
+static PyObject *find(reading how, PyObject *source, PyObject *key) {
+    PyObject *found = try_to_find(how, source, key);
+    return found || !forget_error() ? found : Py_NewRef(missing);
+}
+
+PyObject *guards_find(PyObject *module, PyObject *args) {
+    int how = 0;
+    PyObject *source = NULL, *key = NULL;
+    return PyArg_ParseTuple(args, "iOO", &how, &source, &key) ? find((reading)how, source, key) : NULL;
+}
+
+/* Checking. */
 
 /* 1 is not 1.0 and 0.0 is not -0.0, while a nan is itself. */
 static bool is_equal(PyObject *found, PyObject *expected) {
@@ -56,46 +113,68 @@ static bool holds(const step *s, PyObject *found, PyObject *objects) {
     switch ((checking)s->check) {
     case ANYTHING: break;
     case EQUAL: return is_equal(found, s->expected);
+    case IDENTICAL: return found == s->expected;
     case OF_TYPE: return Py_IS_TYPE(found, (PyTypeObject *)s->expected);
-    case OF_LENGTH:
-        return Py_IS_TYPE(found, (PyTypeObject *)s->expected) && PyObject_Size(found) == s->number;
-    case SAME_AS: return found == PyList_GET_ITEM(objects, s->number);
-    case NUMBER: return PyLong_Check(found) || PyFloat_Check(found);
+    case SAME_AS: return found == PyList_GET_ITEM(objects, s->same_as);
+    case NUMBER: return is_python_number(found);
     }
     return true;
 }
 
-/* An object that cannot be read or compared fails its guard. Only an interruption is passed on. */
-static bool forget_error(void) {
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
-    return !PyErr_Occurred();
+/* The objects that a check has met, by address. It is never more than half full. */
+typedef struct address_set {
+    const void **entries;
+    size_t mask;
+} address_set;
+
+static bool add_if_new(address_set *met, const void *address) {
+    size_t position = (uintptr_t)address / sizeof(PyObject) & met->mask;
+    while (met->entries[position] && met->entries[position] != address)
+        position = (position + 1) & met->mask;
+    bool is_new = !met->entries[position];
+    met->entries[position] = address;
+    return is_new;
+}
+
+/* The position of the first step that fails, or the length of `objects`. */
+static Py_ssize_t run_steps(const guards *self, PyObject *objects, address_set *met) {
+    Py_ssize_t position = GIVEN_OBJECTS;
+    for (; position < PyList_GET_SIZE(objects); position++) {
+        const step *s = &self->steps[position - GIVEN_OBJECTS];
+        PyObject *found = find((reading)s->read, PyList_GET_ITEM(objects, s->source), s->key);
+        PyList_SET_ITEM(objects, position, found);
+        if (!found || !holds(s, found, objects) || (s->is_distinct && !add_if_new(met, found)))
+            break;
+    }
+    return position;
 }
 
 static PyObject *guards_check(PyObject *self, PyObject *const *given, Py_ssize_t given_count) {
     if (given_count != GIVEN_OBJECTS)
         return PyErr_Format(PyExc_TypeError, "check takes the arguments and the keyword arguments");
-    PyObject *objects = PyList_New(GIVEN_OBJECTS + Py_SIZE(self));
+    size_t capacity = 2;
+    while (capacity < 2 * ((guards *)self)->distinct_count)
+        capacity *= 2;
+    address_set met = {recycle_take_zeroed(capacity * sizeof *met.entries), capacity - 1};
+    PyObject *objects = met.entries ? PyList_New(GIVEN_OBJECTS + Py_SIZE(self)) : PyErr_NoMemory();
     for (int i = 0; objects && i < GIVEN_OBJECTS; i++)
         PyList_SET_ITEM(objects, i, Py_NewRef(given[i]));
-    for (Py_ssize_t i = GIVEN_OBJECTS; objects && i < PyList_GET_SIZE(objects); i++) {
-        const step *s = &((guards *)self)->steps[i - GIVEN_OBJECTS];
-        PyObject *found = find(s, PyList_GET_ITEM(objects, s->source));
-        if (!found && forget_error())
-            found = Py_NewRef(missing);
-        PyList_SET_ITEM(objects, i, found);
-        if (!found || !holds(s, found, objects)) {
-            Py_DECREF(objects);
-            return forget_error() ? PyLong_FromSsize_t(i) : NULL;
-        }
-    }
-    return objects;
+    Py_ssize_t reached = objects ? run_steps((guards *)self, objects, &met) : 0;
+    recycle_give((void *)met.entries);
+    if (!objects || reached == PyList_GET_SIZE(objects))
+        return objects;
+    Py_DECREF(objects);
+    return forget_error() ? PyLong_FromSsize_t(reached) : NULL;
 }
 
+/* The object. */
+
 static bool read_step(PyObject *row, Py_ssize_t position, step *s) {
-    if (!PyArg_ParseTuple(row, "inOiOn", &s->read, &s->source, &s->key, &s->check, &s->expected, &s->number))
+    if (!PyArg_ParseTuple(row, "inOiOp", &s->read, &s->source, &s->key, &s->check, &s->expected,
+                          &s->is_distinct))
         return false;
-    if ((size_t)s->source < (size_t)position && (s->check != SAME_AS || (size_t)s->number < (size_t)position))
+    s->same_as = s->check == SAME_AS ? PyLong_AsSsize_t(s->expected) : 0;
+    if ((size_t)s->source < (size_t)position && (size_t)s->same_as < (size_t)position)
         return true;
     PyErr_SetString(PyExc_ValueError, "a step can use only the objects before it");
     return false;
@@ -109,7 +188,9 @@ static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     if (made)
         made->rows = Py_NewRef(rows);
     for (Py_ssize_t i = 0; made && i < PyTuple_GET_SIZE(rows); i++)
-        if (!read_step(PyTuple_GET_ITEM(rows, i), GIVEN_OBJECTS + i, &made->steps[i]))
+        if (read_step(PyTuple_GET_ITEM(rows, i), GIVEN_OBJECTS + i, &made->steps[i]))
+            made->distinct_count += (size_t)made->steps[i].is_distinct;
+        else
             Py_CLEAR(made);
     return (PyObject *)made;
 }
@@ -141,8 +222,10 @@ bool guards_begin(PyObject *module) {
     missing = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
     return !(PyModule_AddObjectRef(module, "MISSING", missing) || PyModule_AddIntMacro(module, CONSTANT) ||
              PyModule_AddIntMacro(module, ITEM) || PyModule_AddIntMacro(module, ATTRIBUTE) ||
-             PyModule_AddIntMacro(module, CALL_WITH) || PyModule_AddIntMacro(module, CALL_ALONE) ||
-             PyModule_AddIntMacro(module, ANYTHING) || PyModule_AddIntMacro(module, EQUAL) ||
-             PyModule_AddIntMacro(module, OF_TYPE) || PyModule_AddIntMacro(module, OF_LENGTH) ||
-             PyModule_AddIntMacro(module, SAME_AS) || PyModule_AddIntMacro(module, NUMBER));
+             PyModule_AddIntMacro(module, INHERITED) || PyModule_AddIntMacro(module, ITEM_COUNT) ||
+             PyModule_AddIntMacro(module, REFERENT) || PyModule_AddIntMacro(module, CALL_WITH) ||
+             PyModule_AddIntMacro(module, CALL_ALONE) || PyModule_AddIntMacro(module, ANYTHING) ||
+             PyModule_AddIntMacro(module, EQUAL) || PyModule_AddIntMacro(module, IDENTICAL) ||
+             PyModule_AddIntMacro(module, OF_TYPE) || PyModule_AddIntMacro(module, SAME_AS) ||
+             PyModule_AddIntMacro(module, NUMBER));
 }

@@ -1,5 +1,7 @@
 /* The module itself, and how the library's failures become exceptions. */
 #include "frontend/python/native/native.h"
+
+#include "frontend/python/native/frames.h"
 #include "fulgurite/inspect.h"
 #include "trace/schema.h"
 
@@ -98,8 +100,13 @@ static bool fill(PyObject *module) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyMethodDef functions[] = {
-        {"record", record_program, METH_VARARGS}, {"watch", watch_call, METH_VARARGS}, {0}};
+    static PyMethodDef functions[] = {{"record", record_program, METH_VARARGS},
+                                      {"find", guards_find, METH_VARARGS},
+                                      {"operands", frame_operands, METH_VARARGS},
+                                      {"variable", frame_variable, METH_VARARGS},
+                                      {"function", frame_function, METH_VARARGS},
+                                      {"is_running", frame_is_running, METH_VARARGS},
+                                      {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fulgurite._native", NULL, -1, functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !fill(module))

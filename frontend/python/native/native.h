@@ -26,6 +26,14 @@ PyObject *shape_to_python(const shape *sizes);
 
 bool exchange_begin(PyObject *tensor_type);
 
+bool is_python_number(PyObject *given); /* NumPy's too */
+
+/* Whether a tensor's elements are the negatives of those in its memory: 1, 0, or -1 on failure. */
+int is_negated(PyObject *given);
+
+/* A PyTorch tensor's memory, borrowed, with no flags. */
+fg_tensor *memory_from_python(PyObject *tensor);
+
 /* A PyTorch tensor with its flags, on memory that is only borrowed; or a number, as an f64 scalar. */
 fg_tensor *tensor_from_python(PyObject *given);
 
@@ -39,6 +47,7 @@ PyObject *tensor_to_python(fg_tensor *tensor);
 
 extern PyTypeObject guards_type;
 bool guards_begin(PyObject *module);
+PyObject *guards_find(PyObject *module, PyObject *args);
 
 /* recorder.c */
 
@@ -51,6 +60,10 @@ typedef struct program_object {
     PyObject ob_base;
     specialization *traced;
 } program_object;
+
+static inline specialization *traced_by(PyObject *program) {
+    return ((program_object *)program)->traced;
+}
 
 extern PyTypeObject program_type;
 bool program_begin(PyObject *torch);
@@ -71,9 +84,12 @@ void operands_end(operands *list);
 /* Converts a tuple. A tensor that is given twice is one tensor here too; a number is never the same twice. */
 bool gather_inputs(PyObject *given, fg_tensor **inputs);
 
-/* watch.c */
+/* describe.c */
 
-PyObject *watch_call(PyObject *module, PyObject *args);
+PyObject *program_describe(PyObject *self, PyObject *unused);
+PyObject *program_lineages_method(PyObject *self, PyObject *unused);
+PyObject *program_reads(PyObject *self, PyObject *wanted);
+PyObject *program_inspect(PyObject *self, PyObject *args);
 
 /* export.c */
 

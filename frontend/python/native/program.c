@@ -1,21 +1,19 @@
 /* A traced program as a Python object. It checks a call's tensors against its signature, runs its code
  * without the GIL, and hands back the buffers. Flags, views and history are left to PyTorch's own tensors and
- * tape: _results.py sets them, from the effects that are described here. */
-#include "frontend/inspect/inspect.h"
+ * tape: _autograd/ sets them, from the effects that describe.c gives it. */
 #include "frontend/jit/settings.h"
 #include "frontend/python/native/native.h"
+#include "runtime/cores.h"
 #include "runtime/recycle.h"
 
 static PyObject *get_num_threads, *randint, *grad_name;
+static int most_threads; /* PyTorch's count takes no notice of a container's quota */
 
 bool program_begin(PyObject *torch) {
+    most_threads = quota_in_cores("");
     return (get_num_threads = PyObject_GetAttrString(torch, "get_num_threads")) &&
            (randint = PyObject_GetAttrString(torch, "randint")) &&
            (grad_name = PyUnicode_InternFromString("grad"));
-}
-
-static specialization *traced_by(PyObject *self) {
-    return ((program_object *)self)->traced;
 }
 
 /* Running. */
@@ -42,6 +40,7 @@ static bool follow_thread_count(void) {
     int64_t count = 0;
     if (!read_integer(PyObject_CallNoArgs(get_num_threads), &count))
         return false;
+    count = min_i64(count, most_threads);
     if (count != fg_threads())
         fg_set_threads((int)count);
     return true;
@@ -61,25 +60,44 @@ static fg_status allocate_and_run(const variant *chosen, fg_tensor **tensors) {
     return status ? status : variant_run(chosen, tensors);
 }
 
-static PyObject *tensors_to_python(fg_tensor *const *tensors, int count) {
-    PyObject *list = PyList_New(count);
-    for (int i = 0; list && i < count; i++)
-        set_entry(&list, i, tensor_to_python(tensors[i]));
-    return list;
+/* Has PyTorch make some of the buffers. They go in `objects`, and their memory in `buffers`. */
+static bool allocate_in_python(PyObject *allocators, PyObject *objects, fg_tensor **buffers) {
+    PyObject *key = NULL, *allocator = NULL;
+    for (Py_ssize_t position = 0; PyDict_Next(allocators, &position, &key, &allocator);) {
+        Py_ssize_t index = PyLong_AsSsize_t(key);
+        PyObject *made = PyObject_CallNoArgs(allocator);
+        if (!made || PyList_SetItem(objects, index, made) < 0 || !(buffers[index] = memory_from_python(made)))
+            return false;
+    }
+    return true;
 }
 
-static PyObject *run_forward(specialization *traced, operands *list) {
+static PyObject *run_forward(specialization *traced, PyObject *allocators, operands *list) {
     const program *p = traced->program;
     if (!follow_thread_count() || (p->generator >= 0 && !draw_generator(&list->at[p->generator])))
         return NULL;
+    fg_tensor **buffers = list->at + p->input_count;
+    PyObject *objects = PyList_New(p->forward->results.count);
+    if (!objects || !allocate_in_python(allocators, objects, buffers)) {
+        Py_XDECREF(objects);
+        return NULL;
+    }
+    PyObject_GC_UnTrack(objects); // other threads must not find a list with empty entries
     const variant *chosen = NULL;
     PyThreadState *paused = PyEval_SaveThread();
     fg_status status =
         specialization_variant(traced, VARIANT_FORWARD, false, (derivative_request){0}, &chosen);
     status = status ? status : allocate_and_run(chosen, list->at);
     PyEval_RestoreThread(paused);
-    return status ? raise_status(status)
-                  : tensors_to_python(list->at + p->input_count, p->forward->results.count);
+    PyObject_GC_Track(objects);
+    if (status) {
+        Py_DECREF(objects);
+        return raise_status(status);
+    }
+    for (int i = 0; objects && i < p->forward->results.count; i++)
+        if (!PyList_GET_ITEM(objects, i))
+            set_entry(&objects, i, tensor_to_python(buffers[i]));
+    return objects;
 }
 
 bool gather_inputs(PyObject *given, fg_tensor **inputs) {
@@ -88,7 +106,7 @@ bool gather_inputs(PyObject *given, fg_tensor **inputs) {
         Py_ssize_t first = 0;
         while (objects[first] != objects[i])
             first++;
-        bool repeats = first < i && !PyLong_Check(objects[i]) && !PyFloat_Check(objects[i]);
+        bool repeats = first < i && !is_python_number(objects[i]);
         if (!(inputs[i] = repeats ? fg_tensor_retain(inputs[first]) : tensor_from_python(objects[i])))
             return false;
     }
@@ -117,50 +135,79 @@ static bool gather_bases(const signature *known, PyObject *given, const void ***
     return true;
 }
 
+/* None if the inputs fit, which are then in `list`; else a string that says why not. */
+static PyObject *bind_inputs(signature *known, PyObject *given, operands *list) {
+    if (!PyTuple_Check(given) || PyTuple_GET_SIZE(given) != known->input_count)
+        return PyErr_Format(PyExc_TypeError, "the inputs must be a tuple of %d", known->input_count);
+    for (int i = 0; i < known->input_count; i++) {
+        int negated = is_negated(PyTuple_GET_ITEM(given, i));
+        if (negated)
+            return negated < 0 ? NULL
+                               : PyUnicode_FromFormat("`%s` now has its sign as a flag",
+                                                      known->trace->parameters.at[i].value->name);
+    }
+    const void **bases = NULL;
+    bool gathered = gather_inputs(given, list->at) && gather_bases(known, given, &bases);
+    request call = {list->at, known->input_count, .grad_enabled = true, .bases = bases};
+    mismatch why;
+    bool fits = gathered && signature_match(known, &call, &why);
+    recycle_give(bases);
+    return fits ? Py_NewRef(Py_None) : gathered ? PyUnicode_FromFormat("%s", why.at) : NULL;
+}
+
 static PyObject *program_run(PyObject *self, PyObject *const *args, Py_ssize_t count) {
     specialization *traced = traced_by(self);
-    signature *known = &traced->signature;
-    if (count != 2 || !PyTuple_Check(args[0]) || !PyTuple_Check(args[1]) ||
-        PyTuple_GET_SIZE(args[0]) != known->input_count)
-        return PyErr_Format(PyExc_TypeError, "run takes a tuple of %d inputs, and one of positions",
-                            known->input_count);
+    if (count != 3 || !PyDict_Check(args[0]) || !PyTuple_Check(args[2]))
+        return PyErr_Format(PyExc_TypeError, "run takes the allocators, the inputs and a tuple of positions");
     operands list;
     if (!operands_begin(&list, traced->program->input_count + traced->program->forward->results.count))
         return NULL;
-    const void **bases = NULL;
-    bool gathered = gather_inputs(args[0], list.at) && gather_bases(known, args[0], &bases);
-    request call = {list.at, known->input_count, .grad_enabled = true, .bases = bases};
-    mismatch why;
-    PyObject *answer = NULL;
-    if (gathered && !signature_match(known, &call, &why))
-        answer = PyUnicode_FromFormat("%s", why.at);
-    else if (gathered && clear_grads(args[0], args[1]))
-        answer = run_forward(traced, &list);
-    recycle_give(bases);
+    PyObject *answer = bind_inputs(&traced->signature, args[1], &list);
+    if (answer == Py_None)
+        Py_SETREF(answer, clear_grads(args[1], args[2]) ? run_forward(traced, args[0], &list) : NULL);
     operands_end(&list);
     return answer;
 }
 
-static bool is_laid_out_as(const fg_tensor *tensor, const parameter *expected) {
-    bool same = tensor_has_type(tensor, expected->value->dtype, &expected->value->shape);
+static PyObject *program_fits(PyObject *self, PyObject *given) {
+    operands list;
+    if (!operands_begin(&list, traced_by(self)->program->input_count))
+        return NULL;
+    PyObject *answer = bind_inputs(&traced_by(self)->signature, given, &list);
+    if (answer)
+        Py_SETREF(answer, PyBool_FromLong(answer == Py_None));
+    operands_end(&list);
+    return answer;
+}
+
+static bool has_strides(const fg_tensor *tensor, const shape *strides) {
+    bool same = true;
     for (int i = 0; same && tensor->span && i < tensor->shape.rank; i++)
-        same = tensor->shape.at[i] == 1 || tensor->strides.at[i] == expected->strides.at[i];
+        same = tensor->shape.at[i] == 1 || tensor->strides.at[i] == strides->at[i];
     return same;
 }
 
-static bool gather_saved(const trace *backward, PyObject *given, fg_tensor **tensors) {
+/* None if all is there; or the place of a tensor with other strides, and the layout that it must be given. */
+static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor **tensors) {
+    const trace *backward = chosen->derived.trace;
     if (PyList_GET_SIZE(given) != backward->parameters.count)
         return PyErr_Format(PyExc_TypeError, "backward takes %d tensors", backward->parameters.count);
     for (int i = 0; i < backward->parameters.count; i++) {
-        if (!(tensors[i] = tensor_from_python(PyList_GET_ITEM(given, i))))
-            return false;
-        if (!is_laid_out_as(tensors[i], &backward->parameters.at[i]))
-            return PyErr_Format(
-                PyExc_RuntimeError,
-                "a tensor that backward needs has changed its shape, dtype or strides; it is now %s",
-                TYPE_OF(tensors[i]));
+        const parameter *expected = &backward->parameters.at[i];
+        if (!chosen->reads[i])
+            continue;
+        if (PyList_GET_ITEM(given, i) == Py_None)
+            return PyErr_Format(PyExc_TypeError, "backward reads tensor %d", i);
+        if (!(tensors[i] = memory_from_python(PyList_GET_ITEM(given, i))))
+            return NULL;
+        if (!tensor_has_type(tensors[i], expected->value->dtype, &expected->value->shape))
+            return PyErr_Format(PyExc_RuntimeError,
+                                "a tensor that backward needs has changed its shape or dtype; it is now %s",
+                                TYPE_OF(tensors[i]));
+        if (!has_strides(tensors[i], &expected->strides))
+            return Py_BuildValue("iN", i, shape_to_python(&expected->strides));
     }
-    return true;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *run_backward(const specialization *traced, const variant *chosen, fg_tensor **tensors) {
@@ -202,73 +249,11 @@ static PyObject *program_backward_method(PyObject *self, PyObject *args) {
     operands list;
     if (!operands_begin(&list, backward->parameters.count + backward->results.count))
         return NULL;
-    PyObject *gradients =
-        gather_saved(backward, given, list.at) ? run_backward(traced, chosen, list.at) : NULL;
+    PyObject *gradients = gather_saved(chosen, given, list.at);
+    if (gradients == Py_None)
+        Py_SETREF(gradients, run_backward(traced, chosen, list.at));
     operands_end(&list);
     return gradients;
-}
-
-/* Describing. */
-
-static PyObject *truth(bool flag) {
-    return flag ? Py_True : Py_False;
-}
-
-static PyObject *effect_to_python(const specialization *traced, int slot) {
-    const effect *e = &traced->program->effects[slot];
-    return Py_BuildValue("iOOOOOiiiONNL", e->same_as, truth(e->requires_grad), truth(e->new_history),
-                         truth(e->released), truth(e->takes_gradient), truth(e->written), e->input, e->buffer,
-                         e->base, truth(traced->is_whole_buffer[slot]), shape_to_python(&e->sizes),
-                         shape_to_python(&e->strides), (long long)e->offset);
-}
-
-static PyObject *saved_to_python(const specialization *traced, int index) {
-    saved_tensor kept = traced->program->saved.at[index];
-    return Py_BuildValue("ii", kept.slot, kept.buffer);
-}
-
-static PyObject *source_to_python(const specialization *traced, int index) {
-    saved_tensor kept = traced->program->sources.at[index];
-    return Py_BuildValue("ii", kept.slot, kept.buffer);
-}
-
-static PyObject *list_of(const specialization *traced, int count,
-                         PyObject *(*item_at)(const specialization *traced, int index)) {
-    PyObject *list = PyList_New(count);
-    for (int i = 0; list && i < count; i++)
-        set_entry(&list, i, item_at(traced, i));
-    return list;
-}
-
-static PyObject *program_describe(PyObject *self, PyObject *unused) {
-    const specialization *traced = traced_by(self);
-    const program *p = traced->program;
-    return Py_BuildValue("iNNN", p->input_count, list_of(traced, p->slot_count, effect_to_python),
-                         list_of(traced, p->saved.count, saved_to_python),
-                         list_of(traced, p->sources.count, source_to_python));
-}
-
-typedef struct inspection {
-    const trace *captured;
-    const char *stage, *text;
-    int backward;
-} inspection;
-
-static void inspect_stage(void *context) {
-    inspection *job = context;
-    job->text =
-        inspect_trace(job->captured, (fg_inspect_options){.stage = job->stage, .backward = job->backward});
-}
-
-static PyObject *inspection_to_python(void *context) {
-    return PyUnicode_FromString(((inspection *)context)->text);
-}
-
-static PyObject *program_inspect(PyObject *self, PyObject *args) {
-    inspection job = {traced_by(self)->signature.trace};
-    return PyArg_ParseTuple(args, "sp", &job.stage, &job.backward)
-               ? compute(inspect_stage, inspection_to_python, &job)
-               : NULL;
 }
 
 /* The object. */
@@ -298,6 +283,9 @@ PyTypeObject program_type = {
                                   {"export", program_export, METH_VARARGS},
                                   {"backward", program_backward_method, METH_VARARGS},
                                   {"describe", program_describe, METH_NOARGS},
+                                  {"fits", program_fits, METH_O},
+                                  {"lineages", program_lineages_method, METH_NOARGS},
+                                  {"reads", program_reads, METH_O},
                                   {"inspect", program_inspect, METH_VARARGS},
                                   {0}},
 };

@@ -30,6 +30,7 @@ typedef struct job {
     const void *base;
     int first_node;
     tensor_state state;
+    effect_counts counts;
     const trace *nested;
 } job;
 
@@ -239,7 +240,10 @@ static void end_nested(void *context) {
         p->requires_grad = dtype_is_float(p->value->dtype);
         p->is_leaf = !p->requires_grad;
     }
-    work->nested = program_new(nested)->stages[STAGE_FUNCTIONAL];
+    const program *p = program_new(nested);
+    for (int slot = 0; slot < p->input_count; slot++) // the generator is an input too, if it draws
+        REQUIRE(!p->effects[slot].written, FG_ERROR_UNSUPPORTED, "a nested function writes or draws");
+    work->nested = p->stages[STAGE_FUNCTIONAL];
 }
 
 static PyObject *recorder_unnest(PyObject *self, PyObject *args) {
@@ -262,13 +266,29 @@ static void find_state(void *context) {
 
 static PyObject *state_to_python(void *context) {
     const tensor_state *state = &((job *)context)->state;
-    return Py_BuildValue("NNNii", PyBool_FromLong(state->requires_grad), PyBool_FromLong(state->is_leaf),
-                         shape_to_python(&state->strides), state->memory, state->writes);
+    return Py_BuildValue("NNNiiN", PyBool_FromLong(state->requires_grad), PyBool_FromLong(state->is_leaf),
+                         shape_to_python(&state->strides), state->memory, state->writes,
+                         PyBool_FromLong(state->is_view));
 }
 
 static PyObject *recorder_state(PyObject *self, PyObject *handle) {
     job work = {(recorder *)self, .first = handle};
     return is_recording(work.self) ? compute(find_state, state_to_python, &work) : NULL;
+}
+
+static void count_effects(void *context) {
+    job *work = context;
+    current_trace = work->self->signature->trace;
+    work->counts = inquire_effects(work->self->inquiry, current_trace);
+}
+
+static PyObject *counts_to_python(void *context) {
+    return Py_BuildValue("ii", ((job *)context)->counts.draws, ((job *)context)->counts.writes);
+}
+
+static PyObject *recorder_effects(PyObject *self, PyObject *unused) {
+    job work = {(recorder *)self};
+    return is_recording(work.self) ? compute(count_effects, counts_to_python, &work) : NULL;
 }
 
 static void find_reached(void *context) {
@@ -302,6 +322,7 @@ PyTypeObject recorder_type = {
                                   {"captured", recorder_captured, METH_VARARGS},
                                   {"unnest", recorder_unnest, METH_VARARGS},
                                   {"state", recorder_state, METH_O},
+                                  {"effects", recorder_effects, METH_NOARGS},
                                   {"reached", recorder_reached, METH_VARARGS},
                                   {0}},
 };

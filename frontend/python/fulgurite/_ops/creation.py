@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fulgurite._constants import tensors_in, untraced
 from fulgurite._ops.registry import define, lowers, op, same_as
-from fulgurite._tracer import Proxy, current
+from fulgurite._proxy import Proxy
+from fulgurite._tracer import current
 
 
 @lowers("tensor")
@@ -29,12 +30,16 @@ def tensor(data: Any, dtype: torch.dtype | None = None) -> Any:
 
 @lowers("as_tensor asarray")
 def as_tensor(data: Any, dtype: torch.dtype | None = None) -> Tensor:
+    if shared := current().arrays.share(data, dtype):
+        return shared[0]
     return data.to(dtype) if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype)
 
 
 @lowers("lift_fresh lift_fresh_copy")
 def lift_fresh(input: Tensor) -> Tensor:
     """What torch.from_numpy and the like have just made."""
+    if shared := current().arrays.take_expected():
+        return shared[0]
     with untraced():
         value = None if isinstance(input, Proxy) else input.clone()
     return input if value is None else current().literal(value)

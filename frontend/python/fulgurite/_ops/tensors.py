@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fulgurite._constants import untraced
 from fulgurite._ops.registry import define, lowers, op, refusing
-from fulgurite._tracer import Proxy, Unsupported, current
+from fulgurite._private import untraced
+from fulgurite._proxy import Proxy
+from fulgurite._tracer import Unsupported, current
 
 NEEDS_ELEMENTS = (
     "Python cannot branch on a tensor's value, or read it, while the function is traced. Choose between "
@@ -47,7 +48,7 @@ def lay_out(input: Tensor, memory_format: torch.memory_format) -> Tensor:
 
 @lowers("stride")
 def stride(input: Tensor, dim: int | None = None) -> int | tuple[int, ...]:
-    strides = tuple(current().state(input)[2])
+    strides = tuple(current().state(input).strides)
     return strides if dim is None else strides[dim]
 
 
@@ -96,25 +97,19 @@ def type_(input: Tensor, dtype: Any = None) -> Any:
     return _cast(input, dtype)
 
 
-@lowers("data=")
-def set_data(input: Tensor, data: Tensor) -> None:
-    if (data.shape, data.dtype) != (input.shape, input.dtype):
-        raise Unsupported("`data` can be set only to a tensor of the same shape and dtype")
-    input.detach().copy_(data.detach().clone())
-
-
 def rebinding(name: str) -> Callable[..., Tensor]:
     """An op that changes a tensor's shape or history in place makes the tensor stand for another value."""
 
     def lowering(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         tracer = current()
-        if id(tracer.lift(input)) in tracer.real:
+        if id(tracer.identify(input)) in tracer.real:
             if name == "detach" and not input.requires_grad:
                 return input
             raise Unsupported(
                 f"it would change a tensor of the caller's; assign the result of {name}() instead"
             )
-        tracer.scope.stand_ins[id(input)] = input, getattr(input, name)(*args, **kwargs)
+        tracer.graph.note_effect()
+        tracer.stand_ins[id(input)] = input, getattr(input, name)(*args, **kwargs)
         return input
 
     return lowering
@@ -159,7 +154,8 @@ define(
         "set_ resize_ resize_as_ as_strided as_strided_": refusing(NO_MEMORY),
         "__repr__ __format__": _describe,
         "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
-        "data": lambda input: input.detach(),
+        "data": lambda input: current().data.get(input),
+        "data=": lambda input, data: current().data.set(input, data),
         "cpu": lambda input: input,
         "type_as": lambda input, other: _cast(input, other.dtype),
         "prims.convert_element_type": _cast,

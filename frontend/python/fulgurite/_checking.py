@@ -1,0 +1,29 @@
+"""The checking mode: a trace that its guards have let through must be the one that tracing gives now."""
+
+import difflib
+from typing import Any
+
+from fulgurite._entry import Entry
+from fulgurite._native import TraceError
+from fulgurite._watch import objects as kinds
+
+
+def _lines(entry: Entry, objects: list[Any]) -> list[str]:
+    """All that a call does, as text. An object that was there before the call is known by its address, and a
+    tensor by that of its elements."""
+    inputs = [
+        f"{label} is {given!r}" if kinds.is_value(type(given)) else f"{label} is at {given.data_ptr():#x}"
+        for label, given in zip(entry.input_labels, entry.gather(objects), strict=True)
+    ]
+    program = entry.program.inspect("captured", False).splitlines()
+    return [*program, *inputs, *entry.describe_replay(objects).splitlines()]
+
+
+def require_same(kept: Entry, kept_objects: list[Any], fresh: Entry, fresh_objects: list[Any]) -> None:
+    lines = difflib.unified_diff(_lines(kept, kept_objects), _lines(fresh, fresh_objects), lineterm="", n=0)
+    if differences := [line for line in lines if line[0] in "+-"][2:]:
+        raise TraceError(
+            f"`{kept.name}` would reuse a trace (-) that differs from a new one (+), so it depends on "
+            "something "
+            "that is not guarded:\n" + "\n".join(differences[:12])
+        )
