@@ -321,6 +321,8 @@
 #define fg_nll_loss(...) FG_OP("nll_loss", __VA_ARGS__)
 #define fg_kl_div(...) FG_OP("kl_div", __VA_ARGS__)
 #define fg_binary_cross_entropy(...) FG_OP("binary_cross_entropy", __VA_ARGS__)
+#define fg_multi_margin_loss(...) FG_OP("multi_margin_loss", __VA_ARGS__)
+#define fg_multilabel_margin_loss(...) FG_OP("multilabel_margin_loss", __VA_ARGS__)
 #define fg_gaussian_nll_loss(...) FG_OP("gaussian_nll_loss", __VA_ARGS__)
 #define fg_binary_cross_entropy_with_logits(...) FG_OP("binary_cross_entropy_with_logits", __VA_ARGS__)
 

@@ -65,6 +65,7 @@ EXPRESSIONS = """
 (F.adaptive_max_pool1d(x, 3), F.adaptive_max_pool2d(x[None], (2, 3), True), torch.adaptive_max_pool1d(x, 2))
 (torch.grid_sampler(x[None, None], y.view(1, 2, 3, 2), 2, 1, True), torch.ops.aten.cdist(x, y, 2, 1))
 (x.detach().float().select_scatter(y[0].detach(), 0, 1), x.slice_scatter(y[:, :2], 1, 1, None, 2))
+(F.multilabel_margin_loss(x[0, :3], i, reduction="none"))
 (torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
 """
 

@@ -78,6 +78,12 @@ static const op_case cases[] = {
      "out0: f32[2] = [1.3133, 3.0486]; x.grad = [-0.73106, 0.73106, 0.95257, -0.95257]"},
     {"x: f32[3] = [-inf, 1000, 1001]; y: i64[] = [1]", "cross_entropy(x, y)",
      "out0: f32[] = [1.3133]; x.grad = [0, -0.73106, 0.73106]"},
+
+    /* A rival that is exactly at the margin has no gradient. */
+    {"x: f32[1, 4] = [2, 1, 3, -5]; i: i64[1] = [0]", "multi_margin_loss(x, i)",
+     "out0: f32[] = [0.5]; x.grad = [-0.25, 0, 0.25, 0]"},
+    {"x: f32[4] = [2, 1, 3, 5]; i: i64[4] = [3, 0, -1, 2]",
+     "multilabel_margin_loss(x, i, reduction=\"none\")", "out0: f32[] = [0.5]; x.grad = [-0.25, 0, 0.25, 0]"},
 };
 
 TEST_CASES(results_are_pytorchs, cases)

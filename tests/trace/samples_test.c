@@ -134,6 +134,7 @@ static const char *const samples[] = {
     "adaptive_max_pool2d(image, [2, 3], True)",
     "[interpolate(image, [2, 5], mode=\"bicubic\"), interpolate(volume, 3, mode=\"trilinear\")]",
     "[grid_sample(image, grid), grid_sample(image, grid, \"bicubic\", \"reflection\", True)]",
+    "[multi_margin_loss(x, i, 2), multilabel_margin_loss(x, " ROWS " - arange(3) * unsqueeze(gt(i, 0), 1))]",
     "[instance_norm(image), gaussian_nll_loss(x, y, p, True)]",
     "[layer_norm(x, [3], v, v), rms_norm(x, [3], v), group_norm(image, 2)]",
     "[batch_norm(m, None, None, v, v, training=True), normalize(x), cosine_similarity(x, y)]",

@@ -312,6 +312,61 @@ static value *binary_cross_entropy_with_logits(op_args args) {
     return reduce_binary(CALL("logit_surprise", x, target, pos_weight), args);
 }
 
+/* The input of a margin loss, as [samples, classes]. */
+static value *class_scores(op_args args) {
+    value *x = get_tensor(args, "input");
+    require_floating(x, "input");
+    require_rank(x, "input", 0, 2);
+    x = x->shape.rank == 2 ? x : ir_reshape(x, SHAPE(1, shape_count(x->shape)));
+    REQUIRE(x->shape.at[1] > 0, FG_ERROR_SHAPE, "the input must have at least one class");
+    return widened(x);
+}
+
+/* How far a rival's score comes within `margin` of the right one's, where it `counts`. A rival that is
+ * exactly at the margin has no derivative. */
+static value *shortfall(value *right, value *rival, double margin, value *counts) {
+    value *excess = ir_add(ir_sub(margin, right), rival);
+    return ir_where(ir_and(counts, ir_gt(excess, 0)), excess, 0);
+}
+
+static value *multi_margin_loss(op_args args) {
+    value *x = class_scores(args), *target = get_tensor(args, "target"), *weight = get_tensor(args, "weight");
+    int64_t power = get_int(args, "p"), classes = x->shape.at[1];
+    REQUIRE(power == 1 || power == 2, FG_ERROR_ARGUMENT, "p must be 1 or 2, but is %" PRId64, power);
+    require_shape(at_least_1d(target), "target", SHAPE(x->shape.at[0]));
+    value *labels = checked_index(at_least_1d(target), classes), *column = ir_unsqueeze(labels, 1);
+    value *is_rival = ir_ne(ir_iota(x->shape, 1, FG_I64), column);
+    value *terms = shortfall(ir_take(x, 1, column), x, get_float(args, "margin"), is_rival);
+    value *losses = CALL("mean", CALL("pow", terms, power), 1);
+    if (weight) {
+        require_shape(at_least_1d(weight), "weight", SHAPE(classes));
+        losses = ir_mul(losses, ir_take(widened(at_least_1d(weight)), 0, labels));
+    }
+    return reduce_losses(ir_reshape(losses, target->shape), reduction_of(args), NULL,
+                         get_tensor(args, "input")->dtype);
+}
+
+/* Each row of the target lists a sample's classes, up to its first -1. */
+static value *multilabel_margin_loss(op_args args) {
+    value *input = get_tensor(args, "input"), *x = class_scores(args), *target = get_tensor(args, "target");
+    int64_t classes = x->shape.at[1];
+    require_shape(at_least_1d(target), "target", at_least_1d(input)->shape);
+    REQUIRE(target->dtype == FG_I64, FG_ERROR_DTYPE, "target must be i64, but is %s",
+            value_type_text(target));
+    target = ir_reshape(target, x->shape);
+    ir_ensure(ir_and(ir_ge(target, -1), ir_lt(target, classes)), FG_ERROR_INDEX,
+              "a target is neither a class nor -1");
+    value *is_listed = ir_ge(ir_scan(PRIM_SCAN_MIN, target, 1), 0), *labels = ir_maximum(target, 0);
+    value *is_label = ir_put(PRIM_PUT_MAX, ir_full(x->shape, FG_BOOL, false), 1, labels, is_listed);
+
+    // The terms are [samples, labels, rivals].
+    value *counts = ir_and(ir_unsqueeze(is_listed, 2), ir_unsqueeze(ir_not(is_label), 1));
+    value *terms = shortfall(ir_unsqueeze(ir_take(x, 1, labels), 2), ir_unsqueeze(x, 1), 1, counts);
+    value *losses = ir_div(ir_reduce(PRIM_REDUCE_SUM, terms, SHAPE(1, 2)), classes);
+    return reduce_losses(input->shape.rank == 2 ? losses : ir_squeeze(losses, 0), reduction_of(args), NULL,
+                         input->dtype);
+}
+
 /* A variance for each element, or one that the elements along some dim share. */
 static value *variance_for(value *variance, const value *x) {
     int rank = x->shape.rank;
@@ -359,8 +414,11 @@ static const op rows[] = {
     {"nll_loss", LABELLED, LOSS(nll_loss)},
     {"kl_div", PAIR "*, " REDUCTION ", log_target: Bool = False", ELEMENT_LOSS(kl_div)},
     {"binary_cross_entropy", PAIR WEIGHT ", *, " REDUCTION, ELEMENT_LOSS(binary_cross_entropy)},
+    {"multi_margin_loss", PAIR "p: Int = 1, margin: Float = 1.0, weight: Data? = None, *, " REDUCTION,
+     LOSS(multi_margin_loss)},
+    {"multilabel_margin_loss", PAIR "*, " REDUCTION, LOSS(multilabel_margin_loss)},
     {"gaussian_nll_loss", PAIR "var: Operand, full: Bool = False, eps: Float = 1e-6, " REDUCTION,
- .order = ORDER_OF_OPERANDS, .decompose = gaussian_nll_loss},
+     .order = ORDER_OF_OPERANDS, .decompose = gaussian_nll_loss},
     {"binary_cross_entropy_with_logits", PAIR WEIGHT ", *, " REDUCTION ", pos_weight: Tensor? = None",
      ELEMENT_LOSS(binary_cross_entropy_with_logits)},
     {"label_surprise", "x: Tensor, dim: Int, labels: Data", OP_INTERNAL, .decompose = label_surprise,

@@ -71,11 +71,11 @@ static shape gathered_shape(const subscript *s) {
 /* From that order to the result's. As in NumPy, if the indexed dims are not neighbours, the dims of the
  * indices come first. */
 static shape to_result(const subscript *s) {
-    int rank = gathered_shape(s).rank, start = s->before.rank, end = start + s->listed.rank;
+    int rank = gathered_shape(s).rank, first = s->before.rank, rest = first + s->listed.rank;
     if (s->between.rank == 0)
         return shape_range(rank);
-    return shape_joined(shape_joined(dims_between(start, end), dims_between(0, start)),
-                        dims_between(end, rank));
+    return shape_joined(shape_joined(dims_between(first, rest), dims_between(0, first)),
+                        dims_between(rest, rank));
 }
 
 static value *index_by_tensors(op_args args) {

@@ -22,14 +22,20 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None
     return op("cdist", x1, x2, p, compute_mode)
 
 
+@lowers("cholesky")
+def cholesky(input: Tensor, upper: bool = False) -> Any:
+    return op("linalg_cholesky", input, upper=upper)
+
+
+@lowers("_linalg_svd")
+def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> Any:
+    return op("linalg_svd", input, full_matrices)
+
+
 define(
     {
         "inverse": lambda input: op("linalg_inv", input),
         "det": lambda input: op("linalg_det", input),
         "slogdet": lambda input: op("linalg_slogdet", input),
-        "cholesky": lambda input, upper=False: op("linalg_cholesky", input, upper=upper),
-        "_linalg_svd": lambda input, full_matrices=False, compute_uv=True: op(
-            "linalg_svd", input, full_matrices
-        ),
     }
 )
