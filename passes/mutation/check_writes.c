@@ -82,7 +82,8 @@ static void check_windows_are_apart(const views *v, const node *write) {
         return;
     for (; v->aliases[target->id].parent; target = v->aliases[target->id].parent)
         REQUIRE(node_primitive(target->node) != PRIM_WINDOWS, FG_ERROR_SHAPE,
-                "cannot write in place to windows that overlap, as their elements share memory; write to a clone");
+                "cannot write in place to windows that overlap, as their elements share memory; write to a "
+                "clone");
 }
 
 static void check_operand_is_apart(const alias *target, const alias *operand) {
@@ -131,6 +132,47 @@ static void check_target_is_real(const views *v, const node *write) {
             FG_ERROR_UNSUPPORTED, "a transformed function cannot write to its inputs; write to a clone");
 }
 
+static const value *root_of(const views *v, const value *x) {
+    return v->aliases[x->id].root;
+}
+
+/* Whether `n` assigns the result of `selection` to where it came from, as the end of x[i] += 1 does. */
+static bool puts_back(const views *v, const node *n, const node *selection) {
+    int count = selection->operands.count;
+    if (strcmp(n->op->name, "index_put") != 0 || n->operands.count != count + 1)
+        return false;
+    bool same = root_of(v, n->operands.at[count]) == selection->results.at[0];
+    for (int i = 1; i < count; i++) { // the indices, which may be views that were taken again
+        const alias *put = &v->aliases[n->operands.at[i]->id],
+                    *taken = &v->aliases[selection->operands.at[i]->id];
+        same &= put->root == taken->root && put->place.offset == taken->place.offset;
+    }
+    return same;
+}
+
+/* Whether anything could see that the tensor which `selection` copied from has missed `write`. */
+static bool is_write_missed(const views *v, const node *write, const node *selection) {
+    const value *whole = root_of(v, selection->operands.at[0]);
+    for (int index = write->index + 1; index < v->trace->nodes.count; index++) {
+        const node *n = v->trace->nodes.at[index];
+        EACH (operand, n->operands)
+            if (root_of(v, *operand) == whole && !primitive_is_view(node_primitive(n)))
+                return !puts_back(v, n, selection);
+    }
+    bool outlives_call = whole->node == NULL;
+    EACH (returned, v->trace->results)
+        outlives_call |= root_of(v, returned->value) == whole;
+    return outlives_call;
+}
+
+static void check_not_a_copied_view(const views *v, const node *write) {
+    const node *maker = root_of(v, write->operands.at[0])->node;
+    REQUIRE(!maker || strcmp(maker->op->name, "select_at") != 0 || !is_write_missed(v, write, maker),
+            FG_ERROR_UNSUPPORTED,
+            "cannot write through x[i] where i is a tensor, since it is compiled as a copy; assign to x[i] "
+            "instead");
+}
+
 static void check_rows_write_apart(const views *v, const node *vmap) {
     const value *first = vmap->args[SWEEP_INPUTS].tensors[0];
     for (int index = first->node ? first->node->index : 0; index < vmap->index; index++) {
@@ -151,6 +193,7 @@ void check_writes(const views *v, const flag_table *flags) {
             if (!n->no_grad)
                 check_history(v, flags, n);
             check_target_is_real(v, n);
+            check_not_a_copied_view(v, n);
             check_distinct_elements(v, n);
             check_windows_are_apart(v, n);
             check_operands_are_apart(v, n);

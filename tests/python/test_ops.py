@@ -77,6 +77,7 @@ z[i[::2]] = y[:2]; z[:, i] *= 2; z[i, i] = y[0, :3]; z[[0, 1], 2] = 5
 z.index_put_((i.abs() % 2, i), y[0, :3], accumulate=True); z.T[i] = y[:, 0]
 z.unfold(1, 2, 2).mul_(y[:, :2, None]); z.unfold(0, 1, 2)[1] = 7; z.unfold(1, 2, 1)[1].zero_()
 z.view(3, 1, 2, 2)[:, i[2], :, i[1:] % 2] = y[:, :2, None]; m = y > 0; m ^= x > 0; z[m] = 3
+z[i[0]] += y[0]; z[:, i[1]] *= 2; z[i[2], i[0]] -= 1; z[1] = (y * 2)[i[0]].neg_()
 z **= 2; z /= y; z %= 3; z.clamp_min_(1); z.tril_(); z.detach_()
 """
 
@@ -103,6 +104,14 @@ def test_an_index_out_of_range_does_not_spill_into_another_dim(index: tuple[int,
 def test_a_write_through_overlapping_windows_is_refused() -> None:
     with pytest.raises(RuntimeError, match="windows that overlap"):
         fulgurite.jit(lambda x: x.unfold(0, 2, 1).add_(1))(torch.ones(3))
+
+
+@pytest.mark.parametrize("source", ["x[i].add_(1)", "x[i][1] = 5", "x[1 - i] = x[i].neg_()"])
+def test_a_write_through_a_row_that_a_tensor_chose_is_not_lost(source: str) -> None:
+    namespace: dict[str, Any] = {}
+    exec(f"def function(x, i): {source}", namespace)
+    with pytest.raises(RuntimeError, match="assign to x"):
+        fulgurite.jit(namespace["function"])(torch.ones(2, 3), torch.tensor(1))
 
 
 def encoder() -> nn.TransformerEncoderLayer:

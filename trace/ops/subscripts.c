@@ -126,6 +126,11 @@ static const op rows[] = {
     {"index", "input: Tensor, indices: Tensors?", .decompose = index_by_tensors},
     {"index_put", "input: Tensor, indices: Tensors?, values: Tensor, accumulate: Bool = False",
      .order = ORDER_OF_FIRST, .decompose = index_put},
+
+    /* Python's x[i] with indices that have no dims. PyTorch gives a view, whose place depends on data here,
+     * so this is a copy, and check_writes refuses a write to it that x would miss. */
+    {"select_at", "input: Tensor, indices: Tensors?", OP_INTERNAL, .decompose = index_by_tensors},
+
     {"index_put_", .in_place_of = "index_put"},
 };
 

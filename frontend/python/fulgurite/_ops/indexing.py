@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fulgurite._constants import untraced
 from fulgurite._ops.registry import define, lowers, op
 from fulgurite._ops.tensors import NEEDS_SIZES
+from fulgurite._private import untraced
 from fulgurite._tracer import Unsupported, current
 
 
@@ -130,9 +130,10 @@ def _put(x: Tensor, indices: dict[int, Tensor], value: Tensor, accumulate: bool 
 @lowers("__getitem__")
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, indices = _view(input, key)
-    return (
-        op("index", *_listed(view, indices)) if indices else view.view(view.shape) if view is input else view
-    )
+    if not indices:
+        return view.view(view.shape) if view is input else view
+    is_view_eagerly = not any(index.dim() for index in indices.values())
+    return op("select_at" if is_view_eagerly else "index", *_listed(view, indices))
 
 
 @lowers("__setitem__")
