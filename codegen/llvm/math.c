@@ -5,6 +5,7 @@
 #include "codegen/llvm/polynomials.h"
 
 #include <math.h>
+#include <string.h>
 
 /* What differs between f32 and f64. */
 typedef struct precision {
@@ -217,6 +218,35 @@ static LLVMValueRef libm_where(const emitter *e, LLVMValueRef unusual, const cha
     return rare_path_close(e, slow, choose(e, unusual, emit_libm(e, name, &x, 1), usual), usual);
 }
 
+/* The terms of a series after its first, which is 1, divided by its variable. */
+static LLVMValueRef tail_of(const emitter *e, const series *whole, LLVMValueRef x) {
+    series tail = {whole->count - 1};
+    memcpy(tail.at, whole->at + 1, (size_t)tail.count * sizeof *tail.at);
+    return polynomial(e, &tail, x);
+}
+
+typedef struct sine_and_cosine {
+    LLVMValueRef sine, cosine;
+} sine_and_cosine;
+
+/* Of an f64 angle of at most pi / 4, in the type of `x`. Rounding the angle to f32 would cost as much as all
+ * the rest, so what it loses is put back by the derivative, before the last addition rounds the answer. */
+static sine_and_cosine of_small_angle(const emitter *e, LLVMValueRef angle, LLVMValueRef x) {
+    const precision *is = precision_of(x);
+    LLVMBuilderRef builder = e->builder;
+    LLVMValueRef high = LLVMBuildFPCast(builder, angle, LLVMTypeOf(x), ""), square = product(e, high, high);
+    if (holds_f64(x))
+        return (sine_and_cosine){product(e, high, polynomial(e, is->sin, square)),
+                                 polynomial(e, is->cos, square)};
+    LLVMValueRef lost = minus(e, angle, LLVMBuildFPCast(builder, high, LLVMTypeOf(angle), ""));
+    LLVMValueRef low = LLVMBuildFPCast(builder, lost, LLVMTypeOf(x), "");
+    LLVMValueRef sine =
+        plus(e, high, multiply_add(e, product(e, high, square), tail_of(e, is->sin, square), low));
+    LLVMValueRef fall = multiply_add(e, square, tail_of(e, is->cos, square),
+                                     LLVMBuildFNeg(builder, product(e, high, low), ""));
+    return (sine_and_cosine){INTRINSIC(e, "llvm.copysign", sine, high), plus(e, real_like(x, 1), fall)};
+}
+
 /* Counts quarter turns, in f64 so that little is lost near a zero. cos is sin, a quarter turn further on. */
 LLVMValueRef emit_trigonometric(const emitter *e, primitive p, LLVMValueRef x) {
     const precision *is = precision_of(x);
@@ -224,10 +254,8 @@ LLVMValueRef emit_trigonometric(const emitter *e, primitive p, LLVMValueRef x) {
     reduced parts =
         reduce(e, LLVMBuildFPCast(builder, x, type_beside(e, FG_F64, x), ""), is->half_pi, p == PRIM_COS);
     LLVMValueRef quarters = LLVMBuildTruncOrBitCast(builder, parts.low_bits, LLVMTypeOf(bits_of(e, x)), "");
-    LLVMValueRef rest = LLVMBuildFPCast(builder, parts.rest, LLVMTypeOf(x), ""),
-                 square = product(e, rest, rest);
-    LLVMValueRef sine = product(e, rest, polynomial(e, is->sin, square)),
-                 cosine = polynomial(e, is->cos, square);
+    sine_and_cosine small = of_small_angle(e, parts.rest, x);
+    LLVMValueRef sine = small.sine, cosine = small.cosine;
 
     LLVMValueRef odd = test_integer(e, with_integer(e, LLVMAnd, quarters, 1), LLVMIntNE, 0);
     LLVMValueRef answer = choose(e, odd, cosine, sine);

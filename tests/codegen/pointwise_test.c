@@ -230,7 +230,7 @@ static const struct approximation {
     double f32_ulp, f64_ulp;
 } APPROXIMATIONS[] = {
     {PRIM_EXP, expl, 3, 1.5},       {PRIM_EXPM1, expm1l, 2, 2}, {PRIM_LOG, logl, 1.5, 1.5},
-    {PRIM_LOG1P, log1pl, 1.5, 1.5}, {PRIM_SIN, sinl, 2.5, 3},   {PRIM_COS, cosl, 2.5, 3},
+    {PRIM_LOG1P, log1pl, 1.5, 1.5}, {PRIM_SIN, sinl, 1.25, 3},  {PRIM_COS, cosl, 1.25, 3},
     {PRIM_TAN, tanl, 4, 5},         {PRIM_TANH, tanhl, 6, 3},   {PRIM_ERF, erfl, 7, 1.5},
     {PRIM_ERFC, erfcl, 8, 4},
 };
