@@ -54,3 +54,32 @@ def doubles(*sizes: int) -> Tensor:
 def line_of(function: Callable[..., Any], offset: int) -> str:
     """How a message cites a line of a function."""
     return f"{inspect.getfile(function)}:{inspect.getsourcelines(function)[1] + offset}:"
+
+
+def _assert_alike(got: Any, expected: Any) -> None:
+    assert type(got) is type(expected)
+    if isinstance(expected, Tensor):
+        assert got.requires_grad == expected.requires_grad
+        assert_close(got, expected, rtol=1e-4, atol=1e-5)
+    elif isinstance(expected, dict):
+        _assert_alike(list(got.items()), list(expected.items()))
+    elif isinstance(expected, list | tuple):
+        assert len(got) == len(expected), (got, expected)
+        for pair in zip(got, expected, strict=True):
+            _assert_alike(*pair)
+    else:
+        assert got == expected, f"{got!r} is not {expected!r}"
+
+
+def as_in_eager(program: Callable[[Any], Any]) -> Callable[[], None]:
+    """Makes a test of a program that is given `jit`. It must return what it does when given the identity."""
+
+    def test() -> None:
+        outcomes = []
+        for compile in (fulgurite.jit, lambda function: function):
+            torch.manual_seed(0)
+            outcomes.append(program(compile))
+        _assert_alike(*outcomes)
+
+    test.__name__, test.__doc__ = program.__name__, program.__doc__
+    return test

@@ -77,3 +77,11 @@ def test_the_manual(page: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch)
                 folder=tmp_path,
             )
             run("./train", folder=tmp_path)
+
+
+def test_pytorchs_private_names_are_in_one_module() -> None:
+    private = re.compile(r"\b(torch|Tensor)(\.\w+)*\._(?!_)\w+|from torch\S* import .*\b_(?!_)\w+")
+    files = [
+        file for file in Path(fulgurite.__file__).parent.rglob("*.py") if private.search(file.read_text())
+    ]
+    assert [file.name for file in files] == ["_private.py"]

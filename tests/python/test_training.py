@@ -2,14 +2,16 @@
 
 import copy
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import fulgurite
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same_state, check, doubles
+from support import as_in_eager, assert_same_state, check, doubles
 from torch import Tensor, nn, optim
 from torch.distributions import Categorical, MultivariateNormal, Normal, kl_divergence
 from torch.testing import assert_close
@@ -308,3 +310,52 @@ def test_samples() -> None:
     assert_close(choices.bincount() / 4000, probs, atol=0.03, rtol=0)
     assert not plain.requires_grad
     assert_close(torch.autograd.grad(differentiable.mean() + normal.mean, mean)[0], torch.tensor(2.0))
+
+
+@as_in_eager
+def test_a_scheduler_whose_rate_is_used_inside(jit: Any) -> Any:
+    found = []
+    for steps_first in (False, True):
+        trainer = Trainer(optim.SGD)
+        scheduler = optim.lr_scheduler.StepLR(trainer.optimizer, 2, 0.5)
+
+        @jit
+        def step(
+            *batch: Tensor, trainer: Any = trainer, scheduler: Any = scheduler, first: bool = steps_first
+        ) -> Any:
+            for action in [lambda: trainer.step(*batch), scheduler.step][:: -1 if first else 1]:
+                action()
+            return None if first else scheduler.get_last_lr()[0]
+
+        with warnings.catch_warnings(action="ignore"):
+            found.append(([step(*batch) for batch in batches(4)], trainer.model[3].weight))
+    return found
+
+
+@as_in_eager
+def test_settings_of_numpys_and_one_that_becomes_zero(jit: Any) -> Any:
+    trainer = Trainer(functools.partial(optim.SGD, momentum=0.9))
+    step = jit(trainer.step)
+    for rate, momentum, batch in zip(
+        numpy.float32([0.5, 0.25, 0.125]), (0.9, 0, 0.5), batches(3), strict=True
+    ):
+        trainer.optimizer.param_groups[0].update(lr=rate, momentum=momentum)
+        step(*batch)
+    return trainer.model[3].weight
+
+
+@as_in_eager
+def test_a_fused_step_under_a_scaler(jit: Any) -> Any:
+    found = []
+    for make in (functools.partial(optim.SGD, momentum=0.9), optim.AdamW):
+        w, scaler = nn.Parameter(torch.randn(4)), torch.amp.GradScaler("cpu")
+        optimizer = make([w], 0.1, fused=True)
+        update = jit(optimizer.step)
+        optimizer.step = lambda update=update: update()
+        for x in (1.0, float("inf"), 2.0):
+            optimizer.zero_grad()
+            scaler.scale((w * x).square().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            found.append(w.detach().clone())
+    return found

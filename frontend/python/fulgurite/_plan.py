@@ -260,6 +260,9 @@ class Plan:
         boundary = Boundary(
             self._joints,
             self._watches_state,
+            rebound=[
+                slots[id(real)] for proxy, real in tracer.real.values() if id(proxy) in tracer.data.bindings
+            ],
             carried=[(slot, tracer.inputs[slot].label) for slot, real, _ in inputs if not real.is_leaf],
             updates_weights=any(
                 real.requires_grad and real.is_leaf and state[4] for _, real, state in inputs

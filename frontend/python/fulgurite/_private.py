@@ -92,14 +92,12 @@ def dynamo_source() -> types.CodeType | None:
     return context.traced_code[0] if context and context.traced_code else None
 
 
-def script_state(module: Any) -> Any:
-    """All that a TorchScript module holds. Tensors count by their identity."""
-    members = _C._jit_debug_module_iterators(module)["named_attributes_r"]
-    return [
-        (name, id(each) if isinstance(each, Tensor) else each)
-        for name, each in members
-        if not isinstance(each, _C.ScriptModule)
-    ]
+def script_state(module: Any) -> str:
+    """All that a TorchScript module holds, as text. Tensors count by their identity."""
+    with untraced():
+        members = _C._jit_debug_module_iterators(module)["named_attributes_r"]
+    plain = [(name, each) for name, each in members if not isinstance(each, _C.ScriptObject)]
+    return repr(tree_map_only(Tensor, id, plain))
 
 
 # Autograd.

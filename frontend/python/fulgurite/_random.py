@@ -29,8 +29,8 @@ def _draw_seed(state: Tensor) -> tuple[int, Tensor]:
     return int(torch.randint(_LARGEST_SEED, (), generator=generator)), generator.get_state()
 
 
-def _contents(state: Tensor) -> list[int]:
-    return state.tolist()
+def _contents(state: Tensor) -> bytes:
+    return bytes(state.tolist())
 
 
 class Randomness:

@@ -57,6 +57,7 @@ class Boundary(NamedTuple):
     watches_state: bool  # a compiled backward has read Python's state, which must not change before it runs
     carried: list[tuple[int, str]]  # the inputs that have a history, with their labels
     updates_weights: bool
+    rebound: list[int]  # the inputs that are given other memory after the call
 
 
 @dataclass
@@ -143,6 +144,8 @@ class Tape:
         if self._boundary.carried:
             self._follow_chain(call, slots, buffers)
         ends = list(slots)
+        for slot in self._boundary.rebound:  # backward must find the memory that the code has read
+            ends[slot] = slots[slot].view_as(slots[slot])
         for slot in self._rewritten:
             ends[slot] = slots[slot].clone()
         boxes = []

@@ -55,11 +55,23 @@ def new(input: Tensor, *args: Any) -> Tensor:
     return input.new_zeros(*args) if are_sizes else input.new_tensor(args[0] if args else [])
 
 
+def _zeros_in_order(size: Any, physical_layout: Any, dtype: torch.dtype | None = None) -> Tensor:
+    stored = torch.zeros([size[dim] for dim in physical_layout], dtype=dtype)
+    return stored.permute([list(physical_layout).index(dim) for dim in range(len(size))]).clone()
+
+
+def _zeros_with_strides(size: Any, stride: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """Its dims lie in the order of those strides, with no gaps."""
+    return _zeros_in_order(size, sorted(range(len(size)), key=lambda dim: -stride[dim]), dtype)
+
+
 define(
     {
         "empty": lambda *args, **kwargs: torch.zeros(*args, **kwargs),
         "empty_like": same_as("zeros_like"),
-        "empty_strided empty_permuted": lambda size, stride, dtype=None: torch.zeros(size, dtype=dtype),
+        "empty_permuted": _zeros_in_order,
+        "empty_strided": _zeros_with_strides,
+        "new_empty_strided": _in_dtype_of(_zeros_with_strides),
         "scalar_tensor": lambda s, dtype=None: torch.full((), s, dtype=dtype or torch.get_default_dtype()),
         "new_zeros new_empty": _in_dtype_of(torch.zeros),
         "new_ones": _in_dtype_of(torch.ones),

@@ -71,6 +71,8 @@ class Accesses:
             return None
         if issubclass(cls, type):
             return self._load_from_class(owner, name, is_augmented)
+        if issubclass(cls, types.ModuleType):
+            surroundings.hold(owner, owner.__name__)
         member = surroundings.inherited(torch.Tensor if cls.__module__ == Proxy.__module__ else cls, name)
         place = surroundings.place(owner)
         is_tensor = issubclass(cls, torch.Tensor)  # whose own methods and properties all reach the dispatcher

@@ -20,6 +20,7 @@ from typing import Any, Protocol
 import torch
 
 from fulgurite._native import CALL_WITH, REFERENT
+from fulgurite._private import script_state
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import Accesses
 from fulgurite._watch.surroundings import Place, context_value
@@ -144,6 +145,9 @@ class Calls:
             if place := self.surroundings.place(function):
                 self.surroundings.read(place, REFERENT, None)
             return None
+        if cls is torch.ScriptMethod:
+            state = functools.partial(script_state, function.owner)
+            self.surroundings.ask(state, "the state of a TorchScript module", state())
         if cls is _CACHED:
             return self._cached(function, args, kwargs)
         return self._function(function, args, kwargs)

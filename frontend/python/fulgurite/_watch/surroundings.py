@@ -161,6 +161,13 @@ class Surroundings:
         self.tell(place, how, key)
         if earlier := place.readings.get((how, key)):
             earlier.increments = None
+            if (
+                found is not earlier.found
+                and (how, key) not in place.written
+                and not place.is_wholly_read
+                and how == ITEM
+            ):
+                self.hold(found, earlier.label)  # an import or another thread has put it there
         elif (how, key) not in place.written:
             self._add_reading(place, how, key, found, label)
         return found
