@@ -24,7 +24,10 @@ def check_loss(run: Run, eager: Run) -> None:
 
 
 def measure(bench: Bench, options: argparse.Namespace) -> report.Result:
-    """Engines take turns, so drift in the machine's speed hits all alike; each keeps its best round."""
+    """Engines take turns, so drift in the machine's speed hits all alike; each keeps its best round.
+
+    The first step and the memory are always those of the first round, in which every cache is empty.
+    """
     best: dict[str, Run] = {}
     engines = ["eager", *(peer for peer in options.peers if peer != "eager"), "fulgurite", "alone"]
     steps = bench.emit()
@@ -44,8 +47,8 @@ def measure(bench: Bench, options: argparse.Namespace) -> report.Result:
                 best.pop(engine, None)
                 continue
             print(f"{bench.spec}: {engine} {run.step_seconds * 1e3:.3f} ms", file=sys.stderr)
-            if engine not in best or run.step_seconds < best[engine].step_seconds:
-                best[engine] = run
+            first = best.setdefault(engine, run)
+            first.step_seconds = min(first.step_seconds, run.step_seconds)
         fastest = min(run.step_seconds for engine, run in best.items() if engine in PEERS)
         engines = [e for e in engines if e not in PEERS or best[e].step_seconds <= CONTENDING * fastest]
     return report.Result(
@@ -74,6 +77,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the speed-ups in")
+    parser.add_argument("--headline", type=Path, help="a file to write the README's summary in")
     parser.add_argument("--emit", type=Path, help="only write the first workload's program and inputs there")
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
@@ -90,6 +94,8 @@ def main() -> None:
     print(report.tables(results, peak, options.threads))
     if options.chart:
         options.chart.write_text(report.chart(results))
+    if options.headline:
+        options.headline.write_text(report.headline(results))
 
 
 if __name__ == "__main__":

@@ -13,17 +13,18 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import emit
 import numpy as np
 import workloads
-from engines import PEER_ALLOCATOR, settled
+from engines import PEER_ALLOCATOR, mpirun, settled, timed
+from report import table
 from safetensors.numpy import load_file
 
 RANKS = 2
+APART = "fulgurite, two processes that share nothing"
 WAYS = {"shared memory": "self,vader", "TCP": "self,tcp"}
 
 
@@ -55,24 +56,23 @@ def peer_rank(folder: Path) -> None:
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
     model = torch.nn.parallel.DistributedDataParallel(Model(), gradient_as_bucket_view=True)
     optimizer = peer_torch.make_optimizer(list(model.parameters()))
-    seconds = []
-    for _ in range(workload.steps):
-        start = time.perf_counter()
+
+    def step() -> float:
         optimizer.zero_grad()
         loss = model(batch)
         loss.backward()
         optimizer.step()
-        seconds.append(time.perf_counter() - start)
-    (folder / f"timings{rank}").write_text(json.dumps({"call_seconds": seconds, "loss": loss.item()}))
+        return loss.item()
+
+    seconds, losses = timed(step, workload.steps)
+    (folder / f"timings{rank}").write_text(json.dumps({"call_seconds": seconds, "loss": losses[-1]}))
     torch.distributed.destroy_process_group()
 
 
 def launch(folder: Path, way: str, *command: object, environment: dict[str, str] | None = None) -> Any:
     """Gives what rank 0 timed."""
-    settings = {"pml": "ob1", "btl": way, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
-    mca = [word for setting in settings.items() for word in ("--mca", *setting)]
     subprocess.run(
-        ["mpirun", "--allow-run-as-root", "-n", str(RANKS), *mca, *map(str, command)],
+        [*mpirun(RANKS, way), *map(str, command)],
         cwd=folder,
         env=os.environ | (environment or {}),
         check=True,
@@ -92,7 +92,7 @@ def measure(folder: Path, fulgurite: Path, steps: int) -> dict[str, tuple[float,
         seconds = launch(folder, way, *command)["call_seconds"]
         found[name] = settled(seconds), float(load_file(folder / "out0")["out0"].flat[0])
 
-    ours("fulgurite, two processes that share nothing", "self", "step.fg")
+    ours(APART, "self", "step.fg")
     for name, way in WAYS.items():
         ours(f"fulgurite, {name}", way, "step.fg", "--data-parallel")
     environment = PEER_ALLOCATOR | {"GLOO_SOCKET_IFNAME": "lo"}
@@ -118,23 +118,21 @@ def main() -> None:
         fulgurite = options.build.resolve() / "fulgurite"
         rounds = [measure(folder, fulgurite, workload.steps) for _ in range(options.rounds)]
     best = {engine: min(found[engine] for found in rounds) for engine in rounds[0]}
-    for engine, (seconds, loss) in best.items():
-        print(f"{engine:45} {seconds * 1e3:7.1f} ms   loss {loss:.4f}")
     if not np.isclose(best["fulgurite, TCP"][1], best["PyTorch DDP, gloo over TCP"][1], rtol=1e-3):
         raise SystemExit("the two do not train alike")
 
-    gradient_bytes = sum(array.nbytes for array in workload.weights.values())
-    sent, step = 2 * 7 / 8 * gradient_bytes, best["fulgurite, TCP"][0]
-    print(
-        f"{gradient_bytes / 1e6:.1f} MB of gradients; each of 8 ranks would send {sent / 1e6:.1f} MB a step"
+    rows = (
+        [engine, f"{seconds / best[APART][0]:.2f}", f"{loss:.4f}"] for engine, (seconds, loss) in best.items()
     )
-    for gigabits in (1, 10, 25):
-        wire = sent * 8 / (gigabits * 1e9)
-        hidden = max(step, step / 3 + wire)  # backward is about two thirds of a step
-        print(
-            f"estimate for 8 machines at {gigabits:2} Gbit/s: {wire * 1e3:5.1f} ms on the wire, "
-            f"a step of {hidden * 1e3:.0f} to {(step + wire) * 1e3:.0f} ms"
-        )
+    print(table(["Engine", "Time of a step, relative", f"Rank 0's loss after {workload.steps} steps"], rows))
+
+    gradient_bytes = sum(array.nbytes for array in workload.weights.values())
+    sent = 2 * 7 / 8 * gradient_bytes  # a sum over n ranks sends all but an nth of the data, twice
+    wire = ", ".join(f"{sent * 8 / gigabits / 1e6:.0f} ms at {gigabits} Gbit/s" for gigabits in (1, 10, 25))
+    print(
+        f"\nThe step has {gradient_bytes / 1e6:.1f} MB of gradients. By calculation, each of 8 ranks "
+        f"would send {sent / 1e6:.1f} MB in a step, which takes\n{wire}."
+    )
 
 
 if __name__ == "__main__":

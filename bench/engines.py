@@ -57,6 +57,13 @@ def spawn(command: list[object], environment: dict[str, str]) -> tuple[str, floa
     return printed, usage.ru_maxrss / 1024
 
 
+def mpirun(ranks: int, transports: str) -> list[str]:
+    """The words that start a job whose traffic all stays on this machine."""
+    settings = {"pml": "ob1", "btl": transports, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+    mca = [word for setting in settings.items() for word in ("--mca", *setting)]
+    return ["mpirun", "--allow-run-as-root", "-n", str(ranks), *mca]
+
+
 @dataclass
 class Bench:
     """One workload, such as `gpt` or `gpt:width=192,heads=3`, and a folder for its files."""
@@ -77,7 +84,8 @@ class Bench:
         return int(self.child("emit", 1, {})[0])
 
     def run_peer(self, peer: str, threads: int) -> Run:
-        cache = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=self.folder)}
+        """Only the first run has empty caches, since torch.compile takes most of the benchmark's time."""
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor")}
         (seconds, losses), peak = self.child(peer, threads, cache | PEER_ALLOCATOR)
         return Run(seconds[0], settled(seconds), peak, losses[0], losses[-1])
 

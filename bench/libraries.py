@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from engines import Bench, settled, spawn
+from report import table
 
 
-def measure(bench: Bench, options: argparse.Namespace) -> str:
+def measure(bench: Bench, options: argparse.Namespace) -> list[str]:
     source, library, timings = (bench.folder / name for name in ("step.fg", "libstep.so", "timings.json"))
     steps = bench.emit()
 
@@ -30,11 +31,8 @@ def measure(bench: Bench, options: argparse.Namespace) -> str:
         first, second, compiled = run(source, cache, 1), run(source, cache, steps), run(library, cache, steps)
         calls = [settled(each["call_seconds"]) for each in (second, compiled)]
         rounds.append([*calls, first["compile_seconds"], second["compile_seconds"]])
-    jit, ahead, cold, warm = (1e3 * min(column) for column in zip(*rounds, strict=True))
-    return (
-        f"| {bench.spec} | {library.stat().st_size / 1e3:.0f} | {jit:.3g} | {ahead:.3g} | {ahead / jit:.2f} "
-        f"| {cold:.0f} | {warm:.1f} | {warm / cold:.2f} |"
-    )
+    jit, ahead, cold, warm = (min(column) for column in zip(*rounds, strict=True))
+    return [bench.spec, f"{library.stat().st_size / 1e3:.0f}", f"{ahead / jit:.2f}", f"{warm / cold:.2f}"]
 
 
 def main() -> None:
@@ -44,11 +42,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    print("| Step | Library, KB | JIT, ms | Library, ms | Ratio | Cold compile, ms | Warm, ms | Ratio |")
-    print("| --- " * 8 + "|")
+    rows = []
     for spec in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            print(measure(Bench(spec, Path(folder), options.fulgurite, jax_python=""), options), flush=True)
+            rows.append(measure(Bench(spec, Path(folder), options.fulgurite, jax_python=""), options))
+    print(
+        table(["Step", "Library, KB", "Time of a call, library / JIT", "Time to compile, warm / cold"], rows)
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 """Times the Python package. It needs `safetensors`, and for the fine-tune `transformers`.
 
 call       A call on two small tensors, beside jax.jit's.
-step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside the figures of compare.py.
+step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside the command's time for them.
            They take turns, and each keeps its best round's median.
 fine-tune  200 steps of MiniLM on batches of 8, padded to multiples of 16 up to 128, beside eager PyTorch with
            its fused AdamW. Each has a process of its own, and the disk cache starts empty.
@@ -14,9 +14,7 @@ import os
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,7 +22,8 @@ from typing import Any
 import fulgurite
 import torch
 import torch.nn.functional as F
-from engines import Bench, settled
+from engines import Bench, settled, timed
+from report import table
 from torch import Tensor, nn
 
 CALL = """
@@ -45,12 +44,14 @@ def output_of(*command: Any, **environment: str) -> str:
 def time_calls(options: argparse.Namespace) -> None:
     ours = "import torch, fulgurite; x, y = torch.ones(8), torch.ones(8)"
     theirs = "import jax; x, y = jax.numpy.ones(8), jax.numpy.ones(8)"
+    rows = []
     for title, python, script in (
         ("fulgurite.jit", sys.executable, CALL.format(setup=ours, engine="fulgurite", wait="")),
         ("jax.jit", options.jax_python, CALL.format(setup=theirs, engine="jax", wait=".block_until_ready()")),
         ("jax.jit, not waited for", options.jax_python, CALL.format(setup=theirs, engine="jax", wait="")),
     ):
-        print(f"call       {title:24} {float(output_of(python, '-c', script)) * 1e6:9.2f} us")
+        rows.append([title, f"{float(output_of(python, '-c', script)) * 1e6:.1f}"])
+    print(table(["A call on two small tensors", "Time, µs"], rows), end="\n\n")
 
 
 class Block(nn.Module):
@@ -110,33 +111,24 @@ def median_in_python(model: nn.Module, x: Tensor, y: Tensor, keeps_grads: bool) 
             optimizer.zero_grad()
         return loss
 
-    def median(steps: int) -> float:
-        seconds = []
-        for _ in range(steps):
-            start = time.perf_counter()
-            step(x, y)
-            seconds.append(time.perf_counter() - start)
-        return settled(seconds)
-
-    return median
+    return lambda steps: settled(timed(lambda: step(x, y).item(), steps)[0])
 
 
 def time_steps(options: argparse.Namespace) -> None:
+    rows = []
     for name, (model, x, y) in workloads().items():
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(
-                name, Path(folder), f"{sysconfig.get_path('scripts')}/fulgurite", options.jax_python
-            )
+            bench = Bench(name, Path(folder), options.fulgurite, options.jax_python)
             steps = bench.emit()
-            ways: dict[str, Callable[[int], float]] = {
-                "C": functools.partial(median_in_c, bench),
-                "Python": median_in_python(model, x, y, keeps_grads=False),
-                "Python, keeping .grad": median_in_python(model, x, y, keeps_grads=True),
-            }
-            rounds = [[way(steps) for way in ways.values()] for _ in range(options.rounds)]
-        best = [min(each) for each in zip(*rounds, strict=True)]
-        for title, seconds in zip(ways, best, strict=True):
-            print(f"step {name}   {title:24} {seconds * 1e3:9.3f} ms  {seconds / best[0] - 1:+.1%}")
+            ways: list[Callable[[int], float]] = [
+                functools.partial(median_in_c, bench),
+                median_in_python(model, x, y, keeps_grads=False),
+                median_in_python(model, x, y, keeps_grads=True),
+            ]
+            rounds = [[way(steps) for way in ways] for _ in range(options.rounds)]
+        in_c, *in_python = (min(each) for each in zip(*rounds, strict=True))
+        rows.append([name, *(f"{seconds / in_c:.2f}" for seconds in in_python)])
+    print(table(["Step", "Time, Python / C", "The same, keeping `.grad`"], rows), end="\n\n")
 
 
 def fine_tune(is_compiled: bool) -> None:
@@ -168,22 +160,24 @@ def fine_tune(is_compiled: bool) -> None:
         return loss
 
     run: Callable[..., Tensor] = fulgurite.jit(step) if is_compiled else step
-    losses, start, processor = [], time.perf_counter(), time.process_time()
-    for batch in batches:
-        losses.append(run(batch).item())
+    remaining = iter(batches)
+
+    def next_step() -> float:
+        loss = run(next(remaining)).item()
         scheduler.step()
-    print(
-        f"fine-tune  {'fulgurite.jit' if is_compiled else 'eager':24} {time.perf_counter() - start:9.1f} s   "
-        f"{time.process_time() - processor:.1f} s of CPU; the loss goes from "
-        f"{statistics.mean(losses[:20]):.3f} to {statistics.mean(losses[-20:]):.3f}"
-    )
+        return loss
+
+    seconds, losses = timed(next_step, len(batches))
+    print(f"{sum(seconds):.0f} {statistics.mean(losses[:20]):.3f} {statistics.mean(losses[-20:]):.3f}")
 
 
 def time_fine_tunes(options: argparse.Namespace) -> None:
-    for figure in ("fine-tune-eager", "fine-tune-compiled"):
+    rows = []
+    for title, figure in ("PyTorch", "fine-tune-eager"), ("fulgurite.jit", "fine-tune-compiled"):
         command = sys.executable, __file__, figure, "--threads", options.threads
         with tempfile.TemporaryDirectory() as cache:
-            print(output_of(*command, FULGURITE_CACHE_DIR=cache), end="")
+            rows.append([title, *output_of(*command, FULGURITE_CACHE_DIR=cache).split()])
+    print(table(["200 steps of MiniLM", "Time, s", "Loss of the first 20", "Of the last 20"], rows))
 
 
 FIGURES: dict[str, Callable[[argparse.Namespace], None]] = {
@@ -199,6 +193,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("figures", nargs="*", default=["call", "step", "fine-tune"])
+    parser.add_argument("--fulgurite", default="build/fulgurite", help="the executable")
     parser.add_argument("--jax-python", default=sys.executable, help="if JAX is in another environment")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=7)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what low precision buys, beside f32: the figures of docs/quantization.md.
+"""Measures what low precision buys, beside f32.
 
 Run it with the Python that bench/install-peers sets up for PyTorch.
 """
@@ -7,7 +7,6 @@ Run it with the Python that bench/install-peers sets up for PyTorch.
 from __future__ import annotations
 
 import argparse
-import copy
 import dataclasses
 import json
 import os
@@ -20,7 +19,8 @@ from typing import Any
 import emit
 import numpy as np
 import workloads
-from engines import Bench, settled, timed
+from engines import Bench
+from report import table
 from safetensors.numpy import save_file
 
 SCHEMES = ["fp8_e4m3", "fp8_e5m2", "fp8_blockwise", "mxfp8", "nvfp4"]
@@ -43,20 +43,23 @@ def product(bench: Bench, options: argparse.Namespace) -> None:
             bench.command("--repeat", 200, "--threads", threads, "--timings", timings)
             seconds = min(json.loads(timings.read_text())["call_seconds"])
             best[kind, threads] = min(best[kind, threads], seconds)
-    print(f"linear, batch 1, with a {WIDTH} x {WIDTH} weight: the fastest call")
-    for (kind, threads), seconds in best.items():
-        print(f"  {kind:14} threads {threads} {seconds * 1e3:7.2f} ms {best['f32', threads] / seconds:5.2f}x")
+
+    def cell(kind: str, threads: int) -> str:
+        return f"{best[kind, threads] * 1e3:.2f} ms, {best['f32', threads] / best[kind, threads]:.1f} times"
+
+    header = ["Weight", *(f"{threads} thread{'s' * (threads > 1)}: time, speed-up" for threads in counts)]
+    print(table(header, ([f"`{kind}`", *(cell(kind, n) for n in counts)] for kind in ["f32", *SCHEMES])))
 
 
 def lora(bench: Bench, options: argparse.Namespace) -> None:
     example, model = options.build / "examples" / "gpt2_lora", options.gpt2 / "model.safetensors"
     if not model.exists():
         raise SystemExit(f"there is no {model}; make it with examples/gpt2_prepare.py TEXT")
-    print("LoRA on GPT-2, 10 steps of 2 x 64 tokens, with an empty cache of code")
+    rows = []
     for kind in ["f32", "mxfp8", "nvfp4"]:
         weights = model if kind == "f32" else bench.folder / "frozen.safetensors"
         if kind != "f32":
-            subprocess.run([example, "--weights", model, "--quantize", kind, "--save", weights], check=True)
+            subprocess.check_output([example, "--weights", model, "--quantize", kind, "--save", weights])
         printed = subprocess.check_output(
             [example, "--weights", weights, "--tokens", options.gpt2 / "tokens.safetensors", "--steps", "10"],
             env=os.environ | {"FULGURITE_CACHE_MEGABYTES": "0"},
@@ -64,43 +67,37 @@ def lora(bench: Bench, options: argparse.Namespace) -> None:
         )
         clock = [float(seconds) for seconds in re.findall(r"(\S+) s$", printed, re.MULTILINE)]
         before, after = re.findall(r"held-out loss (\S+)", printed)
-        print(
-            f"  {kind:14} {printed.splitlines()[-1]}, {(clock[-1] - clock[0]) / 9:.2f} s a step, "
-            f"held-out loss from {before} to {after}"
+        (peak,) = re.findall(r"peak memory (\d+)", printed)
+        rows.append([f"`{kind}`", peak, f"{(clock[-1] - clock[0]) / 9:.2f}", before, after])
+    print(
+        table(
+            ["LoRA's frozen weights", "Peak memory, MiB", "Step, s", "Held-out loss, before", "After"], rows
         )
+    )
 
 
 def under_autocast(workload: workloads.Workload) -> workloads.Workload:
-    def loss(ops: Any, tensors: workloads.Tensors) -> Any:
-        if isinstance(ops, emit.Writer):
-            made = workload.loss(ops, tensors)
-            ops.lines[:] = ["with autocast(bf16):", *(f"    {line}" for line in ops.lines)]
-            return made
-        import torch
-
-        with torch.autocast("cpu", torch.bfloat16):
-            return workload.loss(ops, tensors)
+    def loss(ops: emit.Writer, tensors: workloads.Tensors) -> Any:
+        made = workload.loss(ops, tensors)
+        ops.lines[:] = ["with autocast(bf16):", *(f"    {line}" for line in ops.lines)]
+        return made
 
     return dataclasses.replace(workload, loss=loss)
 
 
 def autocast(bench: Bench, options: argparse.Namespace) -> None:
-    import peer_torch
-
-    steps = 6
-    print(f"the gpt step, and its loss after {steps}")
-    for kind in ["f32", "autocast"]:
-        workload = workloads.gpt() if kind == "f32" else under_autocast(workloads.gpt())
-        emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
-        ours, theirs = [], []
-        for _ in range(options.rounds):
+    steps, kinds = 6, {"f32": workloads.gpt(), "autocast(bf16)": under_autocast(workloads.gpt())}
+    best = dict.fromkeys(kinds, (np.inf, np.nan))
+    for _ in range(options.rounds):
+        for kind, workload in kinds.items():
+            emit.write_step(workload, bench.folder / "step.fg", bench.folder / "in.safetensors")
             run = bench.run_fulgurite(steps, options.threads)
-            ours.append((run.step_seconds, run.last_loss))
-            untrained = copy.deepcopy(workload)  # PyTorch trains the arrays in place
-            calls, losses = timed(peer_torch.make_step(untrained, False, options.threads), steps)
-            theirs.append((settled(calls), losses[-1]))
-        for engine, (seconds, loss) in ("fulgurite", min(ours)), ("PyTorch", min(theirs)):
-            print(f"  {kind:14} {engine:9} {seconds * 1e3:8.1f} ms, loss {loss:.4f}")
+            best[kind] = min(best[kind], (run.step_seconds, run.last_loss))
+    rows = (
+        [f"`{kind}`", f"{best['f32'][0] / seconds:.2f}", f"{loss:.4f}"]
+        for kind, (seconds, loss) in best.items()
+    )
+    print(table(["The `gpt` step", "Speed-up", f"Loss after {steps} steps"], rows))
 
 
 def main() -> None:

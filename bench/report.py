@@ -78,15 +78,21 @@ def tables(results: list[Result], peak: float, threads: int) -> str:
             for r in results
         ),
     )
+    rate = f"The peak of {threads} threads is {peak / 1e9:.0f} GFLOP/s."
+    return f"{steps}\n\n{costs}\n\n{rate} As geometric means:\n\n{headline(results)}"
+
+
+def headline(results: list[Result]) -> str:
     mean = statistics.geometric_mean
-    summary = (
-        f"On {threads} threads, with a peak of {peak / 1e9:.0f} GFLOP/s. Geometric means:\n"
-        f"a step {mean(r.speedup for r in results):.2f} times as fast as the fastest peer "
-        f"(the least is {min(r.speedup for r in results):.2f}),\n"
-        f"the first step {mean(r.compiler_seconds / r.ours.first_seconds for r in results):.1f} times "
-        f"sooner, and {mean(r.ours.peak_megabytes / r.leanest_megabytes for r in results):.2f} of the memory."
+    least, most = (pick(results, key=lambda r: r.speedup) for pick in (min, max))
+    sooner = mean(r.compiler_seconds / r.ours.first_seconds for r in results)
+    memory = mean(r.ours.peak_megabytes / r.leanest_megabytes for r in results)
+    return (
+        f"- A step is **{mean(r.speedup for r in results):.2f} times as fast** as in the fastest peer: "
+        f"from {least.speedup:.2f} on `{least.name}` to {most.speedup:.2f} on `{most.name}`.\n"
+        f"- The first step comes **{sooner:.1f} times sooner** than in the quicker compiling peer.\n"
+        f"- The peak memory is **{memory:.0%}** of the leanest peer's."
     )
-    return f"{steps}\n\n{costs}\n\n{summary}"
 
 
 def chart(results: list[Result]) -> str:

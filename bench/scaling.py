@@ -17,6 +17,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from report import table
+
 WIDTH = 8
 HEADER = (
     f'def f(x: "f32[{WIDTH}] requires_grad", v: "f32[{WIDTH}]", w: "f32[{WIDTH}, {WIDTH}] requires_grad"):'
@@ -117,14 +119,12 @@ def main() -> None:
     if unknown := set(options.kinds) - set(KINDS):
         parser.error(f"there is no kind named {unknown.pop()}")
 
-    print("| Program |", *(f"{nodes:,} ops |" for nodes in options.nodes))
-    print("| --- |", *["--- |"] * len(options.nodes))
+    lines = []
     with tempfile.TemporaryDirectory() as folder:
         for kind in options.kinds or KINDS:
             costs = [measure(options.command, Path(folder), KINDS[kind](nodes)) for nodes in options.nodes]
-            print(
-                f"| {kind} |", *(f"{seconds:.2f} s, {size:.0f} MiB |" for seconds, size in costs), flush=True
-            )
+            lines.append([kind, *(f"{seconds:.2f} s, {size:.0f} MiB" for seconds, size in costs)])
+    print(table(["Program", *(f"{nodes:,} ops" for nodes in options.nodes)], lines))
 
 
 if __name__ == "__main__":
