@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Every example in the manual works: each ```c or ```cpp block compiles and runs, and each ```python block traces.
+# A page with ```console c blocks is also followed from its start to its end.
 # Usage: documentation.sh ROOT BUILD_FOLDER COMPILER [FLAG...]
 set -euo pipefail
 shopt -s nullglob
@@ -30,6 +31,10 @@ try_example() {
     local language=()
     [[ $1 != *.cpp ]] || language=(-std=c++17 -lstdc++)
     case $1 in
+    *.md)
+        cd "$(mktemp -dp .)" && CPATH=$root/include LIBRARY_PATH=$build LD_LIBRARY_PATH=$build \
+            "$root/tests/project/follow.sh" "$1" c "${compile[@]}"
+        ;;
     *.fg) "$build/fulgurite" trace "$1" ;;
     *.c | *.cpp)
         library=$(compile_library "$1") || return
@@ -39,8 +44,9 @@ try_example() {
     esac
 }
 
+mapfile -t followed < <(grep -lxF '```console c' "$root"/docs/*.md)
 passed=0 failed=0
-for example in *.c *.cpp *.fg; do
+for example in *.c *.cpp *.fg "${followed[@]}"; do
     if output=$(try_example "$example" 2>&1); then
         passed=$((passed + 1))
     else

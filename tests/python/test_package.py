@@ -56,27 +56,17 @@ PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if "```p
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manual(page: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    """A page's examples run in order, in one folder. A C program is built on the library that they export."""
+    """A page's examples run in order, in one folder. Its commands build C on what they export."""
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "manual"}
-    for kind, source in re.findall(r"^```(py|c train\.c)\n(.*?)^```", page.read_text(), re.M | re.S):
-        if kind == "py":
-            exec(source, namespace)
+    namespace, c_files = {"__name__": "manual"}, ""
+    for block in re.finditer(r"^```(py|c \S+|console py)\n(.*?)^```\n", page.read_text(), re.M | re.S):
+        if block[1] == "py":
+            exec(block[2], namespace)
+        elif block[1] == "console py":
+            (tmp_path / page.name).write_text(c_files + block[0])
+            run(ROOT / "tests/project/follow.sh", page.name, "py", "cc", folder=tmp_path)
         else:
-            (tmp_path / "train.c").write_text(source)
-            run(
-                "cc",
-                "-Wall",
-                "-Werror",
-                "train.c",
-                "-L.",
-                "-lstep",
-                "-Wl,-rpath,.",
-                "-o",
-                "train",
-                folder=tmp_path,
-            )
-            run("./train", folder=tmp_path)
+            c_files += block[0]
 
 
 def test_pytorchs_private_names_are_in_one_module() -> None:
