@@ -75,7 +75,8 @@ static void place_result(survey *s, effect *e, const value *x) {
     } else if (shares && s->sharers[root->id] > 1) {
         e->buffer = add_buffer(s, root, s->v->aliases[root->id].place.strides);
     } else {
-        place = strided_like(x->shape, &view->place, 1);
+        if (x != root || !x->node) // a fresh tensor is dense already, and keeps even the strides of its 1s
+            place = strided_like(x->shape, &view->place, 1);
         e->buffer = add_buffer(s, x, place.strides);
     }
     e->strides = place.strides;

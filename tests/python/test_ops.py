@@ -201,6 +201,11 @@ def test_channels_last() -> None:
     check(function, doubles(2, 3, 2, 2))
 
 
+def test_a_single_channel_keeps_its_stride() -> None:
+    x = torch.ones(2, 4, 3, 3).contiguous(memory_format=torch.channels_last)
+    assert fulgurite.jit(F.pixel_shuffle)(x, 2).stride() == F.pixel_shuffle(x, 2).stride()
+
+
 def test_random_layers_keep_their_means() -> None:
     def function(x: Tensor) -> Any:
         drawn = F.dropout2d(x), x.new_empty(x.shape).bernoulli_(0.5) * 2, torch.empty_like(x).exponential_()
