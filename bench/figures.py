@@ -44,7 +44,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
     examples = [sys.executable, "examples.py", *build]
     extras = ["--chart", scratch / "chart", "--headline", scratch / "headline"]
     return {
-        "steps": Section([*compare, *extras], ("torch", "jax"), rounds=2),
+        "steps": Section([*compare, *extras], ("torch", "jax"), rounds=1),
         "python": Section([*package, "call", "step"], ("torch", "jax"), rounds=2),
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
