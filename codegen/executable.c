@@ -12,6 +12,7 @@
 #include "runtime/memory.h"
 #include "runtime/routines/openblas.h"
 #include "trace/collectives.h"
+#include "trace/control.h"
 #include "trace/ops/routines.h"
 
 #include <stdio.h>
@@ -51,17 +52,21 @@ static const joint_call *joint_call_of(const trace *functional, executor kind) {
     return made;
 }
 
+static bool node_calls_lapack(const node *n) {
+    return n->op->routine && routine_calls_lapack(n->op->routine->run);
+}
+
 static void prepare_to_interpret(void *context) {
     preparation *job = context;
     arena_switch(&job->memory);
     executable *made = job->made = NEW(executable, 1);
     made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
+    refuse_collectives_with_loops(made->primitives);
     if (trace_has_collectives(made->primitives))
         made->primitives = share_checks(eliminate_dead_code(made->primitives));
     if (trace_has_collectives(made->primitives))
         made->joint = joint_call_of(job->functional, EXECUTOR_INTERPRETER);
-    EACH (n, made->primitives->nodes)
-        made->calls_lapack |= (*n)->op->routine && routine_calls_lapack((*n)->op->routine->run);
+    made->calls_lapack = find_nested_node(made->primitives, node_calls_lapack);
 }
 
 static schedule_function *routine_named(const char *symbol) {

@@ -3,6 +3,7 @@
 #include "runtime/memory.h"
 #include "runtime/random.h"
 #include "trace/arguments.h"
+#include "trace/control.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -549,7 +550,10 @@ static void run_program(void *context) {
         current_origin = (*n)->origin;
         EACH (made, (*n)->results)
             allocate(in, *made);
-        run_node(in, *n);
+        if (node_is_loop(*n))
+            interpret_loop(*n, in->data);
+        else
+            run_node(in, *n);
         free_spent(in, (*n)->operands, *n, last_use);
         free_spent(in, (*n)->results, *n, last_use);
         arena_rewind(mark);

@@ -11,3 +11,6 @@ fg_status interpret(const trace *primitives, void *const *arguments);
 /* One element of a pointwise primitive, before element_store rounds or wraps it. `from` is the dtype of the
  * last operand and `to` that of the result. */
 element interpret_pointwise(primitive p, fg_dtype from, fg_dtype to, const element operands[3]);
+
+/* Runs a `loop`. `data` has the elements of its operands and room for its results, by id. It unwinds. */
+void interpret_loop(const node *n, void *const *data);

@@ -55,7 +55,7 @@ effect_counts inquire_effects(trace_inquiry *asked, const trace *recording) {
 
 /* The gradient that a sweep computes depends on less than the sweep's outputs do: the gradient of `w * x + b`
  * by x is no function of b. Only the derivative rules know that, so this takes the trace through them. */
-static const bool *reached_through_sweeps(const trace *recording, values outputs, values targets) {
+static const bool *reached_by_rules(const trace *recording, values outputs, values targets) {
     trace *outer = current_trace;
     origin where = current_origin;
     bool *reached = NEW(bool, targets.count);
@@ -63,6 +63,7 @@ static const bool *reached_through_sweeps(const trace *recording, values outputs
 
     const views *v = derive_views(recording);
     const flag_table *flags = derive_requires_grad(v);
+    check_regions(v);
     check_writes(v, flags);
     check_grads(v, flags);
     ports ends = {values_joined(targets, outputs), tuple(targets.at, targets.count)};
@@ -99,5 +100,5 @@ const bool *inquire_reached(trace_inquiry *asked, const trace *recording, values
     for (int i = 0; i < targets.count; i++)
         reached[i] = ancestry_includes(&found, asked->views->tensor_of[targets.at[i]->id]);
     arena_rewind(mark);
-    return found.has_sweep ? reached_through_sweeps(recording, outputs, targets) : reached;
+    return found.is_inexact ? reached_by_rules(recording, outputs, targets) : reached;
 }

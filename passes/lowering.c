@@ -6,6 +6,8 @@
 #include "passes/kernels/ir/print.h"
 #include "passes/kernels/passes.h"
 #include "passes/kernels/verify/verify.h"
+#include "passes/loops/passes.h"
+#include "passes/loops/pieces.h"
 #include "passes/optimize/optimize.h"
 
 #include <stdio.h>
@@ -50,7 +52,27 @@ static const plan *make_plan(const trace *simplified, const target *machine, pas
     return p;
 }
 
+typedef struct piece_settings {
+    const target *machine;
+    pass_watcher watcher;
+} piece_settings;
+
+static const plan *plan_piece(const trace *piece, const void *context) {
+    const piece_settings *how = context;
+    return make_plan(optimize(piece, how->machine), how->machine, how->watcher);
+}
+
+static lowering lower_with_loops(const trace *functional, const target *machine, pass_watcher watcher) {
+    const trace *decomposed = trace_copy(eliminate_dead_code(prune_loops(functional)), KEEP_PRIMITIVES);
+    refuse_collectives_with_loops(decomposed);
+    const trace *simplified = optimize_loops(decomposed);
+    return (lowering){decomposed, simplified,
+                      plan_in_pieces(simplified, machine, plan_piece, &(piece_settings){machine, watcher})};
+}
+
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
+    if (trace_has_loops(functional))
+        return lower_with_loops(functional, machine, watcher);
     const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
     const trace *simplified = optimize(decomposed, machine);
     return (lowering){decomposed, simplified, make_plan(simplified, machine, watcher)};

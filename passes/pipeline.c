@@ -3,6 +3,7 @@
 
 #include "passes/autodiff/passes.h"
 #include "passes/mutation/passes.h"
+#include "passes/mutation/regions.h"
 #include "trace/op.h"
 
 const char *stage_name(stage which) {
@@ -31,8 +32,9 @@ const program *program_new(const trace *captured) {
     p->stages[STAGE_CAPTURED] = verified(captured);
 
     const views *v = derive_views(captured);
-    p->stages[STAGE_VIEWS] = verified(v->trace);
+    p->stages[STAGE_VIEWS] = verified(v->has_regions ? close_regions(v->trace) : v->trace);
     const flag_table *flags = derive_requires_grad(v);
+    check_regions(v);
     check_writes(v, flags);
     check_grads(v, flags);
 

@@ -14,6 +14,7 @@ typedef struct call {
     const schedule_watcher *watcher;
     const schedule_wave *wave;
     int threads;
+    int64_t round; /* counts the waves that have begun. In a loop, the same wave begins again and again. */
 } call;
 
 enum { TILE_DEPTH = 2, ANOTHER_JOB = 1 << 30 };
@@ -32,7 +33,7 @@ typedef struct walk {
 
 /* At the start of each worker's scratch memory. */
 typedef struct worker {
-    const schedule_wave *wave; /* of its last task */
+    int64_t round; /* of its last task */
     walk now, scout;
     int address;        /* of the scout's step */
     int64_t piece;      /* of that address's region */
@@ -211,8 +212,8 @@ static void mark(const call *c, int number, ptrdiff_t step) {
 static void run_task(void *context, int64_t task, int number) {
     const call *c = context;
     worker *me = worker_at(c, number);
-    if (me->wave != c->wave) {
-        me->wave = c->wave;
+    if (me->round != c->round) {
+        me->round = c->round;
         me->now.job = NULL;
         me->scout.task = -1;
         me->bases[-1 - BASE_SHARED] = (uintptr_t)c->workspace;
@@ -233,28 +234,70 @@ size_t schedule_workspace_bytes(const schedule *program, int threads) {
     return (size_t)(program->shared_bytes + threads * (SCHEDULE_WORKER_BYTES + program->scratch_bytes));
 }
 
-static const schedule_check *failed_check(const schedule *program, const char *workspace) {
-    for (int i = 0; i < program->check_count; i++)
-        if (!workspace[program->checks[i].bytes])
-            return &program->checks[i];
+static const schedule_check *failed_check(const call *c, schedule_range checks) {
+    for (int i = checks.first; i < checks.first + checks.count; i++)
+        if (!c->workspace[c->program->checks[i].bytes])
+            return &c->program->checks[i];
     return NULL;
+}
+
+static const schedule_check *run_waves(call *c, const schedule_command *run, int threads) {
+    for (int i = 0; i < run->waves.count; i++) {
+        c->wave = &c->program->waves[run->waves.first + i];
+        c->threads = c->wave->threaded ? threads : 1;
+        c->round++;
+        int64_t tasks = 0;
+        for (int j = 0; j < c->wave->jobs.count; j++)
+            tasks += count_tasks(&c->program->jobs[c->wave->jobs.first + j]);
+        parallel_for(run_task, c, tasks, c->threads);
+        const schedule_check *failed = i == run->checked_wave ? failed_check(c, run->checks) : NULL;
+        if (failed)
+            return failed;
+    }
+    return NULL;
+}
+
+static char *address_from(const call *c, const schedule_command *command) {
+    uintptr_t base = command->from == BASE_SHARED     ? (uintptr_t)c->workspace
+                     : command->from == BASE_POSITION ? 0
+                                                      : (uintptr_t)c->arguments[command->from];
+    return (char *)(base + (uintptr_t)command->number);
+}
+
+static const schedule_check *run_commands(call *c, int threads) {
+    const schedule *program = c->program;
+    void **pointers = (void **)(c->workspace + program->pointers_at);
+    for (int64_t i = 0; i < program->argument_count; i++)
+        pointers[i] = c->arguments[i];
+    c->arguments = pointers;
+
+    const schedule_check *failed = NULL;
+    for (int64_t next = 0; next < program->command_count && !failed;) {
+        const schedule_command *command = &program->commands[next++];
+        void **pointer = &pointers[command->pointer];
+        switch (command->kind) {
+        case COMMAND_RUN: failed = run_waves(c, command, threads); break;
+        case COMMAND_POINT: *pointer = address_from(c, command); break;
+        case COMMAND_COUNT_DOWN:
+            next = *pointer ? next : command->target;
+            *pointer = (void *)((uintptr_t)*pointer - 1);
+            break;
+        case COMMAND_LEAVE_UNLESS: next = *address_from(c, command) ? next : command->target; break;
+        default: next = command->target;
+        }
+    }
+    return failed;
 }
 
 const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
                                    int threads, const schedule_watcher *watcher) {
     call c = {program, arguments, workspace, watcher, NULL, 0};
     for (int i = 0; i < threads; i++)
-        worker_at(&c, i)->wave = NULL;
-    for (int i = 0; i < program->wave_count; i++) {
-        c.wave = &program->waves[i];
-        c.threads = c.wave->threaded ? threads : 1;
-        int64_t tasks = 0;
-        for (int j = 0; j < c.wave->jobs.count; j++)
-            tasks += count_tasks(&program->jobs[c.wave->jobs.first + j]);
-        parallel_for(run_task, &c, tasks, c.threads);
-        const schedule_check *failed = i == program->checked_wave ? failed_check(program, workspace) : NULL;
-        if (failed)
-            return failed;
-    }
-    return NULL;
+        worker_at(&c, i)->round = 0;
+    if (program->command_count)
+        return run_commands(&c, threads);
+    schedule_command everything = {COMMAND_RUN, .waves = {0, (int32_t)program->wave_count},
+                                   .checks = {0, (int32_t)program->check_count},
+                                   .checked_wave = program->checked_wave};
+    return run_waves(&c, &everything, threads);
 }

@@ -74,6 +74,25 @@ typedef struct schedule_check {
     int32_t message; /* where it starts in `messages` */
 } schedule_check;
 
+/* A program with loops or branches has commands, which say when each range of its waves runs. Its addresses
+ * count from an array of pointers in the workspace, which starts with the call's arguments. A loop moves one
+ * along each tensor that it takes a slice of at each step, and keeps its count of steps in one too. */
+enum {
+    COMMAND_RUN,   /* runs `waves`, and reads `checks` after the one that is number `checked_wave` of them */
+    COMMAND_POINT, /* sets `pointer` to `number` bytes past the pointer or the base `from` */
+    COMMAND_COUNT_DOWN,   /* goes to `target` if `pointer` is 0, and otherwise takes 1 from it */
+    COMMAND_LEAVE_UNLESS, /* goes to `target` unless the bool at `number` bytes past the pointer `from` is
+                             true */
+    COMMAND_JUMP,         /* goes to `target` */
+};
+
+typedef struct schedule_command {
+    int32_t kind, target;
+    int64_t pointer, from, number;
+    schedule_range waves, checks;
+    int64_t checked_wave;
+} schedule_command;
+
 /* Each table, as its entries' type, its name and its length's. A row here is all that it takes for the JIT,
  * the disk cache and libraries to keep a new one. */
 #define SCHEDULE_TABLES(TABLE)                                                                               \
@@ -84,6 +103,7 @@ typedef struct schedule_check {
     TABLE(schedule_term, terms, term_count)                                                                  \
     TABLE(schedule_region, regions, region_count)                                                            \
     TABLE(schedule_check, checks, check_count)                                                               \
+    TABLE(schedule_command, commands, command_count)                                                         \
     TABLE(char, messages, message_bytes)                                                                     \
     TABLE(unsigned char, literals, literal_bytes)
 
@@ -98,6 +118,8 @@ typedef struct schedule {
     int32_t checked_wave; /* the checks are read after it; only later waves write to parameters */
     int64_t longest_lead; /* the most pieces that may be fetched and not yet used */
     int64_t shared_bytes, scratch_bytes;
+    int64_t pointers_at,
+        argument_count; /* if it has commands: where in the shared workspace, and how many start it */
 } schedule;
 
 #pragma GCC diagnostic pop

@@ -86,10 +86,20 @@ static values expand_in_place(const call *c) {
     return one(pure == target ? target : ir_write(target, pure));
 }
 
+/* A check can, and so can a loop with one in its body. */
+static bool atom_can_fail(const call *c) {
+    bool can_fail = c->row->primitive == PRIM_ENSURE;
+    for (const arg *given = c->args; given < c->args + c->schema.count; given++)
+        if (given->kind == ARG_TRACE)
+            EACH (n, given->body->nodes)
+                can_fail |= (*n)->can_fail;
+    return can_fail;
+}
+
 static values expand(const call *c) {
     op_args args = {c->row, c->args};
     if (is_atomic(c))
-        return record(c, c->row->infer(args), c->row->primitive == PRIM_ENSURE);
+        return record(c, c->row->infer(args), atom_can_fail(c));
     if (c->in_place)
         return expand_in_place(c);
     if (!c->uniform)

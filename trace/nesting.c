@@ -121,6 +121,18 @@ values values_part(values all, int first, int count) {
     return count ? tuple(all.at + first, count) : no_values(0);
 }
 
+values values_after(values all, int count) {
+    return values_part(all, count, all.count - count);
+}
+
+values values_marked(values all, const bool *marked) {
+    values found = {.at = NEW(value *, all.count)};
+    for (int i = 0; i < all.count; i++)
+        if (marked[i])
+            found.at[found.count++] = all.at[i];
+    return found;
+}
+
 values parameters_of(const trace *function) {
     values listed = no_values(function->parameters.count);
     for (int i = 0; i < listed.count; i++)

@@ -41,5 +41,7 @@ bool value_is_in_trace(const value *x, const trace *t);
 
 values values_united(values a, values b); /* `a`, then those of `b` that it lacks */
 values values_part(values all, int first, int count);
+values values_after(values all, int count); /* without the first `count` */
+values values_marked(values all, const bool *marked);
 values parameters_of(const trace *function);
 values results_of(const trace *function);

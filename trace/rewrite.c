@@ -75,7 +75,7 @@ static const char *own_string(const char *string) {
     return string ? COPY(char, string, strlen(string) + 1) : NULL;
 }
 
-static const arg *own_args(const arg *shared, int count) {
+static const arg *own_args(const arg *shared, int count, granularity keeps) {
     arg *args = COPY(arg, shared, count);
     for (arg *given = args; given < args + count; given++) {
         if (given->kind == ARG_STRING)
@@ -83,9 +83,9 @@ static const arg *own_args(const arg *shared, int count) {
         else if (given->kind == ARG_INTS)
             given->ints = COPY(int64_t, given->ints, given->count);
         else if (given->kind == ARG_LIST)
-            given->items = own_args(given->items, given->count);
+            given->items = own_args(given->items, given->count, keeps);
         else if (given->kind == ARG_TRACE)
-            given->body = trace_copy(given->body, given->body->keeps);
+            given->body = trace_copy(given->body, keeps == KEEP_PRIMITIVES ? keeps : given->body->keeps);
     }
     return args;
 }
@@ -102,7 +102,7 @@ static void own_contents(trace *copy) {
             file = own_string(shared_file = n->origin.location.file);
         n->origin.location.file = file;
         n->origin.op = own_string(n->origin.op);
-        n->args = own_args(n->args, op_schema(n->op).count);
+        n->args = own_args(n->args, op_schema(n->op).count, copy->keeps);
         EACH (made, n->results)
             (*made)->name = own_string((*made)->name);
     }

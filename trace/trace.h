@@ -170,7 +170,7 @@ values rewrite_node(rewrite *r, const node *old);
 trace *rewrite_end(rewrite *r);
 
 /* All of the above: `source` again, in the current arena and sharing nothing with it. Under KEEP_PRIMITIVES,
- * quantized parameters and results become their bytes. */
+ * nested functions are decomposed too, and quantized parameters and results become their bytes. */
 trace *trace_copy(const trace *source, granularity keeps);
 
 /* Applies the nodes of `body` to `arguments` in the current trace, and returns its results. */

@@ -78,7 +78,7 @@ static void add_header(text *out, const inspection *subject, const stage_view *v
         "<meta name=viewport content=\"width=device-width\">\n<style>\n%s</style>\n<header><h1>%s</h1><nav>",
         name, style, name);
     for (const stage_view *view = views; view < views + count; view++) {
-        bool shown = view == views || view->plan || view->trace == subject->differentiated;
+        bool shown = view == views || view == views + count - 1 || view->trace == subject->differentiated;
         append(out, "<label><input type=checkbox value=%s%s>%s<b></b></label>", view->name,
                shown ? " checked" : "", view->name);
     }
@@ -98,8 +98,10 @@ const char *inspection_as_page(inspection *subject) {
     EACH (view, views)
         add_stage(&out, view);
     append(&out, "</main>\n<footer>\n");
-    draw_kernel_graph(&out, &views.at[views.count - 1]);
-    draw_memory_plan(&out, &views.at[views.count - 1]);
+    if (views.at[views.count - 1].plan) {
+        draw_kernel_graph(&out, &views.at[views.count - 1]);
+        draw_memory_plan(&out, &views.at[views.count - 1]);
+    }
     append(&out, "</footer>\n<script>\n%s</script>\n</html>\n", script);
     return out.at;
 }

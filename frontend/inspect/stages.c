@@ -154,6 +154,8 @@ static void adopt_kernels(stage_view *view, const fused_trace *fused) {
 
 static void view_lowered(inspection *subject, int index, stage_view *view, commentary *notes) {
     const plan *p = inspection_plan(subject);
+    if (index == STAGE_FUSED && p->schedule.command_count) // the kernels of a loop's pieces are not listed
+        index = STAGE_SIMPLIFIED;
     fused_trace fused = index == STAGE_FUSED ? arrange_by_kernel(&subject->lowered) : (fused_trace){0};
     const trace *lowered = index == STAGE_DECOMPOSED   ? subject->lowered.decomposed
                            : index == STAGE_SIMPLIFIED ? subject->lowered.simplified

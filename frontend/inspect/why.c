@@ -28,7 +28,13 @@ static const char *subject(const explanation *e, const flag *step) {
         if ((*made)->name && (*made)->name == step->tensor->name)
             x = *made;
     bool changes_operand = step->reason == FLAG_WRITTEN || (step->reason == FLAG_SET && !x->name);
-    return e->names[(changes_operand && call->operands.count ? call->operands.at[0] : x)->id];
+    if (!changes_operand || !call->operands.count)
+        return e->names[x->id];
+    x = call->operands.at[0];
+    EACH (operand, call->operands) // a loop may write to any that it captured
+        if ((*operand)->name && (*operand)->name == step->tensor->name)
+            x = *operand;
+    return e->names[x->id];
 }
 
 static const char *cause(const explanation *e, const flag *step, const flag *next) {

@@ -31,14 +31,15 @@ static const answer in_place_ops[] = {
 
 static const answer missing_features[] = {
     {"for while break continue",
-     "there are no loops; write the body out once for each step, as in `h = tanh(h @ w)` on one line after "
-     "another, or use an op over a whole dim, such as sum(x, 0)"},
-    {"if elif else", "there are no branches; write where(condition, a, b)"},
+     "there are no loops of this kind; write the body out as a `def`, and pass it to scan or while_loop"},
+    {"if elif else",
+     "there are no branches of this kind; write where(condition, a, b), or pass two functions to cond"},
     {"import from",
      "there are no imports; remove this line, and write each op by its bare name, as in relu(x)"},
     {"assert raise", "write check(condition, \"message\") to fail a call"},
     {"not ~", "there is no such operator; write logical_not(x)"},
-    {"lambda class", "a program is one `def` of plain statements; write the ops in line"},
+    {"lambda class",
+     "a program is one `def` of plain statements; write the ops in line, or in a `def` inside it"},
     {"{", "there are no dicts or sets; write a list, as in [a, b]"},
     {0},
 };

@@ -2,6 +2,7 @@
 #include "frontend/language/expression.h"
 
 #include "frontend/language/advice.h"
+#include "frontend/language/functions.h"
 #include "trace/spelling.h"
 
 #include <string.h>
@@ -18,11 +19,21 @@ void leave_nesting(parser *p) {
     p->nesting--;
 }
 
-static arg parse_argument(parser *p) {
+const object *find_name(const parser *p, const char *name) {
+    const object *found = NULL;
+    for (; p && !found; p = p->outer)
+        found = dictionary_get(&p->names, name);
+    return found;
+}
+
+/* What no op could take is refused here, so that the message points at the argument. */
+static object parse_argument(parser *p, bool is_for_op) {
     const token *first = p->in->next;
     object item = parse_expression(p);
     blame(p->in, span_since(p->in, first));
-    return object_arg(item);
+    if (is_for_op && !item.function)
+        object_arg(item);
+    return item;
 }
 
 static bool ends_list(const token *t) {
@@ -57,29 +68,30 @@ static object parse_call(parser *p) {
                span_summary(span_joined(name->span, closing_bracket(name + 1)->span)));
     in->next += 2;
 
-    VECTOR(arg) given = {0};
+    const object *callee = find_name(p, span_text(name->span));
+    objects given = {0};
     while (!token_is(in->next, ")")) {
         const token *first = in->next;
         bool has_keyword = first->kind == TOKEN_NAME && token_is(first + 1, "=");
         in->next += has_keyword ? 2 : 0;
-        arg argument = parse_argument(p);
-        if (!has_keyword && given.count && given.at[given.count - 1].keyword)
+        object argument = parse_argument(p, !callee || !callee->function);
+        if (!has_keyword && given.count && given.at[given.count - 1].arg.keyword)
             REFUSE(in, span_since(in, first),
                    "this argument follows one with a keyword, so it needs one too");
-        argument.keyword = has_keyword ? span_text(first->span) : NULL;
+        argument.arg.keyword = has_keyword ? span_text(first->span) : NULL;
         PUSH(given, argument);
         if (!accept_token(in, ","))
             break;
     }
     expect_closing(in, ")");
     blame(in, span_since(in, name));
-    return object_call(span_text(name->span), given.at, given.count);
+    return call_by_name(p, span_text(name->span), given.at, given.count);
 }
 
 static object parse_name(parser *p) {
     const token *t = p->in->next;
     const char *name = span_text(t->span);
-    const object *bound = dictionary_get(&p->names, name);
+    const object *bound = find_name(p, name);
     arg constant;
     if (bound || named_constant(name, &constant)) {
         p->in->next++;

@@ -8,10 +8,14 @@
 
 typedef struct parser {
     lexer *in;
-    dictionary names; /* of the function being read: each has an `object` */
+    dictionary names;           /* of the function being read: each has an `object` */
+    const struct parser *outer; /* the function around it, if it may use that one's names */
     int nesting;
     bool returned;
+    object result;
 } parser;
+
+const object *find_name(const parser *p, const char *name); /* NULL if it is not bound */
 
 /* Brackets every recursion of the parser, to refuse what goes past MAX_NESTING. */
 void enter_nesting(parser *p);

@@ -7,6 +7,9 @@
 /* Of brackets, operators and blocks together. It bounds the parser's recursion. */
 enum { MAX_NESTING = 200 };
 
+/* Functions that each call the one before twice would otherwise take for ever to read. */
+enum { MAX_BYTES_READ_AGAIN = 1 << 26 };
+
 typedef enum token_kind { TOKEN_END, TOKEN_NAME, TOKEN_NUMBER, TOKEN_STRING, TOKEN_SYMBOL } token_kind;
 
 typedef struct token {
@@ -30,7 +33,8 @@ typedef struct lexer {
     indentation indent;
     const token *next;
 
-    span blamed; /* what a failure quotes */
+    span blamed;              /* what a failure quotes */
+    int64_t bytes_read_again; /* of functions, at their calls */
 } lexer;
 
 void lexer_begin(lexer *in, source program); /* reads the first line */

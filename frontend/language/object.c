@@ -26,6 +26,7 @@ arg object_arg(object x) {
             items[i] = object_arg(x.items[i]);
         return arg_list(items, x.arg.count);
     }
+    REQUIRE(!x.function, FG_ERROR_ARGUMENT, "a function cannot be an item of an op's list");
     REQUIRE(x.integer == x.arg.integer, FG_ERROR_LIMIT,
             "the integer %s does not fit in 64 bits; write it as a float", real_text(x.arg.real));
     return x.arg;
@@ -87,7 +88,7 @@ object object_list(const object *items, int count) {
     return list;
 }
 
-static object object_of_results(values results) {
+object object_of_results(values results) {
     object *items = NEW(object, results.count);
     for (int i = 0; i < results.count; i++)
         items[i] = object_of(arg_tensor(results.at[i]));
@@ -118,6 +119,18 @@ const char *object_advice(object x) {
     return !holds_tensors
                ? ""
                : format("; unpack the tuple first, as in `a,%s = ...`", x.arg.count == 1 ? "" : " b");
+}
+
+values object_tensors(object returned) {
+    bool is_list = object_is_list(returned);
+    values tensors = no_values(is_list ? returned.arg.count : returned.arg.kind != ARG_NONE);
+    for (int i = 0; i < tensors.count; i++) {
+        object item = is_list ? returned.items[i] : returned;
+        REQUIRE(item.arg.tensor, FG_ERROR_ARGUMENT, "a function returns tensors, and this includes %s%s",
+                object_description(item), object_advice(item));
+        tensors.at[i] = item.arg.tensor;
+    }
+    return tensors;
 }
 
 static bool is_integer(object x) {

@@ -14,7 +14,8 @@ typedef struct object {
     arg arg;              /* a list has the kind ARG_LIST, and a count */
     wide_integer integer; /* of an int or a bool, exactly */
     const struct object *items;
-    int depth, weight; /* of a list: how deep it nests, and its items at all depths */
+    const struct definition *function; /* if the kind is ARG_TRACE: see functions.h */
+    int depth, weight;                 /* of a list: how deep it nests, and its items at all depths */
 } object;
 
 object object_of(arg given);
@@ -22,6 +23,8 @@ object object_number(const char *literal);
 object object_list(const object *items, int count); /* keeps `items` */
 
 arg object_arg(object x); /* refuses what does not fit in one */
+
+values object_tensors(object returned); /* what a function returns: None, a tensor, or a tuple of them */
 
 static inline bool object_is_list(object x) {
     return x.arg.kind == ARG_LIST;
@@ -31,5 +34,6 @@ const char *object_description(object x); /* "a tensor f32[2]", "a tuple of 3" *
 const char *object_advice(object x);      /* to end a message with, where `x` should have been a tensor */
 
 object object_call(const char *name, const arg *args, int count); /* a tensor or a tuple */
+object object_of_results(values results);
 object object_negate(object x);
 object object_operate(const char *symbol, object left, object right); /* + - * / @ ** */

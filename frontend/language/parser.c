@@ -4,14 +4,14 @@
 
 #include "frontend/language/advice.h"
 #include "frontend/language/annotation.h"
-#include "frontend/language/expression.h"
+#include "frontend/language/functions.h"
 #include "trace/spelling.h"
 
 #include <string.h>
 
 static void parse_block(parser *p);
 
-static void bind_name(parser *p, const char *name, object meaning) {
+void bind_name(parser *p, const char *name, object meaning) {
     dictionary_set(&p->names, name, COPY(object, &meaning, 1));
     if (meaning.arg.tensor && !meaning.arg.tensor->name && strcmp(name, "_") != 0)
         meaning.arg.tensor->name = name;
@@ -91,24 +91,17 @@ static void parse_assignment(parser *p) {
 
 /* Simple statements. */
 
-static void return_tensor(object returned) {
-    REQUIRE(returned.arg.tensor, FG_ERROR_ARGUMENT, "a function returns tensors, and this includes %s%s",
-            object_description(returned), object_advice(returned));
-    trace_return(returned.arg.tensor);
-}
-
+/* A function that is called in place may return anything. */
 static void parse_return(parser *p) {
     const token *first = p->in->next;
     p->returned = true;
     if (ends_statement(first))
         return;
-    object returned = parse_expressions(p);
+    p->result = parse_expressions(p);
     blame(p->in, span_since(p->in, first));
-    if (object_is_list(returned))
-        for (int i = 0; i < returned.arg.count; i++)
-            return_tensor(returned.items[i]);
-    else if (returned.arg.kind != ARG_NONE)
-        return_tensor(returned);
+    values tensors = p->outer ? (values){0} : object_tensors(p->result);
+    EACH (x, tensors)
+        trace_return(*x);
 }
 
 static void parse_simple_statements(parser *p) {
@@ -186,8 +179,15 @@ static void parse_parameter(parser *p) {
     bind_name(p, name, object_of(arg_tensor(declare_parameter(name, type))));
 }
 
-/* What follows `def`. A function sees no names but its own. */
-static trace *parse_function(lexer *in, int nesting) {
+void parse_function_body(parser *p) {
+    lexer *in = p->in;
+    if (accept_token(in, "->")) // an annotation of the results, which means nothing
+        while (in->next->kind != TOKEN_END && (in->next->depth || !token_is(in->next, ":")))
+            in->next++;
+    parse_block(p);
+}
+
+trace *parse_closed_function(lexer *in, int nesting) {
     parser p = {.in = in, .nesting = nesting};
     trace *function = trace_begin(expect_name(in, "the function's name"), KEEP_ALL);
     expect(in, "(");
@@ -197,25 +197,15 @@ static trace *parse_function(lexer *in, int nesting) {
             break;
     }
     expect_closing(in, ")");
-    if (accept_token(in, "->")) // an annotation of the results, which means nothing
-        while (in->next->kind != TOKEN_END && (in->next->depth || !token_is(in->next, ":")))
-            in->next++;
-    parse_block(&p);
+    parse_function_body(&p);
     return function;
-}
-
-/* A function inside another is an argument for an op that takes one. */
-static void parse_nested_function(parser *p) {
-    trace *outer = current_trace, *nested = parse_function(p->in, p->nesting);
-    current_trace = outer;
-    bind_name(p, nested->name, object_of(arg_trace(nested)));
 }
 
 static void parse_statement(parser *p) {
     if (accept_token(p->in, "with"))
         parse_with(p);
     else if (accept_token(p->in, "def"))
-        parse_nested_function(p);
+        define_function(p);
     else
         parse_simple_statements(p);
 }
@@ -288,11 +278,11 @@ static void parse_file(void *context) {
     if (lexer_finished(in))
         REFUSE(in, ((span){.line = 1}), "there is no function; write one like `def main(x: \"f32[3]\"):`");
     expect(in, "def");
-    file->parsed = parse_function(in, 0);
+    file->parsed = parse_closed_function(in, 0);
     skip_docstrings(in);
     if (!lexer_finished(in))
         REFUSE(in, in->next->span, "a program is one `def`, and this is outside it; %s",
-               token_is(in->next, "def") ? "write its ops in line" : "indent it, or remove it");
+               token_is(in->next, "def") ? "define it inside the first" : "indent it, or remove it");
 }
 
 trace *parse_program(source program) {

@@ -79,6 +79,16 @@ static inline fg_proxy_list FG_APPLY_(fg_location where, const char *name, Items
     return fg_apply(where, name, args, sizeof...(items));
 }
 
+/* For a function of which the last two parameters are an array of arguments and its length. */
+template <class... Items> static inline auto FG_HOLD_(Items... items) {
+    struct held {
+        fg_arg at[sizeof...(items)];
+    };
+    return held{{FG_ARG(items)...}};
+}
+#define FG_ARRAY_AND_COUNT_(...)                                                                             \
+    FG_HOLD_(__VA_ARGS__).at, (int)(sizeof(decltype(FG_HOLD_(__VA_ARGS__))) / sizeof(fg_arg))
+
 #else
 
 #define FG_HERE ((fg_location){__FILE__, __LINE__})
@@ -133,6 +143,7 @@ static inline fg_proxy_list FG_APPLY_(fg_location where, const char *name, Items
 
 #define fg_ints(...) fg_int_list((const int64_t[]){0, __VA_ARGS__} + 1, FG_COUNT_INTS_(__VA_ARGS__))
 #define fg_list(...) fg_arg_list(FG_ARGS_(__VA_ARGS__), FG_COUNT_(__VA_ARGS__))
+#define FG_ARRAY_AND_COUNT_(...) FG_ARGS_(__VA_ARGS__), FG_COUNT_(__VA_ARGS__)
 #define FG_APPLY_(where, name, ...) fg_apply(where, name, FG_ARGS_(__VA_ARGS__), FG_COUNT_(__VA_ARGS__))
 
 /* An array of up to 16 arguments. Each expands to one parenthesized expression, so commas still count them.

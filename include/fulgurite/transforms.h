@@ -44,6 +44,32 @@ FG_API fg_derived fg_apply_jvp(fg_location where, fg_subfunction *function, void
 FG_API fg_proxy_list fg_apply_vmap(fg_location where, fg_subfunction *function, void *context,
                                    fg_arg batches);
 
+/* Loops and branches: docs/loops.md has the rules. Each function is traced once, and may read and write the
+ * tensors of the functions around it. After `context` come the op's own arguments, written as for any op. A
+ * list of tensors may be one tensor, or fg_none if it is empty. Each gives a list of fresh tensors. */
+
+/* (carries, xs = None, length = None, reverse = false). For each index along the first dim of the xs, `body`
+ * gets the carries and then a slice of each. It returns the new carries, and then tensors that are to be
+ * stacked. */
+#define fg_scan(body, context, ...) FG_CONTROL_("scan", body, NULL, context, __VA_ARGS__)
+
+/* (carries, max_steps = None). `body` makes new carries for as long as `condition` returns true for them. */
+#define fg_while_loop(condition, body, context, ...)                                                         \
+    FG_CONTROL_("while_loop", condition, body, context, __VA_ARGS__)
+
+/* (predicate, operands = None). Only one of the two functions runs. */
+#define fg_cond(if_true, if_false, context, ...) FG_CONTROL_("cond", if_true, if_false, context, __VA_ARGS__)
+
+/* (operands). The results of `body`, whose intermediates a backward computes again instead of keeping them.
+ */
+#define fg_checkpoint(body, context, ...) FG_CONTROL_("checkpoint", body, NULL, context, __VA_ARGS__)
+
+#define FG_CONTROL_(name, first, second, context, ...)                                                       \
+    fg_apply_control(FG_HERE, name, first, second, context, FG_ARRAY_AND_COUNT_(__VA_ARGS__))
+
+FG_API fg_proxy_list fg_apply_control(fg_location where, const char *name, fg_subfunction *first,
+                                      fg_subfunction *second, void *context, const fg_arg *args, int count);
+
 /* Custom functions. */
 
 /* A backward rule is `given` a cotangent for each result, and fills `derived` with a gradient for each input.

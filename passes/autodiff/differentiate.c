@@ -3,9 +3,11 @@
  *
  * A decomposition may hand back its operand, or ignore one. Sweeps must not notice, so its results are mended
  * to stand in the graph exactly where the whole op's did. */
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/passes.h"
 #include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
+#include "passes/loops/builder.h"
 #include "trace/arguments.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -108,11 +110,27 @@ static values run_sweep(const node *n, const arg *args, reverse_options options)
     }
 }
 
-static values sweep(const rewrite *r, const node *n, reverse_options options) {
+/* The work on one function: the program, or a body in it. */
+typedef struct copying {
+    rewrite r;
+    reverse_options options;
+    const bool *leaves_program; /* by id */
+    bool is_body;
+    VECTOR(outward_grad) grads; /* those that are taken in a body */
+} copying;
+
+static values sweep(copying *c, const node *old) {
+    /* What a body captured may be made from the inputs of a `grad` in it, which only the copy shows. */
+    node copied = *old;
+    copied.args = rewrite_args(&c->r, old);
+    const node *n = c->is_body ? &copied : old;
     autograd_op which = autograd_op_of(n);
+    if (c->is_body && !node_is_transform(n))
+        PUSH(c->grads, (outward_grad){n->origin, arg_values(&n->args[SWEEP_OUTPUTS]),
+                                      arg_values(&n->args[SWEEP_INPUTS])});
     current_trace->no_grad = !records_history(n);
     current_trace->backward |= which != AUTOGRAD_JVP && which != AUTOGRAD_VMAP;
-    values results = run_sweep(n, rewrite_args(r, n), options);
+    values results = run_sweep(n, copied.args, c->options);
     for (int i = 0; i < results.count; i++)
         if (!results.at[i])
             results.at[i] = ir_like(n->results.at[i], 0);
@@ -124,6 +142,50 @@ static void note_successor(const rewrite *r, const node *n, value_table *superse
     REQUIRE(autograd_op_of(taken) == AUTOGRAD_STAND_IN, FG_ERROR_ARGUMENT, "`earlier` must be a stand_in");
     supersede(superseded, r->map[taken->operands.at[0]->id], r->map[n->operands.at[1]->id],
               get_bool(n, "has_other_memory"));
+}
+
+static void copy_nodes(copying *c, value_table *superseded);
+
+/* The body is copied in line, so that a sweep in it can go on into the values that it captured. */
+static values copy_loop(copying *c, const node *n, value_table *superseded) {
+    node mapped = *n;
+    mapped.args = rewrite_args(&c->r, n);
+    loop_call call = loop_call_of(&mapped);
+    const trace *body = call.body;
+    loop_builder b = loop_begin(call);
+    copying inner = {{body, NEW(value *, body->value_count)}, c->options, NEW(bool, body->value_count), true};
+    values arguments = loop_arguments(&b, call.captured), results = results_of(body);
+    for (int i = 0; i < arguments.count; i++) {
+        const value *formal = body->parameters.at[i].value;
+        inner.r.map[formal->id] = arguments.at[i];
+        arguments.at[i]->name = i < first_captured(&call) ? formal->name : arguments.at[i]->name;
+    }
+    copy_nodes(&inner, superseded);
+    EACH (y, results)
+        *y = inner.r.map[(*y)->id];
+    EACH (taken, inner.grads) {
+        outward_grad seen =
+            check_outward_grad(*taken, &call, loop_arguments(&b, (values){0}), results, b.first_node);
+        PUSH(c->grads, seen);
+    }
+    return loop_end_differentiable(&b, results);
+}
+
+static void copy_nodes(copying *c, value_table *superseded) {
+    EACH (each, c->r.source->nodes) {
+        const node *n = *each;
+        rewrite_enter(n);
+        if (autograd_op_of(n) == AUTOGRAD_SUPERSEDE) {
+            note_successor(&c->r, n, superseded);
+            continue;
+        }
+        int first_id = current_trace->value_count;
+        values results = node_is_sweep(n)  ? sweep(c, n)
+                         : node_is_loop(n) ? copy_loop(c, n, superseded)
+                                           : decompose(&c->r, n);
+        separate(n, results, first_id, c->leaves_program);
+        rewrite_bind(&c->r, n, results);
+    }
 }
 
 static void mark_released(const trace *t, const value_table *freed, values outputs, effect *effects) {
@@ -150,22 +212,13 @@ const trace *differentiate(const trace *functional, ports *crossing, effect *eff
         if (*x)
             leaves_program[(*x)->id] = true;
 
-    rewrite r = rewrite_begin(functional, KEEP_RULES);
     value_table freed = {0}, *superseded = NEW(value_table, 1);
-    reverse_options options = {&freed, .superseded = superseded};
     crossing->superseded = superseded;
-    EACH (n, functional->nodes) {
-        rewrite_enter(*n);
-        if (autograd_op_of(*n) == AUTOGRAD_SUPERSEDE) {
-            note_successor(&r, *n, superseded);
-            continue;
-        }
-        int first_id = current_trace->value_count;
-        values results = node_is_sweep(*n) ? sweep(&r, *n, options) : decompose(&r, *n);
-        separate(*n, results, first_id, leaves_program);
-        rewrite_bind(&r, *n, results);
-    }
+    copying whole = {
+        rewrite_begin(functional, KEEP_RULES), {&freed, .superseded = superseded}, leaves_program};
+    copy_nodes(&whole, superseded);
 
+    rewrite r = whole.r;
     map_values(&r, crossing->outputs);
     map_values(&r, crossing->leaves);
     EACH (buffer, crossing->buffers)

@@ -1,5 +1,6 @@
 /* Forward mode: visits nodes in order, and has each op's rule turn the tangents of its operands into those of
  * its results. It never looks at requires_grad or at grad mode. */
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/sweeps.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -39,6 +40,8 @@ static values apply_jvp(const subgraph *graph, const node *n, values tangents) {
 static values apply_rule(const subgraph *graph, const node *n, values tangents) {
     if (node_primitive(n) == PRIM_GRAFT)
         return one(tangents.at[graft_operand(n, GRAFT_TANGENT)]);
+    if (node_is_loop(n))
+        return push_forward_loop(n, tangents);
     if (n->op->jvp)
         return apply_jvp(graph, n, tangents);
     if (n->op->flags & OP_LINEAR)

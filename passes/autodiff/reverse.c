@@ -5,6 +5,7 @@
  * times the whole tensor, so they wait until all are known and are then assembled at once. */
 #include <stdlib.h>
 
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
 #include "trace/arguments.h"
@@ -145,7 +146,9 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
         return;
 
     values pulled = {0};
-    if (n->op->vjp) {
+    if (node_is_loop(n)) {
+        pulled = pull_back_loop(seen, cotangents, wanted, graph->follows);
+    } else if (n->op->vjp) {
         pulled = n->op->vjp(seen, cotangents.at, wanted);
         REQUIRE(pulled.count == n->operands.count, FG_ERROR_INTERNAL,
                 "the vjp of %s gave %d cotangents for %d operands", n->op->name, pulled.count,

@@ -1,5 +1,6 @@
 /* vmap: applies once more each node that depends on the inputs, to tensors with a new first dim. The nodes
  * for one row are left for dead-code elimination. */
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/sweeps.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -37,8 +38,11 @@ static values map_custom(const node *n, arg *args, int64_t size) {
 static values map_node(const value_table *batched, const node *n, int64_t size) {
     values batches = no_values(n->operands.count);
     for (int i = 0; i < batches.count; i++)
-        batches.at[i] = batch_of(batched, n->operands.at[i], size);
+        batches.at[i] = node_is_loop(n) ? table_get(batched, n->operands.at[i])
+                                        : batch_of(batched, n->operands.at[i], size);
 
+    if (node_is_loop(n))
+        return map_over_loop(n, batches, size);
     if (autograd_op_of(n) == AUTOGRAD_CUSTOM)
         return map_custom(n, args_with_operands(n, batches.at), size);
     if (n->op->batch)

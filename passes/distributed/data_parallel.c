@@ -4,6 +4,7 @@
 #include "passes/program.h"
 #include "trace/autograd.h"
 #include "trace/collectives.h"
+#include "trace/control.h"
 
 value *averaged_gradient(value *gradient) {
     value *mean = CALL("all_reduce", gradient, "mean");
@@ -58,6 +59,8 @@ trace *make_data_parallel(const trace *captured, const bool *gets_grad) {
     EACH (each, captured->nodes) {
         const node *n = *each;
         values made = rewrite_node(&r, n);
+        REQUIRE(control_op_of(n->op) == CONTROL_NONE, FG_ERROR_UNSUPPORTED,
+                "`%s` is data parallel, so it cannot have loops or branches", captured->name);
         if (!is_reverse_sweep(n))
             continue;
         sweep = n;

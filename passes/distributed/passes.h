@@ -25,3 +25,7 @@ bool trace_has_collectives(const trace *source);
 /* Refuses a start whose buffer could be read, or reused, before it has arrived. A printed trace can be
  * edited. */
 void require_paired_collectives(const trace *source);
+
+/* Ranks could take different steps, and then one would wait for ever. Collectives around a loop would also
+ * need their buckets and checks carried across it. So a trace that has both is refused. */
+void refuse_collectives_with_loops(const trace *source);

@@ -36,7 +36,7 @@ static void follow_history(ancestry *found, readings *pending, const value *x, c
         return;
     }
     const node *n = found->views->trace->nodes.at[history->made_at];
-    found->has_sweep |= node_is_sweep(n);
+    found->is_inexact |= node_is_sweep(n);
     if (node_primitive(n) == PRIM_WRITE) { // what is overwritten gets zeros, and so is reached too
         PUSH(*pending, (reading){x, n->index});
         PUSH(*pending, (reading){n->operands.at[1], n->index});
@@ -48,7 +48,7 @@ static void follow_history(ancestry *found, readings *pending, const value *x, c
 }
 
 ancestry find_ancestry(const views *v, const flag_table *flags, values outputs) {
-    ancestry found = {v, flags};
+    ancestry found = {v, flags, .is_inexact = v->has_regions};
     readings pending = {0};
     EACH (y, outputs)
         PUSH(pending, (reading){*y, v->trace->nodes.count});

@@ -9,55 +9,25 @@
  *     a write through a detached alias          graft(new, old, old)
  *     detach                                    graft(x, None, None)
  */
+#include "passes/mutation/functionalize.h"
+
 #include "passes/autodiff/graph.h"
-#include "passes/mutation/passes.h"
+#include "passes/mutation/regions.h"
 #include "passes/mutation/scatter.h"
-#include "passes/mutation/stream.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 
 /* A view of a view of a view, and so on past this depth, is read and written straight through its root. */
 enum { DEEPEST_REPLAY = 16 };
 
-typedef struct memory {
-    int writes;
-    bool has_flagged_view; /* `requires_grad_` has given a view of it a history of its own */
-
-    /* Inputs that overlap, each other or themselves, have no owner among them. If one is written, they all
-     * become windows on this 1-dim value. */
-    value *flat;
-} memory;
-
-typedef struct tensor {
-    memory *memory;
-    int writes_seen;
-    int64_t offset; /* of an input, in flat memory */
-    int reads;
-
-    value *first;    /* the value that it was made with */
-    bool opens_vmap; /* it is the first input of one */
-
-    int depth;      /* of views below its root; -1 if a `detach` is on the way */
-    bool is_view;   /* its history is its parent's */
-    value *history; /* if not: where its gradient goes */
-    value *leaf;    /* the value at which it was a leaf that requires grad, if it ever was */
-} tensor;
-
-typedef struct state {
-    rewrite r; /* maps each tensor to its present value, which may be stale */
-    const views *v;
-    const alias *aliases;
-    const flag_table *flags;
-    tensor *tensors; /* by id */
-    stream random;
-} state;
-
-static value *graft(value *x, value *history, value *tangent) {
+value *graft(value *x, value *history, value *tangent) {
     current_trace->no_grad = false;
     return ir_graft(x, history, tangent);
 }
 
-static void set_value(state *s, const value *x, value *now) {
+void set_value(state *s, const value *x, value *now) {
+    if (s->region_depth)
+        PUSH(s->replaced, (replacement){x, s->r.map[x->id], s->tensors[x->id].writes_seen});
     if (now->node && !now->name)
         now->name = x->name;
     s->r.map[x->id] = now;
@@ -113,7 +83,7 @@ static void refresh(state *s, const value *x) {
     set_value(s, x, t->is_view ? elements : graft(elements, t->history, tangent));
 }
 
-static value *read_tensor(state *s, const value *x) {
+value *read_tensor(state *s, const value *x) {
     VECTOR(const value *) stale = {0};
     for (const value *up = x; up && is_stale(s, up); up = remade_from(s, up))
         PUSH(stale, up);
@@ -283,8 +253,7 @@ static values apply_pure(state *s, const node *n) {
     return node_is_sweep(n) ? apply_sweep(s, n) : apply(n->op, rewrite_args(&s->r, n));
 }
 
-static void make_tensors(state *s, const node *n) {
-    values results = apply_pure(s, n);
+void make_tensors(state *s, const node *n, values results) {
     for (int i = 0; i < results.count; i++) {
         const value *x = n->results.at[i], *parent = s->aliases[x->id].parent;
         tensor *t = &s->tensors[x->id];
@@ -312,7 +281,17 @@ static void functionalize_node(state *s, const node *n) {
     else if (stream_op_of(n) != STREAM_NONE)
         stream_move(&s->random, n);
     else
-        make_tensors(s, n);
+        make_tensors(s, n, apply_pure(s, n));
+}
+
+void functionalize_nodes(state *s, int first, int end) {
+    for (int index = first; index < end; index++) {
+        const node *n = s->r.source->nodes.at[index];
+        if (node_enters_region(n))
+            index = functionalize_region(s, n);
+        else
+            functionalize_node(s, n);
+    }
 }
 
 static bool is_written(const state *s, const parameter *p) {
@@ -379,8 +358,7 @@ trace *functionalize_tensors(const views *v, const flag_table *flags, bool draws
         s.random = stream_of_call();
     survey_uses(&s);
     enter_parameters(&s);
-    EACH (n, v->trace->nodes)
-        functionalize_node(&s, *n);
+    functionalize_nodes(&s, 0, v->trace->nodes.count);
 
     EACH (x, crossing->outputs)
         *x = *x ? read_tensor(&s, *x) : NULL;

@@ -29,7 +29,8 @@ typedef struct views {
     /* The captured trace, with its views and writes shown. Each value is a tensor of its own, and each
      * reshape is a view. */
     const trace *trace;
-    alias *aliases; /* by id */
+    alias *aliases;   /* by id */
+    bool has_regions; /* see regions.h */
 
     /* By the id of a captured value: the tensor that it is, and the time at which its op is done. */
     value **tensor_of;
@@ -66,11 +67,14 @@ typedef struct ancestry {
     const flag_table *flags;
     table histories; /* by flag */
     table tensors;   /* the views that it passes, and the leaves and inputs that it ends at */
-    bool has_sweep;  /* it passes the results of a sweep, and so may include more than a gradient reaches */
+    bool is_inexact; /* it passes a sweep, or the trace has loops, and the flags do not tell all about either
+                      */
 } ancestry;
 
 ancestry find_ancestry(const views *v, const flag_table *flags, values outputs);
 bool ancestry_includes(const ancestry *found, const value *x);
+
+void check_regions(const views *v);
 
 /* These two refuse what PyTorch would. */
 void check_writes(const views *v, const flag_table *flags);

@@ -4,6 +4,7 @@
  * flag is worked out from its base's whenever it is asked for, and so cannot go stale. */
 #include "passes/autodiff/graph.h"
 #include "passes/mutation/passes.h"
+#include "passes/mutation/regions.h"
 #include "trace/arguments.h"
 #include "trace/autograd.h"
 
@@ -22,6 +23,8 @@ struct flag_table {
     const views *v;
     VECTOR(timeline) timelines;      /* by id */
     int parameter_count, node_count; /* how far it has come */
+    int region_depth;
+    VECTOR(const value *) changed; /* the tensor of each change that was made inside a region */
 };
 
 static const flag *new_flag(flag made) {
@@ -71,6 +74,8 @@ bool flag_is_borrowed(const flag_table *flags, const value *x, int time) {
 static void set_flag(flag_table *flags, const value *x, int after, flag now) {
     now.tensor = x;
     now.made_at = after;
+    if (flags->region_depth)
+        PUSH(flags->changed, x);
     PUSH(flags->timelines.at[x->id].changes, (change){after, new_flag(now)});
 }
 
@@ -135,7 +140,95 @@ static void follow_set_flag(flag_table *flags, const node *n) {
         set_flag(flags, x, n->index, (flag){wanted, true, FLAG_SET, .origin = n->origin});
 }
 
-static void follow_node(flag_table *flags, const node *n) {
+/* Regions. What requires grad at the end of a step does so at the start of the next, so the body is gone over
+ * until that adds nothing. Each round but the last adds a tensor, and none takes one away, so this ends. */
+
+static int follow_node(flag_table *flags, const node *n);
+
+static flag copy_of_flag(const flag *source, const node *n) {
+    return (flag){source->requires_grad,
+                  !source->requires_grad,
+                  source->requires_grad ? FLAG_INHERITED : FLAG_NO_OPERAND,
+                  NULL,
+                  n->origin,
+                  source};
+}
+
+typedef struct step_start {
+    const node *enter, *leave;
+    const flag **arguments;       /* by result of `enter` */
+    VECTOR(const flag *) written; /* of the tensors from outside that come to require grad by a write */
+    int first_change;
+} step_start;
+
+static void follow_step(flag_table *flags, const step_start *start) {
+    const node *enter = start->enter;
+    while (flags->changed.count > start->first_change) // undo the last round
+        flags->timelines.at[flags->changed.at[--flags->changed.count]->id].changes.count--;
+    for (int i = 0; i < enter->results.count; i++)
+        set_flag(flags, enter->results.at[i], enter->index, copy_of_flag(start->arguments[i], enter));
+    EACH (written, start->written)
+        set_flag(flags, (*written)->tensor, enter->index, **written);
+    for (int index = enter->index + 1; index < start->leave->index; index++)
+        index = follow_node(flags, flags->v->trace->nodes.at[index]);
+}
+
+/* Hands the flags at the end of a step on to the next. False if that changes none. */
+static bool start_next_step(const flag_table *flags, step_start *start, int carry_count) {
+    int written_before = start->written.count, end = start->leave->index;
+    bool has_grown = false;
+    for (int i = 0; i < carry_count; i++) {
+        const flag *updated = flag_at(flags, start->leave->operands.at[i], end);
+        if (updated->requires_grad && !start->arguments[i]->requires_grad) {
+            start->arguments[i] = updated;
+            has_grown = true;
+        }
+    }
+    for (int i = start->first_change; i < flags->changed.count; i++) {
+        const value *x = flags->changed.at[i];
+        if (is_made_before(x, start->enter) && flag_at(flags, x, end)->reason == FLAG_WRITTEN &&
+            !flag_at(flags, x, start->enter->index + 1)->requires_grad)
+            PUSH(start->written, flag_at(flags, x, end));
+    }
+    return has_grown || start->written.count > written_before;
+}
+
+/* A result has the flag of what the body returns if the loop may take a step, and that of the first carry if
+ * it may take none. */
+static void follow_results(flag_table *flags, const node *enter, const node *leave) {
+    loop_call call = region_call(enter);
+    bool may_step = call.kind != LOOP_FOR || call.length > 0,
+         may_skip = call.kind != LOOP_FOR || call.length == 0;
+    for (int i = 0; i < leave->results.count; i++) {
+        flag now = {.is_leaf = true, .reason = FLAG_NO_OPERAND, .origin = leave->origin};
+        if (may_step)
+            now = copy_of_flag(flag_at(flags, leave->operands.at[i], leave->index), leave);
+        const flag *first = i < call.carries.count ? flag_at(flags, call.carries.at[i], enter->index) : NULL;
+        if (may_skip && first && first->requires_grad && !now.requires_grad)
+            now = copy_of_flag(first, leave);
+        set_flag(flags, leave->results.at[i], leave->index, now);
+    }
+}
+
+static int follow_region(flag_table *flags, const node *enter) {
+    loop_call call = region_call(enter);
+    step_start start = {enter, region_end(flags->v->trace, enter), NEW(const flag *, enter->operands.count),
+                        .first_change = flags->changed.count};
+    for (int i = 0; i < enter->operands.count; i++)
+        start.arguments[i] = flag_at(flags, enter->operands.at[i], enter->index);
+    flags->region_depth++;
+    do
+        follow_step(flags, &start);
+    while (call.kind != LOOP_IF && start_next_step(flags, &start, call.carries.count));
+    flags->region_depth--;
+    follow_results(flags, enter, start.leave);
+    return start.leave->index;
+}
+
+/* Returns the index of the last node that it has dealt with. */
+static int follow_node(flag_table *flags, const node *n) {
+    if (node_enters_region(n))
+        return follow_region(flags, n);
     if (node_primitive(n) == PRIM_WRITE)
         follow_write(flags, n);
     else if (autograd_op_of(n) == AUTOGRAD_SET_FLAG)
@@ -145,6 +238,7 @@ static void follow_node(flag_table *flags, const node *n) {
     else
         EACH (x, n->results)
             set_flag(flags, *x, n->index, result_flag(flags, n, *x));
+    return n->index;
 }
 
 flag_table *flags_begin(const views *v) {
@@ -160,7 +254,7 @@ void flags_advance(flag_table *flags) {
         set_flag(flags, p->value, -1, (flag){p->requires_grad, p->is_leaf, .reason = FLAG_INPUT});
     }
     while (flags->node_count < t->nodes.count)
-        follow_node(flags, t->nodes.at[flags->node_count++]);
+        flags->node_count = follow_node(flags, t->nodes.at[flags->node_count]) + 1;
 }
 
 const flag_table *derive_requires_grad(const views *v) {

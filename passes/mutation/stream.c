@@ -60,3 +60,14 @@ void stream_leave_vmap(stream *s, arg *args) {
     args[SWEEP_INPUTS] = ARG(values_joined(arg_values(&args[SWEEP_INPUTS]), one(row_key)));
     args[SWEEP_SEEDS] = ARG(values_joined(batches, one(row_keys)));
 }
+
+void stream_enter_body(stream *s, value *key) {
+    PUSH(s->outer_keys, s->now.key);
+    s->now.key = key;
+}
+
+/* The number is one that no draw and no row takes. */
+value *stream_leave_body(stream *s, value *key) {
+    s->now.key = s->outer_keys.at[--s->outer_keys.count];
+    return key ? random_key(key, INT64_MIN) : NULL;
+}

@@ -28,3 +28,9 @@ void stream_move(stream *s, const node *n); /* does what an op of trace/streams.
 /* So that each row draws its own numbers, the key becomes one more mapped input in the vmap's `args`. */
 void stream_enter_vmap(stream *s);
 void stream_leave_vmap(stream *s, arg *args);
+
+/* A body draws from a key that its loop carries, which is NULL if it draws nothing. Leaving gives the next
+ * step's.
+ */
+void stream_enter_body(stream *s, value *key);
+value *stream_leave_body(stream *s, value *key);

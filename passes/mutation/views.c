@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "passes/mutation/passes.h"
+#include "passes/mutation/regions.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 #include "trace/quantization.h"
@@ -16,6 +17,10 @@ typedef struct unchanged {
     int previous;
 } unchanged;
 
+typedef struct region_start {
+    int time, first_id;
+} region_start;
+
 typedef struct walk {
     views found; /* first, so that it leads back to the walk */
     trace *opened, *settled;
@@ -23,6 +28,7 @@ typedef struct walk {
     int captured_ids, opened_ids; /* how many the tables have room for */
     VECTOR(const node *) taken;   /* the captured nodes so far */
     table one_of_many;            /* values of the opened trace */
+    VECTOR(region_start) entered; /* the regions in progress */
     VECTOR(alias) aliases;
     VECTOR(unchanged) unchanged; /* by id */
 } walk;
@@ -101,10 +107,19 @@ values relatives_of(const views *v, const value *x) {
     return (values){found.at, found.count};
 }
 
+/* A write in a body comes before all of the next step, so to a tensor from outside it counts from where the
+ * outermost such body begins. */
+static int time_of_change(const walk *w, int id, int time) {
+    EACH (region, w->entered)
+        if (id < region->first_id)
+            return region->time;
+    return time;
+}
+
 static void note_change(walk *w, const value *root, int time) {
     for (int *newest = &w->unchanged.at[root->id].newest; *newest;
          *newest = w->unchanged.at[*newest - 1].previous)
-        w->aliases.at[*newest - 1].changed_at = time;
+        w->aliases.at[*newest - 1].changed_at = time_of_change(w, *newest - 1, time);
 }
 
 static void note_write(walk *w, const node *write) {
@@ -140,6 +155,10 @@ static value *settle_reshape(walk *w, value *x, shape sizes, bool may_copy) {
 
 static void settle(walk *w, const node *n) {
     rewrite_enter(n);
+    if (node_enters_region(n))
+        PUSH(w->entered, (region_start){current_trace->nodes.count, current_trace->value_count});
+    w->entered.count -= node_leaves_region(n);
+    w->found.has_regions |= w->entered.count > 0;
     value *x = n->operands.count ? w->r.map[n->operands.at[0]->id] : NULL;
     bool reshapes = node_primitive(n) == PRIM_RESHAPE;
     if (reshapes || is_named(n, "view"))
@@ -212,10 +231,7 @@ static void take_parameter(walk *w, const parameter *p) {
 static void take_node(walk *w, const node *n) {
     int next = w->opened->nodes.count;
     current_trace = w->opened;
-    values opened = rewrite_node(&w->opening, n);
-    if (n->op->flags & OP_MANY_VIEWS)
-        EACH (x, opened)
-            table_set(&w->one_of_many, *x, *x);
+    open_node(&w->opening, n, &w->one_of_many);
 
     make_room_for_opened(w);
     current_trace = w->settled;

@@ -40,6 +40,7 @@
     X(autograd) \
     X(quantization) \
     X(checks) \
+    X(control) \
     X(refusals) \
     X(streams) \
     X(collectives) \

@@ -6,9 +6,9 @@
  * memory that one frees is used again only in the next. A scratch buffer belongs to one task at a time, so it
  * lives only from one nest of its kernel to another. */
 #include "passes/kernels/passes.h"
+#include "passes/kernels/plan/heap.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* A buffer's first or last use. */
 typedef struct event {
@@ -16,54 +16,6 @@ typedef struct event {
     int64_t time;
     bool ends;
 } event;
-
-typedef struct gap {
-    int64_t start, end;
-} gap;
-
-typedef struct heap {
-    VECTOR(gap) gaps; /* in order of address */
-    int64_t size;
-} heap;
-
-static void remove_gap(heap *h, gap *g) {
-    memmove(g, g + 1, (size_t)(h->gaps.at + --h->gaps.count - g) * sizeof *g);
-}
-
-/* Takes the smallest gap that fits. Otherwise the heap grows, from the start of a gap at its end if it has
- * one. */
-static int64_t heap_take(heap *h, int64_t bytes) {
-    gap *best = NULL;
-    EACH (g, h->gaps)
-        if (g->end - g->start >= bytes && (!best || g->end - g->start < best->end - best->start))
-            best = g;
-    if (!best && h->gaps.count && h->gaps.at[h->gaps.count - 1].end == h->size)
-        best = &h->gaps.at[h->gaps.count - 1];
-    int64_t start = best ? best->start : h->size;
-    REQUIRE(bytes < INT64_MAX / 2 - start, FG_ERROR_LIMIT,
-            "the program needs more memory than can be addressed");
-    h->size = max_i64(h->size, start + bytes);
-    if (best && (best->start += bytes) >= best->end)
-        remove_gap(h, best);
-    return start;
-}
-
-/* Puts the gap in its place among the others, and joins it to its neighbours. */
-static void heap_give(heap *h, gap freed) {
-    PUSH(h->gaps, freed);
-    gap *g = &h->gaps.at[h->gaps.count - 1];
-    for (; g > h->gaps.at && g[-1].start > freed.start; g--)
-        g[0] = g[-1];
-    *g = freed;
-    if (g + 1 < h->gaps.at + h->gaps.count && g[1].start == g->end) {
-        g->end = g[1].end;
-        remove_gap(h, g + 1);
-    }
-    if (g > h->gaps.at && g[-1].end == g->start) {
-        g[-1].end = g->end;
-        remove_gap(h, g);
-    }
-}
 
 /* Whole lines, so that threads that write different buffers never share one. */
 static int64_t padded_bytes(const buffer *b) {

@@ -1,0 +1,38 @@
+/* The interpreter's `loop`: it interprets the body once for each step. */
+#include "codegen/interpreter.h"
+
+#include "trace/control.h"
+
+#include <string.h>
+
+static size_t bytes_of(const value *x) {
+    return (size_t)(shape_count(x->shape) * dtype_size(x->dtype));
+}
+
+static bool takes_step(const loop_call *call, int64_t taken, void *const *carries) {
+    if (call->kind == LOOP_FOR)
+        return taken < call->length;
+    return element_load(FG_BOOL, carries[0], 0).integer && (call->kind == LOOP_WHILE || taken == 0);
+}
+
+/* The carries live in the results. `interpret` reads all that it is given before it writes anything. */
+void interpret_loop(const node *n, void *const *data) {
+    loop_call call = loop_call_of(n);
+    values parameters = parameters_of(call.body), results = results_of(call.body);
+    void **arguments = NEW(void *, parameters.count + results.count),
+         **returned = arguments + parameters.count;
+    for (int i = 0; i < parameters.count; i++)
+        arguments[i] = data[n->operands.at[i]->id];
+    for (int i = 0; i < call.carries.count; i++)
+        arguments[i] = returned[i] =
+            memcpy(data[n->results.at[i]->id], arguments[i], bytes_of(results.at[i]));
+
+    for (int64_t taken = 0; takes_step(&call, taken, arguments); taken++) {
+        size_t row = (size_t)(call.reverse ? call.length - 1 - taken : taken);
+        for (int i = call.carries.count; i < first_captured(&call); i++)
+            arguments[i] = (char *)data[n->operands.at[i]->id] + row * bytes_of(parameters.at[i]);
+        for (int i = call.carries.count; i < results.count; i++)
+            returned[i] = (char *)data[n->results.at[i]->id] + row * bytes_of(results.at[i]);
+        propagate(interpret(call.body, arguments));
+    }
+}
