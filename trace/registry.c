@@ -13,12 +13,24 @@ typedef struct entry {
     struct entry *next_overload;
 } entry;
 
+enum { SHORTCUTS = 2048 };
+
 typedef struct registry {
     VECTOR(const op *) rows;
     dictionary by_name; /* the entry of each op's first overload */
     const op *primitives[PRIM_COUNT];
+
+    /* Every read of an argument asks for its row's entry, so most rows are found here, without hashing their
+     * names. Of the rows that share a place, the first has it, and the others are looked up by name. */
+    const entry *shortcuts[SHORTCUTS];
+
     arena memory; /* where all of this lives */
 } registry;
+
+/* The rows of a group are adjacent in memory, so they get different places. */
+static size_t shortcut_of(const op *row) {
+    return (uintptr_t)row / sizeof *row % SHORTCUTS;
+}
 
 static schema parsed_schema(const op *row) {
     size_t room = 1;
@@ -39,6 +51,8 @@ static void add_entry(registry *r, entry contents) {
     else
         dictionary_set(&r->by_name, added->row->name, added);
     PUSH(r->rows, added->row);
+    if (!r->shortcuts[shortcut_of(added->row)])
+        r->shortcuts[shortcut_of(added->row)] = added;
     r->primitives[added->row->primitive] = added->row;
 }
 
@@ -101,7 +115,10 @@ static const entry *entry_named(const char *name) {
 }
 
 static const entry *entry_of(const op *row) {
-    const entry *found = entry_named(row->name);
+    const entry *found = the_registry()->shortcuts[shortcut_of(row)];
+    if (found && found->row == row)
+        return found;
+    found = entry_named(row->name);
     while (found && found->row != row)
         found = found->next_overload;
     return found;
