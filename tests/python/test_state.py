@@ -74,7 +74,7 @@ READS = {
     "deepcopy": lambda s: copy.deepcopy(s).rows[0][0],
     "spread": lambda s: dict(**s.table)["rate"],
     "nested in a new list": lambda s: max([s.rows[0], [0]])[0],
-    "yielded to C": lambda s: sum(sum((row for row in s.rows), [])),
+    "yielded to C": lambda s: sum(sum((row for row in s.rows), [])),  # noqa: RUF017
     "returned to C": lambda s: next(itertools.chain.from_iterable(map(lambda i: s.rows[i], [0]))),  # noqa: C417
     "equality": lambda s: 1 + (s.inner == types.SimpleNamespace(rate=2)),
     "membership": lambda s: 1 + ([2] in s.rows),

@@ -176,8 +176,10 @@ def has_communication_hook(parallel: Any) -> bool:
 
 
 def compiling_code(is_tracing: Callable[[], bool]) -> types.CodeType:
-    """Code for torch.compiler.is_compiling. PyTorch's own flag would make that true on every thread."""
-    vars(torch.compiler)["_is_fulgurite_tracing"] = is_tracing
-    source = "lambda: _is_compiling_flag or _is_fulgurite_tracing()"
-    code: types.CodeType = eval(source).__code__
+    """New code for torch.compiler.is_compiling, which libraries may have imported by name. PyTorch's own flag
+    would make it true on every thread."""
+    namespace = vars(torch.compiler)
+    original = types.FunctionType(torch.compiler.is_compiling.__code__, namespace)
+    namespace["_is_compiling_with_fulgurite"] = lambda: is_tracing() or original()
+    code: types.CodeType = eval("lambda: _is_compiling_with_fulgurite()").__code__
     return code
