@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     parser.add_argument(
         "--python",
-        default=ROOT / "build-python/environment/bin/python",
+        default=ROOT / "build-python/oldest/bin/python",
         help="a Python that has the package; by default the one that scripts/test-python sets up",
     )
     parser.add_argument("--jax-python", default=sys.executable, help="if JAX lives in another environment")

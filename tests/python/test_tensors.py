@@ -126,16 +126,28 @@ def test_function_modes_inside_and_around(jit):
     return found
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_other_tracers_are_refused():
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(getattr(torch, "jit", None), "trace"), reason="this PyTorch has no TorchScript"
+)
+
+
+def test_make_fx_is_refused():
     compiled, x = fulgurite.jit(torch.sin), torch.ones(2)
     compiled(x)
-    with pytest.raises(fulgurite.TraceError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: compiled(x), x)
     with pytest.raises(fulgurite.TraceError, match="make_fx"):
         make_fx(lambda x: compiled(x))(x)
 
 
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore")
+def test_torchscripts_tracer_is_refused():
+    compiled, x = fulgurite.jit(torch.sin), torch.ones(2)
+    compiled(x)
+    with pytest.raises(fulgurite.TraceError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: compiled(x), x)
+
+
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore")
 @as_in_eager
 def test_a_scripted_module_changes(jit):

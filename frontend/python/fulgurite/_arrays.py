@@ -19,9 +19,8 @@ from fulgurite._watch.surroundings import Place
 
 
 def _is_changed(place: Place) -> bool:
-    return place.before is not None and objects.array_contents(place.before) != objects.array_contents(
-        place.found
-    )
+    contents = objects.array_contents
+    return place.before is not None and contents(place.before) != contents(place.found)
 
 
 class Arrays:

@@ -75,9 +75,7 @@ class _Piece:
             try:
                 _evaluate(self.graph, node, values)
             except Exception as error:  # Dynamo has run the node, so whatever is wrong is ours
-                for later in filter(
-                    _switches_mode, self.nodes[place + 1 :]
-                ):  # leaves the modes that are open
+                for later in filter(_switches_mode, self.nodes[place + 1 :]):  # to leave the open modes
                     if all(used in values for used in later.all_input_nodes):
                         _evaluate(self.graph, later, values)
                 raise _Refused(node) from error

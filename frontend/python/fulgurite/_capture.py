@@ -38,13 +38,8 @@ class _Attempt:
     def __init__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, lessons: Lessons, closed: bool
     ) -> None:
-        self.function, self.args, self.kwargs, self.lessons, self.closed = (
-            function,
-            args,
-            kwargs,
-            lessons,
-            closed,
-        )
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.lessons, self.closed = lessons, closed
         self.name, self.patches = _name_of(function), Patches()
         self.surroundings = Surroundings(self.patches.originals)
         self.unrepeatable = ""

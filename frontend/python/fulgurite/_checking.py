@@ -24,6 +24,5 @@ def require_same(kept: Entry, kept_objects: list[Any], fresh: Entry, fresh_objec
     if differences := [line for line in lines if line[0] in "+-"][2:]:
         raise TraceError(
             f"`{kept.name}` would reuse a trace (-) that differs from a new one (+), so it depends on "
-            "something "
-            "that is not guarded:\n" + "\n".join(differences[:12])
+            "something that is not guarded:\n" + "\n".join(differences[:12])
         )

@@ -12,8 +12,6 @@ from torch import Tensor
 
 from fulgurite._private import tree_map_only, untraced
 
-__all__ = ["Constants", "tensors_in", "untraced"]
-
 
 def tensors_in(given: object) -> list[Tensor]:
     if isinstance(given, Tensor):

@@ -77,9 +77,7 @@ class Data:
         owner = self.tracer.identify(tensor)
         whole = self.elements(owner)
         alias: Proxy = self.tracer.record("detach", Value(whole))
-        if (
-            not self.tracer.graph.is_rehearsing
-        ):  # whose writes are refused, and whose tensors must not be kept
+        if not self.tracer.graph.is_rehearsing:  # a rehearsal cannot write, and must keep no tensor
             self._aliases[id(alias)] = alias, owner, whole
         return alias
 

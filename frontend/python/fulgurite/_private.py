@@ -83,6 +83,7 @@ is_under_functorch = _C._are_functorch_transforms_active
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_jit_tracing = _C._is_tracing
 forward_mode_globals, forward_mode_level = vars(torch.autograd.forward_ad), "_current_level"
+LOGGING_MODULE = "torch._logging"
 set_dynamo_callback = _C._dynamo.eval_frame.set_eval_frame
 
 
@@ -90,6 +91,10 @@ def dynamo_source() -> types.CodeType | None:
     """The code that Dynamo is compiling."""
     context = torch._guards.TracingContext.try_get()
     return context.traced_code[0] if context and context.traced_code else None
+
+
+def is_script_method(found: object) -> bool:
+    return type(found) is getattr(_C, "ScriptMethod", None)  # later versions have no TorchScript
 
 
 def script_state(module: Any) -> str:

@@ -38,16 +38,13 @@ class Randomness:
         self.tracer = tracer
         self.callers_state: Tensor | None = None  # if the function has changed the real generator's
         self._position, self._draws = Position(None, False), 0
-        self._marks: dict[
-            int, tuple[Tensor, int, Position]
-        ] = {}  # by the id of a state that the function has read
+        self._marks: dict[int, tuple[Tensor, int, Position]] = {}  # the states that it has read, by their ids
 
     def _now(self) -> Position:
         draws = self.tracer.recorder.effects()[0]
-        self._position, self._draws = (
-            self._position._replace(has_drawn=self._position.has_drawn or draws > self._draws),
-            draws,
-        )
+        if draws > self._draws:
+            self._position = self._position._replace(has_drawn=True)
+        self._draws = draws
         return self._position
 
     def is_mark(self, found: object) -> bool:

@@ -177,12 +177,8 @@ class Tracer:
     def proxy(self, described: tuple[int, int, list[int]], cls: type[Proxy] = PlainProxy) -> Proxy:
         handle, dtype, sizes = described
         made: Proxy = _private.empty_wrapper(cls, sizes, DTYPES[dtype], _CPU)
-        made.trace_handle, made.trace_scope, made.trace_birth, made.trace_value = (
-            handle,
-            self.scope,
-            None,
-            None,
-        )
+        made.trace_handle, made.trace_scope = handle, self.scope
+        made.trace_birth = made.trace_value = None
         made.trace_number, self.proxy_count = self.proxy_count, self.proxy_count + 1
         if self.log is not None:
             self._made.append(weakref.ref(made))

@@ -115,11 +115,7 @@ class Application:
         try:
             yield
             is_pure = effects() == before and tracer.ending is ending
-        except (
-            Impure,
-            Retrace,
-            Exception,
-        ):  # whatever is wrong will show again when the backward really runs
+        except (Impure, Retrace, Exception):  # whatever is wrong will show again when it really runs
             is_pure = False
         finally:
             graph.is_rehearsing = False
@@ -229,10 +225,8 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
     ]
     places = [place for place, like in enumerate(node.outputs) if like and like.has_gradient]
     inputs = [x for x, needed in zip(args, context.needs_input_grad, strict=True) if needed]
-    application, dirty = (
-        Application(tracer, context, inputs, [outputs[place] for place in places]),
-        node.dirty,
-    )
+    application = Application(tracer, context, inputs, [outputs[place] for place in places])
+    dirty = node.dirty
     node.saved = node.plain = node.dirty = ()
     outputs = [
         y.detach() if isinstance(y, Tensor) and place not in places else y for place, y in enumerate(outputs)

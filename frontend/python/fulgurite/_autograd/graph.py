@@ -37,22 +37,18 @@ class Graph:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
         self.joints: list[Joint] = []
-        self.compiled: list[
-            Application
-        ] = []  # whose backward was compiled ahead, and is still to be confirmed
+        self.compiled: list[Application] = []  # whose backward was compiled ahead, and is not yet confirmed
         self.is_rehearsing = False  # a backward is being traced ahead of its time, so it must have no effects
 
         # Each of these is by the proxy's id.
         self.grads: dict[int, tuple[Proxy, Tensor | None]] = {}  # as the function has left them
-        self.receivers: dict[
-            int, Proxy
-        ] = {}  # made inside, and given a grad: leaves, and those that retain one
+        self.receivers: dict[int, Proxy] = {}  # made inside: leaves, and those that retain a grad
         self.hooks: dict[tuple[int, str], tuple[Proxy, Hooks]] = {}  # registered inside; by their kind too
         self.nodes: dict[int, tuple[Proxy, Application]] = {}  # the results of autograd.Functions
         self.used: dict[int, tuple[Proxy, tuple[Location, str]]] = {}  # with their births
-        self.copies: list[
-            tuple[Proxy, Proxy, int]
-        ] = []  # hooked tensors, their copies, and their writes till then
+
+        # Each hooked tensor, its copy, and the count of its writes when that was made.
+        self.copies: list[tuple[Proxy, Proxy, int]] = []
 
     def note_use(self, proxy: Proxy) -> None:
         assert proxy.trace_birth

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fulgurite._constants import tensors_in, untraced
+from fulgurite._constants import tensors_in
 from fulgurite._ops.registry import define, lowers, op, same_as
 from fulgurite._proxy import Proxy
+from fulgurite._private import untraced
 from fulgurite._tracer import current
 
 

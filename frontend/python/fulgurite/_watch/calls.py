@@ -20,7 +20,7 @@ from typing import Any, Protocol
 import torch
 
 from fulgurite._native import CALL_WITH, REFERENT
-from fulgurite._private import script_state
+from fulgurite._private import is_script_method, script_state
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import Accesses
 from fulgurite._watch.surroundings import Place, context_value
@@ -43,6 +43,8 @@ _BLIND |= _words("method object __build_class__ locals _getframe __new__ __init_
 _ITERATING = _words(
     "list tuple set frozenset deque iter next zip enumerate reversed chain islice cycle repeat zip_longest"
 )
+
+_QUERIES = _words("get keys values items copy index count")  # a container's methods that change nothing
 
 _READING_ATTRIBUTES = _words(
     "attrgetter methodcaller getattr hasattr vars dir format format_map __reduce_ex__ __reduce__"
@@ -112,12 +114,8 @@ class Calls:
         self.host = host
         self.settings: dict[Any, None] = {}  # PyTorch's, that the user's code has asked for
         self.globals: dict[str, Any] = {}  # of the frame that is calling
-        self.is_foreign = (
-            False  # whether the latest call was of C code that may look into what callbacks give it
-        )
-        self.has_stored = (
-            False  # whether a call has changed a container, other than by putting a tensor in it
-        )
+        self.is_foreign = False  # the latest call was of C code that may look into what callbacks give it
+        self.has_stored = False  # a call has changed a container, other than by putting a tensor in it
 
     def call(
         self, function: Any, args: list[Any], kwargs: dict[str, Any], is_on_literal: bool = False
@@ -145,7 +143,7 @@ class Calls:
             if place := self.surroundings.place(function):
                 self.surroundings.read(place, REFERENT, None)
             return None
-        if cls is torch.ScriptMethod:
+        if is_script_method(function):
             state = functools.partial(script_state, function.owner)
             self.surroundings.ask(state, "the state of a TorchScript module", state())
         if cls is _CACHED:
@@ -171,9 +169,7 @@ class Calls:
         if function is torch.from_numpy and args and self.surroundings.place(args[0]):
             self.host.expect_array(args[0])
             return None
-        if (
-            function is torch.as_tensor or function is torch.asarray
-        ):  # the dispatcher knows whether these copy
+        if function is torch.as_tensor or function is torch.asarray:  # the dispatcher knows if these copy
             return None
         if name in ("urandom", "getrandom"):
             self.verdicts.refuse_draw("the system's random numbers")
@@ -307,9 +303,7 @@ class Calls:
         is_on_literal: bool,
     ) -> None:
         accesses, surroundings, is_dict = self.accesses, self.surroundings, isinstance(receiver, dict)
-        is_query = name in ("get", "keys", "values", "items", "copy", "index", "count") or name.startswith(
-            "is"
-        )
+        is_query = name in _QUERIES or name.startswith("is")
         if not is_query and (not name.startswith("__") or name.endswith("item__")) and name != "__getitem__":
             self.has_stored |= not args or not isinstance(args[-1], torch.Tensor)
 
@@ -324,9 +318,8 @@ class Calls:
             accesses.load_item(receiver, args[0], None)
         elif is_dict and args and name in ("get", "__contains__", "setdefault", "pop", "__delitem__"):
             accesses.contains(receiver, args[0], None)
-            if name not in ("get", "__contains__") and (name == "setdefault") != dict.__contains__(
-                receiver, args[0]
-            ):
+            is_present = dict.__contains__(receiver, args[0])
+            if name not in ("get", "__contains__") and (name == "setdefault") != is_present:
                 accesses.store_item(receiver, args[0], None)
         elif is_dict and args and name == "__setitem__":
             accesses.store_item(receiver, args[0], None)

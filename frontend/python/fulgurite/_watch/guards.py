@@ -79,11 +79,9 @@ class GuardList:
         if place is None or cls is types.BuiltinMethodType:
             return native.IDENTICAL if issubclass(cls, torch.Tensor) else native.EQUAL, False
         if place.way is not reading:
-            return native.IDENTICAL if _is_unique(
-                place
-            ) or place.way in self._dropped else native.SAME_AS, False
+            is_fixed = _is_unique(place) or place.way in self._dropped
+            return native.IDENTICAL if is_fixed else native.SAME_AS, False
         if _is_unique(place):
-            return native.IDENTICAL, cls is types.FunctionType or not objects.has_hidden_state(
-                cls
-            ) or place.is_pinned
+            is_distinct = cls is types.FunctionType or not objects.has_hidden_state(cls) or place.is_pinned
+            return native.IDENTICAL, is_distinct
         return native.OF_TYPE, not issubclass(cls, (tuple, *objects.FIELDS))

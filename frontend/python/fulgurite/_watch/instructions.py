@@ -133,9 +133,8 @@ def _depths(code: types.CodeType, raw: list[_Raw]) -> dict[int, int]:
         place, depth = pending.pop()
         while place < len(raw) and place not in depths:
             depths[place], this = depth, raw[place]
-            if (
-                dis.opmap[this.name] in dis.hasjrel and this.name != "END_ASYNC_FOR"
-            ):  # which only names a place
+            # END_ASYNC_FOR names a place, but does not jump there.
+            if dis.opmap[this.name] in dis.hasjrel and this.name != "END_ASYNC_FOR":
                 after = raw[place + 1].start if place + 1 < len(raw) else len(code.co_code)
                 target = after + 2 * this.argument * (-1 if "BACKWARD" in this.name else 1)
                 pending.append((places[target], depth + _effect(this, True)))

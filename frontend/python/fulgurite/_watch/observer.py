@@ -10,6 +10,7 @@ import torch
 
 from fulgurite import _native as native
 from fulgurite._native import ATTRIBUTE, ITEM
+from fulgurite._private import LOGGING_MODULE
 from fulgurite._watch import calls, objects
 from fulgurite._watch.accesses import Accesses, Verdicts
 from fulgurite._watch.instructions import Instruction, Reporter
@@ -18,39 +19,17 @@ from fulgurite._watch.surroundings import Reading, Surroundings
 Frame = types.FrameType
 
 # What these do is no part of the computation, and happens only while tracing, as a `print` does.
-_UNOBSERVED: tuple[str, ...] = (
-    "logging",
-    "warnings",
-    "_py_warnings",
-    "traceback",
-    "linecache",
-    "pdb",
-    "bdb",
-    "typing",
-    "abc",
-    "re",
-)
-_UNOBSERVED += (
-    "torch._logging",
-    "torch.cuda",
-    "torch.xpu",
-    "torch.mps",
-    "torch.mtia",
-    "torch.autograd.profiler",
-    "torch.compiler",
+_UNOBSERVED = (
+    *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pdb", "bdb", "typing", "abc", "re"),
+    *("torch.cuda", "torch.xpu", "torch.mps", "torch.mtia", "torch.autograd.profiler", "torch.compiler"),
+    LOGGING_MODULE,
 )
 
 # These hand work to other threads or processes, or wait for it. Asking which thread this is does not.
 _CONCURRENT = ("threading", "queue", "concurrent", "multiprocessing", "subprocess", "asyncio")
 _THREAD_QUESTIONS = (
-    "current_thread",
-    "main_thread",
-    "name",
-    "ident",
-    "RLock",
-    "__init__",
-    "__enter__",
-    "__exit__",
+    *("current_thread", "main_thread", "name", "ident"),
+    *("RLock", "__init__", "__enter__", "__exit__"),
 )
 
 # These read their groups' settings, but _optimizers.py leaves them no tensors to apply those to.
@@ -73,9 +52,7 @@ class Observer:
         self.accesses = Accesses(surroundings, host)
         self.calls = calls.Calls(self.accesses, host)
         self.is_paused = False
-        self.store_count = (
-            0  # of the times that the user's code has stored anything but a tensor, in any object
-        )
+        self.store_count = 0  # of the times that the user's code has stored anything but a tensor
         self.variable_tallies: list[Reading] = []
 
         self._reporter = Reporter(self)

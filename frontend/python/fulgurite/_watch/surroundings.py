@@ -85,9 +85,7 @@ class Surroundings:
         self.places: dict[int, Place] = {}  # by the object's id
         self.readings: list[Reading] = []  # in order, so an owner's way comes before its entries
         self.is_user_running = True  # rather than a library
-        self.listeners: list[
-            Callable[[Place, Entry], None]
-        ] = []  # told of each entry that is read or written
+        self.listeners: list[Callable[[Place, Entry], None]] = []  # told of each read and each write
         self.write_count = 0
         self._originals = originals
         self._names = Names()
