@@ -122,6 +122,10 @@ typedef struct derivative_request {
      */
     const bool *stops;
     bool to_stops; /* give the gradients that arrive at the stops, in place of those of the leaves */
+
+    /* For a recomputing backward: results that the caller passes too, after the cotangents. What is computed
+     * again takes their history, so that a second derivative goes through them. May be NULL. */
+    const bool *held;
 } derivative_request;
 
 /* Functional: (saved..., cotangents...) -> gradients. */
@@ -146,5 +150,5 @@ typedef struct lineage {
     int family;        /* slots of different families share no op, so each family can go backward by itself */
 } lineage;
 
-/* By slot. It is empty for a slot that has no new history, a released one, or its base's. */
+/* By slot. It is empty for a slot that has no new history, or a released one. */
 const lineage *program_lineages(const program *p);

@@ -157,6 +157,25 @@ static void map_inputs(const program *p, rewrite *r, const value_table *source_o
     }
 }
 
+/* Gives each one's parameter, by the value that it stands for. */
+static value_table add_held_results(const program *p, const bool *held) {
+    value_table parameters = {0};
+    for (int slot = 0; held && slot < p->slot_count; slot++)
+        if (held[slot]) {
+            value *x = p->ports->outputs.at[slot];
+            table_set(&parameters, x, add_parameter_like((result){x, p->effects[slot].strides}));
+        }
+    return parameters;
+}
+
+static void take_histories(rewrite *r, values made, const value_table *held) {
+    EACH (y, made)
+        if (table_get(held, *y)) {
+            current_trace->no_grad = false;
+            r->map[(*y)->id] = ir_graft(r->map[(*y)->id], table_get(held, *y), r->map[(*y)->id]);
+        }
+}
+
 derivative program_recomputing_backward(const program *p, derivative_request wanted) {
     joint j = joint_trace(p, wanted);
     rewrite r = begin_backward(&j);
@@ -168,6 +187,7 @@ derivative program_recomputing_backward(const program *p, derivative_request wan
             table_set(&source_of, p->ports->leaves.at[source->slot], added);
     }
     add_cotangents(p, &r);
+    value_table held = add_held_results(p, wanted.held);
 
     bool *involved = joint_roots(p, &j);
     const bool *live = mark_ancestors(j.trace, involved, NULL, carries_anything);
@@ -180,6 +200,7 @@ derivative program_recomputing_backward(const program *p, derivative_request wan
             r.map[n->results.at[0]->id] = ir_graft(x, table_get(&source_of, n->results.at[0]), x);
         } else if (live[n->index] || is_backward_check(p, n)) {
             rewrite_node(&r, n);
+            take_histories(&r, n->results, &held);
         }
     }
     current_trace->no_grad = false;

@@ -13,7 +13,7 @@ typedef struct survey {
 } survey;
 
 static bool has_lineage(const effect *e) {
-    return e->same_as < 0 && e->new_history && !e->released && e->base < 0;
+    return e->same_as < 0 && e->new_history && !e->released;
 }
 
 static const bool *find_histories(const program *p) {
@@ -39,6 +39,14 @@ static void join_families(survey *s, int slot, int other) {
             s->lineages[each].family = kept;
 }
 
+/* A view keeps nothing for backward, so it is only its base that a child shares ops with. */
+static void add_parent(survey *s, int slot, int parent) {
+    PUSH(s->lineages[slot].parents, parent);
+    int base = s->p->effects[parent].base < 0 ? parent : s->p->effects[parent].base;
+    if (has_lineage(&s->p->effects[base]))
+        join_families(s, slot, base);
+}
+
 static void walk_up(survey *s, int slot) {
     lineage *found = &s->lineages[slot];
     const value *start = s->p->ports->outputs.at[slot];
@@ -55,8 +63,7 @@ static void walk_up(survey *s, int slot) {
             continue;
         }
         if (x != start && s->output_slot[x->id]) {
-            PUSH(found->parents, s->output_slot[x->id] - 1);
-            join_families(s, slot, s->output_slot[x->id] - 1);
+            add_parent(s, slot, s->output_slot[x->id] - 1);
             continue;
         }
 

@@ -241,6 +241,58 @@ def test_results_that_are_made_from_each_other(jit):
     return found, w.grad, torch.autograd.grad(slope.sum(), w)
 
 
+@pytest.mark.parametrize(
+    "view", [lambda h: h[1:], lambda h: h.view(2, 2).t(), lambda h: h.view_as(h), lambda h: h[1:][::2]]
+)
+@pytest.mark.parametrize("returns_base", [False, True])
+def test_a_view_that_another_result_is_made_from(view, returns_base):
+    def made_from_view(x):
+        hidden = x.sin()
+        part = view(hidden)
+        return part, part.square().sum() + hidden.sum(), hidden if returns_base else None
+
+    def made_from_argument(x):
+        part = view(x)
+        return part, part.square().sum(), None
+
+    @as_in_eager
+    def program(jit):
+        seen = []
+        for function in (made_from_view, made_from_argument):
+            x = doubles(4)
+            part, loss, hidden = jit(function)(x)
+            seen.append(torch.autograd.grad(loss, part, retain_graph=True))
+            part.register_hook(lambda gradient: seen.append(gradient.clone()) or gradient * 2)
+            watched = [part] + [hidden] * (hidden is not None)
+            for each in watched:
+                each.retain_grad()
+            (loss + part.sum()).backward()
+            seen.append([each.grad for each in (x, *watched)])
+        return seen
+
+    program()
+
+
+@as_in_eager
+def test_second_derivatives_by_a_result(jit):
+    def layers(x):
+        hidden = x.sin()
+        return hidden, hidden.pow(3).sum()
+
+    seen = []
+    for retains in (False, True):
+        x = doubles(4)
+        hidden, loss = jit(layers)(x)
+        if retains:
+            hidden.retain_grad()
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        seen.append(torch.autograd.grad(slope.square().sum(), [x, hidden], retain_graph=True))
+        (by_hidden,) = torch.autograd.grad(loss, hidden, create_graph=True)
+        by_hidden.square().sum().backward()
+        seen.append((x.grad, hidden.grad if retains else None))
+    return seen
+
+
 @as_in_eager
 def test_heads_that_go_backward_in_turn(jit):
     trunk, heads = nn.Linear(3, 3), [nn.Linear(3, 1) for _ in range(3)]

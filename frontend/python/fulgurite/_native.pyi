@@ -9,9 +9,8 @@ from torch import Tensor
 # A value of a trace: its handle, dtype and sizes. Handles hold only while their recording lasts.
 _Value: TypeAlias = tuple[int, int, list[int]]
 
-# Which backward: the slots that bring a cotangent, those that stop one, and whether to give what arrives
-# there.
-_Request: TypeAlias = tuple[bytes, bytes | None, bool]
+# Which backward: the fields of a derivative_request, in passes/program.h.
+_Request: TypeAlias = tuple[bytes, bytes | None, bool, bytes | None]
 
 VERSION: str
 OPS: list[str]

@@ -224,11 +224,14 @@ static PyObject *run_backward(const specialization *traced, const variant *chose
     return gradients;
 }
 
+static const bool *flags_at(PyObject *tuple, int index) {
+    PyObject *flags = PyTuple_GET_ITEM(tuple, index);
+    return flags == Py_None ? NULL : (const bool *)PyBytes_AS_STRING(flags);
+}
+
 derivative_request request_from_python(PyObject *given) {
-    PyObject *present = PyTuple_GET_ITEM(given, 0), *stops = PyTuple_GET_ITEM(given, 1);
-    return (derivative_request){(const bool *)PyBytes_AS_STRING(present),
-                                stops == Py_None ? NULL : (const bool *)PyBytes_AS_STRING(stops),
-                                PyTuple_GET_ITEM(given, 2) == Py_True};
+    return (derivative_request){flags_at(given, 0), flags_at(given, 1), PyTuple_GET_ITEM(given, 2) == Py_True,
+                                flags_at(given, 3)};
 }
 
 static PyObject *program_backward_method(PyObject *self, PyObject *args) {

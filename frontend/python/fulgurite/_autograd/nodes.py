@@ -99,18 +99,18 @@ class Backward:
         return bytes(made)
 
     def part(self, outputs: list[int], edges: list[int], is_alone: bool) -> Part:
-        reads = (
-            [True] * len(self.saved) if is_alone else self.program.reads((self.flags(outputs), None, False))
-        )
+        request = self.flags(outputs), None, False, None
+        reads = [True] * len(self.saved) if is_alone else self.program.reads(request)
         return Part(outputs, edges, [place for place in range(len(self.saved)) if reads[place]])
 
     def run(self, ctx: Any, cotangents: dict[int, Tensor], stops: set[int], to_stops: bool) -> Gradients:
         """By slot. `ctx` is of the part that the cotangents arrive at."""
         ctx.call.box.check_state(self.name)
-        request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops
+        held = ctx.call.held_results() if torch.is_grad_enabled() else {}
+        request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops, self.flags(held)
         given = [_as_memory(each) for each in cotangents.values()]
         if torch.is_grad_enabled():
-            return self.recompute(self.program, request, *self._sources(ctx), *given)
+            return self.recompute(self.program, request, *self._sources(ctx), *given, *held.values())
         tensors = [*self._saved(ctx, request), *given]
         while isinstance(found := self.program.backward(request, tensors), tuple):
             place, strides = found  # a hook on what is saved owes only the same elements
@@ -154,7 +154,8 @@ class Call:
 
     def __init__(self, backward: Backward) -> None:
         self.backward, self.box = backward, Box()
-        self._watches: dict[int, tuple[weakref.ref[Tensor], Any]] = {}
+        self._results: dict[int, tuple[weakref.ref[Tensor], int | None]] = {}  # with their versions
+        self._watches: dict[int, Any] = {}  # the tables of their hooks
         self._task, self._stops = -1, set[int]()
 
     @staticmethod
@@ -167,11 +168,23 @@ class Call:
                 pending += [each for each, _ in node.next_functions]
         return None
 
-    def watch(self, slot: int, tensor: Tensor) -> None:
-        """For a result that others were made from. Its hooks may outlive it, so their table is made now."""
-        handle = tensor.register_hook(_do_nothing)
-        self._watches[slot] = weakref.ref(tensor), handle.hooks_dict_ref()
-        handle.remove()
+    def note(self, slot: int, tensor: Tensor, is_parent: bool) -> None:
+        """A backward may have to pause at a parent. Its hooks can outlive it, so their table is made now."""
+        self._results[slot] = weakref.ref(tensor), _private.version_of(tensor)
+        if is_parent:
+            handle = tensor.register_hook(_do_nothing)
+            self._watches[slot] = handle.hooks_dict_ref()
+            handle.remove()
+
+    def held_results(self) -> dict[int, Tensor]:
+        """Those that still exist, with the history that the call gave them."""
+        return {
+            slot: tensor
+            for slot, (reference, version) in sorted(self._results.items())
+            if (tensor := reference()) is not None
+            and slot >= self.backward.first
+            and version == _private.version_of(tensor)
+        }
 
     def stops(self) -> set[int]:
         """The results at which the running backward must pause: those whose gradient someone is to see, and
@@ -186,7 +199,7 @@ class Call:
         return self._stops
 
     def _is_seen(self, slot: int, targets: tuple[Any, ...]) -> bool:
-        reference, hooks = self._watches[slot]
+        reference, hooks = self._results[slot][0], self._watches[slot]
         if hooks or (tensor := reference()) is None:
             return bool(hooks) or not all(isinstance(each, Tensor) for each in targets)
         return tensor.retains_grad or any(each is tensor or not isinstance(each, Tensor) for each in targets)

@@ -48,7 +48,11 @@ class Results:
             and slot not in self._tape.joint_leaves
         ]
         self._parameters = [self.first + index for index in known.parameters]
-        self._views = [slot for slot in results if effects[slot].base >= 0]
+        self._views = [  # the tape makes those that it has a history for
+            slot
+            for slot in results
+            if effects[slot].base >= 0 and (effects[slot].released or not effects[slot].new_history)
+        ]
         self._parts = [
             slot for slot in results if effects[slot].base < 0 and not effects[slot].is_whole_buffer
         ]
@@ -86,7 +90,7 @@ class Results:
         for slot in self._parts:
             effect = effects[slot]
             memory = inputs[effect.input] if effect.input >= 0 else buffers[effect.buffer]
-            slots[slot] = self._view(memory.detach(), effect, memory.storage_offset()).detach()
+            slots[slot] = effect.view_of(memory.detach(), slots).detach()
         for slot in self._parameters:
             slots[slot] = torch.nn.Parameter(slots[slot], requires_grad=False)
         for slot in self._flagged:
@@ -95,12 +99,7 @@ class Results:
         for slot in self._views:
             effect = effects[slot]
             with torch.set_grad_enabled(effect.new_history or not effect.requires_grad):
-                start = inputs[effect.input].storage_offset() if effect.input >= 0 else 0
-                slots[slot] = self._view(slots[effect.base], effect, start)
+                slots[slot] = effect.view_of(slots[effect.base], slots)
         for slot in self._repeats:
             slots[slot] = slots[effects[slot].same_as]
         return slots[self.first :] + boxes
-
-    @staticmethod
-    def _view(memory: Tensor, effect: Effect, start: Any) -> Tensor:
-        return memory.as_strided(effect.sizes, effect.strides, start + effect.offset)

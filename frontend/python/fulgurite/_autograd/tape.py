@@ -51,6 +51,10 @@ class Effect(NamedTuple):
     def torch_dtype(self) -> torch.dtype:
         return DTYPES[self.dtype]
 
+    def view_of(self, memory: Tensor, slots: list[Any]) -> Tensor:
+        start = slots[self.input].storage_offset() if self.input >= 0 else 0
+        return memory.as_strided(self.sizes, self.strides, start + self.offset)
+
 
 class Boundary(NamedTuple):
     joints: list[tuple[list[int], list[int]]]  # the results that are each one's inputs, and its leaves
@@ -65,7 +69,7 @@ class _Level:
     """What can go on the tape once the joints before it are there."""
 
     parts: list[Part] = field(default_factory=list)
-    taps: list[int] = field(default_factory=list)
+    children: list[int] = field(default_factory=list)  # views, and results that need a tap; parents first
 
 
 class Tape:
@@ -80,7 +84,7 @@ class Tape:
         boundary: Boundary,
         recompute: Recompute,
     ) -> None:
-        self._name, self._first, self._boundary = name, first, boundary
+        self._name, self._first, self._effects, self._boundary = name, first, effects, boundary
         self._joints = [
             tuple([first + index for index in each] for each in joint) for joint in boundary.joints
         ]
@@ -89,12 +93,8 @@ class Tape:
         }
         self.has_boxes = bool(self._joints) or boundary.watches_state
 
-        historic = [
-            slot
-            for slot, each in enumerate(effects)
-            if each.same_as < 0 and each.new_history and each.base < 0
-        ]
-        self._released = [slot for slot in historic if effects[slot].released]
+        historic = [slot for slot, each in enumerate(effects) if each.same_as < 0 and each.new_history]
+        self._released = [slot for slot in historic if effects[slot].released and effects[slot].base < 0]
         self._refusal = _private.failing_node(
             f"Trying to backward through `{name}` a second time: it has back-propagated through this result "
             "itself, and kept nothing. Pass retain_graph=True to its own backward",
@@ -121,8 +121,11 @@ class Tape:
             levels[slot] = max(
                 (self.joint_leaves[leaf] + 1 for leaf in leaves[slot] if leaf in self.joint_leaves), default=0
             )
-            members[levels[slot], family].append(slot)
-            self._levels[levels[slot]].taps += [slot] * bool(parents)
+            is_view = self._effects[slot].base >= 0
+            if not is_view:
+                members[levels[slot], family].append(slot)
+            if is_view or parents:
+                self._levels[levels[slot]].children.append(slot)
         for (level, _), outputs in members.items():
             edges = sorted(set().union(*[leaves[slot] for slot in outputs]))
             self._levels[level].parts.append(
@@ -169,12 +172,16 @@ class Tape:
         for part in level.parts:
             edges = [ends[slot] for slot in part.edges] or [torch.empty(0, requires_grad=True)]
             made.update(zip(part.outputs, Compiled.apply((call, part, ends, buffers), *edges), strict=True))
-        tapped = {slot: made.pop(slot) for slot in level.taps}
+        tapped = {slot: made.pop(slot) for slot in level.children if slot in made}
         for slot, tensor in made.items():
             self._hand_on(slots, slot, tensor, call)
-        for slot, tensor in tapped.items():
-            parents = [slots[each] for each in self._backward.parents[slot]]
-            self._hand_on(slots, slot, Tap.apply((call, slot), tensor, *parents), call)
+        for slot in level.children:
+            effect, parents = self._effects[slot], [slots[each] for each in self._backward.parents[slot]]
+            if slot in tapped:
+                tensor = Tap.apply((call, slot), tapped[slot], *parents)
+            else:
+                tensor = effect.view_of(parents[0] if parents else slots[effect.base], slots)
+            self._hand_on(slots, slot, tensor, call)
 
     def _hand_on(self, slots: list[Any], slot: int, tensor: Tensor, call: Call | None = None) -> None:
         if slot < self._first:  # the elements are in place; this gives the input the history
@@ -182,8 +189,8 @@ class Tape:
             slots[slot].copy_(tensor)
         else:
             slots[slot] = tensor
-        if call and slot in self._watched:
-            call.watch(slot, slots[slot])
+        if call:
+            call.note(slot, slots[slot], slot in self._watched)
 
     def _follow_chain(self, call: Call, slots: list[Any], buffers: list[Tensor]) -> None:
         earlier = [(Call.behind(slots[slot]), label) for slot, label in self._boundary.carried]
