@@ -2,7 +2,8 @@
 #include "trace/ops/idioms.h"
 
 static void refuse_floats(const value *x) {
-    REQUIRE(!dtype_is_float(x->dtype), FG_ERROR_DTYPE, "takes integers and bools, not %s", dtype_name(x->dtype));
+    REQUIRE(!dtype_is_float(x->dtype), FG_ERROR_DTYPE, "takes integers and bools, not %s",
+            dtype_name(x->dtype));
 }
 
 static value *combine_bits(op_args args, primitive of_integers, primitive of_bools) {

@@ -6,7 +6,8 @@ static values running_extreme(primitive scan, op_args args) {
     value *input = get_tensor(args, "input"), *x = at_least_1d(input);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
     value *running = ir_scan(scan, x, dim);
-    return TUPLE(ir_reshape(running, input->shape), ir_reshape(record_holders(x, running, dim), input->shape));
+    return TUPLE(ir_reshape(running, input->shape),
+                 ir_reshape(record_holders(x, running, dim), input->shape));
 }
 
 static values cummax(op_args args) {

@@ -91,7 +91,8 @@ static value *masked_scatter(op_args args) {
 /* Each slice has a count of its own, so only the caller can know the size of the result. */
 static value *repeat_by_counts(op_args args) {
     value *x = get_tensor(args, "input"), *repeats = get_tensor(args, "repeats");
-    REQUIRE(is_given(args, "output_size"), FG_ERROR_ARGUMENT, "give output_size: a shape cannot depend on data");
+    REQUIRE(is_given(args, "output_size"), FG_ERROR_ARGUMENT,
+            "give output_size: a shape cannot depend on data");
     x = is_given(args, "dim") ? x : ir_flatten(x);
     require_rank(x, "an input with a dim", 1, MAX_RANK);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);

@@ -69,8 +69,8 @@ static void check_operands(const value *input, const value *grid, mode how) {
     REQUIRE(grid->shape.rank == rank && grid->shape.at[0] == input->shape.at[0] &&
                 grid->shape.at[rank - 1] == rank - 2,
             FG_ERROR_SHAPE, "an input of shape %s needs a grid of shape [%" PRId64 ", %s], not %s",
-            shape_text(input->shape), input->shape.at[0], rank == 4 ? "height, width, 2" : "depth, height, width, 3",
-            shape_text(grid->shape));
+            shape_text(input->shape), input->shape.at[0],
+            rank == 4 ? "height, width, 2" : "depth, height, width, 3", shape_text(grid->shape));
     REQUIRE(shape_count(shape_part(input->shape, 2, rank)) > 0, FG_ERROR_SHAPE,
             "an input of shape %s has no pixels", shape_text(input->shape));
 }
@@ -108,7 +108,8 @@ static value *grid_sample(op_args args) {
     if (spatial == 3) // where a point that is not finite gives PyTorch a zero; in an image it gives a nan
         weights = ir_where(inside, weights, 0);
 
-    shape flat = SHAPE(input->shape.at[0], input->shape.at[1], shape_count(shape_part(input->shape, 2, 2 + spatial)));
+    shape flat =
+        SHAPE(input->shape.at[0], input->shape.at[1], shape_count(shape_part(input->shape, 2, 2 + spatial)));
     value *read = read_pixels(ir_transpose(ir_reshape(input, flat), 1, 2), pixel);
     int channel = pixel->shape.rank;
     value *terms = ir_mul(ir_where(ir_unsqueeze(inside, channel), read, 0), ir_unsqueeze(weights, channel));
