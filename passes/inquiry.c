@@ -1,6 +1,7 @@
 #include "passes/inquiry.h"
 
 #include "passes/autodiff/graph.h"
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/passes.h"
 #include "passes/mutation/passes.h"
 #include "trace/autograd.h"
@@ -79,7 +80,7 @@ static const bool *reached_by_rules(const trace *recording, values outputs, valu
     for (int i = 0; i < targets.count; i++)
         histories.at[i] = histories.at[i] ? histories.at[i] : ends.outputs.at[i];
     subgraph graph =
-        subgraph_between(histories, tuple(ends.outputs.at + targets.count, outputs.count), carries_gradient);
+        subgraph_through_loops(histories, tuple(ends.outputs.at + targets.count, outputs.count), carries_gradient);
     for (int i = 0; i < targets.count; i++)
         reached[i] &= table_get(&graph.upstream, histories.at[i]) != NULL;
 

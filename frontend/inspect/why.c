@@ -2,7 +2,7 @@
 
 #include "passes/program.h"
 #include "runtime/suggestion.h"
-#include "trace/op.h"
+#include "trace/control.h"
 #include "trace/print.h"
 
 #include <string.h>
@@ -75,9 +75,11 @@ static const flag *leave_call(const flag **step) {
 
 static void explain_chain(explanation *e, const flag *step) {
     while (step) {
-        const flag *next = leave_call(&step);
+        const flag *first = step, *next = leave_call(&step);
+        const node *call = call_of(e, step);
+        bool is_loop = call && control_op_of(call->op) != CONTROL_NONE; // whose inner steps are of other tensors
         fg_location where = step->origin.location;
-        append(&e->out, "  %s %s%s\n", subject(e, step), cause(e, step, next),
+        append(&e->out, "  %s %s%s\n", subject(e, is_loop ? first : step), cause(e, step, next),
                where.file ? format(" (%s)", location_text(where)) : "");
         step = next;
     }

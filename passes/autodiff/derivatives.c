@@ -1,5 +1,6 @@
 /* The derivatives of a whole program. Each extends the differentiated trace with a sweep; a backward then
  * cuts away the forward nodes that it does not need. */
+#include "passes/autodiff/loops.h"
 #include "passes/autodiff/passes.h"
 #include "passes/autodiff/sweeps.h"
 #include "passes/distributed/passes.h"
@@ -47,7 +48,7 @@ joint joint_trace(const program *p, derivative_request wanted) {
         options.stops.at[slot] = wanted.stops[slot] ? p->ports->outputs.at[slot] : NULL;
     values ends = wanted.to_stops ? options.stops : p->ports->leaves;
     j.gradients = pull_back_with(outputs, cotangents, ends, options);
-    subgraph graph = subgraph_between(ends, outputs, carries_gradient);
+    subgraph graph = subgraph_through_loops(ends, outputs, carries_gradient);
     fill_zeros(j.gradients, ends, &graph.upstream);
     return j;
 }
@@ -224,7 +225,7 @@ derivative program_jvp(const program *p, const bool *present) {
             tangents.at[slot] = add_seed(p, slot, "tangent");
         }
     values pushed = push_forward(p->ports->outputs, inputs, tangents);
-    subgraph graph = subgraph_between(inputs, p->ports->outputs, carries_tangent);
+    subgraph graph = subgraph_through_loops(inputs, p->ports->outputs, carries_tangent);
     fill_zeros(pushed, p->ports->outputs, &graph.downstream);
     return return_reached(pushed);
 }

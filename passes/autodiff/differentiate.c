@@ -63,7 +63,7 @@ static values decompose(const rewrite *r, const node *old) {
 
 static void require_inputs_are_used(const node *n) {
     values inputs = arg_values(&n->args[SWEEP_INPUTS]);
-    subgraph graph = subgraph_between(inputs, arg_values(&n->args[SWEEP_OUTPUTS]), carries_gradient);
+    subgraph graph = subgraph_through_loops(inputs, arg_values(&n->args[SWEEP_OUTPUTS]), carries_gradient);
     for (int i = 0; i < inputs.count; i++)
         REQUIRE(table_get(&graph.upstream, inputs.at[i]), FG_ERROR_AUTOGRAD,
                 "input %s was not used to compute the outputs, so it has no gradient%s",

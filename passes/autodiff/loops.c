@@ -29,6 +29,78 @@ const bool *spread_through_steps(const loop_call *call, bool *marked, edge_test 
     return spread(parameters_of(call->body), results_of(call->body), call->carries.count, marked, follows);
 }
 
+/* Each round but the last finds one more carry, so there are no more rounds than carries. */
+const bool *find_useful_operands(const loop_call *call, values cotangents, edge_test *follows) {
+    values parameters = parameters_of(call->body), results = results_of(call->body);
+    bool *has_cotangent = NEW(bool, results.count), *is_useful = NEW(bool, parameters.count);
+    for (int i = 0; i < results.count; i++)
+        has_cotangent[i] = cotangents.at[i] != NULL;
+    for (bool has_grown = true; has_grown;) {
+        subgraph graph = subgraph_between(parameters, values_marked(results, has_cotangent), follows);
+        has_grown = false;
+        for (int i = 0; i < parameters.count; i++) {
+            is_useful[i] = table_get(&graph.upstream, parameters.at[i]) != NULL;
+            if (i >= call->carries.count)
+                continue;
+            has_grown |= is_useful[i] && !has_cotangent[i];
+            is_useful[i] = has_cotangent[i] |= is_useful[i];
+        }
+    }
+    return is_useful;
+}
+
+static bool *operands_among(const value_table *some, const node *n, edge_test *follows) {
+    bool *marked = NEW(bool, n->operands.count);
+    for (int i = 0; i < n->operands.count; i++)
+        marked[i] = table_get(some, n->operands.at[i]) && follows(n, i);
+    return marked;
+}
+
+static void add_to(value_table *set, values added) {
+    EACH (x, added)
+        if (*x)
+            table_set(set, *x, *x);
+}
+
+static void follow_down(subgraph *graph, const node *n) {
+    bool *is_reached = operands_among(&graph->downstream, n, graph->follows);
+    if (node_is_loop(n)) {
+        loop_call call = loop_call_of(n);
+        add_to(&graph->downstream, values_marked(n->results, spread_through_steps(&call, is_reached, graph->follows)));
+    } else if (values_marked(n->operands, is_reached).count) {
+        add_to(&graph->downstream, n->results);
+    }
+}
+
+static void follow_up(subgraph *graph, const node *n) {
+    values reached = no_values(n->results.count);
+    bool any = false;
+    for (int i = 0; i < reached.count; i++)
+        any |= (reached.at[i] = table_get(&graph->upstream, n->results.at[i])) != NULL;
+    loop_call call = node_is_loop(n) ? loop_call_of(n) : (loop_call){0};
+    const bool *is_useful = call.body ? find_useful_operands(&call, reached, graph->follows) : NULL;
+    for (int i = 0; any && i < n->operands.count; i++)
+        if (graph->follows(n, i) && (!is_useful || is_useful[i]))
+            table_set(&graph->upstream, n->operands.at[i], n->operands.at[i]);
+}
+
+subgraph subgraph_through_loops(values inputs, values outputs, edge_test *follows) {
+    subgraph graph = subgraph_between(inputs, outputs, follows);
+    bool has_loop = false;
+    EACH (n, graph.nodes)
+        has_loop |= node_is_loop(*n);
+    if (!has_loop)
+        return graph;
+    graph.downstream = graph.upstream = (value_table){0};
+    add_to(&graph.downstream, inputs);
+    add_to(&graph.upstream, outputs);
+    for (int i = 0; i < graph.nodes.count; i++) {
+        follow_down(&graph, graph.nodes.at[i]);
+        follow_up(&graph, graph.nodes.at[graph.nodes.count - 1 - i]);
+    }
+    return graph;
+}
+
 static bool *marks_of(values optional) {
     bool *marked = NEW(bool, optional.count);
     for (int i = 0; i < optional.count; i++)

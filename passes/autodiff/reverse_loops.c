@@ -23,26 +23,6 @@ typedef struct backward {
     values stacked_cotangents; /* of the results that are stacked; NULL where none matters */
 } backward;
 
-/* Each round but the last finds one more carry, so there are no more rounds than carries. */
-static bool *find_useful(const backward *b, values cotangents) {
-    values parameters = parameters_of(b->call.body), results = results_of(b->call.body);
-    bool *has_cotangent = NEW(bool, results.count), *is_useful = NEW(bool, parameters.count);
-    for (int i = 0; i < results.count; i++)
-        has_cotangent[i] = cotangents.at[i] != NULL;
-    for (bool has_grown = true; has_grown;) {
-        subgraph graph = subgraph_between(parameters, values_marked(results, has_cotangent), b->follows);
-        has_grown = false;
-        for (int i = 0; i < parameters.count; i++) {
-            is_useful[i] = table_get(&graph.upstream, parameters.at[i]) != NULL;
-            if (i >= b->call.carries.count)
-                continue;
-            has_grown |= is_useful[i] && !has_cotangent[i];
-            is_useful[i] = has_cotangent[i] |= is_useful[i];
-        }
-    }
-    return is_useful;
-}
-
 static values state_at_the_end(const backward *b, values cotangents) {
     VECTOR(value *) state = {0};
     for (int i = 0; i < b->forward->operands.count; i++) {
@@ -189,7 +169,7 @@ values pull_back_loop(const node *n, values cotangents, const bool *wanted, edge
     cotangents = tuple(cotangents.at, cotangents.count);
     for (int i = 0; i < cotangents.count; i++)
         cotangents.at[i] = varies[i] ? cotangents.at[i] : NULL;
-    const bool *is_useful = find_useful(&b, cotangents);
+    const bool *is_useful = find_useful_operands(&b.call, cotangents, follows);
     bool any = false;
     for (int i = 0; i < n->operands.count; i++)
         any |= b.is_active[i] &= is_useful[i];

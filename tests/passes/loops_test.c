@@ -4,6 +4,7 @@
 #include "passes/program.h"
 #include "support/calls.h"
 #include "support/cases.h"
+#include "support/shell.h"
 
 typedef fg_tensor_proxy proxy;
 
@@ -23,6 +24,9 @@ static const program_case meanings[] = {
     {X, "def f(h):\n  return detach(h)\nreturn scan(f, [x], length=2)", "out0.requires_grad is false"},
     {X, "def f(a, b, c):\n  return a + x, a, b\nz = zeros([3])\nreturn scan(f, [z, z, z], length=3)",
      "out2 = [1, 2, 3]; out2.requires_grad is true; x.grad = [6, 6, 6]"},
+
+    {X_W, "def f(a, b):\n  return a * x, b * w\na, b = scan(f, [x, x], length=1)\nreturn a", "x.grad = [2, 4, 6]; w.grad is absent"},
+    {X_W, "def f(a, b):\n  return a * x, b * w\nreturn scan(f, [x, x], length=1)", "out0.tangent is absent; out1.tangent = [1, 2, 3]", "w"},
 
     /* A write in one step is history for a read that comes before it in the next. */
     {X,
@@ -160,6 +164,13 @@ static void compare_memory(void *context) {
 
 TEST(a_checkpoint_saves_memory) {
     with_test_arena(compare_memory, NULL);
+}
+
+TEST(why_follows_a_flag_through_a_loop) {
+    enter_scratch_folder();
+    write_file("f.fg", case_text((program_case){X, "def f(a, b):\n  return a + x, a\nz = zeros([3])\n"
+                                                   "first, second = scan(f, [z, z], length=2)"}));
+    expect_fragments(expect_command("trace f.fg --why second", 0), "second gets it from x, through scan");
 }
 
 /* From C. */
