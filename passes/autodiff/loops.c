@@ -6,12 +6,80 @@
 #include "trace/autograd.h"
 #include "trace/build.h"
 
+/* What depends on what. These functions recurse as deep as loops nest. */
+
+static void add_to(value_table *set, values added) {
+    EACH (x, added)
+        if (*x)
+            table_set(set, *x, *x);
+}
+
+static void follow_down(subgraph *graph, const node *n) {
+    bool *is_reached = NEW(bool, n->operands.count), any = false;
+    for (int i = 0; i < n->operands.count; i++)
+        any |= is_reached[i] = table_get(&graph->downstream, n->operands.at[i]) && graph->follows(n, i);
+    if (!any)
+        return;
+    loop_call call = node_is_loop(n) ? loop_call_of(n) : (loop_call){0};
+    add_to(&graph->downstream,
+           call.body ? values_marked(n->results, spread_through_steps(&call, is_reached, graph->follows))
+                     : n->results);
+}
+
+static void follow_up(subgraph *graph, const node *n) {
+    values reached = no_values(n->results.count);
+    bool any = false;
+    for (int i = 0; i < reached.count; i++)
+        any |= (reached.at[i] = table_get(&graph->upstream, n->results.at[i])) != NULL;
+    if (!any)
+        return;
+    loop_call call = node_is_loop(n) ? loop_call_of(n) : (loop_call){0};
+    const bool *is_useful = call.body ? find_useful_operands(&call, reached, graph->follows) : NULL;
+    for (int i = 0; i < n->operands.count; i++)
+        if (graph->follows(n, i) && (!is_useful || is_useful[i]))
+            table_set(&graph->upstream, n->operands.at[i], n->operands.at[i]);
+}
+
+/* Under vmap a loop's condition reaches all its results, which the bodies do not show. */
+static bool must_look_into_loops(const subgraph *graph) {
+    bool has_loop = false;
+    EACH (n, graph->nodes)
+        has_loop |= node_is_loop(*n);
+    return has_loop && graph->follows != carries_anything;
+}
+
+static subgraph with_exact_downstream(subgraph graph, values inputs) {
+    if (!must_look_into_loops(&graph))
+        return graph;
+    graph.downstream = (value_table){0};
+    add_to(&graph.downstream, inputs);
+    EACH (n, graph.nodes)
+        follow_down(&graph, *n);
+    return graph;
+}
+
+static subgraph with_exact_upstream(subgraph graph, values outputs) {
+    if (!must_look_into_loops(&graph))
+        return graph;
+    graph.upstream = (value_table){0};
+    add_to(&graph.upstream, outputs);
+    for (int i = graph.nodes.count - 1; i >= 0; i--)
+        follow_up(&graph, graph.nodes.at[i]);
+    return graph;
+}
+
+subgraph subgraph_through_loops(values inputs, values outputs, edge_test *follows) {
+    return with_exact_upstream(with_exact_downstream(subgraph_between(inputs, outputs, follows), inputs),
+                               outputs);
+}
+
 /* Each round but the last marks one more carry, so there are no more rounds than carries. */
 static const bool *spread(values parameters, values results, int carry_count, bool *marked,
                           edge_test *follows) {
     bool *reached = NEW(bool, results.count);
     for (bool has_grown = true; has_grown;) {
-        subgraph graph = subgraph_between(values_marked(parameters, marked), results, follows);
+        values inputs = values_marked(parameters, marked);
+        subgraph graph = with_exact_downstream(subgraph_between(inputs, results, follows), inputs);
         has_grown = false;
         for (int i = 0; i < results.count; i++) {
             reached[i] = table_get(&graph.downstream, results.at[i]) &&
@@ -36,7 +104,8 @@ const bool *find_useful_operands(const loop_call *call, values cotangents, edge_
     for (int i = 0; i < results.count; i++)
         has_cotangent[i] = cotangents.at[i] != NULL;
     for (bool has_grown = true; has_grown;) {
-        subgraph graph = subgraph_between(parameters, values_marked(results, has_cotangent), follows);
+        values outputs = values_marked(results, has_cotangent);
+        subgraph graph = with_exact_upstream(subgraph_between(parameters, outputs, follows), outputs);
         has_grown = false;
         for (int i = 0; i < parameters.count; i++) {
             is_useful[i] = table_get(&graph.upstream, parameters.at[i]) != NULL;
@@ -47,58 +116,6 @@ const bool *find_useful_operands(const loop_call *call, values cotangents, edge_
         }
     }
     return is_useful;
-}
-
-static bool *operands_among(const value_table *some, const node *n, edge_test *follows) {
-    bool *marked = NEW(bool, n->operands.count);
-    for (int i = 0; i < n->operands.count; i++)
-        marked[i] = table_get(some, n->operands.at[i]) && follows(n, i);
-    return marked;
-}
-
-static void add_to(value_table *set, values added) {
-    EACH (x, added)
-        if (*x)
-            table_set(set, *x, *x);
-}
-
-static void follow_down(subgraph *graph, const node *n) {
-    bool *is_reached = operands_among(&graph->downstream, n, graph->follows);
-    if (node_is_loop(n)) {
-        loop_call call = loop_call_of(n);
-        add_to(&graph->downstream, values_marked(n->results, spread_through_steps(&call, is_reached, graph->follows)));
-    } else if (values_marked(n->operands, is_reached).count) {
-        add_to(&graph->downstream, n->results);
-    }
-}
-
-static void follow_up(subgraph *graph, const node *n) {
-    values reached = no_values(n->results.count);
-    bool any = false;
-    for (int i = 0; i < reached.count; i++)
-        any |= (reached.at[i] = table_get(&graph->upstream, n->results.at[i])) != NULL;
-    loop_call call = node_is_loop(n) ? loop_call_of(n) : (loop_call){0};
-    const bool *is_useful = call.body ? find_useful_operands(&call, reached, graph->follows) : NULL;
-    for (int i = 0; any && i < n->operands.count; i++)
-        if (graph->follows(n, i) && (!is_useful || is_useful[i]))
-            table_set(&graph->upstream, n->operands.at[i], n->operands.at[i]);
-}
-
-subgraph subgraph_through_loops(values inputs, values outputs, edge_test *follows) {
-    subgraph graph = subgraph_between(inputs, outputs, follows);
-    bool has_loop = false;
-    EACH (n, graph.nodes)
-        has_loop |= node_is_loop(*n);
-    if (!has_loop)
-        return graph;
-    graph.downstream = graph.upstream = (value_table){0};
-    add_to(&graph.downstream, inputs);
-    add_to(&graph.upstream, outputs);
-    for (int i = 0; i < graph.nodes.count; i++) {
-        follow_down(&graph, graph.nodes.at[i]);
-        follow_up(&graph, graph.nodes.at[graph.nodes.count - 1 - i]);
-    }
-    return graph;
 }
 
 static bool *marks_of(values optional) {

@@ -18,11 +18,12 @@ values map_over_loop(const node *n, values batches, int64_t size);
  * marked once any number of steps can make it depend on something marked. Gives the results that then do. */
 const bool *spread_through_steps(const loop_call *call, bool *marked, edge_test *follows);
 
-/* The other way: by operand, whether some number of steps lead from it to a result whose entry is not NULL. */
+/* The other way: by operand, whether some number of steps lead from it to a result whose entry is not NULL.
+ */
 const bool *find_useful_operands(const loop_call *call, values cotangents, edge_test *follows);
 
-/* To subgraph_between, each result of a loop depends on all its operands. This looks into the bodies, for a caller who
- * must tell a derivative of zero from none at all. It does not look into loops inside those. */
+/* To subgraph_between, each result of a loop depends on all its operands. This looks into the bodies, for a
+ * caller who must tell a derivative of zero from none at all. */
 subgraph subgraph_through_loops(values inputs, values outputs, edge_test *follows);
 
 /* A `grad` in a body, by tensors from outside the loop. */

@@ -25,8 +25,14 @@ static const program_case meanings[] = {
     {X, "def f(a, b, c):\n  return a + x, a, b\nz = zeros([3])\nreturn scan(f, [z, z, z], length=3)",
      "out2 = [1, 2, 3]; out2.requires_grad is true; x.grad = [6, 6, 6]"},
 
-    {X_W, "def f(a, b):\n  return a * x, b * w\na, b = scan(f, [x, x], length=1)\nreturn a", "x.grad = [2, 4, 6]; w.grad is absent"},
-    {X_W, "def f(a, b):\n  return a * x, b * w\nreturn scan(f, [x, x], length=1)", "out0.tangent is absent; out1.tangent = [1, 2, 3]", "w"},
+    {X_W, "def f(a, b):\n  return a * x, b * w\na, b = scan(f, [x, x], length=1)\nreturn a",
+     "x.grad = [2, 4, 6]; w.grad is absent"},
+    {X_W, "def f(a, b):\n  return a * x, b * w\nreturn scan(f, [x, x], length=1)",
+     "out0.tangent is absent; out1.tangent = [1, 2, 3]", "w"},
+    {X_W,
+     "def f(a, b):\n  return a * x, b * w\ndef g(a):\n  a, b = scan(f, [a, a], length=1)\n  return a\n"
+     "return scan(g, [x], length=2)",
+     "x.grad = [3, 12, 27]; w.grad is absent"},
 
     /* A write in one step is history for a read that comes before it in the next. */
     {X,
@@ -170,7 +176,7 @@ TEST(why_follows_a_flag_through_a_loop) {
     enter_scratch_folder();
     write_file("f.fg", case_text((program_case){X, "def f(a, b):\n  return a + x, a\nz = zeros([3])\n"
                                                    "first, second = scan(f, [z, z], length=2)"}));
-    expect_fragments(expect_command("trace f.fg --why second", 0), "second gets it from x, through scan");
+    expect_fragments(fulgurite("trace f.fg --why second").output, "second gets it from x, through scan");
 }
 
 /* From C. */
