@@ -20,6 +20,8 @@
 
 enum { NODES_TO_TIDY = 500 }; /* compiling fewer leaves little free memory in the heap */
 
+_Thread_local const atomic_bool *stop_request;
+
 struct executable {
     arena memory;            /* holds this struct too */
     const trace *primitives; /* for the interpreter; else NULL */
@@ -175,11 +177,10 @@ size_t executable_workspace_bytes(const executable *code, int threads) {
 static fg_status run(const executable *code, void *const *arguments, void *workspace, int threads) {
     if (code->primitives)
         return interpret(code->primitives, arguments);
-    static const schedule_watcher progress = {link_progress};
+    schedule_watcher watcher = {code->joint ? link_progress : NULL, .stop = stop_request};
     const schedule_check *failed =
-        code->recording
-            ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
-            : schedule_run(&code->schedule, arguments, workspace, threads, code->joint ? &progress : NULL);
+        code->recording ? recording_run(code->recording, &code->schedule, arguments, workspace, threads)
+                        : schedule_run(&code->schedule, arguments, workspace, threads, &watcher);
     return failed ? report((fg_status)failed->status, "%s", code->schedule.messages + failed->message)
                   : FG_OK;
 }

@@ -3,6 +3,8 @@
 
 #include "trace/trace.h"
 
+#include <stdatomic.h>
+
 typedef enum executor { EXECUTOR_JIT, EXECUTOR_INTERPRETER } executor;
 
 typedef struct executable executable;
@@ -19,3 +21,7 @@ size_t executable_workspace_bytes(const executable *code, int threads);
  * is aligned to MEMORY_ALIGNMENT. Compiled code allocates nothing, and calls with separate workspaces may
  * run at once. If a check fails, its message is reported and no parameter has changed. */
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads);
+
+/* While this points at a flag, the loops of this thread's calls read it at each step. Once any thread or
+ * signal handler sets it, the call fails with FG_ERROR_CHECK, and has changed nothing. */
+extern _Thread_local const atomic_bool *stop_request;

@@ -24,7 +24,11 @@ static void emit_planned_function(const emitter *e, int item, const void *contex
     if (f->kind == FUNCTION_ROUTINE)
         return;
     cursor at = begin_function(e, list->symbols[item], f->nest);
-    if (f->kind == FUNCTION_PRODUCT)
+    if (f->kind == FUNCTION_MACHINE_LOOP)
+        emit_machine_loop(e, f->machine_loop, list->symbols);
+    else if (f->kind == FUNCTION_SOLVER)
+        emit_solver(e, f->nest, at);
+    else if (f->kind == FUNCTION_PRODUCT)
         emit_product(e, f->nest, &f->product, at);
     else if (f->kind == FUNCTION_TRANSPOSITION)
         emit_transposition(e, f->nest, f->transposition, at);

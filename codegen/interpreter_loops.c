@@ -1,6 +1,8 @@
 /* The interpreter's `loop`: it interprets the body once for each step. */
 #include "codegen/interpreter.h"
 
+#include "codegen/executable.h"
+#include "runtime/schedule.h"
 #include "trace/control.h"
 
 #include <string.h>
@@ -28,6 +30,7 @@ void interpret_loop(const node *n, void *const *data) {
             memcpy(data[n->results.at[i]->id], arguments[i], bytes_of(results.at[i]));
 
     for (int64_t taken = 0; takes_step(&call, taken, arguments); taken++) {
+        REQUIRE(!stop_request || !*stop_request, FG_ERROR_CHECK, SCHEDULE_STOPPED);
         size_t row = (size_t)(call.reverse ? call.length - 1 - taken : taken);
         for (int i = call.carries.count; i < first_captured(&call); i++)
             arguments[i] = (char *)data[n->operands.at[i]->id] + row * bytes_of(parameters.at[i]);

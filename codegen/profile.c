@@ -1,5 +1,6 @@
 #include "codegen/profile.h"
 
+#include "codegen/executable.h"
 #include "passes/describe.h"
 #include "runtime/memory.h"
 #include "trace/print.h"
@@ -114,7 +115,7 @@ const schedule_check *recording_run(recording *r, const schedule *program, void 
     }
     r->last_start = now();
     const schedule_check *failed =
-        schedule_run(program, arguments, workspace, r->threads, &(schedule_watcher){mark, r});
+        schedule_run(program, arguments, workspace, r->threads, &(schedule_watcher){mark, r, stop_request});
     r->whole = (tally){r->whole.seconds + now() - r->last_start, r->whole.calls + 1};
     return failed;
 }

@@ -79,8 +79,8 @@ static const bool *reached_by_rules(const trace *recording, values outputs, valu
     values histories = ends.leaves;
     for (int i = 0; i < targets.count; i++)
         histories.at[i] = histories.at[i] ? histories.at[i] : ends.outputs.at[i];
-    subgraph graph =
-        subgraph_through_loops(histories, tuple(ends.outputs.at + targets.count, outputs.count), carries_gradient);
+    subgraph graph = subgraph_through_loops(histories, tuple(ends.outputs.at + targets.count, outputs.count),
+                                            carries_gradient);
     for (int i = 0; i < targets.count; i++)
         reached[i] &= table_get(&graph.upstream, histories.at[i]) != NULL;
 

@@ -27,9 +27,11 @@ static const trace *optimize(const trace *t, const target *machine) {
 /* Runs a pass, and then shows the plan `p` to the `watcher`. */
 #define RUN(pass, subject) (pass(subject), watcher.see(watcher.context, #pass, p))
 
-static const plan *make_plan(const trace *simplified, const target *machine, pass_watcher watcher) {
+static const plan *make_plan(const trace *simplified, const target *machine, piece_role role,
+                             pass_watcher watcher) {
     plan *p = NEW(plan, 1);
     p->program = lower_to_nests(simplified, machine);
+    p->program->role = role;
     watcher.see(watcher.context, "lower_to_nests", p);
 
     RUN(attach_decodings, p->program);
@@ -44,6 +46,7 @@ static const plan *make_plan(const trace *simplified, const target *machine, pas
     RUN(fuse_kernels, p);
 
     RUN(pad_rows, p);
+    RUN(unroll_tiny_nests, p);
     RUN(block_kernels, p);
     RUN(plan_prefetching, p);
     RUN(plan_memory, p);
@@ -57,17 +60,17 @@ typedef struct piece_settings {
     pass_watcher watcher;
 } piece_settings;
 
-static const plan *plan_piece(const trace *piece, const void *context) {
+static const plan *plan_piece(const trace *piece, piece_role role, const void *context) {
     const piece_settings *how = context;
-    return make_plan(optimize(piece, how->machine), how->machine, how->watcher);
+    return make_plan(optimize(piece, how->machine), how->machine, role, how->watcher);
 }
 
 static lowering lower_with_loops(const trace *functional, const target *machine, pass_watcher watcher) {
     const trace *decomposed = trace_copy(eliminate_dead_code(prune_loops(functional)), KEEP_PRIMITIVES);
     refuse_collectives_with_loops(decomposed);
-    const trace *simplified = optimize_loops(decomposed);
-    return (lowering){decomposed, simplified,
-                      plan_in_pieces(simplified, machine, plan_piece, &(piece_settings){machine, watcher})};
+    const trace *simplified = optimize_loops(decomposed, machine);
+    cut_program cut = cut_at_loops(simplified, machine, plan_piece, &(piece_settings){machine, watcher});
+    return (lowering){decomposed, simplified, join_pieces(cut, machine)};
 }
 
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
@@ -75,7 +78,7 @@ lowering lower_watched(const trace *functional, const target *machine, pass_watc
         return lower_with_loops(functional, machine, watcher);
     const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
     const trace *simplified = optimize(decomposed, machine);
-    return (lowering){decomposed, simplified, make_plan(simplified, machine, watcher)};
+    return (lowering){decomposed, simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};
 }
 
 static void print_and_verify_if_asked(void *context, const char *pass, plan *so_far) {

@@ -11,7 +11,7 @@ typedef struct call {
     const schedule *program;
     void *const *arguments;
     char *workspace;
-    const schedule_watcher *watcher;
+    schedule_watcher watcher;
     const schedule_wave *wave;
     int threads;
     int64_t round; /* counts the waves that have begun. In a loop, the same wave begins again and again. */
@@ -35,10 +35,10 @@ typedef struct walk {
 typedef struct worker {
     int64_t round; /* of its last task */
     walk now, scout;
-    int address;        /* of the scout's step */
-    int64_t piece;      /* of that address's region */
-    int64_t lead;       /* pieces listed for the calls after the present one */
-    uintptr_t bases[4]; /* by -1 - base */
+    int address;                 /* of the scout's step */
+    int64_t piece;               /* of that address's region */
+    int64_t lead;                /* pieces listed for the calls after the present one */
+    uintptr_t bases[-BASE_STOP]; /* by -1 - base */
     uintptr_t fetches[SCHEDULE_FETCHES + 1];
 } worker;
 
@@ -205,8 +205,8 @@ static worker *worker_at(const call *c, int number) {
 }
 
 static void mark(const call *c, int number, ptrdiff_t step) {
-    if (c->watcher)
-        c->watcher->mark(c->watcher->context, number, (int)step);
+    if (c->watcher.mark)
+        c->watcher.mark(c->watcher.context, number, (int)step);
 }
 
 static void run_task(void *context, int64_t task, int number) {
@@ -220,6 +220,8 @@ static void run_task(void *context, int64_t task, int number) {
         me->bases[-1 - BASE_SCRATCH] = (uintptr_t)me + SCHEDULE_WORKER_BYTES;
         me->bases[-1 - BASE_LITERALS] = (uintptr_t)c->program->literals;
         me->bases[-1 - BASE_POSITION] = 0;
+        me->bases[-1 - BASE_POINTERS] = (uintptr_t)c->arguments;
+        me->bases[-1 - BASE_STOP] = (uintptr_t)c->watcher.stop;
     }
     if (me->scout.task != task)
         me->lead = -1;
@@ -283,7 +285,11 @@ static const schedule_check *run_commands(call *c, int threads) {
             *pointer = (void *)((uintptr_t)*pointer - 1);
             break;
         case COMMAND_LEAVE_UNLESS: next = *address_from(c, command) ? next : command->target; break;
-        default: next = command->target;
+        case COMMAND_PRESUME:
+            for (int i = 0; i < command->checks.count; i++)
+                c->workspace[program->checks[command->checks.first + i].bytes] = true;
+            break;
+        default: next = command->target; failed = *c->watcher.stop ? &program->checks[CHECK_OF_STOP] : NULL;
         }
     }
     return failed;
@@ -291,7 +297,9 @@ static const schedule_check *run_commands(call *c, int threads) {
 
 const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
                                    int threads, const schedule_watcher *watcher) {
-    call c = {program, arguments, workspace, watcher, NULL, 0};
+    static const atomic_bool never = false;
+    call c = {program, arguments, workspace, watcher ? *watcher : (schedule_watcher){0}, NULL, 0};
+    c.watcher.stop = c.watcher.stop ? c.watcher.stop : &never;
     for (int i = 0; i < threads; i++)
         worker_at(&c, i)->round = 0;
     if (program->command_count)

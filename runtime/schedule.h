@@ -6,6 +6,7 @@
  * refer to each other by index. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -21,8 +22,16 @@ enum {
     SCHEDULE_WORKER_BYTES = 16384,
 };
 
-/* What an address counts from, if not from one of the call's arguments. A position counts from zero. */
-enum { BASE_SHARED = -1, BASE_SCRATCH = -2, BASE_LITERALS = -3, BASE_POSITION = -4 };
+/* What an address counts from, if not from one of the call's arguments. A position counts from zero. The last
+ * two are for machine loops: the array of pointers, and the watcher's `stop`. */
+enum {
+    BASE_SHARED = -1,
+    BASE_SCRATCH = -2,
+    BASE_LITERALS = -3,
+    BASE_POSITION = -4,
+    BASE_POINTERS = -5,
+    BASE_STOP = -6,
+};
 
 /* These are stored as bytes (see image.h), so they have no padding, and only `schedule` has pointers. */
 #pragma GCC diagnostic push
@@ -83,8 +92,13 @@ enum {
     COMMAND_COUNT_DOWN,   /* goes to `target` if `pointer` is 0, and otherwise takes 1 from it */
     COMMAND_LEAVE_UNLESS, /* goes to `target` unless the bool at `number` bytes past the pointer `from` is
                              true */
-    COMMAND_JUMP,         /* goes to `target` */
+    COMMAND_REPEAT,       /* goes to `target`, unless the call is to stop */
+    COMMAND_PRESUME,      /* makes `checks` hold, for code that writes only an outcome that fails */
 };
+
+/* The first check of a program that has commands is the one that fails if it is stopped. */
+enum { CHECK_OF_STOP = 0 };
+#define SCHEDULE_STOPPED "the call was interrupted"
 
 typedef struct schedule_command {
     int32_t kind, target;
@@ -126,11 +140,15 @@ typedef struct schedule {
 
 size_t schedule_workspace_bytes(const schedule *program, int threads);
 
-/* For a profiler. A worker calls it as it starts a task, with a `step` of -1, and after each call in the
- * task. */
+/* Any member may be NULL. */
 typedef struct schedule_watcher {
+    /* For a profiler. A worker calls it as it starts a task, with a `step` of -1, and after each call in it.
+     */
     void (*mark)(void *context, int worker, int step);
     void *context;
+
+    /* Loops read it at each step. Once it is set they fail the call, which has then changed nothing. */
+    const atomic_bool *stop;
 } schedule_watcher;
 
 /* Returns the first check that failed, or NULL. `watcher` may be NULL. */

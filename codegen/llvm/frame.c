@@ -4,6 +4,8 @@
 
 enum { WIDEST_SHUFFLED_STRIDE = 4 }; /* up to here, loading the gaps too is quicker than a gather */
 
+enum { MASKED_VECTOR_BYTES = 64 }; /* CPUs with vectors this wide have registers for masks */
+
 static LLVMTypeRef address_type(const emitter *e) {
     return LLVMPointerTypeInContext(e->context, 0);
 }
@@ -29,14 +31,28 @@ void emit_prefetch(const emitter *e, LLVMValueRef address, bool to_write) {
     emit_intrinsic(e, "llvm.prefetch", &type, 1, arguments, LENGTH(arguments));
 }
 
-cursor begin_function(const emitter *e, const char *name, const nest *n) {
+static LLVMTypeRef function_type(const emitter *e) {
     LLVMTypeRef address = address_type(e);
-    LLVMValueRef function =
-        emit_function(e, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false));
+    return LLVMFunctionType(LLVMVoidTypeInContext(e->context), &address, 1, false);
+}
+
+LLVMValueRef emit_address_at(const emitter *e, LLVMValueRef array, int64_t number) {
+    return LLVMBuildLoad2(e->builder, address_type(e), emit_offset(e, array, FG_I64, number), "");
+}
+
+cursor begin_function(const emitter *e, const char *name, const nest *n) {
+    LLVMValueRef function = emit_function(e, name, function_type(e));
     LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count + n->prefetches);
     for (int i = 0; i < n->accesses.count + n->prefetches; i++)
-        at[i] = LLVMBuildLoad2(e->builder, address, emit_offset(e, LLVMGetParam(function, 0), FG_I64, i), "");
+        at[i] = emit_address_at(e, LLVMGetParam(function, 0), i);
     return at;
+}
+
+void emit_function_call(const emitter *e, const char *name, LLVMValueRef addresses) {
+    LLVMValueRef function = LLVMGetNamedFunction(e->module, name);
+    if (!function)
+        function = LLVMAddFunction(e->module, name, function_type(e));
+    LLVMBuildCall2(e->builder, function_type(e), function, &addresses, 1, "");
 }
 
 cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps) {
@@ -133,7 +149,8 @@ LLVMValueRef emit_ramp(const emitter *e, fg_dtype dtype, int64_t stride, int lan
 LLVMValueRef emit_shuffle(const emitter *e, LLVMValueRef a, LLVMValueRef b, const int *picks, int count) {
     LLVMValueRef *numbers = NEW(LLVMValueRef, count);
     for (int i = 0; i < count; i++)
-        numbers[i] = LLVMConstInt(memory_type(e, FG_I32), (unsigned)picks[i], false);
+        numbers[i] = picks[i] == ANY_LANE ? LLVMGetPoison(memory_type(e, FG_I32))
+                                          : LLVMConstInt(memory_type(e, FG_I32), (unsigned)picks[i], false);
     return LLVMBuildShuffleVector(e->builder, a, b, LLVMConstVector(numbers, (unsigned)count), "");
 }
 
@@ -218,11 +235,23 @@ LLVMValueRef emit_load(const emitter *e, LLVMValueRef address, fg_dtype dtype, i
     return emit_gather(e, address, dtype, strided_offsets(e, stride, part.lanes), part);
 }
 
+/* A masked store is slow before AVX-512, on some CPUs twenty times as slow as a whole one, and a load that
+ * follows it must wait for the cache. Each bit of the count of lanes becomes a whole store instead. */
+static void store_in_parts(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype,
+                           span part) {
+    for (int size = part.lanes / 2, first = 0; size; first += part.active & size, size /= 2)
+        if (part.active & size)
+            emit_store(e, emit_lanes(e, x, first, 1, size), emit_offset(e, address, dtype, first), dtype, 1,
+                       span_of(size));
+}
+
 void emit_store(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dtype dtype, int64_t stride,
                 span part) {
     if (part.lanes == 1 || (stride == 1 && part.active == part.lanes))
         LLVMSetAlignment(LLVMBuildStore(e->builder, to_memory(e, x, dtype), address),
                          (unsigned)dtype_size(dtype));
+    else if (stride == 1 && e->target->vector_bytes < MASKED_VECTOR_BYTES)
+        store_in_parts(e, x, address, dtype, part);
     else if (stride == 1)
         masked_write(e, "llvm.masked.store", x, address, dtype, part);
     else

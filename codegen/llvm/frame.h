@@ -1,4 +1,4 @@
-/* What the three kinds of generated function share: their addresses, counted loops, and memory access. */
+/* What the kinds of generated function share: their addresses, counted loops, and memory access. */
 #pragma once
 
 #include "codegen/llvm/lanes.h"
@@ -10,6 +10,11 @@ typedef const LLVMValueRef *cursor;
 /* Starts a `schedule_function`, and gives the addresses that it was called with. If the nest prefetches, the
  * address of the list of pieces to fetch follows them. */
 cursor begin_function(const emitter *e, const char *name, const nest *n);
+
+LLVMValueRef emit_address_at(const emitter *e, LLVMValueRef array, int64_t number);
+
+/* Calls a `schedule_function` of this module or of another. */
+void emit_function_call(const emitter *e, const char *name, LLVMValueRef addresses);
 
 /* `at`, moved `steps` along loop `l`. */
 cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps);
@@ -62,7 +67,8 @@ void emit_scatter(const emitter *e, LLVMValueRef x, LLVMValueRef address, fg_dty
 /* 0, stride, 2 * stride, ... */
 LLVMValueRef emit_ramp(const emitter *e, fg_dtype dtype, int64_t stride, int lanes);
 
-/* Lane i is lane picks[i] of `a` and `b` laid end to end. */
+/* Lane i is lane picks[i] of `a` and `b` laid end to end. One that picks ANY_LANE must never be used. */
+enum { ANY_LANE = -1 };
 LLVMValueRef emit_shuffle(const emitter *e, LLVMValueRef a, LLVMValueRef b, const int *picks, int count);
 
 /* Lanes first, first + step, ... of `x`. With a step of 0, it spreads one lane over all. */

@@ -6,8 +6,11 @@
  *
  * Each instruction is emitted as soon as the loops that it varies along are open, which hoists what is
  * invariant. It has one lane unless the vector loop is among them. Unrolling is a vector wider than a
- * register, and the steps left over at a loop's end are one more pass with some lanes masked. */
+ * register, and the steps left over at a loop's end are one more pass with some lanes masked.
+ *
+ * An unrolled nest is emitted in the same way, but with a copy of what is inside a loop for each pass. */
 #include "codegen/llvm/forms.h"
+#include "runtime/table.h"
 
 typedef struct walker {
     const emitter *e;
@@ -16,6 +19,10 @@ typedef struct walker {
     const loop_set *varying; /* by instruction */
     int order[MAX_LOOPS];    /* the loop at each level, from the outermost */
     int first_serial_level;
+
+    /* If it is unrolled. Each pass can then use what an earlier one has loaded, or spread over lanes. */
+    register_file *registers;
+    table *made;
 } walker;
 
 /* What is known inside the loops that are open. */
@@ -23,6 +30,7 @@ typedef struct scope {
     int level;
     loop_set open;
     cursor at;
+    const int64_t *moved; /* by access, if it is unrolled: the elements from `at`, which then stays put */
     span part;            /* the lanes of this pass of the vector loop, once that is open */
     LLVMValueRef *values; /* by instruction, or NULL if it is not emitted yet */
     LLVMValueRef *totals; /* by instruction: the running totals of the stores that reduce or scan */
@@ -32,9 +40,18 @@ static LLVMValueRef combined(const walker *w, primitive p, fg_dtype dtype, LLVMV
     return emit_pointwise(w->e, p, dtype, dtype, (LLVMValueRef[]){a, b});
 }
 
+/* Where an unrolled nest keeps what it has made from `source` and these two numbers. */
+static LLVMValueRef *made_from(const walker *w, const void *source, int64_t first, int lanes) {
+    int64_t words[] = {(int64_t)(intptr_t)source, first, lanes};
+    return w->made ? (LLVMValueRef *)table_insert(w->made, words, sizeof words) : NEW(LLVMValueRef, 1);
+}
+
 /* `x` has that many lanes already, or one that is repeated. */
 static LLVMValueRef in_lanes(const walker *w, LLVMValueRef x, int lanes) {
-    return lanes_of(x) == lanes ? x : emit_lanes(w->e, x, 0, 0, lanes);
+    if (lanes_of(x) == lanes)
+        return x;
+    LLVMValueRef *spread = made_from(w, x, 0, lanes);
+    return *spread ? *spread : (*spread = emit_lanes(w->e, x, 0, 0, lanes));
 }
 
 static int64_t lane_stride(const walker *w, const instruction *instr) {
@@ -44,31 +61,44 @@ static int64_t lane_stride(const walker *w, const instruction *instr) {
 /* Where a load or a store goes. If lanes have indices of their own, `offsets` are set. */
 typedef struct place {
     LLVMValueRef address, offsets;
+    const buffer *in_registers; /* if this is set, it has no address but the number of its `first` element */
+    int64_t first;
 } place;
+
+static LLVMValueRef address_of(const walker *w, const scope *s, int number) {
+    const buffer *b = w->n->accesses.at[number].buffer;
+    return emit_offset(w->e, s->at[number], b ? b->dtype : FG_U8, s->moved ? s->moved[number] : 0);
+}
 
 static place place_of(const walker *w, const scope *s, const instruction *instr) {
     const emitter *e = w->e;
     const access *a = &w->n->accesses.at[instr->access];
+    if (a->buffer->in_registers && w->registers)
+        return (place){.in_registers = a->buffer, .first = a->at.offset + s->moved[instr->access]};
+    LLVMValueRef address = address_of(w, s, instr->access);
     if (instr->in[INPUT_INDEX] == NONE)
-        return (place){s->at[instr->access], NULL};
+        return (place){address};
     LLVMValueRef index = s->values[instr->in[INPUT_INDEX]];
     index = INTRINSIC(e, "llvm.umin", index, integer_like(index, a->index_limit - 1));
     LLVMValueRef offsets = with_integer(e, LLVMMul, index, a->index_stride);
     if (lanes_of(index) > 1)
-        return (place){s->at[instr->access],
+        return (place){address,
                        plus(e, offsets, emit_ramp(e, FG_I64, lane_stride(w, instr), lanes_of(index)))};
     LLVMValueRef offset = LLVMBuildExtractElement(e->builder, offsets, emit_index(e, 0), "");
-    return (place){
-        LLVMBuildGEP2(e->builder, memory_type(e, instr->dtype), s->at[instr->access], &offset, 1, ""), NULL};
+    return (place){LLVMBuildGEP2(e->builder, memory_type(e, instr->dtype), address, &offset, 1, "")};
 }
 
 static LLVMValueRef load_from(const walker *w, place from, const instruction *instr, span part) {
+    if (from.in_registers)
+        return registers_load(w->registers, from.in_registers, from.first, lane_stride(w, instr), part);
     return from.offsets ? emit_gather(w->e, from.address, instr->dtype, from.offsets, part)
                         : emit_load(w->e, from.address, instr->dtype, lane_stride(w, instr), part);
 }
 
 static void store_to(const walker *w, place to, const instruction *instr, LLVMValueRef x, span part) {
-    if (to.offsets)
+    if (to.in_registers)
+        registers_store(w->registers, x, to.in_registers, to.first, lane_stride(w, instr), part);
+    else if (to.offsets)
         emit_scatter(w->e, x, to.address, instr->dtype, to.offsets, part);
     else
         emit_store(w->e, x, to.address, instr->dtype, lane_stride(w, instr), part);
@@ -78,11 +108,18 @@ static void store_to(const walker *w, place to, const instruction *instr, LLVMVa
 static LLVMValueRef emit_position(const walker *w, const scope *s, const instruction *instr, int lanes) {
     const emitter *e = w->e;
     LLVMValueRef first =
-        LLVMBuildPtrToInt(e->builder, s->at[instr->access], memory_type(e, instr->dtype), "");
+        LLVMBuildPtrToInt(e->builder, address_of(w, s, instr->access), memory_type(e, instr->dtype), "");
     first = LLVMBuildBitCast(e->builder, first, register_type(e, instr->dtype, 1), "");
     return lanes == 1
                ? first
                : plus(e, in_lanes(w, first, lanes), emit_ramp(e, instr->dtype, lane_stride(w, instr), lanes));
+}
+
+static LLVMValueRef emit_body_load(const walker *w, const scope *s, const instruction *instr, span part) {
+    if (!s->moved || instr->in[INPUT_INDEX] != NONE)
+        return load_from(w, place_of(w, s, instr), instr, part);
+    LLVMValueRef *loaded = made_from(w, instr, s->moved[instr->access], part.active);
+    return *loaded ? *loaded : (*loaded = load_from(w, place_of(w, s, instr), instr, part));
 }
 
 static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
@@ -93,7 +130,7 @@ static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
     if (instr->opcode == OPCODE_POSITION)
         return emit_position(w, s, instr, part.lanes);
     if (instr->opcode == OPCODE_LOAD)
-        return load_from(w, place_of(w, s, instr), instr, part);
+        return emit_body_load(w, s, instr, part);
     LLVMValueRef operands[MAX_INPUTS] = {0};
     int count = 0;
     for (; count < MAX_INPUTS && instr->in[count] != NONE; count++)
@@ -163,14 +200,27 @@ static void store_totals(const walker *w, const scope *s) {
 
 static void emit_scope(const walker *w, scope s);
 
+static void emit_unrolled_pass(const walker *w, scope s, int l, int64_t step) {
+    int64_t *moved = COPY(int64_t, s.moved, w->n->accesses.count);
+    for (int i = 0; i < w->n->accesses.count; i++)
+        moved[i] += step * w->n->accesses.at[i].at.stride[l];
+    s.moved = moved;
+    emit_scope(w, s);
+}
+
 /* `count` passes of the next loop, `part.active` steps at a time, from step `first` on. */
 static void emit_passes(const walker *w, scope s, int64_t first, int64_t count, span part) {
     int l = w->order[s.level++];
     s.open |= 1U << l;
+    s.part = l == w->vector.loop ? part : s.part;
+    if (s.moved) {
+        for (int64_t pass = 0; pass < count; pass++)
+            emit_unrolled_pass(w, s, l, first + pass * part.active);
+        return;
+    }
     s.at = cursor_moved(w->e, w->n, s.at, l, emit_index(w->e, first));
     counted_loop passes = loop_open(w->e, count, part.active, s.totals, s.totals ? w->n->body.count : 0);
     s.at = cursor_moved(w->e, w->n, s.at, l, passes.index);
-    s.part = l == w->vector.loop ? part : s.part;
     emit_scope(w, s);
     loop_close(w->e, &passes);
 }
@@ -257,9 +307,21 @@ static int order_loops(walker *w, bool serial, int level) {
     return level;
 }
 
-void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at) {
-    walker w = {e, n, tuning, nest_varying_loops(n)};
+static void emit_nest(walker w, scope outside) {
+    w.varying = nest_varying_loops(w.n);
     w.first_serial_level = order_loops(&w, false, 0);
     order_loops(&w, true, w.first_serial_level);
-    emit_scope(&w, (scope){.at = at, .part = span_of(1), .values = NEW(LLVMValueRef, n->body.count)});
+    outside.part = span_of(1);
+    outside.values = NEW(LLVMValueRef, w.n->body.count);
+    emit_scope(&w, outside);
+}
+
+void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at) {
+    emit_nest((walker){e, n, tuning}, (scope){.at = at});
+}
+
+void emit_unrolled(const emitter *e, const nest *n, vector_tuning tuning, cursor at,
+                   register_file *registers) {
+    emit_nest((walker){e, n, tuning, .registers = registers, .made = NEW(table, 1)},
+              (scope){.at = at, .moved = NEW(int64_t, n->accesses.count)});
 }

@@ -81,6 +81,13 @@ void fuse_kernels(plan *p);
  * Leaves: larger buffers, and tiled nests that address them so. The untiled nests keep the old addresses. */
 void pad_rows(plan *p);
 
+/* In a piece of a machine loop, chooses the nests that are written out in line, and the buffers that stay in
+ * registers.
+ * Requires: the final strides, from pad_rows.
+ * Leaves: `is_unrolled` on those nests, none of which is a product any more; `in_registers` on those buffers.
+ */
+void unroll_tiny_nests(plan *p);
+
 /* Makes the steps of each kernel. A product becomes loops over blocks that fit the caches, around calls that
  * pack a block or multiply by one.
  * Requires: the final strides, from pad_rows.

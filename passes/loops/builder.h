@@ -21,7 +21,7 @@ loop_builder loop_begin(loop_call call);
 /* Cuts out the body, which returns `results`, and gives the call that runs it. */
 loop_call loop_cut(loop_builder *b, values results);
 
-/* Closes the loop and applies it. */
+/* Closes the loop and applies it. The list that it gives is the caller's to change. */
 values loop_end(loop_builder *b, values results);
 
 /* The same for a loop that may be differentiated. A LOOP_FOR then also stacks the carries that each step was
@@ -33,3 +33,16 @@ value *carry_at_each_step(const node *loop, int carry);
 
 /* The carries and the slices, then `captured`. */
 values loop_arguments(const loop_builder *b, values captured);
+
+/* Writing a loop again, with changes. The rewrite is of the old body. */
+
+rewrite map_captured(const loop_call *call);
+
+/* Like loop_begin, and maps the old body's carries and slices. `call` may have more xs, after the old ones.
+ */
+loop_builder loop_begin_again(loop_call call, rewrite *r);
+
+values values_mapped(const rewrite *r, values old);
+
+/* The origin and the modes that a new node would get, for rewrite_enter to bring back. */
+node current_marks(void);

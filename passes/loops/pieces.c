@@ -7,17 +7,25 @@
  * writes. */
 #include "passes/loops/pieces.h"
 
+#include "passes/analysis/dim_order.h"
 #include "passes/analysis/liveness.h"
 #include "passes/kernels/plan/heap.h"
+#include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
 #include "runtime/image.h"
 
 typedef struct cutter {
-    joined_plan joined;
-    heap waiting; /* the memory of values between pieces */
+    const target *machine;
     piece_planner *plan_piece;
     const void *context;
+    int64_t pointer_count;
 } cutter;
+
+/* The memory of values between pieces. The program has one, and so has each outermost machine loop. */
+typedef struct waiting_room {
+    int64_t pointer;
+    heap memory;
+} waiting_room;
 
 /* Where a value's elements are kept. */
 typedef struct home {
@@ -29,6 +37,8 @@ typedef struct home {
 /* The cutting of one function. */
 typedef struct frame {
     cutter *cutter;
+    waiting_room *waiting;
+    piece_role role;
     const trace *source;
     values finals; /* by parameter: what is left in it, or NULL */
     values results;
@@ -37,18 +47,15 @@ typedef struct frame {
     home **homes;  /* by id; NULL for a value that is not computed yet, or no longer kept */
     bool *is_kept; /* by id: it has a home */
     int next;      /* the first node whose check has not been made, or whose loop has not run */
+    section_list sections;
 } frame;
 
-static void cut_function(cutter *c, frame f, const home *parameters);
+static section_list cut_function(frame f, const home *parameters);
 
-static int64_t bytes_of(const value *x) {
-    return shape_count(x->shape) * dtype_size(x->dtype);
-}
-
-static home new_home(cutter *c, const value *x) {
-    int64_t bytes = round_up(max_i64(bytes_of(x), 1), IMAGE_ALIGNMENT);
+static home new_home(const frame *f, const value *x) {
+    int64_t bytes = round_up(max_i64(value_bytes(x), 1), IMAGE_ALIGNMENT);
     return (home){
-        {waiting_pointer(&c->joined), heap_take(&c->waiting, bytes)}, dense_strides(x->shape), bytes};
+        {f->waiting->pointer, heap_take(&f->waiting->memory, bytes)}, dense_strides(x->shape), bytes};
 }
 
 static void keep(frame *f, const value *x, home where) {
@@ -111,7 +118,7 @@ static parameter *add_parameter(const frame *f, rewrite *r, const value *x, loca
     return added;
 }
 
-static void run_piece(const frame *f, const piece *p) {
+static void run_piece(frame *f, const piece *p) {
     const trace *source = f->source;
     trace *cut = trace_begin(source->name, KEEP_PRIMITIVES);
     rewrite r = {source, NEW(value *, source->value_count)};
@@ -136,8 +143,10 @@ static void run_piece(const frame *f, const piece *p) {
         PUSH(cut->results, (result){r.map[each->x->id], each->to.strides});
         PUSH(arguments, each->to.at);
     }
-    if (writes || cut->results.count || cut->nodes.count)
-        join_piece(&f->cutter->joined, f->cutter->plan_piece(cut, f->cutter->context), arguments.at);
+    if (!writes && !cut->results.count && !cut->nodes.count)
+        return;
+    const plan *planned = f->cutter->plan_piece(cut, f->role, f->cutter->context);
+    PUSH(f->sections, (section){planned, arguments.at});
 }
 
 /* Loops. */
@@ -156,11 +165,48 @@ static bool is_overwritten_unread(const loop_call *call, const int *uses, int ca
            is_taken.integer && !uses[call->body->parameters.at[carry].value->id];
 }
 
+/* The value behind the views that make `x`, and where `x` lies in it. NULL if strides cannot say that. */
+static value *find_viewed(const frame *f, value *x, shape *strides, int64_t *offset) {
+    if (f->is_kept[x->id] || !primitive_is_view(node_primitive(x->node))) {
+        *strides = f->is_kept[x->id] ? f->homes[x->id]->strides : dense_strides(x->shape);
+        *offset = 0;
+        return x;
+    }
+    value *viewed = find_viewed(f, x->node->operands.at[0], strides, offset);
+    return viewed && follow_view(x->node, strides, offset) ? viewed : NULL;
+}
+
+/* What must be in memory for a loop to go along `x`. A view is read where it lies, unless the loop would then
+ * have to gather each slice. */
+static value *source_of_slices(const frame *f, value *x) {
+    shape strides;
+    value *viewed = find_viewed(f, x, &strides, &(int64_t){0});
+    int64_t nearest = INT64_MAX;
+    for (int dim = 1; viewed && dim < x->shape.rank; dim++) {
+        if (strides.at[dim] < 0)
+            return x;
+        nearest = x->shape.at[dim] > 1 && strides.at[dim] ? min_i64(nearest, strides.at[dim]) : nearest;
+    }
+    return viewed && (nearest == 1 || nearest == INT64_MAX) ? viewed : x;
+}
+
+static home home_of_view(const frame *f, value *x) {
+    home found = {0};
+    int64_t offset = 0;
+    const value *viewed = find_viewed(f, x, &found.strides, &offset);
+    found.at = f->homes[viewed->id]->at;
+    found.at.bytes += offset * dtype_size(x->dtype);
+    return found;
+}
+
 /* Runs the piece before the loop `n`, and gives the home of each operand. A carry gets one of its own, since
  * the loop writes to it; that is the one that it has already, if nothing else will read it there. */
 static home *prepare_operands(frame *f, const node *n) {
     loop_call call = loop_call_of(n);
-    piece p = piece_for(f, n->operands, n->index);
+    values read = tuple(n->operands.at, n->operands.count);
+    for (int i = call.carries.count; i < first_captured(&call); i++)
+        read.at[i] = source_of_slices(f, read.at[i]);
+    piece p = piece_for(f, read, n->index);
     bool *will_be_kept = COPY(bool, f->is_kept, f->source->value_count);
     EACH (each, f->source->nodes)
         if ((p.nodes[(*each)->index] && !node_is_free(*each)) || *each == n)
@@ -172,60 +218,60 @@ static home *prepare_operands(frame *f, const node *n) {
     for (int i = 0; i < call.carries.count; i++) {
         const value *x = call.carries.at[i];
         home *own = f->homes[x->id];
-        if (own && own->owned_bytes && !needed_later[x->id] && count_among(n->operands, x) == 1) {
+        if (own && own->owned_bytes && !needed_later[x->id] && count_among(read, x) == 1) {
             homes[i] = *own;
             own->owned_bytes = 0;
             continue;
         }
-        homes[i] = new_home(f->cutter, x);
+        homes[i] = new_home(f, x);
         if (!is_overwritten_unread(&call, uses, i))
             PUSH(p.outputs, (output){x, homes[i]});
     }
 
     bool *is_read_in_place = NEW(bool, f->source->value_count);
-    mark(is_read_in_place, values_after(n->operands, call.carries.count));
+    mark(is_read_in_place, values_after(read, call.carries.count));
     int first_kept = p.outputs.count;
     EACH (each, f->source->nodes)
         EACH (x, (*each)->results)
             if (p.nodes[(*each)->index] && !f->is_kept[(*x)->id] &&
                 (is_read_in_place[(*x)->id] || (will_be_kept[(*x)->id] && needed_later[(*x)->id])))
-                PUSH(p.outputs, (output){*x, new_home(f->cutter, *x)});
+                PUSH(p.outputs, (output){*x, new_home(f, *x)});
     run_piece(f, &p);
     for (int i = first_kept; i < p.outputs.count; i++)
         keep(f, p.outputs.at[i].x, p.outputs.at[i].to);
     for (int i = call.carries.count; i < n->operands.count; i++)
-        homes[i] = *f->homes[n->operands.at[i]->id];
+        homes[i] = home_of_view(f, n->operands.at[i]);
     return homes;
 }
 
-static int add_command(cutter *c, schedule_command command) {
-    PUSH(c->joined.commands, command);
-    return c->joined.commands.count - 1;
+/* Adds a slider that goes along `stack`, and gives the home of the slice that it points at. */
+static home go_along(cutter *c, section *loop, const value *stack, home whole) {
+    loop_call call = loop_call_of(loop->loop);
+    int64_t pitch = whole.strides.at[0] * dtype_size(stack->dtype);
+    slider added = {c->pointer_count++, whole.at, call.reverse ? -pitch : pitch};
+    added.first.bytes += call.reverse ? (call.length - 1) * pitch : 0;
+    PUSH(loop->sliders, added);
+    return (home){{added.pointer}, shape_without(whole.strides, 0)};
 }
 
-typedef VECTOR(schedule_command) command_list;
-
-/* Points a new pointer at the slice of `stack` that the first step takes, and adds to `moves` the command
- * that takes it to the next. Gives the home of that slice. */
-static home go_along(cutter *c, const loop_call *call, const value *stack, home whole, command_list *moves) {
-    int64_t pointer = c->joined.pointer_count++, pitch = whole.strides.at[0] * dtype_size(stack->dtype);
-    int64_t first = call->reverse ? (call->length - 1) * pitch : 0;
-    add_command(c, (schedule_command){COMMAND_POINT, .pointer = pointer, .from = whole.at.pointer,
-                                      .number = whole.at.bytes + first});
-    PUSH(*moves, (schedule_command){COMMAND_POINT, .pointer = pointer, .from = pointer,
-                                    .number = call->reverse ? -pitch : pitch});
-    return (home){{pointer}, shape_without(whole.strides, 0)};
+/* A stack that the function returns is written straight to where it is due. */
+static home home_of_stack(const frame *f, const value *stack) {
+    for (int i = 0; i < f->results.count; i++)
+        if (f->results.at[i] == stack && shape_equal(f->destinations[i].strides, dense_strides(stack->shape)))
+            return f->destinations[i];
+    return new_home(f, stack);
 }
 
-/* Adds the command that leaves the loop once it is over, and gives its number. */
-static int add_test(cutter *c, const loop_call *call, const home *carries) {
-    if (call->kind != LOOP_FOR)
-        return add_command(c, (schedule_command){COMMAND_LEAVE_UNLESS, .from = carries[0].at.pointer,
-                                                 .number = carries[0].at.bytes});
-    int64_t steps_left = c->joined.pointer_count++;
-    add_command(c, (schedule_command){COMMAND_POINT, .pointer = steps_left, .from = BASE_POSITION,
-                                      .number = call->length});
-    return add_command(c, (schedule_command){COMMAND_COUNT_DOWN, .pointer = steps_left});
+static piece_role role_of_body(const frame *f, const loop_call *call, loop_driver driver) {
+    if (driver != DRIVER_SCHEDULE) {
+        bool is_one_piece = call->kind != LOOP_IF && !trace_has_loops(call->body);
+        return (piece_role){PLACE_IN_MACHINE_LOOP, is_one_piece ? call->carries.count : 0};
+    }
+    double cycles = 0; // of what lies between the inner loops, which decide for themselves
+    EACH (n, call->body->nodes)
+        cycles += node_is_loop(*n) ? 0 : node_cycles(*n, f->cutter->machine);
+    bool repeats = call->kind != LOOP_IF || f->role.place == PLACE_IN_SHARED_LOOP;
+    return (piece_role){repeats && cycles >= SHARED_STEP_CYCLES ? PLACE_IN_SHARED_LOOP : PLACE_OUTSIDE_LOOPS};
 }
 
 static void run_loop(frame *f, const node *n) {
@@ -234,27 +280,35 @@ static void run_loop(frame *f, const node *n) {
     int carries = call.carries.count;
     home *given = prepare_operands(f, n), *stacked = NEW(home, n->results.count - carries);
     for (int i = 0; i < n->results.count; i++)
-        keep(f, n->results.at[i], i < carries ? given[i] : new_home(c, n->results.at[i]));
+        keep(f, n->results.at[i], i < carries ? given[i] : home_of_stack(f, n->results.at[i]));
     f->next = n->index + 1;
     if (call.kind == LOOP_FOR && call.length == 0)
         return;
 
-    command_list moves = {0};
+    bool is_in_code = f->role.place == PLACE_IN_MACHINE_LOOP;
+    section loop = {.loop = n, .driver = is_in_code ? DRIVER_CODE : choose_driver(&call, c->machine)};
+    loop.condition = call.kind == LOOP_FOR ? (location){0} : given[0].at;
     for (int i = carries; i < first_captured(&call); i++)
-        given[i] = go_along(c, &call, n->operands.at[i], given[i], &moves);
+        given[i] = go_along(c, &loop, n->operands.at[i], given[i]);
     for (int i = carries; i < n->results.count; i++)
-        stacked[i - carries] = go_along(c, &call, n->results.at[i], *f->homes[n->results.at[i]->id], &moves);
+        stacked[i - carries] = go_along(c, &loop, n->results.at[i], *f->homes[n->results.at[i]->id]);
     values results = results_of(call.body), finals = no_values(n->operands.count);
     for (int i = 0; i < carries; i++)
         finals.at[i] = results.at[i] == call.body->parameters.at[i].value ? NULL : results.at[i];
 
-    int test = add_test(c, &call, given);
-    cut_function(c, (frame){c, call.body, finals, values_after(results, carries), stacked}, given);
-    EACH (move, moves)
-        add_command(c, *move);
-    if (call.kind != LOOP_IF)
-        add_command(c, (schedule_command){COMMAND_JUMP, .target = test});
-    c->joined.commands.at[test].target = c->joined.commands.count;
+    bool starts_code = !is_in_code && loop.driver != DRIVER_SCHEDULE;
+    waiting_room own = {starts_code ? c->pointer_count++ : 0};
+    frame body = {c,
+                  starts_code ? &own : f->waiting,
+                  role_of_body(f, &call, loop.driver),
+                  call.body,
+                  finals,
+                  values_after(results, carries),
+                  stacked};
+    loop.body = cut_function(body, given);
+    loop.waiting_pointer = own.pointer;
+    loop.waiting_bytes = own.memory.size;
+    PUSH(f->sections, loop);
 }
 
 /* Gives back the memory of the values that are not `needed`, which may be NULL. Parameters keep their homes.
@@ -266,14 +320,19 @@ static void release(frame *f, const bool *needed) {
             if (!own || (needed && needed[(*x)->id]))
                 continue;
             if (own->owned_bytes)
-                heap_give(&f->cutter->waiting, (gap){own->at.bytes, own->at.bytes + own->owned_bytes});
+                heap_give(&f->waiting->memory, (gap){own->at.bytes, own->at.bytes + own->owned_bytes});
             f->homes[(*x)->id] = NULL;
             f->is_kept[(*x)->id] = false;
         }
 }
 
+static bool is_at(const frame *f, const value *x, location where) {
+    const home *own = f->homes[x->id];
+    return node_is_loop(x->node) && own->at.pointer == where.pointer && own->at.bytes == where.bytes;
+}
+
 /* Recurses as deep as loops nest. */
-static void cut_function(cutter *c, frame f, const home *parameters) {
+static section_list cut_function(frame f, const home *parameters) {
     f.homes = NEW(home *, f.source->value_count);
     f.is_kept = NEW(bool, f.source->value_count);
     for (int i = 0; i < f.source->parameters.count; i++)
@@ -286,15 +345,18 @@ static void cut_function(cutter *c, frame f, const home *parameters) {
     piece last = piece_for(&f, values_joined(f.results, f.finals), f.source->nodes.count);
     last.is_last = true;
     for (int i = 0; i < f.results.count; i++)
-        PUSH(last.outputs, (output){f.results.at[i], f.destinations[i]});
+        if (!is_at(&f, f.results.at[i], f.destinations[i].at))
+            PUSH(last.outputs, (output){f.results.at[i], f.destinations[i]});
     run_piece(&f, &last);
     release(&f, NULL);
+    return f.sections;
 }
 
-const plan *plan_in_pieces(const trace *source, const target *machine, piece_planner *plan_piece,
-                           const void *context) {
+cut_program cut_at_loops(const trace *source, const target *machine, piece_planner *plan_piece,
+                         const void *context) {
     int inputs = source->parameters.count, arguments = inputs + source->results.count;
-    cutter c = {join_begin(machine, arguments), .plan_piece = plan_piece, .context = context};
+    cutter c = {machine, plan_piece, context, arguments + 1};
+    waiting_room waiting = {arguments};
     home *homes = NEW(home, arguments);
     values finals = no_values(inputs);
     for (int i = 0; i < arguments; i++)
@@ -302,6 +364,7 @@ const plan *plan_in_pieces(const trace *source, const target *machine, piece_pla
             {i}, i < inputs ? source->parameters.at[i].strides : source->results.at[i - inputs].strides};
     for (int i = 0; i < inputs; i++)
         finals.at[i] = source->parameters.at[i].final;
-    cut_function(&c, (frame){&c, source, finals, results_of(source), homes + inputs}, homes);
-    return join_end(&c.joined, c.waiting.size);
+    frame whole = {&c, &waiting, {PLACE_OUTSIDE_LOOPS}, source, finals, results_of(source), homes + inputs};
+    section_list sections = cut_function(whole, homes);
+    return (cut_program){sections, arguments, c.pointer_count, waiting.memory.size};
 }

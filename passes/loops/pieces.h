@@ -3,45 +3,21 @@
  * each runs. */
 #pragma once
 
-#include "passes/kernels/ir/plan.h"
+#include "passes/kernels/ir/sections.h"
 
-/* Where a tensor is: some bytes on from one of the schedule's pointers. */
-typedef struct location {
-    int64_t pointer, bytes;
-} location;
+/* Plans a trace of primitives that has no loops. */
+typedef const plan *piece_planner(const trace *piece, piece_role role, const void *context);
 
-/* The pointers are the call's arguments, then the start of the memory that values wait in between pieces,
- * then one for each tensor that a loop goes along. */
-typedef struct joined_plan {
-    plan *whole;
-    int argument_count, pointer_count;
-    VECTOR(schedule_command) commands;
+/* The program's first pointers are the call's arguments, and the next is the start of `waiting_bytes`. */
+typedef struct cut_program {
+    section_list sections;
+    int argument_count;
+    int64_t pointer_count, waiting_bytes;
+} cut_program;
 
-    /* The tables so far. */
-    VECTOR(schedule_wave) waves;
-    VECTOR(schedule_job) jobs;
-    VECTOR(schedule_step) steps;
-    VECTOR(schedule_address) addresses;
-    VECTOR(schedule_term) terms;
-    VECTOR(schedule_region) regions;
-    VECTOR(schedule_check) checks;
-    VECTOR(char) messages;
-    VECTOR(unsigned char) literals;
-    VECTOR(int) kernel_of_job;
-} joined_plan;
+/* pieces.c. Takes a trace from optimize_loops. */
+cut_program cut_at_loops(const trace *source, const target *machine, piece_planner *plan_piece,
+                         const void *context);
 
-joined_plan join_begin(const target *machine, int argument_count);
-
-static inline int64_t waiting_pointer(const joined_plan *j) {
-    return j->argument_count;
-}
-
-/* Adds the command that runs `piece`, whose parameters and then results are at `arguments`. */
-void join_piece(joined_plan *j, const plan *piece, const location *arguments);
-
-const plan *join_end(joined_plan *j, int64_t waiting_bytes);
-
-/* Takes a trace from optimize_loops, and a function that plans a trace of primitives that has no loops. */
-typedef const plan *piece_planner(const trace *piece, const void *context);
-const plan *plan_in_pieces(const trace *source, const target *machine, piece_planner *plan_piece,
-                           const void *context);
+/* joining.c */
+const plan *join_pieces(cut_program cut, const target *machine);

@@ -48,10 +48,14 @@ static const struct {
     {views, "--backward", {.backward = true}},
     {views, "--jvp w,h", {.jvp = "w,h"}},
     {quantized, "--backward", {.backward = true}},
-    {"def f(a: \"f64[3, 3]\"):\n    return linalg_inv(a + 9 * eye(3))\n", ""},
+    {"def f(a: \"f64[17, 17]\"):\n    return linalg_inv(a + 40 * eye(17))\n", ""},
+    {"def f(a: \"f64[3, 3]\"):\n    def turn(p):\n        return linalg_inv(a + p @ p + 9 * eye(3))\n"
+     "    return scan(turn, [a], length=4)\n",
+     "--threads 1"},
 };
 
 TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(runs)) {
+    bool needs_lapack = strstr(runs[_i].program_text, "eye(17)"); // a smaller solve is generated code
     prepare_files("step.fg", runs[_i].program_text, runs[_i].how);
     expect_done(fulgurite("compile step.fg -o libstep.so %s", runs[_i].options));
     expect_done(fulgurite("run libstep.so" FILES "%s --repeat %d", runs[_i].options,
@@ -62,9 +66,9 @@ TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(run
     expect_done(shell("'" FULGURITE_CXX_COMPILER "' -std=c++11" STRICTLY "-fsyntax-only -x c++ step.h"));
     ck_assert_str_eq(
         shell("readelf -d libstep.so | grep -oP 'NEEDED.*\\[\\K\\w+' | grep -vx 'lib[cm]'").output,
-        strstr(runs[_i].program_text, "linalg") ? "libopenblas\n" : "");
+        needs_lapack ? "libopenblas\n" : "");
     ck_assert_int_eq(shell("readelf -p .fulgurite.notice libstep.so | grep -q 'The OpenBLAS Project'").status,
-                     !strstr(runs[_i].program_text, "linalg"));
+                     !needs_lapack);
 }
 
 TEST(the_same_input_gives_the_same_bytes_and_run_checks_what_it_is_given) {
@@ -215,7 +219,7 @@ static const struct {
      "`w`|f32[3, 4] in `step`|f32[4] in `act`"},
     {"def act(v: \"f32[4] requires_grad\"):\n    add_(v, 1)\n", "other.fg -o libstep.so", 1,
      "other.fg:2: |leaf"},
-    {"def act(a: \"f32[2, 2]\"):\n    return linalg_inv(a)\n", "other.fg -o libstep.so --threads 1", 1,
+    {"def act(a: \"f32[17, 17]\"):\n    return linalg_inv(a)\n", "other.fg -o libstep.so --threads 1", 1,
      "`act`|LAPACK"},
 };
 

@@ -26,7 +26,7 @@ done
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-printf 'def f():\n    check(all(eq(linalg_cholesky(4 * eye(2)), 2 * eye(2))), "wrong")\n' >f.fg
+printf 'def f():\n    check(all(eq(linalg_cholesky(4 * eye(20)), 2 * eye(20))), "wrong")\n' >f.fg
 printf '\2\0\0\0\0\0\0\0{}' >in
 FULGURITE_CACHE_MEGABYTES=0 "$environment/bin/fulgurite" run f.fg --inputs in --outputs out
 echo "the wheel works by itself"

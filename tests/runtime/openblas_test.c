@@ -12,7 +12,7 @@
 
 /* The sanitizers' allocators survive neither a limit on memory nor such a fork. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-enum { MATRICES = 256, MIB = 1 << 20 };
+enum { MATRICES = 16, SIZE = 17, /* any smaller would be generated code */ MIB = 1 << 20 };
 
 static fg_function *function;
 static fg_tensor *identities;
@@ -25,9 +25,9 @@ BODY(factor) {
 
 static void compile_factoring(bool is_interpreted) {
     fg_set_threads(1);
-    identities = keep_tensor(fg_tensor_new(FG_F32, FG_SHAPE(MATRICES, 2, 2), NULL));
-    for (int i = 0; i < 4 * MATRICES; i++)
-        ((float *)fg_tensor_data(identities))[i] = i % 4 == 0 || i % 4 == 3;
+    identities = keep_tensor(fg_tensor_new(FG_F32, FG_SHAPE(MATRICES, SIZE, SIZE), NULL));
+    for (int i = 0; i < SIZE * SIZE * MATRICES; i++)
+        ((float *)fg_tensor_data(identities))[i] = i / SIZE % SIZE == i % SIZE;
     function = is_interpreted ? interpreted(factor, NULL) : JIT(factor, NULL);
     expect_success(fg_compile(function, INPUTS(identities), NULL, NULL));
 }

@@ -45,6 +45,7 @@ typedef struct buffer {
     bool precedes_updates;
 
     bool stays_in_cache; /* set by fuse_kernels: it is small, and read very often */
+    bool in_registers;   /* set by unroll_tiny_nests: its memory is not used while the piece runs */
     int64_t offset;      /* set by plan_memory: in bytes, or -1 if nothing uses it */
 } buffer;
 
@@ -101,7 +102,20 @@ typedef enum form {
     FORM_LOOPS,   /* runs its body at each step */
     FORM_PRODUCT, /* has no body: C = A B, summed over the serial loops. An i32 in A or B is a pair of bf16 */
     FORM_ROUTINE, /* has no loops: it calls a routine with the addresses of its accesses */
+
+    FORM_MACHINE_LOOP, /* no pass sees one: it only describes a machine loop to people. See sections.h */
 } form;
+
+typedef enum solver_kind { SOLVER_NONE, SOLVER_CHOLESKY, SOLVER_LU, SOLVER_TRIANGULAR } solver_kind;
+
+enum { LARGEST_SOLVER = 16 }; /* rows */
+
+/* A routine of runtime/routines/routines.h that is generated, for these sizes, in place of being called. */
+typedef struct solver {
+    solver_kind kind;
+    int option;
+    int64_t count, rows, columns;
+} solver;
 
 /* The accesses of a product. Blocking adds the last, a position that is 0 in the first block of the sum. That
  * block overwrites C, and the others add to it. */
@@ -126,10 +140,12 @@ typedef struct nest {
     loop loops[MAX_LOOPS]; /* outermost first */
     VECTOR(access) accesses;
     VECTOR(instruction) body;
-    const routine *routine;
+    const routine *routine; /* FORM_ROUTINE has either this or a solver */
+    solver solver;
 
     fusion_wish wish;
     bool prefetches;                /* set by plan_prefetching: this product also fetches for later calls */
+    bool is_unrolled;               /* set by unroll_tiny_nests: its code is in line, and has no loops */
     VECTOR(const value *) computes; /* the values that it was made for, by which people know it */
 } nest;
 
@@ -141,9 +157,23 @@ typedef struct runtime_check {
     const node *ensure;
 } runtime_check;
 
+typedef enum piece_place {
+    PLACE_OUTSIDE_LOOPS,
+    PLACE_IN_SHARED_LOOP,  /* each of whose steps has enough work for threads to share */
+    PLACE_IN_MACHINE_LOOP, /* on one thread, which has no scout to fetch ahead for it */
+} piece_place;
+
+/* What a trace with no loops is to the program that it was cut from, if any. */
+typedef struct piece_role {
+    piece_place place;
+    int carry_count; /* if it is the whole body of a machine loop that repeats: these are its first parameters
+                      */
+} piece_role;
+
 /* A functional trace as nests. Running them in order computes it. */
 typedef struct loop_program {
     const target *machine;
+    piece_role role;
     bool one_thread; /* set by choose_threading */
     VECTOR(buffer *) buffers;
     nest_list nests;

@@ -79,7 +79,10 @@ typedef enum function_kind {
     FUNCTION_LOOPS,
     FUNCTION_TRANSPOSITION,
     FUNCTION_PRODUCT,
-    FUNCTION_ROUTINE, /* nothing is generated for it */
+    FUNCTION_SOLVER,
+    FUNCTION_MACHINE_LOOP,
+    FUNCTION_ROUTINE,  /* nothing is generated for it */
+    FUNCTION_UNROLLED, /* nor for this, whose code is inside a machine loop's */
 } function_kind;
 
 typedef struct planned_function {
@@ -90,6 +93,7 @@ typedef struct planned_function {
         vector_tuning vectors;
         transposition_tuning transposition;
         product_tuning product;
+        const struct section *machine_loop;
     };
 } planned_function;
 

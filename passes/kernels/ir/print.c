@@ -111,8 +111,8 @@ static const char *function_text(const plan *whole, int number) {
     const planned_function *f = &whole->functions.at[number];
     text line = {0};
     append(&line, "  # function %d", number);
-    if (f->kind == FUNCTION_LOOPS)
-        append(&line, ", %d lanes", f->vectors.width);
+    if (f->kind == FUNCTION_LOOPS || f->kind == FUNCTION_UNROLLED)
+        append(&line, ", %s%d lanes", f->kind == FUNCTION_UNROLLED ? "unrolled, " : "", f->vectors.width);
     if (f->kind == FUNCTION_TRANSPOSITION)
         append(&line, ", squares of %d", f->transposition.side);
     if (f->kind == FUNCTION_PRODUCT)
@@ -144,8 +144,11 @@ static void print_job(printer *p, const plan *whole, const job *j) {
 
 static const char *buffer_line(const plan *whole, const buffer *b) {
     bool is_placed = whole->memory_is_planned && b->kind != BUFFER_PARAMETER && b->kind != BUFFER_RESULT;
+    const char *place = b->in_registers ? " in registers"
+                        : is_placed     ? format(" at byte %lld", (long long)b->offset)
+                                        : "";
     return format("%s: %s %s[%lld]%s", buffer_name(b), buffer_kind_name(b->kind), dtype_name(b->dtype),
-                  (long long)b->count, is_placed ? format(" at byte %lld", (long long)b->offset) : "");
+                  (long long)b->count, place);
 }
 
 const char *print_plan(const plan *whole) {

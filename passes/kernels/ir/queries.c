@@ -92,8 +92,10 @@ const instruction *nest_slice_scatter(const nest *n) {
 }
 
 const char *nest_kind(const nest *n) {
+    if (n->form == FORM_ROUTINE)
+        return n->solver.kind ? "solver" : "routine";
     if (n->form != FORM_LOOPS)
-        return n->form == FORM_PRODUCT ? "product" : "routine";
+        return n->form == FORM_PRODUCT ? "product" : "loop";
     if (nest_is_transposition(n, nest_extents(n).at))
         return "transposition";
     if (nest_is_copy(n))

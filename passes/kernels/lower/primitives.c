@@ -1,5 +1,6 @@
 /* The nests for each primitive whose result is stored. This is the generated code's one switch over them. */
 #include "passes/kernels/lower/body.h"
+#include "passes/kernels/lower/solvers.h"
 #include "passes/kernels/lower/stores.h"
 #include "trace/arguments.h"
 
@@ -90,7 +91,8 @@ static access routine_access(const value *x, placement where, bool writes) {
 
 static void lower_routine(lowerer *l, const node *n) {
     nest *call = NEW(nest, 1);
-    *call = (nest){FORM_ROUTINE, .routine = n->op->routine,
+    solver generated = solver_for(n);
+    *call = (nest){FORM_ROUTINE, .routine = generated.kind ? NULL : n->op->routine, .solver = generated,
                    .wish = n->op->routine->communicates ? FUSE_NEVER : FUSE_FREELY};
     EACH (operand, n->operands) {
         placement from = find_placement(l, *operand);

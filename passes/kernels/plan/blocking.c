@@ -28,7 +28,7 @@ typedef void loop_body(blocker *b, nest *n, int depth);
 static void add_call(blocker *b, nest *n, int depth) {
     REQUIRE(depth <= SCHEDULE_DEPTH && n->accesses.count <= SCHEDULE_ADDRESSES, FG_ERROR_LIMIT,
             "a kernel is too large");
-    if (n->form == FORM_LOOPS)
+    if (n->form == FORM_LOOPS && !n->is_unrolled)
         nest_coalesce(n, depth);
     PUSH(b->job->steps, (job_step){.call = n, .depth = depth, .nest_number = b->nest_number});
 }

@@ -1,9 +1,10 @@
 /* Chooses the functions to generate. Calls that differ only in their addresses share one, so the layers of a
  * network, or the steps of an unrolled loop, compile once. So do calls that differ only in their constants,
  * once there are many: they then read those from the literals. */
+#include "passes/kernels/plan/functions.h"
+
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/tuner.h"
-#include "runtime/table.h"
 
 enum { MOST_VARIANTS = 8 }; /* of a function, that each have other constants compiled in */
 
@@ -25,6 +26,10 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
     PUSH(*words, n->form);
     PUSH(*words, n->prefetches);
     PUSH(*words, (int64_t)(intptr_t)n->routine);
+    const int64_t form_of_code[] = {n->is_unrolled,  n->solver.kind, n->solver.option,
+                                    n->solver.count, n->solver.rows, n->solver.columns};
+    for (int i = 0; i < LENGTH(form_of_code); i++)
+        PUSH(*words, form_of_code[i]);
     PUSH(*words, n->loop_count - s->depth);
     PUSH(*words, n->accesses.count);
     for (int l = s->depth; l < n->loop_count; l++) {
@@ -44,6 +49,10 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
         for (int i = 0; i < LENGTH(fields); i++)
             PUSH(*words, fields[i]);
     }
+}
+
+void describe_code(key *words, const nest *n) {
+    describe_call(words, &(job_step){.call = (nest *)n}, true);
 }
 
 /* Counts the call as a variant if it needs a new function. */
@@ -99,7 +108,7 @@ void choose_functions(plan *p) {
         EACH (s, j->steps) {
             if (!s->call)
                 continue;
-            if (is_one_variant_too_many(&c, s))
+            if (!s->call->is_unrolled && is_one_variant_too_many(&c, s))
                 load_constants(p, s);
             s->function = find_function(&c, s);
         }

@@ -142,6 +142,8 @@ static void pass_through_cache(cache_model *cache, const kernel *k) {
 }
 
 void plan_prefetching(plan *p) {
+    if (p->program->role.place == PLACE_IN_MACHINE_LOOP)
+        return;
     cache_model cache = {p->program->machine, .clock = 1, .last_use = NEW(double, p->program->buffers.count)};
     EACH (k, p->kernels) // a call starts with what the call before it has left
         pass_through_cache(&cache, k);

@@ -70,8 +70,8 @@ static void read_packed(loop_program *program, nest *n, operand *reused) {
     int columns = contiguous_loop(n, &n->accesses.at[ACCESS_C]);
     if (n->loops[columns].extent % reused->panel_columns == 0)
         nest_split_loop(n, columns++, reused->panel_columns);
-    int64_t widest_panel = 4 * program->machine->vector_bytes;
-    int64_t row = padded_row(n->loops[columns].extent, b->buffer->dtype, widest_panel);
+    int64_t widest_bytes = 4 * program->machine->vector_bytes;
+    int64_t row = padded_row(n->loops[columns].extent, b->buffer->dtype, widest_bytes);
     int64_t count = packed_layout(n, b, 0, columns, row, &packed.at);
     if (!reused->packed) {
         packed.buffer = reused->packed = buffer_new(program, BUFFER_SHARED, b->buffer->dtype, count);

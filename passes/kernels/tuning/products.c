@@ -58,10 +58,18 @@ static product_blocks find_sizes(const nest *n, const int64_t *extents) {
     return blocks;
 }
 
-/* A panel is at most an eighth of the registers wide, which leaves room for six rows of C. The columns are
- * shared evenly among as few panels as that allows. */
+/* An eighth of the registers, which leaves room for six rows of C. */
+static int64_t widest_panel_vectors(const target *machine) {
+    return machine->vector_registers / 8;
+}
+
+int64_t widest_panel(fg_dtype dtype, const target *machine) {
+    return widest_panel_vectors(machine) * machine->vector_bytes / dtype_size(dtype);
+}
+
+/* The columns are shared evenly among as few panels as can hold them. */
 static void choose_panels(product_blocks *blocks, int64_t lanes, const target *machine) {
-    int64_t vectors = ceil_div(blocks->n, lanes), panels = ceil_div(vectors, machine->vector_registers / 8);
+    int64_t vectors = ceil_div(blocks->n, lanes), panels = ceil_div(vectors, widest_panel_vectors(machine));
     blocks->panel_columns = min_i64(blocks->n, ceil_div(vectors, panels) * lanes);
     blocks->last_columns = blocks->n % blocks->panel_columns;
     // A panel of one vector loads as often as it multiplies. It is better joined to the one before.

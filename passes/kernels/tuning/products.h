@@ -24,3 +24,5 @@ double product_cycles(const nest *n, const int64_t *extents, const target *machi
 
 /* Between the elements of an operand that consecutive steps of the sum read. */
 int64_t summing_stride(const nest *n, const access *a);
+
+int64_t widest_panel(fg_dtype dtype, const target *machine); /* in columns */

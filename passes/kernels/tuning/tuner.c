@@ -2,6 +2,7 @@
 
 #include "passes/kernels/tuning/products.h"
 #include "passes/kernels/tuning/registers.h"
+#include "passes/kernels/tuning/unrolling.h"
 #include "passes/kernels/tuning/vectors.h"
 
 enum {
@@ -25,7 +26,9 @@ planned_function tune_function(const nest *n, const target *machine) {
     if (n->form == FORM_PRODUCT)
         return (planned_function){FUNCTION_PRODUCT, n, .product = tune_product(n, machine)};
     if (n->form == FORM_ROUTINE)
-        return (planned_function){FUNCTION_ROUTINE, n};
+        return (planned_function){n->solver.kind ? FUNCTION_SOLVER : FUNCTION_ROUTINE, n};
+    if (n->is_unrolled)
+        return (planned_function){FUNCTION_UNROLLED, n, .vectors = choose_unrolled_vectors(n, machine)};
     if (nest_is_transposition(n, extents.at))
         return (planned_function){FUNCTION_TRANSPOSITION, n, .transposition = tune_transposition(n, machine)};
     return (planned_function){FUNCTION_LOOPS, n, .vectors = choose_vectors(n, extents.at, machine)};

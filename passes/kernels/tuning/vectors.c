@@ -16,7 +16,7 @@
 #define OUTER_LOOP_MARGIN 0.9
 
 /* Lanes must not store to one place, and a scan's steps depend on each other. */
-static bool can_vectorize(const nest *n, int l) {
+bool can_vectorize(const nest *n, int l) {
     bool can = true;
     EACH (instr, n->body) {
         if (instr->opcode != OPCODE_STORE || primitive_is_reduction(instr->primitive))
@@ -46,7 +46,7 @@ static double body_cycles(const nest *n, int l, int lanes) {
 
 /* As many as a register holds of the widest dtype. Integers that are not stored do not count: they are mostly
  * indices and labels, which rarely vary along the vector. */
-static int count_lanes(const nest *n, const target *machine) {
+int count_lanes(const nest *n, const target *machine) {
     int64_t widest = 4;
     EACH (instr, n->body)
         if (dtype_is_float(instr->dtype) || instr->opcode == OPCODE_STORE)

@@ -9,3 +9,6 @@ vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target
 double vectorized_cycles(const nest *n, const int64_t *extents, const target *machine);
 
 transposition_tuning tune_transposition(const nest *n, const target *machine);
+
+bool can_vectorize(const nest *n, int l);
+int count_lanes(const nest *n, const target *machine); /* in one register */

@@ -47,6 +47,10 @@ static void verify_bounds(const verifier *v, const call *c, const access *a) {
            (long long)range.first, (long long)range.last, buffer_text(a->buffer),
            (long long)a->buffer->count);
     VERIFY(v, !a->writes || a->buffer->kind != BUFFER_LITERAL, "%s writes a literal", call_text(c));
+    bool has_constant_addresses =
+        c->nest->is_unrolled && !a->index_limit && c->extents.at[0] * c->extents.at[1] == 1;
+    VERIFY(v, !a->buffer->in_registers || has_constant_addresses,
+           "%s needs the address of %s, which is in registers", call_text(c), buffer_text(a->buffer));
 }
 
 /* Steps of a loop that is not serial may run in any order, or at once in the lanes of a vector. Only a

@@ -1,0 +1,26 @@
+#include "passes/kernels/lower/solvers.h"
+
+#include "trace/arguments.h"
+#include "trace/ops/routines.h"
+
+static solver_kind kind_of(const routine *called) {
+    return called->run == routine_cholesky           ? SOLVER_CHOLESKY
+           : called->run == routine_lu               ? SOLVER_LU
+           : called->run == routine_triangular_solve ? SOLVER_TRIANGULAR
+                                                     : SOLVER_NONE;
+}
+
+solver solver_for(const node *n) {
+    solver_kind kind = kind_of(n->op->routine);
+    if (kind == SOLVER_NONE)
+        return (solver){0};
+    const value *last = n->operands.at[n->operands.count - 1];
+    int rank = last->shape.rank;
+    routine_sizes sizes = {shape_count(shape_part(last->shape, 0, rank - 2)), last->shape.at[rank - 2],
+                           last->shape.at[rank - 1], last->dtype == FG_F64, get_int(n, "option")};
+    if (sizes.count == 0 || sizes.rows > LARGEST_SOLVER ||
+        (kind != SOLVER_TRIANGULAR && sizes.columns != sizes.rows) ||
+        !is_routine_literal(n->operands.at[0], &sizes, sizeof sizes))
+        return (solver){0};
+    return (solver){kind, (int)sizes.option, sizes.count, sizes.rows, sizes.columns};
+}

@@ -1,0 +1,236 @@
+/* Takes each block of a loop's rows through all the steps by itself:
+ *
+ *     for each step:              for each block of rows:
+ *         all the rows       =>       for each step:
+ *                                         that block
+ *
+ * The outer loop has no carries, so its steps can be tasks. Threads then never wait for each other within the
+ * loop, and a block stays in one core's cache. A sum over the rows is kept apart for each block, and those
+ * are added at the end. The blocks follow from the shapes and the target, and not from the count of threads.
+ */
+#include "passes/loops/builder.h"
+#include "passes/loops/estimates.h"
+#include "passes/loops/passes.h"
+#include "passes/loops/rows.h"
+#include "trace/build.h"
+#include "trace/ops/routines.h"
+
+enum {
+    FULL_BLOCK = 32,           /* rows, from which on a product runs at full speed wherever its weight is */
+    SHORTEST_BLOCK_STEP = 100, /* cycles; a shorter step mostly waits for the one before it */
+    EVEN_ROUNDS = 4,           /* with so many blocks for each core, their count need not be a multiple */
+};
+
+/* `count` blocks of `size` rows, from row `first` on. */
+typedef struct blocks {
+    int64_t first, count, size;
+} blocks;
+
+typedef struct splitter {
+    const loop_call *call;
+    const loop_rows *rows;
+    blocks range;
+} splitter;
+
+/* Choosing the blocks. */
+
+typedef struct step_costs {
+    double divided, repeated; /* cycles of what has rows, and of what every block does in full */
+    int64_t common_bytes;     /* of weights and sums, which every block goes through at each step */
+    int64_t partial_bytes;    /* of what each block gives a part of */
+} step_costs;
+
+static step_costs measure_step(const loop_call *call, const loop_rows *rows, const target *machine) {
+    step_costs costs = {0};
+    EACH (n, call->body->nodes) {
+        bool has_rows = false;
+        values tensors = values_joined((*n)->operands, (*n)->results);
+        EACH (x, tensors)
+            has_rows |= rows->dims[(*x)->id] >= 0;
+        *(has_rows ? &costs.divided : &costs.repeated) += node_cycles(*n, machine);
+    }
+    EACH (input, call->body->parameters)
+        costs.common_bytes += rows->dims[input->value->id] < 0 ? value_bytes(input->value) : 0;
+    for (int i = 0; i < call->body->results.count; i++) {
+        const value *y = call->body->results.at[i].value;
+        costs.partial_bytes +=
+            rows->dims[y->id] >= 0 ? 0 : value_bytes(y) * (i < call->carries.count ? 1 : call->length);
+    }
+    return costs;
+}
+
+/* The rows of one block; or 0 if the loop is better left whole. */
+static int64_t choose_block_size(const loop_call *call, const loop_rows *rows, const target *machine) {
+    step_costs costs = measure_step(call, rows, machine);
+    int64_t most_blocks =
+        min_i64(rows->count, (int64_t)(costs.divided / (SHORTEST_BLOCK_STEP + costs.repeated)));
+    most_blocks = min_i64(most_blocks, stacking_allowance(call) / max_i64(costs.partial_bytes, 1));
+    int64_t count = min_i64(machine->cores, most_blocks), size = rows->count / max_i64(count, 1);
+
+    // Threads can share a large step in any case, and then each needs only its own columns of a weight.
+    bool weights_stay = costs.common_bytes <= machine->l2_bytes;
+    if (costs.divided >= SHARED_STEP_CYCLES &&
+        (count < machine->cores || (!weights_stay && size < FULL_BLOCK)))
+        return 0;
+    while (weights_stay && size >= 2 * FULL_BLOCK && rows->count / (size / 2) <= most_blocks)
+        size /= 2;
+    if (size == rows->count)
+        return 0;
+
+    // Rows that are left over need a loop of their own, with its own code.
+    for (int64_t even = size; 2 * even > size; even--) {
+        int64_t whole = rows->count / even;
+        if (rows->count % even == 0 && (whole % count == 0 || whole >= EVEN_ROUNDS * count))
+            return even;
+    }
+    return size;
+}
+
+/* Cutting tensors, and putting them together. */
+
+static shape sizes_in_block(const splitter *s, const value *x) {
+    int dim = s->rows->dims[x->id];
+    return dim < 0 ? x->shape : shape_with(x->shape, dim, x->shape.at[dim] / s->rows->count * s->range.size);
+}
+
+/* With a new first dim, which goes over the blocks. */
+static value *in_blocks(const splitter *s, value *x, int dim) {
+    int64_t each_row = x->shape.at[dim] / s->rows->count, length = each_row * s->range.size;
+    x = ir_narrow(x, dim, each_row * s->range.first, length * s->range.count);
+    return ir_movedim(ir_reshape(x, shape_inserted(shape_with(x->shape, dim, length), dim, s->range.count)),
+                      dim, 0);
+}
+
+/* A sum starts in the very first block, and from zero in the others. */
+static value *first_parts(const splitter *s, value *start) {
+    value *zeros = ir_full(shape_inserted(start->shape, 0, s->range.count), start->dtype, 0);
+    return s->range.first ? zeros
+                          : ir_place(zeros, ir_unsqueeze(start, 0), shape_filled(zeros->shape.rank, 0),
+                                     shape_filled(zeros->shape.rank, 1));
+}
+
+/* The dim of the loop's result number `i` that has the rows, or -1. */
+static int dim_of_result(const splitter *s, int i) {
+    int dim = s->rows->dims[s->call->body->results.at[i].value->id];
+    return dim < 0 ? -1 : dim + (i >= s->call->carries.count);
+}
+
+static bool is_partial_result(const splitter *s, int i) {
+    return s->rows->is_partial[s->call->body->results.at[i].value->id];
+}
+
+static value *join_blocks(const splitter *s, int i, value *by_block) {
+    int dim = dim_of_result(s, i);
+    if (dim >= 0) {
+        shape sizes = shape_without(by_block->shape, 0);
+        return ir_reshape(ir_movedim(by_block, 0, dim),
+                          shape_with(sizes, dim, sizes.at[dim] * s->range.count));
+    }
+    return is_partial_result(s, i) ? ir_reduce(PRIM_REDUCE_SUM, by_block, SHAPE(0))
+                                   : ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
+}
+
+/* The loops. */
+
+/* `n` for one block. Only these primitives are told their sizes. */
+static values apply_to_block(const splitter *s, const node *n, values operands) {
+    primitive p = node_primitive(n);
+    if (p == PRIM_ROUTINE)
+        return call_routine(n->op->name, operands.at[1], operands.count > 2 ? operands.at[2] : NULL,
+                            get_int(n, "option"));
+    op_args args = {n->op, args_with_operands(n, operands.at)};
+    if (p == PRIM_RESHAPE || p == PRIM_BROADCAST || p == PRIM_SLICE)
+        args = args_with(args, "sizes", ARG(sizes_in_block(s, n->results.at[0])));
+    return apply(n->op, args.at);
+}
+
+/* `r` maps the values that are given and have rows. Those that have none are made from the whole tensors. */
+static values in_block(const splitter *s, const rewrite *r, values some) {
+    EACH (x, some)
+        if (!r->map[(*x)->id])
+            r->map[(*x)->id] = made_outside(s->call, *x);
+    return values_mapped(r, some);
+}
+
+/* `r` comes with the block's part of each of the loop's operands, by the parameter that stands for it. */
+static values apply_loop_to_block(const splitter *s, rewrite *r) {
+    loop_call call = *s->call;
+    values operands = values_joined(call.carries, call.xs);
+    for (int i = 0; i < operands.count; i++) {
+        value *part = r->map[call.body->parameters.at[i].value->id];
+        operands.at[i] = part ? part : operands.at[i];
+    }
+    call.xs = values_after(operands, call.carries.count);
+    call.carries = values_part(operands, 0, call.carries.count);
+    loop_builder steps = loop_begin_again(call, r);
+    EACH (each, call.body->nodes) {
+        const node *n = *each;
+        rewrite_enter(n);
+        if (!n->results.count || !s->rows->is_given[n->results.at[0]->id])
+            rewrite_bind(r, n, apply_to_block(s, n, in_block(s, r, n->operands)));
+    }
+    return loop_end(&steps, in_block(s, r, results_of(call.body)));
+}
+
+/* What the loop over blocks goes along for a value of the body, or NULL if every block is given the same. */
+static value *blocks_for(const splitter *s, const value *x, int parameter) {
+    const loop_call *call = s->call;
+    int dim = s->rows->dims[x->id], carries = call->carries.count;
+    if (s->rows->is_given[x->id])
+        return dim < 0 ? NULL : in_blocks(s, made_outside(call, x), dim);
+    if (parameter < 0)
+        return NULL;
+    if (parameter >= carries)
+        return dim < 0 ? NULL : in_blocks(s, call->xs.at[parameter - carries], dim + 1);
+    value *start = call->carries.at[parameter];
+    return dim >= 0 ? in_blocks(s, start, dim) : s->rows->is_partial[x->id] ? first_parts(s, start) : NULL;
+}
+
+static values apply_in_blocks(const splitter *s) {
+    const trace *body = s->call->body;
+    values all = parameters_of(body), cut = {0};
+    EACH (n, body->nodes)
+        if ((*n)->results.count && s->rows->is_given[(*n)->results.at[0]->id])
+            all = values_joined(all, (*n)->results);
+    loop_call outer = {LOOP_FOR, .length = s->range.count};
+    for (int i = 0; i < all.count; i++) {
+        value *by_block = blocks_for(s, all.at[i], i < body->parameters.count ? i : -1);
+        if (by_block) {
+            cut = values_joined(cut, one(all.at[i]));
+            outer.xs = values_joined(outer.xs, one(by_block));
+        }
+    }
+
+    loop_builder each_block = loop_begin(outer);
+    rewrite r = {body, NEW(value *, body->value_count)};
+    for (int i = 0; i < cut.count; i++)
+        r.map[cut.at[i]->id] = each_block.slices.at[i];
+    values made = loop_end(&each_block, apply_loop_to_block(s, &r));
+    for (int i = 0; i < made.count; i++)
+        made.at[i] = join_blocks(s, i, made.at[i]);
+    return made;
+}
+
+values split_rows(loop_call call, const target *machine) {
+    if (!loop_repeats(&call) || loop_cycles(&call, machine) < SHARED_LOOP_CYCLES ||
+        !can_be_machine_loop(&call))
+        return apply_loop(call);
+    loop_rows rows = find_rows(&call);
+    int64_t size = rows.count ? choose_block_size(&call, &rows, machine) : 0;
+    if (!size)
+        return apply_loop(call);
+
+    splitter s = {&call, &rows, {0, rows.count / size, size}};
+    values made = apply_in_blocks(&s);
+    if (rows.count % size == 0)
+        return made;
+    s.range = (blocks){rows.count - rows.count % size, 1, rows.count % size};
+    values left_over = apply_in_blocks(&s);
+    for (int i = 0; i < made.count; i++) {
+        if (dim_of_result(&s, i) >= 0)
+            made.at[i] = ir_concat(TUPLE(made.at[i], left_over.at[i]), dim_of_result(&s, i));
+        else if (is_partial_result(&s, i))
+            made.at[i] = ir_add(made.at[i], left_over.at[i]);
+    }
+    return made;
+}
