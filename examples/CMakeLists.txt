@@ -16,7 +16,11 @@ if(TARGET fulgurite_mpi)
     target_link_libraries(fashion_mnist_mpi PRIVATE example_support fulgurite_mpi)
 endif()
 
-# This one sees only the library that is compiled from its programs.
+# These see only the library that is compiled from their programs.
 fulgurite_add_library(controller THREADS 1 PROGRAMS cartpole/initialize.fg cartpole/act.fg cartpole/update.fg)
 add_executable(cartpole cartpole/cartpole.c)
 target_link_libraries(cartpole PRIVATE controller m)
+
+fulgurite_add_library(pendulum THREADS 1 PROGRAMS swing_up/initialize.fg swing_up/learn.fg swing_up/steer.fg)
+add_executable(swing_up swing_up/swing_up.c)
+target_link_libraries(swing_up PRIVATE pendulum m)

@@ -91,6 +91,12 @@ TEST(the_cart_pole_learns_to_balance) {
     ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/cartpole' | grep ' fg_'").output, "");
 }
 
+TEST(the_pendulum_learns_to_swing_up_without_lapack) {
+    enter_scratch_folder();
+    ck_assert_double_lt(number_after("\nupright after ", example("swing_up")), 10);
+    ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/swing_up' | grep -E ' fg_|getrf|pthread'").output, "");
+}
+
 TEST(gpt2_says_how_to_make_its_inputs) {
     enter_scratch_folder();
     outcome run = example("gpt2");
