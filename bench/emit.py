@@ -31,13 +31,14 @@ class Value:
 class Writer:
     """Stands in for `ops`: every call becomes one line of the program."""
 
-    def __init__(self) -> None:
+    def __init__(self, unrolled: bool) -> None:
         self.lines: list[str] = []
+        self.unrolled = unrolled
 
     def call(self, op: str, count: int, *arguments: object, **keywords: object) -> list[Value]:
         results = [Value(self, f"t{len(self.lines)}_{i}") for i in range(count)]
         listed = ", ".join([*map(repr, arguments), *(f"{k}={v!r}" for k, v in keywords.items())])
-        targets = ", ".join(map(repr, results)) + ("," if op == "grad" and count == 1 else "")
+        targets = ", ".join(map(repr, results)) + ("," if op in ("grad", "scan") and count == 1 else "")
         self.lines.append(f"{targets} = {op}({listed})")
         return results
 
@@ -49,6 +50,25 @@ class Writer:
 
     def unbind_n(self, x: Value, count: int) -> list[Value]:
         return self.call("unbind", count, x)
+
+    def scan(
+        self, body: Callable[..., Any], carries: list[Value], xs: list[Value], length: int
+    ) -> list[Value]:
+        if self.unrolled:
+            slices, outputs = [self.unbind_n(x, length) for x in xs], []
+            for step in range(length):
+                results = body(*carries, *(each[step] for each in slices))
+                carries = results[: len(carries)]
+                outputs.append(results[len(carries) :])
+            return [*carries, *(self.stack(list(column)) for column in zip(*outputs, strict=True))]
+        start = len(self.lines)
+        name = Value(self, f"body{start}")
+        parameters = [Value(self, f"{name}_{i}") for i in range(len(carries) + len(xs))]
+        self.lines.append(f"def {name}({', '.join(map(repr, parameters))}):")
+        results = body(*parameters)
+        self.lines.append(f"return {', '.join(map(repr, results))}")
+        self.lines[start + 1 :] = [f"    {line}" for line in self.lines[start + 1 :]]
+        return self.call("scan", len(results), name, carries, xs, length=length)
 
     def derivative(self, function: Callable[[Value], Any], x: Value) -> tuple[Value, Any]:
         y, extra = function(x)
@@ -71,14 +91,14 @@ def adamw(weights: list[str], grads: list[Value]) -> list[str]:
     return lines
 
 
-def write_step(workload: w.Workload, program: Path, inputs: Path) -> None:
+def write_step(workload: w.Workload, program: Path, inputs: Path, unrolled: bool = False) -> None:
     arrays = workload.batch | workload.weights | {"count": np.zeros((), np.float32)}
     arrays |= {
         f"{name}_{moment}": np.zeros_like(array)
         for name, array in workload.weights.items()
         for moment in ("mean", "variance")
     }
-    writer = Writer()
+    writer = Writer(unrolled)
     values = {name: Value(writer, name) for name in workload.batch | workload.weights}
     loss = workload.loss(writer, values)
     grads = writer.call("grad", len(workload.weights), loss, [values[name] for name in workload.weights])

@@ -79,9 +79,9 @@ class Bench:
         spawned = spawn([python, __file__, role, self.spec, threads, self.folder], environment)
         return json.loads((self.folder / "child.json").read_text()), spawned[1]
 
-    def emit(self) -> int:
+    def emit(self, unrolled: bool = False) -> int:
         """Writes step.fg and in.safetensors, and returns how many steps to take."""
-        return int(self.child("emit", 1, {})[0])
+        return int(self.child("unroll" if unrolled else "emit", 1, {})[0])
 
     def run_peer(self, peer: str, threads: int) -> Run:
         """Only the first run has empty caches, since torch.compile takes most of the benchmark's time."""
@@ -119,10 +119,10 @@ def perform(role: str, spec: str, threads: int, folder: Path) -> object:
     call = ast.parse(f"f({arguments})", mode="eval").body
     assert isinstance(call, ast.Call)
     workload = workloads.WORKLOADS[name](**{str(k.arg): ast.literal_eval(k.value) for k in call.keywords})
-    if role == "emit":
+    if role in ("emit", "unroll"):
         import emit
 
-        emit.write_step(workload, folder / "step.fg", folder / "in.safetensors")
+        emit.write_step(workload, folder / "step.fg", folder / "in.safetensors", role == "unroll")
         return workload.steps
     if role == "jax":
         import peer_jax

@@ -8,7 +8,9 @@ from pathlib import Path
 from engines import mpirun
 from report import table
 
-RESULT = re.compile(r"^(?:test accuracy|largest error:|\w+: +median) .*", re.MULTILINE)
+RESULT = re.compile(
+    r"^(?:test accuracy|largest error:|learning took|upright after|\w+: +median) .*", re.MULTILINE
+)
 
 
 def result_of(example: Path) -> str:

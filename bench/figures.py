@@ -45,13 +45,14 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
     extras = ["--chart", scratch / "chart", "--headline", scratch / "headline"]
     return {
         "steps": Section([*compare, *extras], ("torch", "jax"), rounds=1),
+        "loops": Section([sys.executable, "loops.py", *ours, *jax], ("jax",), rounds=2),
         "python": Section([*package, "call", "step"], ("torch", "jax"), rounds=2),
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
         "autocast": Section([*quantization, "autocast"], rounds=2),
         "ranks": Section([sys.executable, "distributed.py", *build], ("torch",), rounds=1),
         "examples": Section(
-            [*examples, "fashion_mnist", "fashion_quantized", "fashion_mnist_mpi", "cartpole"]
+            [*examples, "fashion_mnist", "fashion_quantized", "fashion_mnist_mpi", "cartpole", "swing_up"]
         ),
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),

@@ -43,7 +43,21 @@ def derivative(function: Callable[[Any], Any], x: Any) -> Any:
     return jax.grad(total, has_aux=True)(x)
 
 
+def scan(body: Callable[..., Any], carries: list[Any], xs: list[Any], length: int) -> Any:
+    def step(carried: Any, sliced: Any) -> Any:
+        results = body(*carried, *sliced)
+        return tuple(results[: len(carries)]), tuple(results[len(carries) :])
+
+    last, stacked = jax.lax.scan(step, tuple(carries), tuple(xs), length)
+    return *last, *stacked
+
+
 OPS = SimpleNamespace(
+    **{name: getattr(jnp, name) for name in ["sin", "exp", "log", "sum", "mean", "matmul", "diagonal"]},
+    scan=scan,
+    linalg_solve=jnp.linalg.solve,
+    linalg_cholesky=jnp.linalg.cholesky,
+    logsumexp=lambda x, dim, keepdim: jax.nn.logsumexp(x, dim, keepdims=keepdim),
     linear=linear,
     layer_norm=layer_norm,
     conv2d=conv2d,

@@ -259,8 +259,134 @@ def gpt2() -> Workload:
     return gpt(layers=12, width=768, heads=12, vocabulary=50257, batch=4, length=64, steps=6)
 
 
+# These are long loops, which bench/loops.py times.
+
+
+def pendulum(length: int = 1000, batch: int = 1, width: int = 32) -> Workload:
+    """Back-propagation through a simulation: a policy steers damped pendulums."""
+    init = Initializer()
+    init.stack([2, width, 1])
+
+    def loss(ops: Any, t: Tensors) -> Any:
+        def advance(angle: Any, spin: Any, cost: Any) -> Any:
+            torque = perceptron(ops, t, ops.cat([angle, spin], -1), 2, ops.tanh) * 0.1
+            spin = spin + (torque - ops.sin(angle) * 4.0 - spin * 0.5) * 0.01
+            angle = angle + spin * 0.01
+            miss = angle - 0.3
+            return angle, spin, cost + miss * miss + torque * torque * 0.01
+
+        return ops.mean(ops.scan(advance, [t["angle"], t["spin"], t["cost"]], [], length)[2]) * (1 / length)
+
+    start = {"angle": init.normal(batch, 1, scale=0.5), "spin": init.normal(batch, 1, scale=0.5)}
+    return Workload(init.weights, start | {"cost": np.zeros((batch, 1), np.float32)}, loss, 20)
+
+
+def swarm() -> Workload:
+    """The same on many pendulums at once."""
+    return pendulum(length=300, batch=256)
+
+
+def gru(length: int = 2048, batch: int = 8, width: int = 32) -> Workload:
+    """A small recurrent network over raw audio, as amplifier models are."""
+    init = Initializer()
+    init.layer("input", 3 * width, 1)
+    init.layer("hidden", 3 * width, width)
+    init.layer("head", 1, width)
+
+    def loss(ops: Any, t: Tensors) -> Any:
+        def cell(h: Any, x: Any) -> Any:
+            given, kept = (ops.chunk(dense(ops, t, *pair), 3, -1) for pair in (("input", x), ("hidden", h)))
+            candidate = ops.tanh(given[2] + ops.sigmoid(given[0] + kept[0]) * kept[2])
+            h = candidate + ops.sigmoid(given[1] + kept[1]) * (h - candidate)
+            return h, h
+
+        return ops.mse_loss(dense(ops, t, "head", ops.scan(cell, [t["h0"]], [t["x"]], length)[1]), t["y"])
+
+    x = init.normal(length, batch, 1)
+    return Workload(
+        init.weights, {"x": x, "y": np.tanh(2 * x), "h0": init.normal(batch, width, scale=0.1)}, loss, 10
+    )
+
+
+def ode(length: int = 50, batch: int = 64, state: int = 8, width: int = 64) -> Workload:
+    """A neural differential equation, by Runge-Kutta steps."""
+    init = Initializer()
+    init.stack([state, width, state])
+
+    def loss(ops: Any, t: Tensors) -> Any:
+        def slope(x: Any) -> Any:
+            return perceptron(ops, t, x, 2, ops.tanh) * (1 / length)
+
+        def advance(x: Any) -> Any:
+            a = slope(x)
+            b = slope(x + a * 0.5)
+            c = slope(x + b * 0.5)
+            return (x + (a + (b + c) * 2.0 + slope(x + c)) * (1 / 6),)
+
+        return ops.mse_loss(ops.scan(advance, [t["x"]], [], length)[0], t["y"])
+
+    return Workload(init.weights, {"x": init.normal(batch, state), "y": init.normal(batch, state)}, loss, 30)
+
+
+def kalman(length: int = 500, state: int = 6, seen: int = 3) -> Workload:
+    """Fitting a linear state-space model by its likelihood: small products and solves at each step."""
+    init = Initializer()
+    init.matrix("motion", state, state, scale=0.2)
+    init.matrix("sensor", seen, state)
+
+    def loss(ops: Any, t: Tensors) -> Any:
+        def sandwich(matrix: Any, covariance: Any) -> Any:
+            return ops.matmul(ops.matmul(matrix, covariance), ops.transpose(matrix, 0, 1))
+
+        def update(mean: Any, covariance: Any, y: Any) -> Any:
+            mean = ops.matmul(t["motion_w"], mean)
+            covariance = sandwich(t["motion_w"], covariance) + t["drift"]
+            spread = sandwich(t["sensor_w"], covariance) + t["noise"]
+            surprise = y - ops.matmul(t["sensor_w"], mean)
+            cross = ops.matmul(t["sensor_w"], covariance)
+            gain = ops.transpose(ops.linalg_solve(spread, cross), 0, 1)
+            misfit = ops.sum(surprise * ops.linalg_solve(spread, surprise)) * 0.5
+            size = ops.sum(ops.log(ops.diagonal(ops.linalg_cholesky(spread))))
+            return mean + ops.matmul(gain, surprise), covariance - ops.matmul(gain, cross), misfit + size
+
+        return ops.mean(ops.scan(update, [t["start"], t["drift"]], [t["y"]], length)[2])
+
+    data = {
+        "y": init.normal(length, seen, 1),
+        "start": init.normal(state, 1),
+        "drift": np.eye(state, dtype=np.float32),
+        "noise": np.eye(seen, dtype=np.float32),
+    }
+    return Workload(init.weights, data, loss, 15)
+
+
+def sinkhorn(length: int = 100, points: int = 192, width: int = 16) -> Workload:
+    """An optimal-transport loss, differentiated through its iterations."""
+    init = Initializer()
+    init.layer("map", width, width)
+
+    def loss(ops: Any, t: Tensors) -> Any:
+        affinity = ops.matmul(dense(ops, t, "map", t["x"]), t["y"]) * 0.3
+
+        def balance(rows: Any, columns: Any) -> Any:
+            rows = ops.logsumexp(affinity - columns, 1, keepdim=True)
+            return rows, ops.logsumexp(affinity - rows, 0, keepdim=True)
+
+        rows, columns = ops.scan(balance, [t["rows"], t["columns"]], [], length)
+        return ops.sum(ops.exp(affinity - rows - columns) * affinity) * (-1 / points)
+
+    data = {
+        "x": init.normal(points, width),
+        "y": init.normal(width, points),
+        "rows": np.zeros((points, 1), np.float32),
+        "columns": np.zeros((1, points), np.float32),
+    }
+    return Workload(init.weights, data, loss, 15)
+
+
 WORKLOADS: dict[str, Callable[..., Workload]] = {
-    w.__name__: w for w in (tiny, mlp, cnn, lstm, pinn, gpt, llama, gpt2)
+    w.__name__: w
+    for w in (tiny, mlp, cnn, lstm, pinn, gpt, llama, gpt2, pendulum, swarm, gru, ode, kalman, sinkhorn)
 }
 
 # Every engine takes the same AdamW step.

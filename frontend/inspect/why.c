@@ -77,7 +77,8 @@ static void explain_chain(explanation *e, const flag *step) {
     while (step) {
         const flag *first = step, *next = leave_call(&step);
         const node *call = call_of(e, step);
-        bool is_loop = call && control_op_of(call->op) != CONTROL_NONE; // whose inner steps are of other tensors
+        bool is_loop =
+            call && control_op_of(call->op) != CONTROL_NONE; // whose inner steps are of other tensors
         fg_location where = step->origin.location;
         append(&e->out, "  %s %s%s\n", subject(e, is_loop ? first : step), cause(e, step, next),
                where.file ? format(" (%s)", location_text(where)) : "");
