@@ -14,6 +14,7 @@ endif()
 
 include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Onnx.cmake)
 include(cmake/Notices.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
@@ -25,7 +26,8 @@ fulgurite_layer(runtime EXCLUDE "/runtime/distributed/mpi/" LINKS Threads::Threa
 fulgurite_layer(trace)
 fulgurite_layer(passes)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
-fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/")
+fulgurite_layer(frontend EXCLUDE "/frontend/(command|python)/" LINKS fulgurite_onnx_messages)
+target_sources(fulgurite_frontend PRIVATE ${FULGURITE_ONNX_SOURCE})
 # What each compiled library is built with.
 fulgurite_embed_table(fulgurite_codegen carried
                       codegen/library/link.sh include/fulgurite/base.h

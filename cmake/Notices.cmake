@@ -1,9 +1,13 @@
-# The notices of LLVM and OpenBLAS, which are linked into our binaries, for every package to carry. They come from
+# The notices of the projects that are linked into our binaries, for every package to carry. They come from
 # the system's packages, so they are those of the very versions that are linked.
 find_file(FULGURITE_LLVM_NOTICE NAMES llvm-19-dev/copyright llvm/LICENSE.TXT
           PATHS /usr/share/doc /usr/share/licenses DOC "LLVM's copyright and licence" REQUIRED)
 find_file(FULGURITE_OPENBLAS_NOTICE NAMES libopenblas-dev/copyright openblas/LICENSE
           PATHS /usr/share/doc /usr/share/licenses DOC "OpenBLAS's copyright and licence" REQUIRED)
+find_file(FULGURITE_ONNX_NOTICE NAMES libonnx-dev/copyright onnx/LICENSE
+          PATHS /usr/share/doc /usr/share/licenses DOC "ONNX's copyright and licence" REQUIRED)
+find_file(FULGURITE_PROTOBUF_C_NOTICE NAMES libprotobuf-c-dev/copyright protobuf-c/LICENSE
+          PATHS /usr/share/doc /usr/share/licenses DOC "protobuf-c's copyright and licence" REQUIRED)
 
 function(fulgurite_add_notice title path)
     file(READ ${path} text)
@@ -16,6 +20,8 @@ block()
     set(notices "Fulgurite's command, libraries and Python extension hold code of these projects, under these terms.\n")
     fulgurite_add_notice(LLVM ${FULGURITE_LLVM_NOTICE})
     fulgurite_add_notice(OpenBLAS ${FULGURITE_OPENBLAS_NOTICE})
+    fulgurite_add_notice(ONNX ${FULGURITE_ONNX_NOTICE})
+    fulgurite_add_notice(protobuf-c ${FULGURITE_PROTOBUF_C_NOTICE})
     if(SKBUILD) # scripts/build-wheel copies these libraries into the wheel; GCC's notice covers two
         foreach(package libjansson4 libxxhash0 libzstd1 libgfortran5)
             string(REPLACE libgfortran5 "libgfortran5 and libquadmath0" title ${package})

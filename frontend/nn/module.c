@@ -46,6 +46,8 @@ void fg_module_free(fg_module *model) {
         return;
     EACH (item, model->members)
         fg_tensor_release((*item)->tensor);
+    if (model->model->onnx)
+        model->model->free_onnx(model->model->onnx);
     arena_free(&model->model->memory);
     memory_free(model);
 }

@@ -25,6 +25,10 @@ typedef struct model_state {
     dictionary members, modules; /* by name from the root */
     fg_status status;            /* the first error in building it, which sticks */
     char message[1024];
+
+    /* The graph of a model that came from an ONNX file, or NULL; and what frees it. */
+    struct onnx_model *onnx;
+    void (*free_onnx)(struct onnx_model *onnx);
 } model_state;
 
 struct fg_module {

@@ -8,6 +8,7 @@
 #include "fulgurite/inspect.h"
 #include "fulgurite/library.h"
 #include "fulgurite/nn.h"
+#include "fulgurite/onnx.h"
 #include "fulgurite/ops.h"
 #include "fulgurite/quantized.h"
 #include "fulgurite/safetensors.h"

@@ -39,7 +39,11 @@ void require_fill_value(arg fill, fg_dtype dtype) {
 }
 
 int get_choice(op_args args, const char *name, const char *choices) {
-    const char *given = get_string(args, name), *word = choices;
+    return find_choice(get_string(args, name), name, choices);
+}
+
+int find_choice(const char *given, const char *name, const char *choices) {
+    const char *word = choices;
     for (int position = 0; *word; position++) {
         size_t length = strcspn(word, ",");
         if (strlen(given) == length && strncmp(word, given, length) == 0)

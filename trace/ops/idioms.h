@@ -18,6 +18,7 @@ void require_fill_value(arg fill, fg_dtype dtype);
 
 /* Where the string argument `name` is in `choices`, which is like "none, mean, sum". */
 int get_choice(op_args args, const char *name, const char *choices);
+int find_choice(const char *given, const char *name, const char *choices);
 
 /* The argument `dtype`, or `otherwise` if that is None. */
 fg_dtype chosen_dtype(op_args args, fg_dtype otherwise);
