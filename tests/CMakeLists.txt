@@ -9,6 +9,8 @@ target_link_libraries(fulgurite_tests PRIVATE ${FULGURITE_LAYER_TARGETS} PkgConf
 add_test(NAME suites COMMAND fulgurite_tests)
 add_dependencies(fulgurite_tests fulgurite_command)
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_COMMAND="$<TARGET_FILE:fulgurite_command>")
+target_compile_definitions(fulgurite_tests PRIVATE
+    FULGURITE_ENCODE_ONNX="'${PROTOC_C}' --encode=onnx.ModelProto -I'${PROJECT_BINARY_DIR}/onnx' onnx.proto")
 
 fulgurite_add_library(learner THREADS 1 PROGRAMS codegen/library/act.fg codegen/library/update.fg)
 fulgurite_add_library(wide SHARED BACKWARD PROGRAMS codegen/library/wide.fg)

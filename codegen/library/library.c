@@ -33,6 +33,14 @@ bool is_library_path(const char *path) {
     return kind_of(path) >= 0 && isalpha((unsigned char)*identifier_of(stem_of(path)));
 }
 
+static const char *path_beside(const char *path, const char *extension) {
+    return format("%.*s%s%s", (int)(basename(path) - path), path, stem_of(path), extension);
+}
+
+const char *state_path_of(const char *path) {
+    return path_beside(path, ".safetensors");
+}
+
 static library begin_library(const library_request *request) {
     const char *path = request->path;
     int kind = kind_of(path);
@@ -41,7 +49,7 @@ static library begin_library(const library_request *request) {
     return (library){.request = request,
                      .kind = kind,
                      .name = identifier_of(stem_of(path)),
-                     .header_path = format("%.*s%s.h", (int)(basename(path) - path), path, stem_of(path)),
+                     .header_path = path_beside(path, ".h"),
                      .machine = library_target(request->target, request->cpu)};
 }
 

@@ -61,5 +61,8 @@ void write_library(const library_request *request);
 #define LIBRARY_PATHS "libNAME.so, libNAME.a or NAME.o, where NAME starts with a letter"
 bool is_library_path(const char *path);
 
+/* NAME.safetensors beside the library: where the command puts the first state of a model. */
+const char *state_path_of(const char *path);
+
 /* Whether the program can have a backward entry. */
 bool has_differentiable_result(const program *p);

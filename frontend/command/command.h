@@ -3,7 +3,7 @@
 #pragma once
 
 #include "frontend/language/source.h"
-#include "fulgurite/function.h"
+#include "fulgurite/nn.h"
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 16, MOST_THREADS = 4096 };
 
@@ -29,9 +29,10 @@ struct command_line {
     VECTOR(const char *) operands;   /* the words that are not options */
     const char *values[MAX_OPTIONS]; /* by option: NULL if absent, "" if present without a value */
     source program;                  /* once it is read: what a failure's message may quote */
+    fg_module *model;                /* once it is read, if the program is an ONNX model */
 };
 
-extern const command compile_command, gradcheck_command, run_command, trace_command;
+extern const command compile_command, export_command, gradcheck_command, run_command, trace_command;
 
 /* Takes the words that follow the subcommand's name. Prints help and exits, if they ask for it. */
 void read_command_line(command_line *line, char *const *words);
@@ -43,6 +44,7 @@ const char *option_text(const command_line *line, const char *name);
 const char *required_option(const command_line *line, const char *name);
 const char *required_program(const command_line *line);
 int option_count(const command_line *line, const char *name, int most, int absent); /* from 1 to `most` */
+double option_positive(const command_line *line, const char *name, double absent);
 int option_choice(const command_line *line, const char *name, const char *const *choices, int count,
                   int absent);
 fg_executor option_executor(const command_line *line);

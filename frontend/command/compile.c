@@ -1,7 +1,6 @@
 /* `fulgurite compile`: programs to a library and its header. */
-#include "frontend/command/command.h"
+#include "frontend/command/model.h"
 
-#include "codegen/library/library.h"
 #include "frontend/language/parser.h"
 
 #include <string.h>
@@ -13,7 +12,7 @@ static name_list option_names(const command_line *line, const char *option) {
     return names;
 }
 
-static library_program read_program(command_line *line, const char *path) {
+static library_program program_at(command_line *line, const char *path) {
     line->program = source_read(path);
     const trace *captured = parse_program(line->program);
     name_list names = {0};
@@ -57,12 +56,16 @@ static void perform_compile(command_line *line) {
     if (!is_library_path(request.path))
         usage_error(line->command, "-o takes " LIBRARY_PATHS ", not %s", request.path);
     require_writable(request.path);
+    name_list tangents = option_names(line, "--jvp");
     EACH (path, line->operands) {
         refuse_overwriting(line, "-o", *path);
-        library_program read = read_program(line, *path);
+        if (is_model_path(*path)) {
+            compile_model(line, &request, tangents);
+            return;
+        }
+        library_program read = program_at(line, *path);
         PUSH(request.programs, read);
     }
-    name_list tangents = option_names(line, "--jvp");
     EACH (name, tangents)
         add_tangent(&request, *name);
     if (option_text(line, "--backward"))
@@ -72,8 +75,8 @@ static void perform_compile(command_line *line) {
 
 const command compile_command = {
     .name = "compile",
-    .usage = "PROGRAM.fg... -o libNAME.so [OPTION...]",
-    .summary = "Compile programs to a library that needs only libc, and write its header.",
+    .usage = "PROGRAM.fg...|MODEL.onnx -o libNAME.so [OPTION...]",
+    .summary = "Compile programs, or a model, to a library that needs only libc, and write its header.",
     .takes_several = true,
     .options =
         {
@@ -85,6 +88,13 @@ const command compile_command = {
             {"--cpu", "NAME", "native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4"},
             {"--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu"},
             {"--cc", "COMMAND", "the C compiler that links; by default $CC, cc or TRIPLE-gcc"},
+            {SIZES_OPTION},
+            {"--loss", "OP|FILE.fg", FOR_A_MODEL "add `train`, which takes a step down this loss"},
+            {"--train", "PATTERN,...", FOR_A_MODEL "the weights to train, such as fc.*; by default, all"},
+            {"--optimizer", "NAME", FOR_A_MODEL "sgd, adam or adamw; by default, adam"},
+            {"--rate", "X", FOR_A_MODEL "the learning rate; by default, 0.001"},
+            {"--train-sizes", "NAME=N,...",
+             FOR_A_MODEL "the sizes for `train`, if they are not those of --sizes"},
         },
     .perform = perform_compile,
 };

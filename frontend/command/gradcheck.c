@@ -48,16 +48,6 @@ static unsigned read_skipped(const command_line *line) {
     return skipped;
 }
 
-/* 0, for the default, if it is absent. */
-static double read_positive(const command_line *line, const char *name) {
-    const char *given = option_text(line, name);
-    char *end = NULL;
-    double number = given ? strtod(given, &end) : 0;
-    if (given && (*end || !(number > 0) || isinf(number)))
-        usage_error(line->command, "%s takes a positive number, not %s", name, given);
-    return number;
-}
-
 typedef struct range {
     double low, high;
 } range;
@@ -126,9 +116,9 @@ static void perform_gradcheck(command_line *line) {
                      .skip = read_skipped(line),
                      .fast = option_text(line, "--fast"),
                      .seed = (uint64_t)option_count(line, "--seed", INT_MAX, 1),
-                     .step = read_positive(line, "--step"),
-                     .atol = read_positive(line, "--atol"),
-                     .rtol = read_positive(line, "--rtol")},
+                     .step = option_positive(line, "--step", 0),
+                     .atol = option_positive(line, "--atol", 0),
+                     .rtol = option_positive(line, "--rtol", 0)},
                     option_count(line, "--order", 2, 1)};
     refuse_together(line, "--inputs", "--range");
     range floats = read_range(line);

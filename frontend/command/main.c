@@ -1,5 +1,5 @@
 /* Picks the subcommand, runs it, and turns a failure into a message and an exit status. */
-#include "frontend/command/command.h"
+#include "frontend/command/model.h"
 
 #include "runtime/suggestion.h"
 
@@ -8,10 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&trace_command, &run_command, &compile_command, &gradcheck_command};
+static const command *const commands[] = {&trace_command, &run_command, &compile_command, &export_command,
+                                          &gradcheck_command};
 
 static void print_overview(void) {
-    puts("usage: fulgurite COMMAND PROGRAM.fg [OPTION...]\n\n"
+    puts("usage: fulgurite COMMAND PROGRAM.fg|MODEL.onnx [OPTION...]\n\n"
          "A tracing compiler for tensor programs.\n");
     for (int i = 0; i < LENGTH(commands); i++)
         printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
@@ -48,6 +49,7 @@ static void dispatch(void *context) {
     } else {
         call->line.command = find_command(first);
         read_command_line(&call->line, call->words + 1);
+        refuse_model_options(&call->line);
         call->line.command->perform(&call->line);
     }
     REQUIRE(fflush(stdout) == 0 && !ferror(stdout), FG_ERROR_FILE, "cannot write to standard output: %m");
@@ -61,7 +63,9 @@ int main(int count, char **words) {
     (void)signal(SIGXFSZ, SIG_IGN); // so that a write past the size limit is an error like any other
     static arena memory;
     invocation call = {.words = words + (count > 0)};
-    if (protect(&memory, dispatch, &call) == FG_OK)
+    fg_status status = protect(&memory, dispatch, &call);
+    fg_module_free(call.line.model);
+    if (status == FG_OK)
         return EXIT_SUCCESS;
     if (!call.line.program.text || protect(&memory, print_with_quotation, &call.line.program) != FG_OK)
         (void)fprintf(stderr, "%s\n", fg_last_error());

@@ -4,6 +4,7 @@
 #include "runtime/suggestion.h"
 
 #include <libgen.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,6 +103,15 @@ int option_count(const command_line *line, const char *name, int most, int absen
     if (*end || count < 1 || count > most)
         usage_error(line->command, "%s takes a whole number from 1 to %d, not %s", name, most, given);
     return (int)count;
+}
+
+double option_positive(const command_line *line, const char *name, double absent) {
+    const char *given = option_text(line, name);
+    char *end = NULL;
+    double number = given ? strtod(given, &end) : absent;
+    if (given && (*end || !(number > 0) || isinf(number)))
+        usage_error(line->command, "%s takes a positive number, not %s", name, given);
+    return number;
 }
 
 int option_choice(const command_line *line, const char *name, const char *const *choices, int count,

@@ -1,8 +1,7 @@
 /* `fulgurite run`: a program, a file of inputs, and a file of outputs. */
-#include "frontend/command/command.h"
+#include "frontend/command/model.h"
 
 #include "codegen/profile.h"
-#include "frontend/language/parser.h"
 #include "frontend/language/runner.h"
 #include "frontend/library/loaded.h"
 #include "frontend/library/run.h"
@@ -89,10 +88,8 @@ static void perform_run(command_line *line) {
     request.inputs = fg_safetensors_load(request.inputs_name);
     const char *unreadable = request.inputs ? NULL : format("%s", fg_last_error());
     double start = seconds_now();
-    if (!is_library) {
-        line->program = source_read(path);
-        request.captured = parse_program(line->program);
-    }
+    if (!is_library && (request.inputs || !is_model_path(path)))
+        request.captured = read_program(line, request.inputs, request.backward);
     REQUIRE(request.inputs, FG_ERROR_FILE, "%s", unreadable);
 
     profile *timed =
@@ -114,8 +111,8 @@ static void perform_run(command_line *line) {
 
 const command run_command = {
     .name = "run",
-    .usage = "PROGRAM.fg|LIBRARY.so --inputs IN.safetensors --outputs OUT.safetensors [OPTION...]",
-    .summary = "Call a program, or a compiled library, on the tensors of a file.",
+    .usage = "PROGRAM.fg|MODEL.onnx|LIBRARY.so --inputs IN.safetensors --outputs OUT.safetensors [OPTION...]",
+    .summary = "Call a program, a model or a compiled library on the tensors of a file.",
     .options =
         {
             {"--inputs", "FILE", "has a tensor for each parameter, under its name"},

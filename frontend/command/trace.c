@@ -1,8 +1,7 @@
 /* `fulgurite trace`: prints a program as the compiler sees it. It needs no data. */
-#include "frontend/command/command.h"
+#include "frontend/command/model.h"
 
 #include "frontend/inspect/inspect.h"
-#include "frontend/language/parser.h"
 #include "passes/distributed/passes.h"
 #include "runtime/distributed/link.h"
 
@@ -56,9 +55,8 @@ static void perform_trace(command_line *line) {
                                   .format = read_format(line),
                                   .backward = option_text(line, "--backward"),
                                   .why = option_text(line, "--why")};
-    line->program = source_read(required_program(line));
     link_begin(NULL, 0, option_count(line, "--ranks", MOST_RANKS, 1));
-    const trace *captured = parse_program(line->program);
+    const trace *captured = read_program(line, NULL, options.backward || options.why);
     if (option_text(line, "--ranks"))
         captured = make_data_parallel(captured, NULL);
     (void)fputs(inspect_trace(captured, options), stdout);
@@ -66,7 +64,7 @@ static void perform_trace(command_line *line) {
 
 const command trace_command = {
     .name = "trace",
-    .usage = "PROGRAM.fg [OPTION...]",
+    .usage = "PROGRAM.fg|MODEL.onnx [OPTION...]",
     .summary = "Print a program at a stage of the pipeline.",
     .options =
         {
@@ -78,6 +76,7 @@ const command trace_command = {
             {"--ranks", "N", "print it as `run --data-parallel` would run it on N ranks"},
             {"--llvm", NULL, "print the generated code as LLVM IR"},
             {"--asm", NULL, "print the generated code as assembly"},
+            {SIZES_OPTION},
         },
     .perform = perform_trace,
 };

@@ -3,12 +3,14 @@
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 #include "support/calls.h"
+#include "support/models.h"
 #include "support/shell.h"
 
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A long run. */
 
@@ -256,9 +258,31 @@ static double inspect_and_check_gradients(void) {
     return outcome;
 }
 
+BODY(apply_model) {
+    fg_return(traced, fg_at(fg_onnx_apply(context, fg_to(args[0], FG_F32)), 0));
+}
+
+static double load_apply_and_save_a_model(void) {
+    if (access("m.onnx", F_OK) != 0)
+        write_model("m.onnx", LINEAR_GRAPH, "");
+    fg_module *model = NULL;
+    fg_function *function = NULL;
+    fg_tensor *x = new_leaf(FG_SHAPE(1, 2)), *y = NULL;
+    MAKE(model, fg_onnx_load("m.onnx"));
+    MAKE(function, fg_jit(apply_model, model));
+    DO(fg_call(function, &x, 1, &y, 1));
+    DO(fg_onnx_save("again.onnx", model));
+    double outcome = ((const float *)fg_tensor_data(y))[1];
+    release_each(INPUTS(x, y));
+    fg_function_free(function);
+    fg_module_free(model);
+    return outcome;
+}
+
 static double (*const scenarios[])(void) = {
-    compile_and_back_propagate, differentiate_twice_and_forward, write_through_a_view,
-    train_save_and_resume,      quantize_save_and_load,          inspect_and_check_gradients,
+    compile_and_back_propagate,  differentiate_twice_and_forward, write_through_a_view,
+    train_save_and_resume,       quantize_save_and_load,          inspect_and_check_gradients,
+    load_apply_and_save_a_model,
 };
 
 TEST_LOOP(each_allocation_may_fail_and_the_step_be_tried_again, LENGTH(scenarios)) {

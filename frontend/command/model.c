@@ -1,0 +1,90 @@
+#include "frontend/command/model.h"
+
+#include "frontend/language/parser.h"
+#include "frontend/onnx/model.h"
+#include "fulgurite/onnx.h"
+
+#include <stdlib.h>
+
+bool is_model_path(const char *path) {
+    const char *ending = strrchr(path, '.');
+    return ending && strcasecmp(ending, ".onnx") == 0;
+}
+
+fg_module *load_model(command_line *line) {
+    line->model = fg_onnx_load(required_program(line));
+    propagate(line->model ? FG_OK : last_status());
+    return line->model;
+}
+
+static named_sizes option_sizes(const command_line *line, const char *option) {
+    named_sizes sizes = {0};
+    for (char *rest = option_text(line, option) ? format("%s", option_text(line, option)) : NULL; rest;) {
+        char *name = strsep(&rest, ","), *equals = strrchr(name, '='), *end = NULL;
+        int64_t size = equals ? strtoll(equals + 1, &end, 10) : -1;
+        if (size < 0 || size > INT32_MAX || end == equals + 1 || *end)
+            usage_error(line->command, "%s takes NAME=N,..., not %s", option, name);
+        *equals = '\0';
+        PUSH(sizes, (named_size){name, size});
+    }
+    return sizes;
+}
+
+values sized_inputs(const command_line *line, const char *option) {
+    return declared_inputs(onnx_of(line->model), option_sizes(line, option));
+}
+
+static values inputs_in(const onnx_model *model, const fg_safetensors *data) {
+    values inputs = no_values(model->inputs.count);
+    for (int i = 0; i < inputs.count; i++) {
+        const char *name = model->inputs.at[i]->name;
+        const fg_tensor *given = fg_safetensors_get(data, name);
+        REQUIRE(given, FG_ERROR_FILE, "%s (%s needs it as an input)", fg_last_error(), model->path);
+        inputs.at[i] = COPY(value, (&(value){given->dtype, .shape = given->shape, .name = name}), 1);
+    }
+    return inputs;
+}
+
+static value *add_parameter(const char *name, fg_dtype dtype, shape sizes, bool requires_grad) {
+    parameter *added = trace_parameter(name, dtype, sizes);
+    added->requires_grad = requires_grad && dtype_is_differentiable(dtype);
+    return added->value;
+}
+
+const trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates) {
+    const onnx_model *model = onnx_of(line->model);
+    trace *captured = trace_begin("predict", KEEP_ALL);
+    inputs = tuple(inputs.at, inputs.count);
+    EACH (x, inputs)
+        *x = add_parameter((*x)->name, (*x)->dtype, (*x)->shape, differentiates);
+    values weights = no_values(model->weights.count);
+    for (int i = 0; i < weights.count; i++) {
+        const member *held = model->weights.at[i].held;
+        weights.at[i] = add_parameter(held->name, held->tensor->dtype, held->tensor->shape,
+                                      differentiates && held->is_parameter);
+        if (data && !fg_safetensors_get(data, held->name))
+            propagate(fg_safetensors_set(data, held->name, held->tensor));
+    }
+    values outputs = onnx_apply(model, inputs, weights);
+    EACH (y, outputs)
+        trace_return(*y);
+    return captured;
+}
+
+const trace *read_program(command_line *line, fg_safetensors *data, bool differentiates) {
+    if (is_model_path(required_program(line))) {
+        const onnx_model *model = onnx_of(load_model(line));
+        return trace_model(line, data ? inputs_in(model, data) : sized_inputs(line, "--sizes"), data,
+                           differentiates);
+    }
+    line->program = source_read(required_program(line));
+    return parse_program(line->program);
+}
+
+void refuse_model_options(const command_line *line) {
+    for (const command_option *option = line->command->options; option->name; option++)
+        if (strncmp(option->help, FOR_A_MODEL, strlen(FOR_A_MODEL)) == 0 && option_text(line, option->name) &&
+            !is_model_path(required_program(line)))
+            usage_error(line->command, "%s needs an ONNX model, and %s is not one", option->name,
+                        required_program(line));
+}

@@ -1,0 +1,33 @@
+/* What the subcommands do with an ONNX model in place of a program. */
+#pragma once
+
+#include "codegen/library/library.h"
+#include "frontend/command/command.h"
+#include "fulgurite/safetensors.h"
+
+/* How the help of an option starts that is refused for a program. */
+#define FOR_A_MODEL "for a model: "
+#define SIZES_OPTION "--sizes", "NAME=N,...", FOR_A_MODEL "the size of each named dim of its inputs"
+
+void refuse_model_options(const command_line *line);
+
+bool is_model_path(const char *path);
+
+/* Loads the model that is the line's program, as `line->model`. */
+fg_module *load_model(command_line *line);
+
+/* The types of the model's inputs, at the sizes of an option. */
+values sized_inputs(const command_line *line, const char *option);
+
+/* The line's program or model, as a captured trace. A model's parameters are its inputs and then its weights,
+ * and require grad if they can and `differentiates` is set.
+ *
+ * With `data`, its inputs have the sizes that they have there, and its weights are added to it unless it has
+ * them. With NULL, they have those of --sizes. */
+const trace *read_program(command_line *line, fg_safetensors *data, bool differentiates);
+
+/* The same for `line->model`, with inputs of these types. */
+const trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates);
+
+/* Writes a library with `predict`, and with `train` if there is a loss; and its state. */
+void compile_model(command_line *line, const library_request *request, name_list tangents);
