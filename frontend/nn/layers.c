@@ -12,7 +12,7 @@
 /* The arguments of a constructor. Those that it does not take are zero. */
 typedef struct layer_sizes {
     int64_t inputs, outputs, groups;
-    shape dims; /* a kernel, or a normalized shape */
+    shape dims; /* a kernel, a normalized shape, or a recurrent network's layers and directions */
 } layer_sizes;
 
 typedef struct layer_call {
@@ -239,14 +239,19 @@ static values attention(layer_call call) {
 
 enum { LSTM_GATES = 4, GRU_GATES = 3 };
 
-static void add_cell(fg_module *layer, layer_sizes s) {
+static const char *const cell_tensors[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+
+static void add_cell_tensors(fg_module *layer, layer_sizes s, const char *suffix) {
     require_width(s.outputs);
     int64_t rows = s.groups * s.outputs;
-    double bound = inverse_root((double)s.outputs);
-    add_uniform(layer, "weight_ih", SHAPE(rows, s.inputs), bound);
-    add_uniform(layer, "weight_hh", SHAPE(rows, s.outputs), bound);
-    add_uniform(layer, "bias_ih", SHAPE(rows), bound);
-    add_uniform(layer, "bias_hh", SHAPE(rows), bound);
+    shape sizes[] = {SHAPE(rows, s.inputs), SHAPE(rows, s.outputs), SHAPE(rows), SHAPE(rows)};
+    for (int i = 0; i < LENGTH(sizes); i++)
+        add_uniform(layer, format("%s%s", cell_tensors[i], suffix), sizes[i],
+                    inverse_root((double)s.outputs));
+}
+
+static void add_cell(fg_module *layer, layer_sizes s) {
+    add_cell_tensors(layer, s, "");
 }
 
 /* Input number `which` of a cell. None stands for zeros: a row of `width` for each row of x. */
@@ -282,6 +287,80 @@ static values lstm(layer_call call) {
 
 static values gru(layer_call call) {
     return apply_cell(call, "gru_cell");
+}
+
+/* Recurrent networks, which run a cell over a whole sequence for each of their layers and directions. */
+
+enum { MOST_RECURRENT_LAYERS = 1024 };
+
+static const char *suffix_of_sweep(int64_t sweep, int64_t directions) {
+    return format("_l%" PRId64 "%s", sweep / directions, sweep % directions ? "_reverse" : "");
+}
+
+static void add_network(fg_module *layer, layer_sizes s) {
+    int64_t layers = s.dims.at[0], directions = s.dims.at[1];
+    REQUIRE(layers > 0 && layers <= MOST_RECURRENT_LAYERS, FG_ERROR_SHAPE,
+            "there cannot be %" PRId64 " layers", layers);
+    for (int64_t sweep = 0; sweep < layers * directions; sweep++) {
+        s.inputs = sweep < directions ? s.inputs : directions * s.outputs;
+        add_cell_tensors(layer, s, suffix_of_sweep(sweep, directions));
+    }
+}
+
+/* Takes the keyword out of the call, if it is there. */
+static arg take_keyword(layer_call *call, const char *name, arg otherwise) {
+    arg *others = NEW(arg, call->keyword_count);
+    int count = 0;
+    for (const arg *given = call->keywords; given < call->keywords + call->keyword_count; given++)
+        *(strcmp(given->keyword, name) == 0 ? &otherwise : &others[count++]) = *given;
+    call->keywords = others;
+    call->keyword_count = count;
+    otherwise.keyword = NULL;
+    return otherwise;
+}
+
+static const char *network_op(layer_call *call) {
+    if (call->layer->groups > 1)
+        return call->layer->groups == LSTM_GATES ? "lstm" : "gru";
+    arg chosen = take_keyword(call, "nonlinearity", ARG("tanh"));
+    bool is_tanh = arg_equal(chosen, ARG("tanh"));
+    REQUIRE(is_tanh || arg_equal(chosen, ARG("relu")), FG_ERROR_ARGUMENT,
+            "the nonlinearity must be \"tanh\" or \"relu\"");
+    return is_tanh ? "rnn_tanh" : "rnn_relu";
+}
+
+static arg zero_state(layer_call call, const value *w_hh, bool batch_first) {
+    const value *x = call.inputs[0].tensor;
+    REQUIRE(x && x->shape.rank == 3, FG_ERROR_SHAPE, "the input must be a tensor with 3 dims");
+    shape sizes = SHAPE(shape_count(call.layer->dims), x->shape.at[!batch_first], w_hh->shape.at[1]);
+    value *zeros = CALL("zeros", sizes, KEYWORD(dtype, x->dtype));
+    return call.layer->groups == LSTM_GATES ? ARG(TUPLE(zeros, zeros)) : ARG(zeros);
+}
+
+static values network(layer_call call) {
+    int64_t layers = call.layer->dims.at[0], directions = call.layer->dims.at[1];
+    bool has_biases = tensor_of(call, "bias_ih_l0");
+    VECTOR(value *) tensors = {0};
+    for (int64_t sweep = 0; sweep < layers * directions; sweep++)
+        for (int i = 0; i < (has_biases ? LENGTH(cell_tensors) : 2); i++) {
+            const char *name = format("%s%s", cell_tensors[i], suffix_of_sweep(sweep, directions));
+            value *found = tensor_of(call, name);
+            REQUIRE(found && found->shape.rank == (i < 2 ? 2 : 1), FG_ERROR_ARGUMENT, "'%s%s' must be a %s",
+                    call.layer->prefix, name, i < 2 ? "matrix" : "vector");
+            PUSH(tensors, found);
+        }
+    const char *name = network_op(&call);
+    arg dropout = take_keyword(&call, "dropout", ARG(0.0)),
+        batch_first = take_keyword(&call, "batch_first", arg_bool(false));
+    REQUIRE(!call.keyword_count, FG_ERROR_ARGUMENT, "this layer has no keyword `%s`",
+            call.keywords[0].keyword);
+    arg state = call.inputs[1].kind == ARG_NONE ? zero_state(call, tensors.at[1], batch_first.integer)
+                                                : call.inputs[1];
+    arg args[] = {
+        call.inputs[0], state,   ARG(tuple(tensors.at, tensors.count)),       arg_bool(has_biases),
+        ARG(layers),    dropout, arg_bool(fg_module_is_training(call.layer)), arg_bool(directions > 1),
+        batch_first};
+    return apply_named(name, args, LENGTH(args));
 }
 
 /* The constructors. */
@@ -365,6 +444,27 @@ fg_module *fg_add_lstm_cell(fg_module *parent, const char *name, int64_t inputs,
 fg_module *fg_add_gru_cell(fg_module *parent, const char *name, int64_t inputs, int64_t width) {
     static const layer_kind kind = {"gru", 2, "x, h", add_cell, gru};
     return construct(__func__, (construction){parent, name, &kind, inputs, width, GRU_GATES});
+}
+
+static const layer_kind network_kind = {"recurrent", 2, "x, state", add_network, network};
+
+fg_module *fg_add_lstm(fg_module *parent, const char *name, int64_t inputs, int64_t width, int64_t layers,
+                       bool bidirectional) {
+    fg_shape counts = FG_SHAPE(layers, 1 + bidirectional);
+    return construct(__func__,
+                     (construction){parent, name, &network_kind, inputs, width, LSTM_GATES, counts});
+}
+
+fg_module *fg_add_gru(fg_module *parent, const char *name, int64_t inputs, int64_t width, int64_t layers,
+                      bool bidirectional) {
+    fg_shape counts = FG_SHAPE(layers, 1 + bidirectional);
+    return construct(__func__, (construction){parent, name, &network_kind, inputs, width, GRU_GATES, counts});
+}
+
+fg_module *fg_add_rnn(fg_module *parent, const char *name, int64_t inputs, int64_t width, int64_t layers,
+                      bool bidirectional) {
+    fg_shape counts = FG_SHAPE(layers, 1 + bidirectional);
+    return construct(__func__, (construction){parent, name, &network_kind, inputs, width, 1, counts});
 }
 
 /* Applying one. */

@@ -41,7 +41,7 @@ struct fg_module {
 
     const struct layer_kind *kind; /* NULL if it is no layer */
     int64_t groups;                /* of channels; or heads, or gates */
-    shape dims;                    /* a kernel, or a normalized shape */
+    shape dims;                    /* a kernel, a normalized shape, or counts of layers and directions */
 };
 
 /* Refuses NULL, and a model whose building failed. */

@@ -47,6 +47,14 @@ FG_API fg_module *fg_add_attention(fg_module *parent, const char *name, int64_t 
 FG_API fg_module *fg_add_lstm_cell(fg_module *parent, const char *name, int64_t inputs, int64_t width);
 FG_API fg_module *fg_add_gru_cell(fg_module *parent, const char *name, int64_t inputs, int64_t width);
 
+/* These run over a whole sequence. */
+FG_API fg_module *fg_add_lstm(fg_module *parent, const char *name, int64_t inputs, int64_t width,
+                              int64_t layers, bool bidirectional);
+FG_API fg_module *fg_add_gru(fg_module *parent, const char *name, int64_t inputs, int64_t width,
+                             int64_t layers, bool bidirectional);
+FG_API fg_module *fg_add_rnn(fg_module *parent, const char *name, int64_t inputs, int64_t width,
+                             int64_t layers, bool bidirectional);
+
 /* Fill a floating-point tensor from the generator of fg_seed. Autograd sees this as it does fg_tensor_write.
  */
 FG_API fg_status fg_init_uniform(fg_tensor *tensor, double low, double high);
@@ -87,6 +95,11 @@ FG_API bool fg_module_is_training(const fg_module *module);
 #define fg_attention_layer(...) FG_LAYER_("attention", __VA_ARGS__)      /* query, key, value */
 #define fg_gru_layer(...) FG_LAYER_("gru", __VA_ARGS__)                  /* x, h; gives the next h */
 #define fg_lstm_layer(...) FG_APPLY_LAYER_(FG_HERE, "lstm", __VA_ARGS__) /* x, h, c; gives a list: h, c */
+
+/* Takes the layer, x: [time, batch, inputs], and the state: h, or for an LSTM a list of h and c, or None for
+ * zeros. Gives a list: the output at each time, the last h, and an LSTM's last c. Its keywords are
+ * `batch_first`, `dropout`, and an RNN's `nonlinearity`. */
+#define fg_recurrent_layer(...) FG_APPLY_LAYER_(FG_HERE, "recurrent", __VA_ARGS__)
 
 /* Adds the gradient of `loss` to the `grad` of each of the module's parameters that it depends on. */
 #define fg_module_backward(module, loss) fg_module_backward_at(FG_HERE, module, loss)

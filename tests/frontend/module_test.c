@@ -19,6 +19,8 @@ typedef enum layer_case {
     CROSS_ATTENTION,
     LSTM,
     GRU,
+    LSTM_NETWORK,
+    RNN_NETWORK,
     CASE_COUNT,
 } layer_case;
 
@@ -48,6 +50,16 @@ static const struct {
               "weight_ih[12, 4] weight_hh[12, 3] bias_ih[12] bias_hh[12] ",
               -0.48355960669647235},
     [GRU] = {{2, {2, 4}}, "weight_ih[9, 4] weight_hh[9, 3] bias_ih[9] bias_hh[9] ", 0.18212563620378208},
+    [LSTM_NETWORK] =
+        {{3, {2, 200, 4}},
+         "weight_ih_l0[12, 4] weight_hh_l0[12, 3] bias_ih_l0[12] bias_hh_l0[12] weight_ih_l0_reverse[12, 4] "
+         "weight_hh_l0_reverse[12, 3] bias_ih_l0_reverse[12] bias_hh_l0_reverse[12] ",
+         -0.8712879872268997},
+    [RNN_NETWORK] = {{3, {3, 2, 4}},
+                     "weight_ih_l0[3, 4] weight_hh_l0[3, 3] bias_ih_l0[3] bias_hh_l0[3] weight_ih_l1[3, 3] "
+                     "weight_hh_l1[3, 3] "
+                     "bias_ih_l1[3] bias_hh_l1[3] ",
+                     -8.784614938986554},
 };
 
 static fg_module *add_case(fg_module *model, layer_case which) {
@@ -63,6 +75,8 @@ static fg_module *add_case(fg_module *model, layer_case which) {
     case BATCH_NORM: return fg_add_batch_norm(model, "layer", 4);
     case LSTM: return fg_add_lstm_cell(model, "layer", 4, 3);
     case GRU: return fg_add_gru_cell(model, "layer", 4, 3);
+    case LSTM_NETWORK: return fg_add_lstm(model, "layer", 4, 3, 1, true);
+    case RNN_NETWORK: return fg_add_rnn(model, "layer", 4, 3, 2, false);
     default: return fg_add_attention(model, "layer", 4, 2);
     }
 }
@@ -83,6 +97,11 @@ static fg_tensor_proxy apply_case(const fg_module *layer, layer_case which, fg_t
         return fg_cat(fg_lstm_layer(layer, x, fg_at(first, 0), fg_at(first, 1)));
     }
     case GRU: return fg_gru_layer(layer, x, fg_gru_layer(layer, x, fg_none));
+    case LSTM_NETWORK: return fg_at(fg_recurrent_layer(layer, x, fg_none, fg_kw(batch_first, true)), 0);
+    case RNN_NETWORK:
+        return fg_at(fg_recurrent_layer(layer, x, fg_ones(fg_ints(2, 2, 3), fg_kw(dtype, FG_F64)),
+                                        fg_kw(nonlinearity, "relu")),
+                     1);
     default: return fg_norm_layer(layer, x);
     }
 }

@@ -1,7 +1,9 @@
 /* Recurrent cells, and the stacks of layers that run them over a sequence.
  *
- * A cell's weights stack its gates: [gates * width, inputs]. A sequence is unrolled, but the inputs of all
- * its steps are projected in one product. */
+ * A cell's weights stack its gates: [gates * width, inputs]. The inputs of all the steps of a sequence are
+ * projected in one product. A short sequence is then unrolled, and a long one is a loop. */
+#include "fulgurite/distributed.h"
+#include "trace/control.h"
 #include "trace/ops/idioms.h"
 
 /* The hidden state, and an LSTM's memory. */
@@ -106,16 +108,70 @@ static values lstm_cell(op_args args) {
     return TUPLE(after.hidden, after.memory);
 }
 
-/* One direction of one layer, over x: [time, batch, features]. It leaves `carried` at the last state. */
-static value *sweep(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
-    values inputs = CALL_TUPLE("unbind", CALL("linear", x, w->input, w->input_bias));
-    values outputs = no_values(inputs.count);
+/* Sweeps. Each is one direction of one layer, over the projected inputs: [time, batch, gates * width]. It
+ * gives the hidden state at each time, and leaves `carried` at the last state. */
+
+/* Steps that are unrolled fuse with each other, but each takes time to compile. */
+enum { MOST_UNROLLED_STEPS = 32 };
+
+static value *sweep_unrolled(const cell *kind, const weights *w, value *projected, state *carried,
+                             bool backwards) {
+    values inputs = CALL_TUPLE("unbind", projected), outputs = no_values(inputs.count);
     for (int i = 0; i < inputs.count; i++) {
         int time = backwards ? inputs.count - 1 - i : i;
         *carried = step(kind, w, inputs.at[time], *carried);
         outputs.at[time] = carried->hidden;
     }
     return CALL("stack", outputs);
+}
+
+/* A parameter of a loop's body that stands for `x`, which is added to `operands`. NULL gives NULL. */
+static value *pass_in(value *x, values *operands) {
+    if (!x)
+        return NULL;
+    *operands = values_joined(*operands, one(x));
+    return trace_parameter(x->name, x->dtype, x->shape)->value;
+}
+
+static loop_call loop_over_steps(const cell *kind, const weights *w, value *projected, state first) {
+    trace *outer = current_trace, *body = trace_begin("step", outer->keeps);
+    body->autocast = outer->autocast;
+    loop_call call = {LOOP_FOR, .xs = one(projected), .length = projected->shape.at[0], .body = body};
+    state before = {pass_in(first.hidden, &call.carries)};
+    before.memory = pass_in(first.memory, &call.carries);
+    value *from_input = trace_parameter(NULL, projected->dtype, shape_without(projected->shape, 0))->value;
+    weights inner = {.hidden = pass_in(w->hidden, &call.captured)};
+    inner.hidden_bias = pass_in(w->hidden_bias, &call.captured);
+    inner.projection = pass_in(w->projection, &call.captured);
+
+    state after = step(kind, &inner, from_input, before);
+    trace_return(after.hidden);
+    if (after.memory)
+        trace_return(after.memory);
+    trace_return(after.hidden);
+    current_trace = outer;
+    return call;
+}
+
+/* Under autocast a step may give the state another dtype, which a carry must have from the start. That
+ * changes no result: a state that is narrowed is read only by a product, which would narrow it too. */
+static value *sweep_in_loop(const cell *kind, const weights *w, value *projected, state *carried,
+                            bool backwards) {
+    values after = results_of(loop_over_steps(kind, w, projected, *carried).body);
+    state first = {ir_convert(carried->hidden, after.at[0]->dtype),
+                   kind->has_memory ? ir_convert(carried->memory, after.at[1]->dtype) : NULL};
+    loop_call call = loop_over_steps(kind, w, projected, first);
+    call.reverse = backwards;
+    values made = apply_loop(call);
+    *carried = (state){made.at[0], kind->has_memory ? made.at[1] : NULL};
+    return made.at[made.count - 1];
+}
+
+/* Ranks cannot communicate in a program that has loops. */
+static value *sweep(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
+    value *projected = CALL("linear", x, w->input, w->input_bias);
+    bool unrolls = x->shape.at[0] <= MOST_UNROLLED_STEPS || fg_rank_count() > 1;
+    return (unrolls ? sweep_unrolled : sweep_in_loop)(kind, w, projected, carried, backwards);
 }
 
 /* `params` lists the weights sweep by sweep: w_ih and w_hh, then any biases, then any projection. */
