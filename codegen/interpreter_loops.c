@@ -4,7 +4,9 @@
 #include "codegen/executable.h"
 #include "runtime/schedule.h"
 #include "trace/control.h"
+#include "trace/print.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static size_t bytes_of(const value *x) {
@@ -15,6 +17,16 @@ static bool takes_step(const loop_call *call, int64_t taken, void *const *carrie
     if (call->kind == LOOP_FOR)
         return taken < call->length;
     return element_load(FG_BOOL, carries[0], 0).integer && (call->kind == LOOP_WHILE || taken == 0);
+}
+
+/* A step of a scan is known by its slices, in the backward too. The backward of a `while` takes its steps in
+ * rounds that have nothing to do with the user's. */
+static void add_step_to_message(const node *n, fg_status status, int64_t step) {
+    loop_kind kind = loop_call_of(n).kind;
+    if (kind == LOOP_FOR || (kind == LOOP_WHILE && !n->backward))
+        report(status, "%s, at step %" PRId64 " of the loop%s%s", fg_last_error(), step,
+               n->origin.location.file ? " at " : "",
+               n->origin.location.file ? location_text(n->origin.location) : "");
 }
 
 /* The carries live in the results. `interpret` reads all that it is given before it writes anything. */
@@ -36,6 +48,9 @@ void interpret_loop(const node *n, void *const *data) {
             arguments[i] = (char *)data[n->operands.at[i]->id] + row * bytes_of(parameters.at[i]);
         for (int i = call.carries.count; i < results.count; i++)
             returned[i] = (char *)data[n->results.at[i]->id] + row * bytes_of(results.at[i]);
-        propagate(interpret(call.body, arguments));
+        fg_status status = interpret(call.body, arguments);
+        if (status)
+            add_step_to_message(n, status, call.kind == LOOP_FOR ? (int64_t)row : taken);
+        propagate(status);
     }
 }

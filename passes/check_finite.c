@@ -3,10 +3,12 @@
  *
  * Ops are the user's, and not primitives, because a decomposition may well divide by zero in a lane that it
  * then discards. The nodes that stand for one op, or for its backward, follow each other: a stretch. Only
- * values that some other op reads, or that the call gives out, are looked at. */
+ * values that some other op reads, or that the call gives out, are looked at. The body of a loop is checked
+ * in the same way, at each step. */
 #include "passes/check_finite.h"
 
 #include "trace/build.h"
+#include "trace/control.h"
 #include "trace/schema.h"
 
 #include <math.h>
@@ -18,9 +20,10 @@ typedef struct verdict {
 
 typedef struct checker {
     rewrite copy;
-    bool *visible;     /* by id */
-    verdict *verdicts; /* by id, once asked for */
-    bool *deliberate;  /* by call: the user passed it a nan or an inf, as a number */
+    bool *visible;          /* by id */
+    verdict *verdicts;      /* by id, once asked for */
+    const bool *deliberate; /* by call: the user passed it a nan or an inf, as a number */
+    bool is_backward;       /* what it computes again of the forward has been checked there */
 } checker;
 
 /* Recurses as deep as lists nest, which is bounded where they are made. */
@@ -32,12 +35,13 @@ static bool are_finite(const arg *args, int count) {
 }
 
 static bool *find_deliberate(const trace *captured) {
+    call_list calls = trace_calls(captured);
     int64_t last_call = 0;
-    EACH (n, captured->nodes)
-        last_call = max_i64(last_call, (*n)->origin.call);
+    EACH (each, calls)
+        last_call = max_i64(last_call, each->node->origin.call);
     bool *deliberate = NEW(bool, last_call + 1);
-    EACH (n, captured->nodes)
-        deliberate[(*n)->origin.call] |= !are_finite((*n)->args, op_schema((*n)->op).count);
+    EACH (each, calls)
+        deliberate[each->node->origin.call] |= !are_finite(each->node->args, op_schema(each->node->op).count);
     return deliberate;
 }
 
@@ -61,7 +65,7 @@ static bool *find_visible(const trace *derived, values outputs) {
     EACH (n, derived->nodes)
         EACH (x, (*n)->operands) {
             const node *maker = (*x)->node;
-            visible[(*x)->id] |= !maker || maker->origin.call != (*n)->origin.call;
+            visible[(*x)->id] |= !maker || maker->origin.call != (*n)->origin.call || node_is_loop(*n);
         }
     EACH (x, outputs)
         visible[(*x)->id] = true;
@@ -139,22 +143,56 @@ static bool same_stretch(const node *a, const node *b) {
            a->backward == b->backward;
 }
 
-const trace *add_finite_checks(const program *p, const trace *derived, bool is_backward) {
-    values outputs = outputs_of(p, derived, is_backward);
-    checker c = {rewrite_begin(derived, derived->keeps), find_visible(derived, outputs),
-                 NEW(verdict, derived->value_count), find_deliberate(p->stages[STAGE_CAPTURED])};
+static checker checker_for(const trace *source, values outputs, const bool *deliberate, bool is_backward) {
+    return (checker){rewrite_begin(source, source->keeps), find_visible(source, outputs),
+                     NEW(verdict, source->value_count), deliberate, is_backward};
+}
+
+static void check_nodes(checker *c, bool is_body);
+
+/* Recurses as deep as loops nest. */
+static void check_loop(checker *c, node n) {
+    trace *outer = current_trace;
+    n.args = rewrite_args(&c->copy, &n);
+    loop_call call = loop_call_of(&n);
+    checker inner =
+        checker_for(call.body, results_of(call.body), c->deliberate, c->is_backward || n.backward);
+    check_nodes(&inner, true);
+    call.body = rewrite_end(&inner.copy);
+    current_trace = outer;
+    rewrite_enter(&n);
+    rewrite_bind(&c->copy, &n, apply_loop(call));
+}
+
+/* In the backward of a loop every node is `backward`, and only those that its sweep made are gradients. */
+static bool is_to_be_checked(const checker *c, const node *n, bool is_body) {
+    bool is_gradient = n->backward && (!is_body || n->origin.sweep);
+    return is_gradient || !(c->is_backward || c->deliberate[n->origin.call]);
+}
+
+static void check_nodes(checker *c, bool is_body) {
+    const trace *source = c->copy.source;
     const node *first = NULL;
-    EACH (each, derived->nodes) {
+    EACH (each, source->nodes) {
         const node *n = *each;
-        rewrite_node(&c.copy, n);
-        first = first ? first : n;
-        if (n->index + 1 < derived->nodes.count && same_stretch(n, each[1]))
+        if (node_is_loop(n)) {
+            check_loop(c, *n);
             continue;
-        // What a backward computes again of the forward was checked in the call.
-        if (n->backward || !(is_backward || c.deliberate[n->origin.call]))
-            check_stretch(&c, first, n);
+        }
+        rewrite_node(&c->copy, n);
+        first = first ? first : n;
+        if (n->index + 1 < source->nodes.count && same_stretch(n, each[1]) && !node_is_loop(each[1]))
+            continue;
+        if (is_to_be_checked(c, n, is_body))
+            check_stretch(c, first, n);
         first = NULL;
     }
+}
+
+const trace *add_finite_checks(const program *p, const trace *derived, bool is_backward) {
+    values outputs = outputs_of(p, derived, is_backward);
+    checker c = checker_for(derived, outputs, find_deliberate(p->stages[STAGE_CAPTURED]), is_backward);
+    check_nodes(&c, false);
     check_inputs(&c, outputs);
     return rewrite_end(&c.copy);
 }

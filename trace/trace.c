@@ -1,5 +1,8 @@
 #include "trace/trace.h"
 
+#include "trace/control.h"
+#include "trace/schema.h"
+
 /* Bytes and strides of a tensor this large still fit in an i64, with room for sums of them. */
 #define MAX_ELEMENTS (INT64_C(1) << 56)
 
@@ -68,8 +71,23 @@ values values_joined(values a, values b) {
     return both;
 }
 
-void trace_number_calls(trace *captured) {
+call_list trace_calls(const trace *captured) {
+    call_list calls = {0};
     EACH (n, captured->nodes)
-        if (!(*n)->origin.call)
-            (*n)->origin.call = (*n)->index + 1;
+        PUSH(calls, (listed_call){*n, captured});
+    for (int i = 0; i < calls.count; i++) {
+        const node *n = calls.at[i].node;
+        for (int place = 0; control_op_of(n->op) != CONTROL_NONE && place < op_schema(n->op).count; place++)
+            if (n->args[place].kind == ARG_TRACE)
+                EACH (inner, n->args[place].body->nodes)
+                    PUSH(calls, (listed_call){*inner, n->args[place].body});
+    }
+    return calls;
+}
+
+void trace_number_calls(trace *captured) {
+    call_list calls = trace_calls(captured);
+    for (int i = 0; i < calls.count; i++)
+        if (!calls.at[i].node->origin.call)
+            calls.at[i].node->origin.call = i + 1;
 }

@@ -131,8 +131,18 @@ parameter *trace_parameter(const char *name, fg_dtype dtype, shape sizes);
 /* Adds a row-major result to the current trace. */
 void trace_return(value *returned);
 
-/* Gives each node of a captured trace the `origin.call` by which all that is made from it leads back to it. A
- * node that was itself made from a numbered one keeps its number. */
+/* The nodes of a captured trace, and then those in the bodies of its loops and branches, to any depth. */
+typedef struct listed_call {
+    node *node;
+    const trace *function; /* that it is in */
+} listed_call;
+
+typedef VECTOR(listed_call) call_list;
+
+call_list trace_calls(const trace *captured);
+
+/* Gives each of those the `origin.call` by which all that is made from it leads back to it: its place in that
+ * list, from 1. A node that was itself made from a numbered one keeps its number. */
 void trace_number_calls(trace *captured);
 
 /* A new value of the current trace, for a shape rule to return. Refuses negative or huge sizes. */

@@ -25,14 +25,15 @@ static void paint_as_html(text *out, shade kind, const char *piece) {
         append(out, "<i class=%s>%s</i>", classes[kind], html_text(piece));
 }
 
-static void add_node_links(text *out, const stage_view *view, const node *n) {
+static void add_node_links(text *out, const node *n) {
     append(out, "%s", n->backward ? " class=backward" : "");
     if (n->origin.call)
         append(out, " data-call=%d", n->origin.call);
     if (n->origin.sweep)
         append(out, " data-sweep=%d", n->origin.sweep);
-    if (!view->plan)
-        return;
+}
+
+static void add_plan_links(text *out, const stage_view *view, const node *n) {
     if (view->kernel_of_node[n->index] >= 0)
         append(out, " data-kernel=%d", view->kernel_of_node[n->index]);
     if (n->results.count && view->buffer_of_value[n->results.at[0]->id])
@@ -42,8 +43,10 @@ static void add_node_links(text *out, const stage_view *view, const node *n) {
 /* A parameter is known across stages by its name, which no call's number can be. */
 static void add_line(text *out, const stage_view *view, const listing_line *line) {
     append(out, "<p");
-    if (line->node && !line->nested)
-        add_node_links(out, view, line->node);
+    if (line->node)
+        add_node_links(out, line->node);
+    if (line->node && !line->nested && view->plan)
+        add_plan_links(out, view, line->node);
     if (line->parameter && line->parameter->name && !line->nested)
         append(out, " data-call=\"input %s\"", html_text(line->parameter->name));
     append(out, ">");

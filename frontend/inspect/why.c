@@ -1,44 +1,49 @@
 #include "frontend/inspect/why.h"
 
-#include "passes/program.h"
+#include "passes/mutation/passes.h"
+#include "passes/mutation/regions.h"
 #include "runtime/suggestion.h"
-#include "trace/control.h"
 #include "trace/print.h"
 
 #include <string.h>
 
 typedef struct explanation {
     const trace *captured; /* with its calls numbered */
-    const char **names;    /* by id */
-    const flag *const *flags;
+    call_list calls;
+    table names; /* by function: its values' names as they are printed, by id */
+    const views *views;
+    const flag_table *flags;
     text out;
 } explanation;
 
-static const node *call_of(const explanation *e, const flag *step) {
-    return step->origin.call ? e->captured->nodes.at[step->origin.call - 1] : NULL;
+static const char *name_of(explanation *e, const trace *function, const value *x) {
+    if (!table_get(&e->names, function))
+        table_set(&e->names, function, (void *)list_trace(function, NULL).names);
+    return ((const char **)table_get(&e->names, function))[x->id];
+}
+
+static const listed_call *call_of(const explanation *e, const flag *step) {
+    return step->origin.call ? &e->calls.at[step->origin.call - 1] : NULL;
 }
 
 /* Flags are derived on a later stage, where one of the user's ops may be several. */
-static const char *subject(const explanation *e, const flag *step) {
-    const node *call = call_of(e, step);
+static const char *subject(explanation *e, const flag *step) {
+    const listed_call *call = call_of(e, step);
     if (!call)
-        return e->names[e->captured->parameters.at[step->tensor->id].value->id];
-    const value *x = call->results.count ? call->results.at[0] : call->operands.at[0];
-    EACH (made, call->results)
+        return name_of(e, e->captured, e->captured->parameters.at[step->tensor->id].value);
+    if (node_enters_region(step->tensor->node) && step->reason != FLAG_SET)
+        return step->tensor->name ? step->tensor->name : "a parameter of the body";
+    const node *n = call->node;
+    const value *x = n->results.count ? n->results.at[0] : n->operands.at[0];
+    EACH (made, n->results)
         if ((*made)->name && (*made)->name == step->tensor->name)
             x = *made;
     bool changes_operand = step->reason == FLAG_WRITTEN || (step->reason == FLAG_SET && !x->name);
-    if (!changes_operand || !call->operands.count)
-        return e->names[x->id];
-    x = call->operands.at[0];
-    EACH (operand, call->operands) // a loop may write to any that it captured
-        if ((*operand)->name && (*operand)->name == step->tensor->name)
-            x = *operand;
-    return e->names[x->id];
+    return name_of(e, call->function, changes_operand && n->operands.count ? n->operands.at[0] : x);
 }
 
-static const char *cause(const explanation *e, const flag *step, const flag *next) {
-    const char *op = call_of(e, step) ? call_of(e, step)->op->name : "",
+static const char *cause(explanation *e, const flag *step, const flag *next) {
+    const char *op = call_of(e, step) ? call_of(e, step)->node->op->name : "",
                *operand = next ? subject(e, next) : "";
     switch (step->reason) {
     case FLAG_INPUT:
@@ -76,9 +81,9 @@ static const flag *leave_call(const flag **step) {
 static void explain_chain(explanation *e, const flag *step) {
     while (step) {
         const flag *first = step, *next = leave_call(&step);
-        const node *call = call_of(e, step);
+        const listed_call *call = call_of(e, step);
         bool is_loop =
-            call && control_op_of(call->op) != CONTROL_NONE; // whose inner steps are of other tensors
+            call && control_op_of(call->node->op) != CONTROL_NONE; // its steps are of other tensors
         fg_location where = step->origin.location;
         append(&e->out, "  %s %s%s\n", subject(e, is_loop ? first : step), cause(e, step, next),
                where.file ? format(" (%s)", location_text(where)) : "");
@@ -90,11 +95,13 @@ static const char *verdict(const flag *state) {
     return state->requires_grad ? "requires grad" : "does not require grad";
 }
 
-/* A write or `requires_grad_` can change a flag later. `probe` reads the tensor at the end of the trace. */
-static void explain_value(explanation *e, const value *x, const value *probe) {
-    const flag *at_first = e->flags[x->id], *at_last = e->flags[probe->id]->from;
+/* A write or `requires_grad_` can change a flag later. `tensor` is of the views' trace, and is made by
+ * `time`. */
+static void explain_tensor(explanation *e, const char *name, const value *tensor, int time) {
+    const flag *at_first = flag_at(e->flags, tensor, time);
+    const flag *at_last = flag_at(e->flags, tensor, e->views->trace->nodes.count);
     bool changes = at_first->requires_grad != at_last->requires_grad;
-    append(&e->out, "%s%s %s%s:\n", e->out.count ? "\n" : "", e->names[x->id], verdict(at_first),
+    append(&e->out, "%s%s %s%s:\n", e->out.count ? "\n" : "", name, verdict(at_first),
            changes ? " at first" : "");
     explain_chain(e, at_first);
     if (changes) {
@@ -103,45 +110,53 @@ static void explain_value(explanation *e, const value *x, const value *probe) {
     }
 }
 
-typedef struct search {
-    const char *const *names;
-    suggestion nearest;
-    VECTOR(value *) found;
-} search;
+static void explain_value(explanation *e, const value *x) {
+    explain_tensor(e, name_of(e, e->captured, x), e->views->tensor_of[x->id], e->views->done_at[x->id]);
+}
 
-static void consider(search *s, value *x) {
-    suggestion_offer(&s->nearest, s->names[x->id]);
-    if (strcmp(s->names[x->id], s->nearest.typed) == 0 || (x->name && strcmp(x->name, s->nearest.typed) == 0))
-        PUSH(s->found, x);
+static void explain_if_named(explanation *e, const value *x, suggestion *asked) {
+    const char *printed = name_of(e, e->captured, x);
+    suggestion_offer(asked, printed);
+    if (strcmp(printed, asked->typed) == 0 || (x->name && strcmp(x->name, asked->typed) == 0))
+        explain_value(e, x);
+}
+
+/* The views' trace has the bodies in line. It has a loop's condition twice, and that is explained once. */
+static void explain_in_bodies(explanation *e, suggestion *asked) {
+    bool *is_explained = NEW(bool, e->calls.count + 1);
+    EACH (each, e->views->trace->nodes) {
+        const node *n = *each;
+        if (n->origin.call <= e->captured->nodes.count && !node_enters_region(n))
+            continue;
+        EACH (x, n->results) {
+            if (!(*x)->name)
+                continue;
+            suggestion_offer(asked, (*x)->name);
+            if (strcmp((*x)->name, asked->typed) != 0 || is_explained[n->origin.call])
+                continue;
+            is_explained[n->origin.call] = !node_enters_region(n);
+            explain_tensor(e, format("%s, in a body,", (*x)->name), *x, n->index + 1);
+        }
+    }
 }
 
 /* All the values of that name, since it may be bound more than once. */
-static values find_values(const explanation *e, const char *name) {
-    search s = {e->names, {.typed = name}};
-    EACH (input, e->captured->parameters)
-        consider(&s, input->value);
-    EACH (n, e->captured->nodes)
-        EACH (x, (*n)->results)
-            consider(&s, *x);
-    for (int i = 0; !s.found.count && i < e->captured->results.count; i++)
-        if (strcmp(name, format("out%d", i)) == 0)
-            PUSH(s.found, e->captured->results.at[i].value);
-    REQUIRE(s.found.count, FG_ERROR_ARGUMENT,
-            "%s has no value named '%s'%s; its captured stage shows the names", e->captured->name, name,
-            suggestion_text(s.nearest));
-    return (values){s.found.at, s.found.count};
-}
-
 const char *explain_requires_grad(const trace *captured, const char *name) {
-    trace *probed = trace_copy(captured, KEEP_ALL);
-    explanation e = {probed, list_trace(probed, NULL).names};
-    values asked = find_values(&e, name);
-    value **probes = NEW(value *, asked.count);
-    for (int i = 0; i < asked.count; i++)
-        probes[i] = CALL("clone", asked.at[i]);
-
-    e.flags = derive_flags(probed);
-    for (int i = 0; i < asked.count; i++)
-        explain_value(&e, asked.at[i], probes[i]);
+    explanation e = {captured, trace_calls(captured), .views = derive_views(captured)};
+    e.flags = derive_requires_grad(e.views);
+    suggestion asked = {.typed = name};
+    EACH (input, captured->parameters)
+        explain_if_named(&e, input->value, &asked);
+    EACH (n, captured->nodes)
+        EACH (x, (*n)->results)
+            explain_if_named(&e, *x, &asked);
+    explain_in_bodies(&e, &asked);
+    for (int i = 0; !e.out.count && i < captured->results.count; i++)
+        if (strcmp(name, format("out%d", i)) == 0)
+            explain_value(&e, captured->results.at[i].value);
+    current_origin = (origin){0};
+    REQUIRE(e.out.count, FG_ERROR_ARGUMENT,
+            "%s has no value named '%s'%s; its captured stage shows the names", captured->name, name,
+            suggestion_text(asked));
     return e.out.at;
 }

@@ -1,5 +1,7 @@
 #include "frontend/jit/specialization.h"
 
+#include "codegen/failed_step.h"
+#include "codegen/llvm/object.h"
 #include "passes/analysis/liveness.h"
 #include "passes/check_finite.h"
 #include "passes/distributed/passes.h"
@@ -159,6 +161,8 @@ static void compile_variant(void *context) {
     if (owner->check_finite && made->kind != VARIANT_RECOMPUTING_BACKWARD) // whose own calls are checked
         made->derived.trace =
             add_finite_checks(owner->program, made->derived.trace, made->kind == VARIANT_BACKWARD);
+    made->has_loops = trace_has_loops(made->derived.trace);
+    made->names_failed_step = owner->check_finite && made->has_loops && owner->executor == FG_EXECUTOR_JIT;
     made->reads = parameters_read(made->derived.trace);
 
     if (made->kind == VARIANT_RECOMPUTING_BACKWARD) {
@@ -242,6 +246,8 @@ fg_status variant_run(const variant *chosen, fg_tensor *const *tensors) {
     for (int i = 0; i < count; i++)
         addresses[i] = tensors[i] ? tensors[i]->data : NULL;
     fg_status status = executable_run(chosen->code, addresses, (char *)addresses + address_bytes, threads);
+    if (status == FG_ERROR_CHECK && chosen->names_failed_step)
+        name_failed_step(chosen->derived.trace, addresses);
     recycle_give(addresses);
     return status;
 }

@@ -27,6 +27,17 @@ static const struct {
      "test.fg:3: sqrt: its gradient|an inf"},
     {HEADER("[1, 0, 2]") "  return sqrt(x)", {.jvp = "x"}, "test.fg:3: sqrt: |an inf"},
     {HEADER("[9, 1, 1]") "  with no_grad():\n    mul_(x, x)", {.repeat = 6}, "test.fg:4: mul_: |an inf"},
+    {HEADER(
+         "[1, 2, -3]") "  def g(h, u):\n    v = log(u)\n    return h + v\n  return scan(g, [zeros([])], [x])",
+     {0},
+     "test.fg:4: log: |`v`, f32[], holds a nan|at step 2 of the loop at test.fg:6"},
+    {HEADER("[1, 0, 3]") "  def g(h, u):\n    return h + sqrt(u)\n  return scan(g, [zeros([])], [x])",
+     {.backward = true},
+     "test.fg:4: sqrt: its gradient|at step 1 of"},
+    {HEADER("[1, 2, 3]") "  def c(h):\n    return lt(sum(h), inf)\n  def g(h):\n    return h * h\n"
+                         "  return while_loop(c, g, [x])",
+     {0},
+     "test.fg:6: mul: |an inf|at step 6 of"},
 };
 
 static const fg_executor executors[] = {FG_EXECUTOR_INTERPRETER, FG_EXECUTOR_DEFAULT};
@@ -45,6 +56,9 @@ static const char *const harmless[] = {
     HEADER("[1, -inf, 3]") "  return exp(x)",
     HEADER("[1, nan, 3]") "  return where(isnan(x), 0, x)",
     HEADER("[1, 2, 3]") "  return max_pool2d(view(x, [1, 1, 3]), 2, padding=1), sum(slice(x, 0, 0, 0))",
+    HEADER("[1, 2, 3]") "  def g(h):\n    m = masked_fill(h, gt(x, 2), -inf)\n    return softmax(m, 0), "
+                        "detach(m)\n"
+                        "  return scan(g, [x], length=2)",
 };
 
 TEST_LOOP(masks_and_the_insides_of_ops_pass, LENGTH(harmless)) {

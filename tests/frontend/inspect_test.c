@@ -98,6 +98,10 @@ static const struct {
                                          " y is written by add_, and so gets it from w"},
     {HEADER "  y = zeros([2], requires_grad=True)", "y is made a leaf that requires grad by zeros (f.fg:2)"},
     {HEADER "  y = w + 1\n  y = detach(y)", "y requires grad:\n|y_1 does not require grad:\n"},
+    {HEADER "  def g(h):\n    z = detach(h * w)\n    return z\n  y, = scan(g, [w], length=2)",
+     "y does not require grad:\n|one is z|z is cut off from t0, because detach|(f.fg:3)"},
+    {HEADER "  def g(y):\n    z = y * w\n    return z\n  scan(g, [zeros_like(w)], length=2)",
+     "y, in a body, requires grad:\n  y gets it from z, through scan|z gets it from w, through mul (f.fg:3)"},
 };
 
 TEST_LOOP(why_follows_a_flag_to_its_cause, LENGTH(reasons)) {

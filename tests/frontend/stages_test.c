@@ -30,6 +30,15 @@ static const char *const programs[] = {
     "def routines(a: 'f64[3, 3] requires_grad'):\n  values, order = sort(a)\n  return linalg_solve(a, "
     "values), order",
 
+    "def loops(x: 'f64[40, 1, 2] requires_grad', w: 'f64[2, 2] requires_grad', n: 'f64[]'):\n"
+    "  def grow(h):\n    add_(n, 1)\n    return h * 2 + 1\n  def is_small(h):\n    return lt(sum(h), 99)\n"
+    "  def keep(h):\n    return sin(h)\n"
+    "  def step(h, u):\n    h, = cond(gt(sum(u), 0), grow, keep, [tanh(h @ w + u)])\n    return h, sum(h)\n"
+    "  ys, _ = rnn_tanh(x, zeros([1, 1, 2], dtype=f64), [w, w], False, 1, 0, False, False, False)\n"
+    "  h, totals = scan(step, [select(x, 0, 0)], [ys], reverse=True)\n"
+    "  h, = while_loop(is_small, grow, checkpoint(keep, [sigmoid(h)]))\n"
+    "  return grad(sum(h) + sum(totals), [x, w])",
+
     "def nothing(): pass",
 };
 
