@@ -50,6 +50,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
         "autocast": Section([*quantization, "autocast"], rounds=2),
+        "memory": Section([sys.executable, "memory.py", *ours], rounds=2),
         "ranks": Section([sys.executable, "distributed.py", *build], ("torch",), rounds=1),
         "examples": Section(
             [*examples, "fashion_mnist", "fashion_quantized", "fashion_mnist_mpi", "cartpole", "swing_up"]

@@ -8,6 +8,7 @@
 #include "passes/kernels/verify/verify.h"
 #include "passes/loops/passes.h"
 #include "passes/loops/pieces.h"
+#include "passes/memory/passes.h"
 #include "passes/optimize/optimize.h"
 
 #include <stdio.h>
@@ -68,7 +69,7 @@ static const plan *plan_piece(const trace *piece, piece_role role, const void *c
 static lowering lower_with_loops(const trace *functional, const target *machine, pass_watcher watcher) {
     const trace *decomposed = trace_copy(eliminate_dead_code(prune_loops(functional)), KEEP_PRIMITIVES);
     refuse_collectives_with_loops(decomposed);
-    const trace *simplified = optimize_loops(decomposed, machine);
+    const trace *simplified = optimize_loops(repeat_for_backward(decomposed), machine);
     cut_program cut = cut_at_loops(simplified, machine, plan_piece, &(piece_settings){machine, watcher});
     return (lowering){decomposed, simplified, join_pieces(cut, machine)};
 }
@@ -77,7 +78,7 @@ lowering lower_watched(const trace *functional, const target *machine, pass_watc
     if (trace_has_loops(functional))
         return lower_with_loops(functional, machine, watcher);
     const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
-    const trace *simplified = optimize(decomposed, machine);
+    const trace *simplified = optimize(repeat_for_backward(decomposed), machine);
     return (lowering){decomposed, simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};
 }
 

@@ -128,6 +128,9 @@ typedef struct derivative_request {
     const bool *held;
 } derivative_request;
 
+/* For `present`: every slot that can bring a cotangent. NULL if there is none. */
+const bool *all_cotangents(const program *p);
+
 /* Functional: (saved..., cotangents...) -> gradients. */
 derivative program_backward(const program *p, derivative_request wanted);
 

@@ -15,6 +15,10 @@ typedef struct origin {
     const char *op;       /* the op that the user called there, or NULL */
     int call;             /* which node of the captured trace that was, from 1; 0 until they are numbered */
     int sweep;            /* in a backward: the call, such as a `grad`, that asked for it; else 0 */
+
+    /* The number of the checkpoint that the op is in, or minus that for the op's backward; else 0. */
+    int checkpoint;
+    bool is_repeated; /* this is the op's second computation, which a backward reads: passes/memory/ */
 } origin;
 
 extern _Thread_local origin current_origin;

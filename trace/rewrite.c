@@ -15,6 +15,8 @@ static value *mapped(const rewrite *r, const value *old) {
 rewrite rewrite_begin(const trace *source, granularity keeps) {
     rewrite r = {.source = source, .map = NEW(value *, source->value_count)};
     trace_begin(source->name, keeps);
+    current_trace->memory_budget = source->memory_budget;
+    current_trace->thrift = source->thrift;
     EACH (old, source->parameters) {
         parameter *added = trace_parameter(old->value->name, old->value->dtype, old->value->shape);
         value *input = r.map[old->value->id] = added->value;
@@ -139,7 +141,9 @@ values trace_inline(const trace *body, values arguments) {
     EACH (entry, body->nodes) {
         node inlined = **entry;
         inlined.origin = inlined.origin.location.file ? inlined.origin : caller.origin;
-        inlined.origin.call = caller.origin.call ? caller.origin.call : inlined.origin.call;
+        inlined.origin.call = inlined.origin.call ? inlined.origin.call : caller.origin.call;
+        if (!inlined.origin.checkpoint || inlined.origin.checkpoint == -caller.origin.checkpoint)
+            inlined.origin.checkpoint = caller.origin.checkpoint;
         inlined.no_grad |= caller.no_grad;
         inlined.backward |= caller.backward;
         rewrite_node(&r, &inlined);

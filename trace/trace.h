@@ -104,6 +104,12 @@ typedef enum granularity {
 /* Of a trace as the user wrote it, and of any later stage. */
 enum { MAX_OPS = 1000000, MAX_NODES = 5000000 };
 
+/* How much time is traded for memory: see passes/memory/passes.h. Zeros trade none. */
+typedef struct thrift {
+    int dropped_parts; /* how much of what a backward reads is computed again, of all that could be */
+    int loop_depth;    /* a long loop becomes loops that are nested so deep */
+} thrift;
+
 struct trace {
     const char *name;
     granularity keeps;
@@ -114,6 +120,10 @@ struct trace {
     bool no_grad, backward; /* what new nodes are marked with */
     bool data_parallel;     /* of a captured trace: a later backward averages the gradients of its leaves */
     fg_dtype autocast;      /* f16 or bf16 if ops that are applied by name get autocast's casts first */
+
+    /* A rewrite hands these on. */
+    int64_t memory_budget; /* in bytes, or 0 for none */
+    thrift thrift;         /* what was chosen to fit that */
 };
 
 /* The trace that ops are applied to. Whoever builds a trace sets it. */

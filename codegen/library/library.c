@@ -2,6 +2,7 @@
 #include "codegen/library/parts.h"
 
 #include "codegen/generate.h"
+#include "passes/memory/passes.h"
 #include "runtime/files/replace.h"
 #include "runtime/routines/openblas.h"
 
@@ -90,8 +91,18 @@ static void let_readers_execute(const char *path) {
         (void)chmod(path, facts.st_mode | (facts.st_mode & (S_IRUSR | S_IRGRP | S_IROTH)) >> 2);
 }
 
+/* A budget holds for the machine that the library is planned for, which may not be this one. */
+static const library_request *within_budgets(const library_request *request, const target *machine) {
+    library_request *fitted = COPY(library_request, request, 1);
+    fitted->programs.at = COPY(library_program, request->programs.at, request->programs.count);
+    EACH (each, fitted->programs)
+        each->program = program_within_budget(each->program, machine);
+    return fitted;
+}
+
 void write_library(const library_request *request) {
     library made = begin_library(request);
+    made.request = within_budgets(request, made.machine);
     protect_foreign_header(made.header_path);
     lay_out_state(&made);
     add_entries(&made);

@@ -5,7 +5,7 @@
 #include "frontend/language/source.h"
 #include "fulgurite/nn.h"
 
-enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 16, MOST_THREADS = 4096 };
+enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_OPTIONS = 20, MOST_THREADS = 4096 };
 
 typedef struct command_option {
     const char *name;        /* "--stage" */
@@ -45,6 +45,7 @@ const char *required_option(const command_line *line, const char *name);
 const char *required_program(const command_line *line);
 int option_count(const command_line *line, const char *name, int most, int absent); /* from 1 to `most` */
 double option_positive(const command_line *line, const char *name, double absent);
+int64_t option_bytes(const command_line *line, const char *name); /* such as 100MB; 0 if it is absent */
 int option_choice(const command_line *line, const char *name, const char *const *choices, int count,
                   int absent);
 fg_executor option_executor(const command_line *line);

@@ -14,7 +14,8 @@ static name_list option_names(const command_line *line, const char *option) {
 
 static library_program program_at(command_line *line, const char *path) {
     line->program = source_read(path);
-    const trace *captured = parse_program(line->program);
+    trace *captured = parse_program(line->program);
+    captured->memory_budget = option_bytes(line, "--memory-budget");
     name_list names = {0};
     EACH (input, captured->parameters)
         PUSH(names, input->value->name);
@@ -85,6 +86,8 @@ const command compile_command = {
             {"--jvp", "X,W", "add an entry point that pushes tangents of X and W forward"},
             {"--state", "X,W", "keep these in the state too, though no program writes them"},
             {"--threads", "N", "use at most N threads; with 1, a call is fit for a real-time loop"},
+            {"--memory-budget", "BYTES",
+             "compute again what a backward reads, to fit in this, such as 100MB"},
             {"--cpu", "NAME", "native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4"},
             {"--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu"},
             {"--cc", "COMMAND", "the C compiler that links; by default $CC, cc or TRIPLE-gcc"},

@@ -59,7 +59,9 @@ static void add_function(compilation *job, const char *name, trace_builder *buil
     }
     fg_function_free(job->function);
     job->function = NULL;
-    job->function = made(function_new(build, job, &(fg_jit_options){sizeof(fg_jit_options), name}));
+    fg_jit_options jit = {sizeof jit, name,
+                          .memory_budget = (size_t)option_bytes(job->line, "--memory-budget")};
+    job->function = made(function_new(build, job, &jit));
     options.size = sizeof options;
     propagate(fg_library_add(job->library, job->function, job->inputs.count ? job->examples.at + first : NULL,
                              job->inputs.count, &options));

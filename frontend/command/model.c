@@ -51,7 +51,7 @@ static value *add_parameter(const char *name, fg_dtype dtype, shape sizes, bool 
     return added->value;
 }
 
-const trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates) {
+trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates) {
     const onnx_model *model = onnx_of(line->model);
     trace *captured = trace_begin("predict", KEEP_ALL);
     inputs = tuple(inputs.at, inputs.count);
@@ -71,7 +71,7 @@ const trace *trace_model(const command_line *line, values inputs, fg_safetensors
     return captured;
 }
 
-const trace *read_program(command_line *line, fg_safetensors *data, bool differentiates) {
+trace *read_program(command_line *line, fg_safetensors *data, bool differentiates) {
     if (is_model_path(required_program(line))) {
         const onnx_model *model = onnx_of(load_model(line));
         return trace_model(line, data ? inputs_in(model, data) : sized_inputs(line, "--sizes"), data,

@@ -24,10 +24,10 @@ values sized_inputs(const command_line *line, const char *option);
  *
  * With `data`, its inputs have the sizes that they have there, and its weights are added to it unless it has
  * them. With NULL, they have those of --sizes. */
-const trace *read_program(command_line *line, fg_safetensors *data, bool differentiates);
+trace *read_program(command_line *line, fg_safetensors *data, bool differentiates);
 
 /* The same for `line->model`, with inputs of these types. */
-const trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates);
+trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates);
 
 /* Writes a library with `predict`, and with `train` if there is a loss; and its state. */
 void compile_model(command_line *line, const library_request *request, name_list tangents);

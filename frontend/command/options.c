@@ -114,6 +114,25 @@ double option_positive(const command_line *line, const char *name, double absent
     return number;
 }
 
+int64_t option_bytes(const command_line *line, const char *name) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},          {"kB", 1e3},      {"MB", 1e6},     {"GB", 1e9},
+                 {"KiB", 1 << 10}, {"MiB", 1 << 20}, {"GiB", 1 << 30}};
+    const char *given = option_text(line, name);
+    if (!given)
+        return 0;
+    char *unit = NULL;
+    double count = strtod(given, &unit);
+    for (int i = 0; i < LENGTH(units); i++)
+        if (strcasecmp(unit, units[i].name) == 0 && count * units[i].bytes >= 1 &&
+            count * units[i].bytes < 0x1p63)
+            return (int64_t)(count * units[i].bytes);
+    usage_error(line->command, "%s takes a number of bytes, such as 50000, 100MB or 1.5GiB, not %s", name,
+                given);
+}
+
 int option_choice(const command_line *line, const char *name, const char *const *choices, int count,
                   int absent) {
     const char *given = option_text(line, name);

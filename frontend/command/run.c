@@ -57,13 +57,14 @@ static run_request read_request(const command_line *line) {
         .data_parallel = option_text(line, "--data-parallel"),
         .backward = option_text(line, "--backward"),
         .jvp = option_text(line, "--jvp"),
+        .memory_budget = option_bytes(line, "--memory-budget"),
         .calls = option_count(line, "--repeat", MOST_CALLS, 1),
     };
 }
 
 static void check_kind_of_file(const command_line *line, bool is_library) {
-    static const char *const for_source[] = {"--executor", "--check-finite", "--profile", "--timeline",
-                                             "--data-parallel"};
+    static const char *const for_source[] = {"--executor", "--check-finite",  "--profile",
+                                             "--timeline", "--data-parallel", "--memory-budget"};
     for (int i = 0; is_library && i < LENGTH(for_source); i++)
         if (option_text(line, for_source[i]))
             usage_error(line->command, "%s needs a program's source, not a library", for_source[i]);
@@ -120,6 +121,8 @@ const command run_command = {
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
             {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
+            {"--memory-budget", "BYTES",
+             "compute again what a backward reads, to fit in this, such as 100MB"},
             {"--data-parallel", NULL, "run as a rank under mpirun; {rank} in a FILE stands for its number"},
             {"--program", "NAME", "which of a library's programs to call, if it has several"},
             {"--executor", "NAME", "jit or interpreter"},

@@ -56,9 +56,10 @@ static void perform_trace(command_line *line) {
                                   .backward = option_text(line, "--backward"),
                                   .why = option_text(line, "--why")};
     link_begin(NULL, 0, option_count(line, "--ranks", MOST_RANKS, 1));
-    const trace *captured = read_program(line, NULL, options.backward || options.why);
+    trace *captured = read_program(line, NULL, options.backward || options.why);
     if (option_text(line, "--ranks"))
         captured = make_data_parallel(captured, NULL);
+    captured->memory_budget = option_bytes(line, "--memory-budget");
     (void)fputs(inspect_trace(captured, options), stdout);
 }
 
@@ -74,6 +75,8 @@ const command trace_command = {
             {"--backward", NULL, "print what a later backward would run, rather than the call"},
             {"--why", "NAME", "explain why a value does or does not require grad"},
             {"--ranks", "N", "print it as `run --data-parallel` would run it on N ranks"},
+            {"--memory-budget", "BYTES",
+             "compute again what a backward reads, to fit in this, such as 100MB"},
             {"--llvm", NULL, "print the generated code as LLVM IR"},
             {"--asm", NULL, "print the generated code as assembly"},
             {SIZES_OPTION},

@@ -3,6 +3,7 @@
 #include "codegen/llvm/object.h"
 #include "frontend/inspect/results.h"
 #include "fulgurite/inspect.h"
+#include "passes/memory/passes.h"
 #include "runtime/dictionary.h"
 
 #include <string.h>
@@ -15,16 +16,14 @@ const char *fg_stage_name(int index) {
 }
 
 static const trace *whole_backward(const program *p) {
-    bool *present = NEW(bool, p->slot_count), any = false;
-    for (int slot = 0; slot < p->slot_count; slot++)
-        any |= present[slot] = p->effects[slot].new_history && !p->effects[slot].released;
-    REQUIRE(any, FG_ERROR_AUTOGRAD, "`%s` leaves nothing for a later backward: %s", p->forward->name,
+    const bool *present = all_cotangents(p);
+    REQUIRE(present, FG_ERROR_AUTOGRAD, "`%s` leaves nothing for a later backward: %s", p->forward->name,
             p->has_backward ? "its own `grad` frees the graph" : "none of its results requires grad");
     return program_backward(p, (derivative_request){present}).trace;
 }
 
 inspection inspection_begin(const trace *captured, bool backward) {
-    const program *p = program_new(captured);
+    const program *p = program_within_budget(program_new(captured), host_target());
     return (inspection){p, backward, backward ? STAGE_DIFFERENTIATED : STAGE_CAPTURED,
                         backward ? whole_backward(p) : p->stages[STAGE_DIFFERENTIATED]};
 }

@@ -49,7 +49,8 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
                             context,
                             options.executor ? options.executor : default_executor(),
                             options.check_finite,
-                            options.data_parallel};
+                            options.data_parallel,
+                            options.memory_budget};
     made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
     return made;
 }

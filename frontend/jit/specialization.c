@@ -5,6 +5,7 @@
 #include "passes/analysis/liveness.h"
 #include "passes/check_finite.h"
 #include "passes/distributed/passes.h"
+#include "passes/memory/passes.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 
@@ -63,6 +64,7 @@ grad_updates capture_call(const recipe *source, const request *call, signature *
         made->trace = make_data_parallel(made->trace, grad_owners(made->trace, updates));
     signature_end(made, call);
     trace_number_calls(made->trace);
+    made->trace->memory_budget = source->memory_budget > INT64_MAX ? 0 : (int64_t)source->memory_budget;
     return updates;
 }
 
@@ -83,6 +85,8 @@ static void trace_function(void *context) {
     EACH (update, made->grad_updates)
         made->result_count -= update->grad != NULL;
     made->program = derive_program(&made->signature);
+    if (job->source->memory_budget) // only then is LLVM asked about the machine
+        made->program = program_within_budget(made->program, host_target());
     list_slots(made);
 }
 
@@ -182,7 +186,7 @@ static bool are_same_slots(const specialization *owner, const bool *a, const boo
     return a && b ? memcmp(a, b, (size_t)owner->program->slot_count) == 0 : a == b;
 }
 
-static const variant *find_variant(const specialization *owner, variant_kind kind, bool meta,
+const variant *variant_if_compiled(const specialization *owner, variant_kind kind, bool meta,
                                    derivative_request wanted) {
     for (const variant *each = owner->variants; each; each = each->next)
         if (each->kind == kind && each->meta == meta && each->wanted.to_stops == wanted.to_stops &&
@@ -207,13 +211,13 @@ static fg_status add_variant(specialization *owner, variant_kind kind, bool meta
 
 fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
                                  derivative_request wanted, const variant **found) {
-    if ((*found = find_variant(owner, kind, meta, wanted)))
+    if ((*found = variant_if_compiled(owner, kind, meta, wanted)))
         return FG_OK;
     lock_take(&owner->compiling);
     fg_status status =
-        find_variant(owner, kind, meta, wanted) ? FG_OK : add_variant(owner, kind, meta, wanted);
+        variant_if_compiled(owner, kind, meta, wanted) ? FG_OK : add_variant(owner, kind, meta, wanted);
     lock_give(&owner->compiling);
-    *found = find_variant(owner, kind, meta, wanted);
+    *found = variant_if_compiled(owner, kind, meta, wanted);
     return status;
 }
 

@@ -14,6 +14,7 @@ typedef struct recipe {
     void *context;
     fg_executor executor;
     bool check_finite, data_parallel;
+    size_t memory_budget;
 } recipe;
 
 typedef struct specialization {
@@ -76,6 +77,10 @@ typedef struct variant {
 /* Any thread may ask. The variant lives as long as its owner. */
 fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
                                  derivative_request wanted, const variant **found);
+
+/* The same if it is there already, which takes no time; else NULL. */
+const variant *variant_if_compiled(const specialization *owner, variant_kind kind, bool meta,
+                                   derivative_request wanted);
 
 /* `tensors` has an entry for each parameter of the variant, then for each result. This makes the results that
  * are NULL; the caller releases them, even on failure. */

@@ -258,8 +258,12 @@ static void prepare(run *r) {
         r->versions[i] = fg_tensor_version(r->arguments[i]);
     }
 
-    fg_jit_options jit = {sizeof jit, r->request.captured->name, .executor = r->request.executor,
-                          .check_finite = r->request.check_finite, .data_parallel = r->request.data_parallel};
+    fg_jit_options jit = {sizeof jit,
+                          r->request.captured->name,
+                          .executor = r->request.executor,
+                          .check_finite = r->request.check_finite,
+                          .data_parallel = r->request.data_parallel,
+                          .memory_budget = (size_t)r->request.memory_budget};
     r->function = function_of_trace(r->request.captured, &jit);
     propagate(r->function ? FG_OK : last_status());
 }

@@ -10,8 +10,9 @@ typedef struct run_request {
     const trace *captured;
     fg_executor executor;
     bool check_finite, data_parallel, backward;
-    const char *jvp; /* the parameters that have tangents, as in "x,w"; or NULL */
-    int calls;       /* at least 1 */
+    const char *jvp;       /* the parameters that have tangents, as in "x,w"; or NULL */
+    int64_t memory_budget; /* in bytes, or 0 */
+    int calls;             /* at least 1 */
 
     /* The run frees these as soon as it can, even if it fails, and changes the tensors that it writes. */
     fg_safetensors *inputs;

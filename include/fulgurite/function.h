@@ -32,6 +32,11 @@ typedef struct fg_jit_options {
 
     /* Average the gradients of weights over the ranks of the job: see fulgurite/distributed.h. */
     bool data_parallel;
+
+    /* The most bytes that a call and its backward may take, beyond the inputs, results and gradients; 0 for
+     * no limit. A backward computes again as much as that needs. If the function cannot fit, tracing it fails
+     * with FG_ERROR_LIMIT, and the message has the least that would do. See docs/memory.md. */
+    size_t memory_budget;
 } fg_jit_options;
 
 /* A function that traces and compiles `body` when it is called. `context` must outlive it. The caller frees

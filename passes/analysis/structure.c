@@ -79,6 +79,7 @@ static void describe_node(key *words, const node *n) {
     describe_string(words, n->op->schema); // overloads share a name
     describe_args(words, n);
     PUSH(*words, (int64_t)n->results.count << 2 | n->no_grad << 1 | n->backward);
+    PUSH(*words, 2 * (int64_t)n->origin.checkpoint + n->origin.is_repeated);
     EACH (made, n->results)
         describe_definition(words, *made);
 }
@@ -93,7 +94,7 @@ static void describe_parameter(key *words, const parameter *p) {
 }
 
 void describe_trace(key *words, const trace *t) {
-    int counts[] = {t->parameters.count, t->nodes.count, t->results.count, t->keeps};
+    int counts[] = {t->parameters.count, t->nodes.count, t->results.count, t->keeps, t->thrift.dropped_parts};
     for (int i = 0; i < LENGTH(counts); i++)
         PUSH(*words, counts[i]);
     EACH (p, t->parameters)

@@ -27,6 +27,13 @@ static void fill_zeros(values derivatives, values ends, const value_table *reach
             derivatives.at[i] = ir_like(ends.at[i], 0);
 }
 
+const bool *all_cotangents(const program *p) {
+    bool *present = NEW(bool, p->slot_count), any = false;
+    for (int slot = 0; slot < p->slot_count; slot++)
+        any |= present[slot] = p->effects[slot].new_history && !p->effects[slot].released;
+    return any ? present : NULL;
+}
+
 joint joint_trace(const program *p, derivative_request wanted) {
     current_origin = (origin){0};
     joint j = {.trace = trace_extend(p->stages[STAGE_DIFFERENTIATED])};
@@ -105,9 +112,12 @@ static result saved_value(const program *p, saved_tensor saved) {
     return (result){input->value, input->strides, input->scheme};
 }
 
-/* Keeps the results that are given: a node may be run again for only some of its own. */
-static void copy_node(rewrite *r, const node *n, const bool *given) {
+/* Keeps the results that are given: a node may be run again for only some of its own. Under a budget, all
+ * that is run again counts as one checkpoint, so that each part waits until the backward needs it. */
+static void copy_node(const program *p, rewrite *r, const node *n, const bool *given) {
     rewrite_enter(n);
+    if (p->forward->thrift.dropped_parts)
+        current_origin.checkpoint = n->index < p->forward->nodes.count ? 1 : -1;
     current_trace->no_grad = false;
     values results =
         node_is_identity(n) ? one(r->map[n->operands.at[0]->id]) : apply(n->op, rewrite_args(r, n));
@@ -141,7 +151,7 @@ derivative program_backward(const program *p, derivative_request wanted) {
                 "a rule reads more for some cotangents than it does for all");
     EACH (n, j.trace->nodes)
         if (live[(*n)->index] || is_backward_check(p, *n))
-            copy_node(&r, *n, given);
+            copy_node(p, &r, *n, given);
     EACH (gradient, j.gradients)
         *gradient = *gradient ? r.map[(*gradient)->id] : NULL;
     return return_gradients(p, j.gradients);

@@ -8,6 +8,7 @@
 #include "passes/autodiff/superseded.h"
 #include "passes/autodiff/sweeps.h"
 #include "passes/loops/builder.h"
+#include "passes/memory/passes.h"
 #include "trace/arguments.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
@@ -168,7 +169,8 @@ static values copy_loop(copying *c, const node *n, value_table *superseded) {
             check_outward_grad(*taken, &call, loop_arguments(&b, (values){0}), results, b.first_node);
         PUSH(c->grads, seen);
     }
-    return loop_end_differentiable(&b, results);
+    int depth = current_trace->thrift.loop_depth;
+    return depth > 1 ? apply_in_chunks(loop_cut(&b, results), depth) : loop_end_differentiable(&b, results);
 }
 
 static void copy_nodes(copying *c, value_table *superseded) {

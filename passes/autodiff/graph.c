@@ -123,6 +123,7 @@ trace *trace_extend(const trace *source) {
     EACH (n, source->nodes)
         PUSH(extended->nodes, *n);
     extended->value_count = source->value_count;
+    extended->thrift = source->thrift;
     return extended;
 }
 

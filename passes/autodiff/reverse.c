@@ -197,6 +197,7 @@ static values sweep_back(values outputs, values cotangents, values inputs, edge_
         const node *n = graph.nodes.at[position];
         current_origin = n->origin;
         current_origin.sweep = where.call;
+        current_origin.checkpoint = -abs(n->origin.checkpoint);
         values arrived = no_values(n->results.count);
         bool any = false;
         for (int i = 0; i < arrived.count; i++) {

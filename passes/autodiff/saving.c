@@ -2,10 +2,13 @@
  *
  * Saving a value costs a write and a read of memory, so a value is made again instead if it is a view, or a
  * few pointwise ops away from what is saved anyway. An input is kept only if a rule reads it: the caller may
- * change the others before backward, as in PyTorch. What is quantized is kept in its packed form. */
+ * change the others before backward, as in PyTorch. What is quantized is kept in its packed form.
+ *
+ * Checkpoints and a memory budget drop more than that: see passes/memory/passes.h. */
 #include "passes/analysis/work.h"
 #include "passes/autodiff/graph.h"
 #include "passes/autodiff/passes.h"
+#include "passes/memory/passes.h"
 #include "trace/autograd.h"
 #include "trace/quantization.h"
 
@@ -56,7 +59,28 @@ static int own_cost(const plan *s, const node *n) {
     return n->op->flags & OP_POINTWISE ? FUNCTION_COST : TOO_COSTLY;
 }
 
-/* Marks what the backward nodes read, or what that is a view of. */
+/* By id, or NULL if neither a checkpoint nor a budget asks for any. */
+static const bool *find_dropped(const plan *s, const joint *j) {
+    bool *is_backward = NEW(bool, j->trace->nodes.count), is_asked = s->source->thrift.dropped_parts;
+    EACH (n, j->trace->nodes) {
+        is_backward[(*n)->index] = (*n)->index >= s->source->nodes.count;
+        is_asked |= (*n)->origin.checkpoint != 0;
+    }
+    return is_asked ? choose_dropped(j->trace, is_backward, s->source->thrift.dropped_parts) : NULL;
+}
+
+static void need_operands_instead(plan *s, const node *n, const bool *is_dropped) {
+    EACH (y, n->results) {
+        int id = (*y)->id;
+        if (!is_dropped[id] || !s->needed[id] || s->exact[id] || s->buffer_of[id])
+            continue;
+        s->needed[id] = false;
+        for (int i = 0; i < n->operands.count; i++)
+            s->needed[n->operands.at[i]->id] |= carries_elements(n, i);
+    }
+}
+
+/* Marks what the backward nodes read; or what that is a view of, or is to be made again from. */
 static void find_needs(plan *s, const joint *j) {
     bool *is_forward = NEW(bool, j->trace->value_count);
     for (int id = 0; id < s->source->value_count; id++)
@@ -64,12 +88,15 @@ static void find_needs(plan *s, const joint *j) {
     s->needed = joint_roots(s->p, j);
     s->exact = NEW(bool, j->trace->value_count);
     const bool *live = mark_ancestors(j->trace, s->needed, is_forward, carries_elements);
+    const bool *is_dropped = find_dropped(s, j);
 
     for (int index = j->trace->nodes.count - 1; index >= 0; index--) {
         const node *n = j->trace->nodes.at[index];
         if (live[index] && node_primitive(n) == PRIM_EQ)
             EACH (x, n->operands)
                 s->exact[(*x)->id] |= dtype_is_float((*x)->dtype);
+        if (is_dropped && !is_free(s, n))
+            need_operands_instead(s, n, is_dropped);
         if (!is_free(s, n) || !n->operands.count)
             continue;
         int view = n->results.at[0]->id, viewed = n->operands.at[0]->id;
@@ -150,12 +177,10 @@ void plan_backward(program *p) {
         s.buffer_of[buffer->value->id] = s.forward->results.count;
     }
 
-    bool *present = NEW(bool, p->slot_count), any = false;
-    for (int slot = 0; slot < p->slot_count; slot++) {
+    for (int slot = 0; slot < p->slot_count; slot++)
         p->has_backward |= p->effects[slot].new_history;
-        any |= present[slot] = p->effects[slot].new_history && !p->effects[slot].released;
-    }
-    if (!any)
+    const bool *present = all_cotangents(p);
+    if (!present)
         return;
     joint j = joint_trace(p, (derivative_request){present});
     find_needs(&s, &j);

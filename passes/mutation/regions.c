@@ -1,4 +1,4 @@
-/* The user's four ops are written here as the three kinds of loop that trace/control.h has. */
+/* The user's loops and branches are written here as the three kinds of loop that trace/control.h has. */
 #include "passes/mutation/regions.h"
 
 #include "passes/loops/builder.h"
@@ -90,7 +90,8 @@ static values call_function(const opening *o, const char *name, values arguments
     EACH (each, function->nodes) {
         node n = **each;
         n.origin = n.origin.location.file ? n.origin : o->op->origin;
-        n.origin.call = o->op->origin.call;
+        n.origin.call = n.origin.call ? n.origin.call : o->op->origin.call;
+        n.origin.checkpoint = n.origin.checkpoint ? n.origin.checkpoint : o->op->origin.checkpoint;
         open_at_depth(&r, &n, o->one_of_many, o->depth + 1);
     }
     values results = results_of(function);
@@ -160,10 +161,12 @@ static values open_cond(const opening *o) {
                        open_branch(o, "if_true", holds, zeros_like_each(o->op->results)));
 }
 
-/* The backward of a branch computes the branch again, and keeps nothing from inside it. So a checkpoint is a
- * branch that is always taken. */
+/* This one is no loop. Its ops only get a mark, which no other checkpoint has, for passes/memory/ to find. */
 static values open_checkpoint(const opening *o) {
-    return open_branch(o, "body", ir_full((shape){0}, FG_BOOL, 1), zeros_like_each(o->op->results));
+    node marked = *o->op;
+    marked.origin.checkpoint = current_trace->nodes.count + 1;
+    return call_function(&(opening){&marked, o->one_of_many, o->depth}, "body",
+                         get_tensors(o->op, "operands"));
 }
 
 static values open_control(const opening *o) {

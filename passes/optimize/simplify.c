@@ -16,6 +16,7 @@ typedef struct simplifier {
 static void **find_equal(simplifier *s, const node *n) {
     s->words.count = 0;
     PUSH(s->words, (int64_t)(intptr_t)n->op);
+    PUSH(s->words, n->origin.is_repeated); // to merge such a node with its first would keep that in memory
     primitive p = node_primitive(n);
     if (p == PRIM_ADD || p == PRIM_MUL) { // these commute
         PUSH(s->words, min_i64(n->operands.at[0]->id, n->operands.at[1]->id));

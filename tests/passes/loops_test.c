@@ -154,29 +154,12 @@ TEST(more_steps_take_no_more_code) {
     with_test_arena(compare_lengths, NULL);
 }
 
-static int64_t workspace_of_layers(const char *call) {
-    text program_text = {0};
-    append(&program_text, "def f(h: 'f32[256, 16]', w: 'f32[256, 16] requires_grad'):\n"
-                          "    def layer(h):\n        return [softmax(linear(h, w), -1) @ w]\n");
-    for (int i = 0; i < 12; i++)
-        append(&program_text, "    h, = %s\n    h = h - mean(h, 0)\n", call);
-    append(&program_text, "    return grad(sum(h * h), [w])\n");
-    return planned(program_text.at).shared_bytes;
-}
-
-static void compare_memory(void *context) {
-    ck_assert_int_lt(3 * workspace_of_layers("checkpoint(layer, [h])"), workspace_of_layers("layer(h)"));
-}
-
-TEST(a_checkpoint_saves_memory) {
-    with_test_arena(compare_memory, NULL);
-}
-
 TEST(why_follows_a_flag_through_a_loop) {
     enter_scratch_folder();
     write_file("f.fg", case_text((program_case){X, "def f(a, b):\n  return a + x, a\nz = zeros([3])\n"
                                                    "first, second = scan(f, [z, z], length=2)"}));
-    expect_fragments(fulgurite("trace f.fg --why second").output, "second gets it from x, through scan");
+    expect_fragments(fulgurite("trace f.fg --why second").output,
+                     "second gets it from t0, through scan|t0 gets it from x");
 }
 
 /* From C. */

@@ -192,6 +192,7 @@ static run_request request_of(job *work) {
                          .executor = work->how.executor,
                          .backward = work->how.backward,
                          .jvp = work->how.jvp,
+                         .memory_budget = work->how.memory_budget,
                          .inputs = work->tensors,
                          .inputs_name = "inputs",
                          .calls = (int)max_i64(work->how.repeat, 1)};

@@ -22,6 +22,7 @@ typedef struct test_run {
     const char *jvp; /* the parameters that have tangents: "x,w" */
     int repeat;      /* the number of calls, if more than one */
     uint64_t seed;
+    int64_t memory_budget;
     bool unit_derivatives;        /* tangents and cotangents are ones, rather than seeded */
     const fg_safetensors *inputs; /* those that it has take precedence */
 } test_run;

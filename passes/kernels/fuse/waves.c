@@ -30,17 +30,18 @@ static void add_needed_by(wave_order *o, const nest *n) {
 
 void find_needed_groups(wave_order *o, nest_run nests) {
     o->needed.count = 0;
-    o->writes_parameter = false;
+    o->writes_parameter = o->is_repeated = false;
     EACH (n, nests) {
         add_needed_by(o, *n);
         o->writes_parameter |= nest_writes_parameter(*n);
+        o->is_repeated |= nest_is_repeated(*n);
     }
 }
 
 /* The first wave in which the nests can run as part of `g`, or of a new group if that is NULL. Checks are
  * read between waves, so a write to a parameter cannot share one with them, even in the same group. */
 static int earliest_wave(const wave_order *o, const group *g) {
-    int64_t wave = g ? g->wave : 0;
+    int64_t wave = max_i64(g ? g->wave : 0, o->is_repeated ? o->latest_wave : 0);
     EACH (other, o->needed)
         if (*other != g)
             wave = max_i64(wave, (*other)->wave + 1);
@@ -90,6 +91,7 @@ static void record_nest(wave_order *o, const nest *n, group *g) {
 
 void place_in_wave(wave_order *o, nest_run nests, group *g) {
     g->wave = earliest_wave(o, g);
+    o->latest_wave = (int)max_i64(o->latest_wave, g->wave);
     EACH (other, o->needed)
         (*other)->wave_is_fixed |= *other != g;
     EACH (n, nests)

@@ -65,6 +65,13 @@ bool nest_precedes_updates(const nest *n) {
     return false;
 }
 
+bool nest_is_repeated(const nest *n) {
+    EACH (x, n->computes)
+        if ((*x)->node && (*x)->node->origin.is_repeated)
+            return true;
+    return false;
+}
+
 bool nest_communicates(const nest *n) {
     return n->routine && n->routine->communicates;
 }

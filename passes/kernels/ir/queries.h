@@ -25,6 +25,7 @@ const access *nest_output(const nest *n); /* the first access that writes */
 bool nest_writes_parameter(const nest *n);
 bool nest_precedes_updates(const nest *n); /* it writes a buffer that does */
 bool nest_communicates(const nest *n);     /* it starts or awaits a collective */
+bool nest_is_repeated(const nest *n);      /* it computes a value for the second time, for a backward */
 bool nest_is_copy(const nest *n);          /* one load, stored as it is */
 
 /* A copy that is contiguous along one loop as it reads and along another as it writes, with room for a square

@@ -127,6 +127,8 @@ static bool append_body(nest *into, const nest *later) {
 static nest *merged(const nest *earlier, const nest *later) {
     if (!nest_is_mergeable(earlier) || !have_data_in_common(earlier, later))
         return NULL;
+    if (nest_is_repeated(later) && !nest_is_repeated(earlier)) // it must wait for its turn
+        return NULL;
     arena mark = arena_mark();
     nest *a = nest_copy(earlier), *b = nest_copy(later);
     if (align_loops(a, b) && align_serial_loops(a, b) && append_body(a, b))

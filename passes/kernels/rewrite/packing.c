@@ -42,6 +42,7 @@ static operand *note_operand(table *operands, const nest *n, const target *machi
     key words = {0};
     PUSH(words, b->buffer->id);
     PUSH(words, b->at.offset);
+    PUSH(words, nest_is_repeated(n)); // a copy that the two shared would be kept from forward to backward
     for (int l = 0; l < n->loop_count; l++) {
         if (b->at.stride[l] || l == blocks.column_loop) { // panels have every column, even of a broadcast
             PUSH(words, l == blocks.column_loop ? -n->loops[l].extent : n->loops[l].extent);
