@@ -2,6 +2,7 @@
 
 import torch  # noqa: F401  (a missing PyTorch is best reported before the extension asks for it)
 
+from fulgurite._control.public import cond, scan, while_loop
 from fulgurite._export import export, load_state, save_state
 from fulgurite._function import Function, Stage, jit, last_traces
 from fulgurite._native import VERSION as __version__
@@ -12,9 +13,12 @@ __all__ = [
     "Stage",
     "TraceError",
     "__version__",
+    "cond",
     "export",
     "jit",
     "last_traces",
     "load_state",
     "save_state",
+    "scan",
+    "while_loop",
 ]

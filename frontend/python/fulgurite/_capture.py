@@ -120,6 +120,8 @@ class _Attempt:
         if not tracer.ending:
             for application in tracer.graph.compiled[::-1]:  # as a later backward would run it
                 application.confirm(grad_enabled=False, autocast=False)
+            for sealed in tracer.graph.sealed:
+                sealed.confirm()
         return returned
 
     def _run(self) -> Outcome:
@@ -168,6 +170,7 @@ def capture(
     recompute: Recompute,
     *,
     exporting: bool = False,
+    memory_budget: int = 0,
 ) -> tuple[Entry, list[Any]]:
     """The entry, and the objects that its guards stand for in this call."""
     _settings.refuse_obstacles()
@@ -180,7 +183,9 @@ def capture(
             while True:
                 attempt = _Attempt(function, args, kwargs, lessons, closed)
                 try:
-                    program = native.record(attempt.name, functools.partial(attempt.body, exporting))
+                    program = native.record(
+                        attempt.name, functools.partial(attempt.body, exporting), memory_budget
+                    )
                     break
                 except Retrace:
                     continue

@@ -17,7 +17,9 @@ from fulgurite._state import Member, State
 
 def _trace_again(compiled: Callable[..., Any]) -> tuple[Entry, State]:
     function, _, args, kwargs = last_call(compiled)
-    entry, objects = capture(function.__wrapped__, args, kwargs, False, recompute, exporting=True)
+    entry, objects = capture(
+        function.__wrapped__, args, kwargs, False, recompute, exporting=True, memory_budget=function._budget
+    )
     if entry.kept:
         raise TraceError(
             f"`{entry.name}` stores a tensor in `{entry.kept[0]}`, which a library cannot do; write to a "

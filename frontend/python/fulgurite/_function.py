@@ -31,13 +31,22 @@ _log = logging.getLogger("fulgurite")
 class Function(Generic[_P, _R]):
     """A callable that is traced and compiled for each new kind of call."""
 
-    __slots__ = ("__dict__", "__weakref__", "_checks", "_closed", "_entries", "_last", "_retraces")
+    __slots__ = ("__dict__", "__weakref__", "_budget", "_checks", "_closed", "_entries", "_last", "_retraces")
     __wrapped__: Callable[_P, _R]
 
-    def __init__(self, function: Callable[_P, _R], *, closed: bool = False, check: bool = False) -> None:
-        """A `closed` function depends on nothing but its arguments. `check` is as for `jit`."""
+    def __init__(
+        self,
+        function: Callable[_P, _R],
+        *,
+        closed: bool = False,
+        check: bool = False,
+        memory_budget: int | None = None,
+    ) -> None:
+        """A `closed` function depends on nothing but its arguments. The other options are as for `jit`."""
         functools.update_wrapper(self, function, updated=())
-        self._closed = closed
+        if memory_budget is not None and memory_budget < 1:
+            raise ValueError(f"a memory budget is a number of bytes above 0, not {memory_budget}")
+        self._closed, self._budget = closed, int(memory_budget or 0)
         self._checks = check or os.environ.get("FULGURITE_CHECK_TRACES", "") not in ("", "0")
 
         # The most recently used first. It is replaced whole, for the sake of other threads.
@@ -76,7 +85,9 @@ class Function(Generic[_P, _R]):
             if has_turn and self._entries is tried:
                 if refusal and tried:
                     self._explain(refusal)
-                entry, objects = capture(self.__wrapped__, args, kwargs, self._closed, recompute)
+                entry, objects = capture(
+                    self.__wrapped__, args, kwargs, self._closed, recompute, memory_budget=self._budget
+                )
                 self._keep(entry)
         if entry is None:  # another thread is in the way, or has just traced what may be this kind of call
             return (self if has_turn else self.__wrapped__)(*args, **kwargs)
@@ -133,7 +144,11 @@ class Function(Generic[_P, _R]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         holder = inspect.getmodule(self.__wrapped__)
         name = getattr(self, "__qualname__", "")
-        return name if getattr(holder, name, None) is self else (jit, (self.__wrapped__,))
+        return (
+            name
+            if getattr(holder, name, None) is self
+            else (functools.partial(jit, memory_budget=self._budget or None), (self.__wrapped__,))
+        )
 
 
 @functools.partial(Function, closed=True)
@@ -146,10 +161,10 @@ def recompute(program: native.Program, request: Any, *tensors: torch.Tensor) -> 
     return [gradient and tracer.proxy(gradient) for gradient in gradients]  # type: ignore[misc]
 
 
-def _compiled_module(module: _M, check: bool) -> _M:
+def _compiled_module(module: _M, check: bool, memory_budget: int | None) -> _M:
     """A second object on the module's own state, of a subclass that differs only in being called. The module
     may be given another class, as a parametrization does, so what the subclass lacks is asked of it."""
-    cls, compiled = type(module), Function(module, check=check)
+    cls, compiled = type(module), Function(module, check=check, memory_budget=memory_budget)
     members = {
         "__call__": staticmethod(compiled),
         "__class__": property(lambda self: type(module)),
@@ -157,7 +172,10 @@ def _compiled_module(module: _M, check: bool) -> _M:
         "__setattr__": lambda self, name, value: setattr(module, name, value),
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
-        "__reduce_ex__": lambda self, protocol: (jit, (module,)),
+        "__reduce_ex__": lambda self, protocol: (
+            functools.partial(jit, memory_budget=memory_budget),
+            (module,),
+        ),
     }
     made: _M = object.__new__(type(cls.__name__, (cls,), members))
     object.__setattr__(made, "__dict__", vars(module))
@@ -165,24 +183,29 @@ def _compiled_module(module: _M, check: bool) -> _M:
 
 
 @overload
-def jit(function: _M, /, *, check: bool = False) -> _M: ...  # type: ignore[overload-overlap]
+def jit(function: _M, /, *, check: bool = False, memory_budget: int | None = None) -> _M: ...  # type: ignore[overload-overlap]
 @overload
-def jit(function: Callable[_P, _R], /, *, check: bool = False) -> Function[_P, _R]: ...  # type: ignore[overload-cannot-match]
-def jit(function: Any, /, *, check: bool = False) -> Any:
+def jit(  # type: ignore[overload-cannot-match]
+    function: Callable[_P, _R], /, *, check: bool = False, memory_budget: int | None = None
+) -> Function[_P, _R]: ...
+def jit(function: Any, /, *, check: bool = False, memory_budget: int | None = None) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
     A module gives a module with the same parameters, buffers, attributes and `state_dict()`.
 
     With `check`, each call traces the function again, and raises a TraceError if the trace that it would have
     reused differs. That is slow, and is for testing a program.
+
+    With a `memory_budget`, a call and its backward take at most that many bytes beyond the arguments, results
+    and gradients. A TraceError gives the least that would do, if they cannot. See docs/memory.md.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     if isinstance(function, Function) or isinstance(type(function).__call__, Function):
         return function
     if isinstance(function, torch.nn.Module):
-        return _compiled_module(function, check)
-    return Function(function, check=check)
+        return _compiled_module(function, check, memory_budget)
+    return Function(function, check=check, memory_budget=memory_budget)
 
 
 def last_call(compiled: Any) -> tuple[Function[..., Any], Entry, tuple[Any, ...], dict[str, Any]]:

@@ -72,6 +72,13 @@ class Recorder:
         """The values from before the mark that the ops since then, or these results, use."""
     def unnest(self, mark: int, parameters: list[int], results: list[int]) -> int:
         """Cuts out the ops since the mark. `parameters` has placeholders and captured values."""
+    def cut(self, mark: int, results: list[int]) -> int:
+        """Cuts out the ops since the mark, as they are: they may write and draw. Gives them as an excerpt."""
+    def function(self, excerpt: int, name: str, parameters: list[int]) -> int:
+        """An excerpt as the body of a loop or a branch. `parameters` has all that it captured."""
+    def enter_checkpoint(self) -> int:
+        """The ops from now on are of a new checkpoint. Gives the one that they were of, to go back to."""
+    def leave_checkpoint(self, outer: int) -> None: ...
     def state(self, handle: int) -> tuple[bool, bool, list[int], int, int, bool]:
         """Its requires_grad, is_leaf and strides at this point, a number that identifies its memory, and the
         count of writes to that so far, and whether it is a view."""
@@ -116,7 +123,7 @@ class Program:
         threads: int,
     ) -> None: ...
 
-def record(name: str, body: Callable[[Recorder], list[int]]) -> Program: ...
+def record(name: str, body: Callable[[Recorder], list[int]], memory_budget: int) -> Program: ...
 def find(how: int, source: Any, key: Any) -> Any:
     """What a guard's step would find."""
 

@@ -2,16 +2,19 @@
 tracing thread sees a difference."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fulgurite import _optimizers, _private, _subclasses
 from fulgurite._autograd import functions
+from fulgurite._control import pytorch as control
 from fulgurite._native import MISSING
 from fulgurite._tracer import current, thread
 
@@ -61,7 +64,25 @@ def _subclasses_of(cls: Any) -> Iterator[type]:
         yield from _subclasses_of(subclass)
 
 
+_CONTROL: list[tuple[Any, Any, Callable[..., Any], Callable[..., Any]]] = [
+    (*_private.COND, control.cond, control.cond_operator),
+    (*_private.WHILE_LOOP, control.while_loop, control.while_loop_operator),
+    (*_private.SCAN, control.scan, control.scan_operator),
+    (*_private.MAP, control.map_, control.map_operator),
+    (*_private.ASSOCIATIVE_SCAN, control.associative_scan, control.associative_scan_operator),
+]
+
+
+def _diversions() -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """Functions that programs import by name, so that only their code can be replaced."""
+    yield inspect.unwrap(torch.utils.checkpoint.checkpoint), control.checkpoint
+    for function, _, replacement, _ in _CONTROL:
+        yield inspect.unwrap(function), replacement
+
+
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    for _, operator, _, replacement in _CONTROL:
+        yield type(operator), "__call__", replacement
     yield torch.autograd.Function, "apply", functions.apply
     for function in set(_subclasses_of(torch.autograd.Function)):
         if isinstance(vars(function).get("forward"), staticmethod):
@@ -100,6 +121,22 @@ def _switch(original: Any, replacement: Callable[..., Any]) -> Any:
     return either
 
 
+@functools.cache
+def _diverted_code(function: types.FunctionType, replacement: Callable[..., Any]) -> types.CodeType:
+    """Code that calls the switch. It runs on PyTorch's globals, so it holds that as one of its constants."""
+    original = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    original.__kwdefaults__ = function.__kwdefaults__
+
+    def diverted(*args: Any, **kwargs: Any) -> Any:
+        switch: Any = "switch"
+        return switch(*args, **kwargs)
+
+    constants = diverted.__code__.co_consts
+    return diverted.__code__.replace(
+        co_consts=tuple(_switch(original, replacement) if each == "switch" else each for each in constants)
+    )
+
+
 class Patches:
     def __init__(self) -> None:
         self.originals: dict[int, Any] = {}  # by the id of what stands in for each
@@ -117,6 +154,8 @@ class Patches:
             patch = _switch(original, replacement)
             self.originals[id(patch)] = original
             self._set(owner, name, vars(owner).get(name, MISSING), patch)
+        for function, replacement in _diversions():
+            self._set(function, "__code__", function.__code__, _diverted_code(function, replacement))
 
         # Libraries ask this before they take a shortcut that depends on a tensor's elements.
         is_compiling = torch.compiler.is_compiling

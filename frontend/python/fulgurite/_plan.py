@@ -170,9 +170,8 @@ class Plan:
         return [(inputs, leaves) for _, inputs, leaves in reversed(live)]
 
     def _plan_watch(self) -> bool:
-        reads = {
-            (id(place), entry): (place, entry) for each in self.graph.compiled for place, entry in each.reads
-        }
+        lists = [each.reads for each in self.graph.compiled] + [each.reads for each in self.graph.sealed]
+        reads = {(id(place), entry): (place, entry) for each in lists for place, entry in each}
         entries = [
             (
                 how,

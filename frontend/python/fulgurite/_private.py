@@ -12,11 +12,25 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._higher_order_ops.associative_scan import associative_scan, associative_scan_op
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.map import map as map_function
+from torch._higher_order_ops.map import map_impl
+from torch._higher_order_ops.scan import scan, scan_op
+from torch._higher_order_ops.while_loop import while_loop_op
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-__all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "decomposition_table", "tree_map_only"]
+__all__ = [
+    "OpOverload",
+    "OpOverloadPacket",
+    "TorchDispatchMode",
+    "decomposition_table",
+    "tree_flatten",
+    "tree_map_only",
+    "tree_unflatten",
+]
 
 _C: Any = torch._C
 
@@ -162,6 +176,14 @@ CAUSAL_MASK_TEST = torch.nn.modules.transformer, "_detect_is_causal_mask"
 BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
 MAKE_SUBCLASS = "_make_subclass"
 GATHER_GROUP = "_init_group"
+
+# Each loop or branch: the function that users call, and the operator that Dynamo makes of it.
+COND, WHILE_LOOP = (torch.cond, cond_op), (torch.while_loop, while_loop_op)
+SCAN, MAP, ASSOCIATIVE_SCAN = (
+    (scan, scan_op),
+    (map_function, map_impl),
+    (associative_scan, associative_scan_op),
+)
 
 
 def check_batch_norm_input(layer: Any, input: Tensor) -> None:

@@ -168,6 +168,15 @@ class Tracer:
         except Unsupported as reason:
             raise self.refusal(f"{name}: {reason}") from None
 
+    @contextlib.contextmanager
+    def checkpointing(self) -> Iterator[None]:
+        """Marks the ops inside it, so that a backward computes them again and does not have them kept."""
+        outer = self.recorder.enter_checkpoint()
+        try:
+            yield
+        finally:
+            self.recorder.leave_checkpoint(outer)
+
     # Values.
 
     @staticmethod

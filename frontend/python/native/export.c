@@ -63,7 +63,8 @@ static fg_status write_files(const exporting *job, const specialization *traced)
     trace shortened = *traced->signature.trace;
     shortened.results.count = job->result_count;
     fg_function *function =
-        function_of_trace(&shortened, &(fg_jit_options){sizeof(fg_jit_options), traced->name});
+        function_of_trace(&shortened, &(fg_jit_options){sizeof(fg_jit_options), traced->name,
+                                                        .memory_budget = (size_t)shortened.memory_budget});
     if (!function)
         return last_status();
     fg_status status =

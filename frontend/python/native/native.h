@@ -84,6 +84,11 @@ void operands_end(operands *list);
 /* Converts a tuple. A tensor that is given twice is one tensor here too; a number is never the same twice. */
 bool gather_inputs(PyObject *given, fg_tensor **inputs);
 
+/* interrupt.c */
+
+/* Makes the results among `tensors` that are NULL, and runs the code. Ctrl-C ends it, if it has loops. */
+bool run_without_gil(const variant *chosen, fg_tensor **tensors);
+
 /* describe.c */
 
 PyObject *program_describe(PyObject *self, PyObject *unused);

@@ -55,9 +55,17 @@ static bool draw_generator(fg_tensor **state) {
     return *state || raise_status(FG_ERROR_MEMORY);
 }
 
-static fg_status allocate_and_run(const variant *chosen, fg_tensor **tensors) {
-    fg_status status = variant_allocate(chosen, tensors);
-    return status ? status : variant_run(chosen, tensors);
+/* NULL is a failure. */
+static const variant *compiled_variant(specialization *traced, variant_kind kind, derivative_request wanted) {
+    const variant *chosen = variant_if_compiled(traced, kind, false, wanted);
+    if (chosen)
+        return chosen;
+    PyThreadState *paused = PyEval_SaveThread();
+    fg_status status = specialization_variant(traced, kind, false, wanted, &chosen);
+    PyEval_RestoreThread(paused);
+    if (status)
+        raise_status(status);
+    return status ? NULL : chosen;
 }
 
 /* Has PyTorch make some of the buffers. They go in `objects`, and their memory in `buffers`. */
@@ -83,17 +91,11 @@ static PyObject *run_forward(specialization *traced, PyObject *allocators, opera
         return NULL;
     }
     PyObject_GC_UnTrack(objects); // other threads must not find a list with empty entries
-    const variant *chosen = NULL;
-    PyThreadState *paused = PyEval_SaveThread();
-    fg_status status =
-        specialization_variant(traced, VARIANT_FORWARD, false, (derivative_request){0}, &chosen);
-    status = status ? status : allocate_and_run(chosen, list->at);
-    PyEval_RestoreThread(paused);
+    const variant *chosen = compiled_variant(traced, VARIANT_FORWARD, (derivative_request){0});
+    bool has_run = chosen && run_without_gil(chosen, list->at);
     PyObject_GC_Track(objects);
-    if (status) {
-        Py_DECREF(objects);
-        return raise_status(status);
-    }
+    if (!has_run)
+        Py_CLEAR(objects);
     for (int i = 0; objects && i < p->forward->results.count; i++)
         if (!PyList_GET_ITEM(objects, i))
             set_entry(&objects, i, tensor_to_python(buffers[i]));
@@ -211,11 +213,8 @@ static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor 
 }
 
 static PyObject *run_backward(const specialization *traced, const variant *chosen, fg_tensor **tensors) {
-    PyThreadState *paused = PyEval_SaveThread();
-    fg_status status = allocate_and_run(chosen, tensors);
-    PyEval_RestoreThread(paused);
-    if (status)
-        return raise_status(status);
+    if (!run_without_gil(chosen, tensors))
+        return NULL;
     fg_tensor **next = tensors + chosen->derived.trace->parameters.count;
     PyObject *gradients = PyList_New(traced->program->slot_count);
     for (int slot = 0; gradients && slot < traced->program->slot_count; slot++)
@@ -240,13 +239,9 @@ static PyObject *program_backward_method(PyObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &wanted, &PyList_Type, &given) ||
         !follow_thread_count())
         return NULL;
-    const variant *chosen = NULL;
-    PyThreadState *paused = PyEval_SaveThread();
-    fg_status status =
-        specialization_variant(traced, VARIANT_BACKWARD, false, request_from_python(wanted), &chosen);
-    PyEval_RestoreThread(paused);
-    if (status)
-        return raise_status(status);
+    const variant *chosen = compiled_variant(traced, VARIANT_BACKWARD, request_from_python(wanted));
+    if (!chosen)
+        return NULL;
 
     const trace *backward = chosen->derived.trace;
     operands list;

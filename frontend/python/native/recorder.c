@@ -12,6 +12,7 @@ typedef struct recorder {
     signature *signature; /* NULL once the recording is over */
     trace_inquiry *inquiry;
     request call;
+    int checkpoint, checkpoint_count; /* the one that new ops are of, or 0; and how many there have been */
     VECTOR(fg_tensor *) inputs;
     VECTOR(const void *) bases; /* by input */
     arena lasting; /* for those two; the inputs are released even if the trace's own arena is gone */
@@ -32,6 +33,7 @@ typedef struct job {
     tensor_state state;
     effect_counts counts;
     const trace *nested;
+    const excerpt *ops;
 } job;
 
 static bool is_recording(const recorder *self) {
@@ -49,8 +51,9 @@ static fg_status perform(void (*step)(void *context), job *work) {
 
 static value *value_at(PyObject *handle) {
     value *x = PyLong_AsVoidPtr(handle);
-    REQUIRE(value_is_in_trace(x, current_trace), FG_ERROR_ARGUMENT,
-            "this tensor was made inside a nested function that has ended; return it from there");
+    REQUIRE(
+        value_is_in_trace(x, current_trace), FG_ERROR_UNSUPPORTED,
+        "a tensor has escaped from the loop, the branch or the backward that made it; return it from there");
     return x;
 }
 
@@ -153,7 +156,7 @@ static void apply_op(void *context) {
     job *work = context;
     const char *file = work->where.file ? format("%s", work->where.file) : NULL,
                *name = format("%s", work->name);
-    current_origin = (origin){{file, work->where.line}, name};
+    current_origin = (origin){{file, work->where.line}, name, .checkpoint = work->self->checkpoint};
     current_trace->no_grad = !work->grad_enabled;
     current_trace->autocast = (fg_dtype)work->autocast;
 
@@ -256,6 +259,49 @@ static PyObject *recorder_unnest(PyObject *self, PyObject *args) {
     return status ? raise_status(status) : PyLong_FromVoidPtr((void *)work.nested);
 }
 
+/* The bodies of loops and branches. These stay as they were written, for the passes to put back in line. */
+
+static void cut_body(void *context) {
+    job *work = context;
+    excerpt cut = excerpt_cut(work->first_node, values_of(work->first));
+    work->ops = COPY(excerpt, &cut, 1);
+}
+
+static PyObject *recorder_cut(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "iO!", &work.first_node, &PyList_Type, &work.first))
+        return NULL;
+    fg_status status = perform(cut_body, &work);
+    return status ? raise_status(status) : PyLong_FromVoidPtr((void *)work.ops);
+}
+
+static void close_body(void *context) {
+    job *work = context;
+    const excerpt *ops = PyLong_AsVoidPtr(work->first);
+    work->nested = excerpt_function(*ops, format("%s", work->name), values_of(work->second));
+}
+
+static PyObject *recorder_function(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "O!sO!", &PyLong_Type, &work.first, &work.name, &PyList_Type, &work.second))
+        return NULL;
+    fg_status status = perform(close_body, &work);
+    return status ? raise_status(status) : PyLong_FromVoidPtr((void *)work.nested);
+}
+
+static PyObject *recorder_enter_checkpoint(PyObject *self, PyObject *unused) {
+    recorder *recording = (recorder *)self;
+    int outer = recording->checkpoint;
+    recording->checkpoint = ++recording->checkpoint_count;
+    return PyLong_FromLong(outer);
+}
+
+static PyObject *recorder_leave_checkpoint(PyObject *self, PyObject *args) {
+    return PyArg_ParseTuple(args, "i", &((recorder *)self)->checkpoint) ? Py_NewRef(Py_None) : NULL;
+}
+
 /* Questions, which the passes answer from the trace so far. */
 
 static void find_state(void *context) {
@@ -321,6 +367,10 @@ PyTypeObject recorder_type = {
                                   {"placeholder", recorder_placeholder, METH_O},
                                   {"captured", recorder_captured, METH_VARARGS},
                                   {"unnest", recorder_unnest, METH_VARARGS},
+                                  {"cut", recorder_cut, METH_VARARGS},
+                                  {"function", recorder_function, METH_VARARGS},
+                                  {"enter_checkpoint", recorder_enter_checkpoint, METH_NOARGS},
+                                  {"leave_checkpoint", recorder_leave_checkpoint, METH_VARARGS},
                                   {"state", recorder_state, METH_O},
                                   {"effects", recorder_effects, METH_NOARGS},
                                   {"reached", recorder_reached, METH_VARARGS},
@@ -356,7 +406,8 @@ static void run_body(trace *begun, void *context) {
 PyObject *record_program(PyObject *module, PyObject *args) {
     const char *name = NULL;
     PyObject *body = NULL;
-    recorder *self = PyArg_ParseTuple(args, "sO", &name, &body)
+    Py_ssize_t budget = 0;
+    recorder *self = PyArg_ParseTuple(args, "sOn", &name, &body, &budget)
                          ? (recorder *)PyType_GenericAlloc(&recorder_type, 0)
                          : NULL;
     if (!self)
@@ -364,8 +415,9 @@ PyObject *record_program(PyObject *module, PyObject *args) {
     self->body = body;
     self->call = (request){.grad_enabled = true};
     specialization *traced = NULL;
-    fg_status status =
-        specialization_new(&(recipe){name, run_body, self, default_executor()}, &self->call, &traced);
+    fg_status status = specialization_new(
+        &(recipe){name, run_body, self, default_executor(), .memory_budget = (size_t)budget}, &self->call,
+        &traced);
     EACH (input, self->inputs)
         fg_tensor_release(*input);
     arena_free(&self->lasting);

@@ -201,6 +201,27 @@ class Application:
         return [record("clone", leaf) for leaf in leaves]
 
 
+class Sealed:
+    """An application in the body of a loop or a branch. Its tensors are gone, so its backward cannot be
+    rehearsed again. Instead, the Python state that it read must stay as it was."""
+
+    def __init__(self, application: Application) -> None:
+        self.tracer, self.name, self.reads = (
+            application.tracer,
+            application.function.__name__,
+            application.reads,
+        )
+        self._found = [native.find(how, place.found, key) for place, (how, key) in self.reads]
+
+    def confirm(self) -> None:
+        for (place, (how, key)), earlier in zip(self.reads, self._found, strict=True):
+            if (how, key) in place.written and native.find(how, place.found, key) is not earlier:
+                raise self.tracer.refusal(
+                    f"`{self.name}.backward` is in a loop or a branch, and reads `{key}`, which has changed "
+                    "since. Keep what a backward needs on its ctx"
+                )
+
+
 def _run_forward(cls: Any, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with torch.no_grad():
         if not _private.has_setup_context(cls):
@@ -245,9 +266,10 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
 
 
 def apply(original: Callable[..., Any] | None, cls: Any, *args: Any, **kwargs: Any) -> Any:
-    if cls is torch.utils.checkpoint.CheckpointFunction:  # what to keep for backward is the compiler's choice
-        return args[0](*args[2:])
     tracer = current()
+    if cls is torch.utils.checkpoint.CheckpointFunction:
+        with tracer.checkpointing():
+            return args[0](*args[2:])
     for name in ("forward", "setup_context", "backward", "vjp"):
         tracer.surroundings.inherited(cls, name)
     with tracer.as_user(False):

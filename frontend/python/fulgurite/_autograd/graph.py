@@ -19,7 +19,7 @@ from fulgurite._proxy import Location, Proxy
 from fulgurite._tracer import Tracer, Value
 
 if TYPE_CHECKING:
-    from fulgurite._autograd.functions import Application
+    from fulgurite._autograd.functions import Application, Sealed
 
 Hooks = collections.OrderedDict[int, Callable[..., Any]]
 Gradients = list[Tensor | None]
@@ -38,6 +38,7 @@ class Graph:
         self.tracer = tracer
         self.joints: list[Joint] = []
         self.compiled: list[Application] = []  # whose backward was compiled ahead, and is not yet confirmed
+        self.sealed: list[Sealed] = []  # the same, in the bodies of loops and branches
         self.is_rehearsing = False  # a backward is being traced ahead of its time, so it must have no effects
 
         # Each of these is by the proxy's id.
@@ -148,6 +149,8 @@ class Graph:
 
     def confirm(self, outputs: list[Tensor], retains: bool, creates: bool) -> None:
         """Checks that each backward that was compiled ahead is what it would be if it ran now."""
+        for sealed in self.sealed:
+            sealed.confirm()
         if not self.compiled:
             return
         starts = [*outputs, *[x for joint in self.joints for x in joint.inputs]]

@@ -127,13 +127,18 @@ def backward(
     )
 
 
+@lowers("tag_activation_checkpoint")
+def checkpoint(graph: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    with current().checkpointing():
+        return graph(*args)
+
+
 def _registering(kind: str) -> Callable[..., Any]:
     return lambda input, hook: hooks.register(current(), input, kind, hook)
 
 
 define(
     {
-        "tag_activation_checkpoint": lambda graph, *args, **options: graph(*args),
         "requires_grad": lambda input: current().state(input).requires_grad,
         "is_leaf": lambda input: current().state(input).is_leaf,
         "retains_grad": lambda input: (

@@ -54,6 +54,7 @@ class Observer:
         self.is_paused = False
         self.store_count = 0  # of the times that the user's code has stored anything but a tensor
         self.variable_tallies: list[Reading] = []
+        self.of_body: Observer | None = None  # a second one, while the body of a loop or a branch is traced
 
         self._reporter = Reporter(self)
         self._hidden: Frame | None = None  # nothing is observed while this frame runs
@@ -117,7 +118,7 @@ class Observer:
         if kind := self._classify(str(module)):
             self._hidden = frame
             if kind == "concurrent" and code.co_name not in _THREAD_QUESTIONS:
-                self.host.hand_off("works with another thread or process")
+                (self.of_body or self).host.hand_off("works with another thread or process")
             return False
         self.surroundings.is_user_running = not objects.is_library(module)
         self._enter_function(native.function(frame), module)
@@ -125,7 +126,7 @@ class Observer:
             first = native.variable(frame, 0)
             first = first.cell_contents if code.co_varnames[0] in code.co_cellvars else first
             self.surroundings.inherited(type(first), code.co_name)
-        return True
+        return self.of_body.start(frame) if self.of_body else True
 
     def _enter_function(self, function: types.FunctionType, module: object) -> None:
         surroundings = self.surroundings
@@ -145,6 +146,8 @@ class Observer:
     def run(self, frame: Frame, instruction: Instruction) -> None:
         if self.is_paused or self._is_hidden():
             return
+        if self.of_body:
+            self.of_body.run(frame, instruction)
         self.surroundings.is_user_running = not objects.is_library(frame.f_globals.get("__name__"))
         if self._sequels and frame in self._sequels:
             offset, sequel = self._sequels.pop(frame)

@@ -1,0 +1,51 @@
+/* Ctrl-C for a call that has loops, and so may never return. Python's own handler only sets a flag for the
+ * interpreter, which is not running. So for as long as the call runs, another handler goes before it. */
+#include "frontend/python/native/native.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+/* Only the main thread uses these, as only it can change Python's handlers or run them. */
+static struct sigaction pythons_action;
+static atomic_bool is_interrupted;
+
+static void stop_the_call(int number) {
+    is_interrupted = true;
+    pythons_action.sa_handler(number);
+}
+
+static bool begin_listening(void) {
+    if (gettid() != getpid() || sigaction(SIGINT, NULL, &pythons_action) != 0 ||
+        pythons_action.sa_flags & SA_SIGINFO || pythons_action.sa_handler == SIG_DFL ||
+        pythons_action.sa_handler == SIG_IGN)
+        return false;
+    struct sigaction ours = pythons_action;
+    ours.sa_handler = stop_the_call;
+    is_interrupted = false;
+    stop_request = &is_interrupted;
+    sigaction(SIGINT, &ours, NULL);
+    return true;
+}
+
+/* Whether the signal came. */
+static bool end_listening(void) {
+    sigaction(SIGINT, &pythons_action, NULL);
+    stop_request = NULL;
+    return is_interrupted;
+}
+
+/* A call that was stopped has changed nothing. So if Python's handler raises nothing, it starts again. */
+bool run_without_gil(const variant *chosen, fg_tensor **tensors) {
+    for (;;) {
+        if (chosen->has_loops &&
+            PyErr_CheckSignals() < 0) // it may also have come while the call was compiled
+            return false;
+        bool listens = chosen->has_loops && begin_listening();
+        PyThreadState *paused = PyEval_SaveThread();
+        fg_status status = variant_allocate(chosen, tensors);
+        status = status ? status : variant_run(chosen, tensors);
+        PyEval_RestoreThread(paused);
+        if (!(listens && end_listening() && status))
+            return !status || raise_status(status);
+    }
+}
