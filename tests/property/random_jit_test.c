@@ -40,6 +40,13 @@ TEST_LOOP(it_agrees_with_the_interpreter_on_sizes_beyond_the_cache, effort()) {
     try_seed(check_jit, varied(_i, ROOM_HUGE));
 }
 
+/* Small bodies are written out in line in a machine loop. Large ones have their rows split, or are shared. */
+TEST_LOOP(it_agrees_with_the_interpreter_in_a_scan, 8 * effort()) {
+    recipe wanted = varied(_i, _i % 4 == 3 ? ROOM_LARGE : ROOM_SMALL);
+    wanted.steps = wanted.room == ROOM_SMALL ? 3 : 6;
+    try_seed(check_jit, wanted);
+}
+
 static void expect_same_bits(const fg_safetensors *got, const fg_safetensors *alone, int threads) {
     for (int i = 0; i < fg_safetensors_count(alone); i++) {
         const char *name = fg_safetensors_name(alone, i);

@@ -26,6 +26,7 @@ typedef struct draft {
     VECTOR(variable *) variables;
     VECTOR(const char *) leaves;
     int name_count;
+    bool is_in_body;
     bool no_grad; /* for the statement in progress */
 } draft;
 

@@ -126,7 +126,7 @@ const char *indices(draft *d, shape sizes, int64_t bound) {
 }
 
 void add_line(draft *d, const char *line) {
-    append(&d->body, "    %s%s\n", d->no_grad ? "with no_grad():\n        " : "", line);
+    append(&d->body, "%*s%s%s\n", d->is_in_body ? 8 : 4, "", d->no_grad ? "with no_grad(): " : "", line);
 }
 
 variable *define(draft *d, shape sizes, const char *expression) {
@@ -169,8 +169,70 @@ static void add_training(draft *d) {
         add_line(d, format("sub_(%s, 0.5 * d%s)", *leaf, *leaf));
 }
 
+/* The lists in the text of a scan. */
+typedef struct scan_text {
+    text carries, first, next; /* as the body calls them, as they start, and as it returns them */
+    text slices, xs, stacked;
+    text copies; /* of the body's parameters, which statements may write to */
+} scan_text;
+
+/* From step to step its elements only move or change their sign, so what was exact still is. */
+static void pass_parameter(draft *d, scan_text *scan, const variable *x) {
+    if (one_in(d, 2)) {
+        append(&scan->carries, "given_%s, ", x->name);
+        append(&scan->first, "clone(%s), ", x->name); // the body may write to an alias of it
+        append(&scan->next, one_in(d, 4) ? "roll(given_%s, 1), " : "-given_%s, ", x->name);
+    } else {
+        append(&scan->slices, "given_%s, ", x->name);
+        append(&scan->xs, "stack([");
+        for (int step = 0; step < d->wanted.steps; step++)
+            append(&scan->xs, "roll(%s, %d), ", x->name, step);
+        append(&scan->xs, "]), ");
+    }
+    append(&scan->copies, "        %s = clone(given_%s)\n", x->name, x->name);
+}
+
+static void pass_result(draft *d, scan_text *scan, const variable *y) {
+    if (one_in(d, 2)) {
+        append(&scan->stacked, "%s, ", y->name);
+        return;
+    }
+    append(&scan->carries, "total_%s, ", y->name);
+    append(&scan->first, "zeros(%s, dtype=%s), ", shape_text(y->sizes), dtype_name(d->wanted.dtype));
+    append(&scan->next, "total_%s + %s, ", y->name, y->name);
+}
+
+static int count_entries(text list) {
+    int count = 0;
+    for (const char *c = list.at; *c; c++)
+        count += *c == ',';
+    return count;
+}
+
+/* Makes the statements so far the body of a scan, whose results are then the only variables. Each parameter
+ * is carried, sliced or captured. Each variable that nothing has used is stacked, or added to a carry. */
+static void close_scan(draft *d) {
+    scan_text scan = {empty_text(), empty_text(), empty_text(), empty_text(),
+                      empty_text(), empty_text(), empty_text()};
+    EACH (x, d->variables) {
+        if ((*x)->name[0] == 'x' && !one_in(d, 3))
+            pass_parameter(d, &scan, *x);
+        if (!(*x)->used || x == &d->variables.at[d->variables.count - 1])
+            pass_result(d, &scan, *x);
+    }
+    const char *statements = d->body.at;
+    d->body = empty_text();
+    d->is_in_body = false;
+    d->variables.count = 0;
+    append(&d->body, "    def body(%s%s):\n%s%s        return %s%s\n    ", scan.carries.at, scan.slices.at,
+           scan.copies.at, statements, scan.next.at, scan.stacked.at);
+    for (int left = count_entries(scan.carries) + count_entries(scan.stacked); left; left--)
+        append(&d->body, "%s, ", new_variable(d, 'v', (shape){0}, NULL)->name);
+    append(&d->body, "= scan(body, [%s], [%s], length=%d)\n", scan.first.at, scan.xs.at, d->wanted.steps);
+}
+
 random_program generate_program(recipe wanted) {
-    draft *d = &(draft){.wanted = wanted};
+    draft *d = &(draft){.wanted = wanted, .is_in_body = wanted.steps > 0};
     new_parameter(d, any_shape(d));
     for (int64_t left = between(d, 2, MOST_STATEMENTS); left;) {
         size_t written = d->body.count;
@@ -179,6 +241,8 @@ random_program generate_program(recipe wanted) {
         d->no_grad = false;
         left -= d->body.count > written;
     }
+    if (wanted.steps)
+        close_scan(d);
     bool trains = wanted.may_train && one_in(d, 3);
     if (trains)
         add_training(d);

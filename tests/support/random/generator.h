@@ -15,6 +15,7 @@ typedef struct recipe {
     fg_dtype dtype;
     int64_t room;
     bool may_train; /* it may end with a `grad` and an update of its leaves */
+    int steps;      /* unless this is 0, the statements are the body of a scan that takes so many */
 } recipe;
 
 typedef struct random_program {
