@@ -9,21 +9,35 @@
 typedef struct function_list {
     const plan *plan;
     const char **symbols;
+    int *order; /* the number of each item's function */
 } function_list;
 
 static function_list list_functions(const plan *p, const char *prefix) {
-    function_list list = {p, NEW(const char *, p->functions.count)};
-    for (int i = 0; i < p->functions.count; i++)
+    function_list list = {p, NEW(const char *, p->functions.count), NEW(int, p->functions.count)};
+    for (int i = 0; i < p->functions.count; i++) {
         list.symbols[i] = function_symbol(p, i, prefix);
+        list.order[i] = i;
+    }
     return list;
+}
+
+/* Items are dealt out to the modules in turn, and those are compiled in order. A machine loop may take longer
+ * than all the rest, so each should have a module of its own, and start early. */
+static void put_machine_loops_first(function_list *list) {
+    const planned_function *functions = list->plan->functions.at;
+    int next = 0;
+    for (int loops = 1; loops >= 0; loops--)
+        for (int i = 0; i < list->plan->functions.count; i++)
+            if ((functions[i].kind == FUNCTION_MACHINE_LOOP) == loops)
+                list->order[next++] = i;
 }
 
 static void emit_planned_function(const emitter *e, int item, const void *context) {
     const function_list *list = context;
-    const planned_function *f = &list->plan->functions.at[item];
+    const planned_function *f = &list->plan->functions.at[list->order[item]];
     if (f->kind == FUNCTION_ROUTINE)
         return;
-    cursor at = begin_function(e, list->symbols[item], f->nest);
+    cursor at = begin_function(e, list->symbols[list->order[item]], f->nest);
     if (f->kind == FUNCTION_MACHINE_LOOP)
         emit_machine_loop(e, f->machine_loop, list->symbols);
     else if (f->kind == FUNCTION_SOLVER)
@@ -56,6 +70,7 @@ static blob image_of(schedule s) {
 
 generated generate(const plan *p, const char *prefix) {
     function_list list = list_functions(p, prefix);
+    put_machine_loops_first(&list);
     objects code = compile_items(p->program->machine, emit_planned_function, p->functions.count, &list);
     return (generated){image_of(p->schedule), code, p->functions.count, list.symbols};
 }
