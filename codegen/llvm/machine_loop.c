@@ -178,6 +178,13 @@ static void emit_sections(driver *d, section_list sections) {
     }
 }
 
+/* Near the end this reaches past the tensor, which does no harm: a prefetch cannot fault. */
+static void prefetch_slice(const emitter *e, const slider *along, LLVMValueRef slice) {
+    for (int64_t line = 0; line < along->prefetched_lines; line++)
+        emit_prefetch(e, emit_offset(e, slice, FG_U8, along->lead * along->pitch + line * CACHE_LINE),
+                      along->writes);
+}
+
 static void begin_step(driver *d, const section *s, LLVMValueRef step) {
     const emitter *e = d->e;
     stop_if_asked(d);
@@ -186,6 +193,7 @@ static void begin_step(driver *d, const section *s, LLVMValueRef step) {
         LLVMValueRef slice =
             LLVMBuildGEP2(e->builder, memory_type(e, FG_U8), address_of(d, each->first), &bytes, 1, "");
         *pointer_numbered(d, each->pointer) = slice;
+        prefetch_slice(e, each, slice);
     }
 }
 

@@ -14,6 +14,8 @@
 #include "passes/loops/passes.h"
 #include "runtime/image.h"
 
+#include <stdlib.h>
+
 typedef struct cutter {
     const target *machine;
     piece_planner *plan_piece;
@@ -244,11 +246,26 @@ static home *prepare_operands(frame *f, const node *n) {
     return homes;
 }
 
+/* The CPU's own prefetcher follows a few long runs well, but not the many short ones of a small step. */
+static void plan_slice_prefetching(slider *along, const value *stack, shape strides, const target *machine) {
+    enum { MOST_LINES = 32, LEAD_BYTES = 1024 };
+    int64_t bytes = dtype_size(stack->dtype);
+    for (int dim = 1; dim < strides.rank; dim++)
+        bytes += (stack->shape.at[dim] - 1) * strides.at[dim] * dtype_size(stack->dtype);
+    bool stays_in_cache = stack->shape.at[0] * llabs(along->pitch) < machine->l2_bytes / 8;
+    if (stays_in_cache || bytes < CACHE_LINE || bytes > MOST_LINES * CACHE_LINE)
+        return;
+    along->prefetched_lines = ceil_div(bytes, CACHE_LINE);
+    along->lead = 1 + ceil_div(LEAD_BYTES, bytes);
+}
+
 /* Adds a slider that goes along `stack`, and gives the home of the slice that it points at. */
 static home go_along(cutter *c, section *loop, const value *stack, home whole) {
     loop_call call = loop_call_of(loop->loop);
     int64_t pitch = whole.strides.at[0] * dtype_size(stack->dtype);
-    slider added = {c->pointer_count++, whole.at, call.reverse ? -pitch : pitch};
+    slider added = {c->pointer_count++, whole.at, call.reverse ? -pitch : pitch, stack->node == loop->loop};
+    if (loop->driver == DRIVER_CODE)
+        plan_slice_prefetching(&added, stack, whole.strides, c->machine);
     added.first.bytes += call.reverse ? (call.length - 1) * pitch : 0;
     PUSH(loop->sliders, added);
     return (home){{added.pointer}, shape_without(whole.strides, 0)};

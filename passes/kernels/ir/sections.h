@@ -17,6 +17,10 @@ typedef struct slider {
     int64_t pointer;
     location first;
     int64_t pitch; /* in bytes */
+    bool writes;
+
+    /* In a machine loop, each step prefetches so many cache lines of the slice that is `lead` steps on. */
+    int64_t prefetched_lines, lead;
 } slider;
 
 /* What takes a loop's steps. */
