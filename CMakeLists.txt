@@ -23,6 +23,9 @@ include(cmake/fulguriteLibrary.cmake)
 # Each layer sees itself and the layers above it in this list, and no others.
 fulgurite_layer(runtime EXCLUDE "/runtime/distributed/mpi/" LINKS Threads::Threads PkgConfig::JANSSON PkgConfig::XXHASH
                 fulgurite_openblas m)
+# These pass vectors only to functions that are always inlined.
+set_source_files_properties(runtime/routines/fourier_f32.c runtime/routines/fourier_f64.c
+                            PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 fulgurite_layer(trace)
 fulgurite_layer(passes)
 fulgurite_layer(codegen LINKS fulgurite_llvm)
@@ -37,7 +40,10 @@ fulgurite_embed_table(fulgurite_codegen carried
                       runtime/standalone/state.h runtime/standalone/load.c runtime/standalone/save.c
                       runtime/standalone/excerpt.h runtime/standalone/excerpt.c
                       runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c
-                      runtime/routines/openblas.h runtime/routines/openblas.c)
+                      runtime/routines/openblas.h runtime/routines/openblas.c
+                      runtime/routines/fourier.h runtime/routines/fourier.c
+                      runtime/routines/fourier_vectors.h runtime/routines/fourier_lanes.h
+                      runtime/routines/fourier_f32.c runtime/routines/fourier_f64.c)
 fulgurite_embed(fulgurite_codegen ${PROJECT_BINARY_DIR}/openblas-notice)
 fulgurite_embed(fulgurite_frontend frontend/inspect/page.css frontend/inspect/page.js)
 

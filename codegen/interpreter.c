@@ -399,12 +399,16 @@ static void run_contraction(const interpreter *in, const node *n, const value *o
 }
 
 static void run_routine(const interpreter *in, const node *n) {
-    VECTOR(void *) data = {0};
-    EACH (operand, n->operands)
-        PUSH(data, in->data[(*operand)->id]);
-    EACH (made, n->results)
-        PUSH(data, in->data[(*made)->id]);
-    n->op->routine->run(data.at);
+    values all = values_joined(n->operands, n->results);
+    void **data = NEW(void *, all.count);
+    for (int64_t piece = 0, pieces = routine_pieces(n); piece < pieces; piece++) {
+        for (int i = 0; i < all.count; i++) {
+            int64_t bytes = shape_count(all.at[i]->shape) / pieces * dtype_size(all.at[i]->dtype);
+            data[i] =
+                (char *)in->data[all.at[i]->id] + (i < n->op->routine->whole_operands ? 0 : piece * bytes);
+        }
+        n->op->routine->run(data);
+    }
 }
 
 /* The results are allocated, and zeroed. */
@@ -495,6 +499,11 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_NONE:
     case PRIM_WRITE:
     case PRIM_DRAW:
+    case PRIM_AS_REAL:
+    case PRIM_AS_COMPLEX:
+    case PRIM_CONJUGATE:
+    case PRIM_COMPLEX:
+    case PRIM_PARTS:
     case PRIM_COUNT: fail(FG_ERROR_INTERNAL, "%s reached the interpreter", n->op->name);
     }
 }

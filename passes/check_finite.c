@@ -82,12 +82,12 @@ static verdict empty_verdict(void) {
 }
 
 static void include(checker *c, verdict *total, const value *old) {
-    if (!dtype_is_float(old->dtype))
+    if (!dtype_is_differentiable(old->dtype))
         return;
     verdict *own = &c->verdicts[old->id];
     value *x = c->copy.map[old->id];
     if (!own->finite)
-        *own = (verdict){all_of(ir_eq(x, x)), all_of(ir_lt(ir_abs(x), INFINITY))};
+        *own = (verdict){all_of(ir_eq(x, x)), all_of(CALL("isfinite", x))};
     *total = (verdict){ir_and(total->no_nan, own->no_nan), ir_and(total->finite, own->finite)};
 }
 
@@ -105,7 +105,7 @@ static void check_stretch(checker *c, const node *first, const node *last) {
             if (!(*x)->node || (*x)->node->index < first->index)
                 include(c, &given, *x);
         EACH (y, nodes[i]->results)
-            if (c->visible[(*y)->id] && dtype_is_float((*y)->dtype))
+            if (c->visible[(*y)->id] && dtype_is_differentiable((*y)->dtype))
                 include(c, &made, shown = *y);
     }
     if (!shown)
@@ -128,7 +128,7 @@ static void check_inputs(checker *c, values outputs) {
         include(c, &made, *y);
     EACH (input, c->copy.source->parameters) {
         const value *x = input->value;
-        if (!c->visible[x->id] || !dtype_is_float(x->dtype))
+        if (!c->visible[x->id] || !dtype_is_differentiable(x->dtype))
             continue;
         verdict given = empty_verdict();
         include(c, &given, x);

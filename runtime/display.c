@@ -22,10 +22,17 @@ __attribute__((format(printf, 2, 3))) static void put(bounded_text *out, const c
     va_end(arguments);
 }
 
+static double with_unsigned_nan(element item) {
+    return isnan(item.real) ? NAN : item.real;
+}
+
 static void put_element(bounded_text *out, const fg_tensor *tensor, int64_t index) {
     element item = tensor_element(tensor, index);
-    if (dtype_is_float(tensor->dtype))
-        put(out, "%g", isnan(item.real) ? NAN : item.real);
+    if (dtype_is_complex(tensor->dtype))
+        put(out, "%g%+gj", with_unsigned_nan(item),
+            with_unsigned_nan(element_load(dtype_of_parts(tensor->dtype), tensor->data, 2 * index + 1)));
+    else if (dtype_is_float(tensor->dtype))
+        put(out, "%g", with_unsigned_nan(item));
     else if (tensor->dtype == FG_BOOL)
         put(out, "%s", item.integer ? "true" : "false");
     else

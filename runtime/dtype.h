@@ -3,11 +3,17 @@
 
 #include "fulgurite/base.h"
 
-enum { DTYPE_COUNT = FG_F64 + 1 };
+enum { DTYPE_COUNT = FG_C128 + 1 };
+static const fg_dtype WIDEST_DTYPE = FG_C128;
 
 /* In ascending order. A number or a 0-dim tensor changes the dtype of a result only if it is of a higher
  * category than the other operands, and an in-place op never casts its result to a lower one. */
-typedef enum dtype_category { CATEGORY_BOOL, CATEGORY_INTEGER, CATEGORY_FLOAT } dtype_category;
+typedef enum dtype_category {
+    CATEGORY_BOOL,
+    CATEGORY_INTEGER,
+    CATEGORY_FLOAT,
+    CATEGORY_COMPLEX
+} dtype_category;
 
 typedef struct dtype_properties {
     const char *name; /* as the trace language writes it */
@@ -41,6 +47,9 @@ static inline bool dtype_is_signed(fg_dtype dtype) {
 static inline bool dtype_is_float(fg_dtype dtype) {
     return DTYPES[dtype].category == CATEGORY_FLOAT;
 }
+static inline bool dtype_is_complex(fg_dtype dtype) {
+    return DTYPES[dtype].category == CATEGORY_COMPLEX;
+}
 static inline bool dtype_is_differentiable(fg_dtype dtype) {
     return DTYPES[dtype].is_differentiable;
 }
@@ -48,10 +57,16 @@ static inline bool dtype_is_half(fg_dtype dtype) {
     return dtype == FG_F16 || dtype == FG_BF16;
 }
 
-/* The least dtype that both may be promoted to. It is PyTorch's, but u8 and i8 give i32 for want of i16. */
+/* The dtype of a complex number's parts. Any other dtype is its own. */
+static inline fg_dtype dtype_of_parts(fg_dtype dtype) {
+    return dtype == FG_C64 ? FG_F32 : dtype == FG_C128 ? FG_F64 : dtype;
+}
+
+/* The least dtype that both may be promoted to. It is PyTorch's. */
 fg_dtype promote_dtypes(fg_dtype a, fg_dtype b);
 
-/* One element: `real` for the floating-point dtypes, `integer` for the others. */
+/* One element: `real` for the floating-point dtypes, `integer` for bool and the integers. Of a complex dtype
+ * it holds only a real part: a load drops the imaginary one, and a store makes it zero. */
 typedef union element {
     double real;
     int64_t integer;

@@ -129,6 +129,11 @@ double fg_tensor_item(const fg_tensor *tensor) {
         report(FG_ERROR_SHAPE, "%s: a %s is not a single element", __func__, TYPE_OF(tensor));
         return NAN;
     }
+    if (dtype_is_complex(tensor->dtype)) {
+        report(FG_ERROR_DTYPE, "%s: a %s is not one real number; use fg_tensor_read", __func__,
+               TYPE_OF(tensor));
+        return NAN;
+    }
     element item = tensor_element(tensor, 0);
     return dtype_is_float(tensor->dtype) ? item.real : (double)item.integer;
 }

@@ -186,14 +186,19 @@ fg_tensor *tensor_empty_packed(fg_dtype dtype, const shape *sizes, const scheme 
     return made;
 }
 
-fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset) {
-    int64_t start = min_i64(base->offset + offset * dtype_size(base->dtype), base->storage->bytes);
-    fg_tensor *view = tensor_on(base->storage, start, base->dtype, sizes, strides);
+fg_tensor *tensor_view_as(const fg_tensor *base, fg_dtype dtype, const shape *sizes, const shape *strides,
+                          int64_t offset) {
+    int64_t start = min_i64(base->offset + offset * dtype_size(dtype), base->storage->bytes);
+    fg_tensor *view = tensor_on(base->storage, start, dtype, sizes, strides);
     if (view && base->scheme) {
         view->scheme = base->scheme;
         view->span = base->span;
     }
     return view;
+}
+
+fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset) {
+    return tensor_view_as(base, base->dtype, sizes, strides, offset);
 }
 
 static fg_tensor *checked_empty(fg_dtype dtype, const fg_shape *sizes, const int64_t *strides, backing kind) {
@@ -227,7 +232,7 @@ fg_tensor *fg_tensor_wrap(fg_dtype dtype, fg_shape sizes, const int64_t *strides
     fg_tensor *made = fg_tensor_meta(dtype, sizes, strides);
     if (!made)
         return NULL;
-    if (data ? (uintptr_t)data % (uintptr_t)dtype_size(dtype) != 0 : made->span != 0) {
+    if (data ? (uintptr_t)data % (uintptr_t)dtype_size(dtype_of_parts(dtype)) != 0 : made->span != 0) {
         report(FG_ERROR_ARGUMENT, "fg_tensor_wrap: the data of a %s is %s", TYPE_OF(made),
                data ? "not aligned to its elements" : "NULL");
         fg_tensor_release(made);

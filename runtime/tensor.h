@@ -62,6 +62,10 @@ fg_tensor *tensor_empty_packed(fg_dtype dtype, const shape *sizes, const scheme 
 /* A leaf on the memory of `base`, from `offset` elements past its first; all of it, if that is quantized. */
 fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset);
 
+/* The same, with the memory read as elements of `dtype`, in which the strides and the offset count. */
+fg_tensor *tensor_view_as(const fg_tensor *base, fg_dtype dtype, const shape *sizes, const shape *strides,
+                          int64_t offset);
+
 /* The tensor itself, retained, if it is row-major; else a row-major copy with no history. */
 fg_tensor *tensor_row_major(fg_tensor *tensor);
 

@@ -5,27 +5,41 @@
  * decomposition. One that is recorded whole gets its result types by expanding in a scratch trace. */
 #include "trace/autocast.h"
 #include "trace/build.h"
+#include "trace/complex.h"
 #include "trace/uniform.h"
 
 typedef struct call {
     const op *row;
     schema schema;
     const arg *args;
-    bool in_place, uniform;
+    bool in_place, uniform, is_complex;
 } call;
 
 static call call_of(const op *row, const arg *args) {
     call c = {.row = row, .schema = op_schema(row), .args = args};
     int flag = schema_find(c.schema, "inplace");
     c.in_place = row->in_place_of || (flag >= 0 && args[flag].integer);
+    c.is_complex = has_complex_arg(args, c.schema.count);
+    if (c.is_complex && !row->in_place_of && !op_takes_complex(row))
+        refuse_complex(row);
     if (row->check)
         row->check((op_args){row, args});
     c.uniform = operands_are_uniform(row, c.schema, args);
     return c;
 }
 
+static bool takes_complex_form(const call *c) {
+    return c->is_complex && c->row->of_complex;
+}
+
 static bool is_atomic(const call *c) {
-    return c->row->infer && c->uniform && !c->in_place;
+    return c->row->infer && c->uniform && !c->in_place && !takes_complex_form(c);
+}
+
+static bool has_rules(const call *c) {
+    const op *row = c->row;
+    bool hold = !c->is_complex || row->flags & (OP_COMPLEX | OP_HOLOMORPHIC);
+    return hold && (row->slope || row->vjp || row->jvp || row->flags & OP_LINEAR);
 }
 
 static bool is_kept(const call *c, granularity keeps) {
@@ -34,8 +48,7 @@ static bool is_kept(const call *c, granularity keeps) {
     switch (keeps) {
     case KEEP_ALL: return true;
     case KEEP_PURE: return pure;
-    case KEEP_RULES:
-        return pure && c->uniform && (row->slope || row->vjp || row->jvp || row->flags & OP_LINEAR);
+    case KEEP_RULES: return pure && c->uniform && has_rules(c);
     case KEEP_PRIMITIVES: break;
     }
     return false;
@@ -104,6 +117,8 @@ static values expand(const call *c) {
         return expand_in_place(c);
     if (!c->uniform)
         return apply_made_uniform(c->row, c->schema, c->args);
+    if (takes_complex_form(c))
+        return one(c->row->of_complex(args));
     return c->row->decompose ? one(c->row->decompose(args)) : c->row->decompose_tuple(args);
 }
 

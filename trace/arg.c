@@ -19,6 +19,10 @@ arg arg_float(double real) {
     return (arg){.kind = ARG_FLOAT, .real = real};
 }
 
+arg arg_complex(double real, double imaginary) {
+    return (arg){.kind = ARG_COMPLEX, .real = real, .imaginary = imaginary};
+}
+
 arg arg_dtype(fg_dtype dtype) {
     return (arg){.kind = ARG_DTYPE, .integer = dtype};
 }
@@ -73,7 +77,7 @@ arg arg_keyword(const char *keyword, arg given) {
 }
 
 arg arg_number(element number, fg_dtype dtype) {
-    if (dtype_is_float(dtype))
+    if (dtype_is_differentiable(dtype))
         return arg_float(number.real);
     return dtype == FG_BOOL ? arg_bool(number.integer) : arg_int(number.integer);
 }
@@ -89,9 +93,15 @@ arg arg_item(arg list, int position) {
 }
 
 element arg_element(arg number, fg_dtype dtype) {
-    if (number.kind == ARG_FLOAT)
+    REQUIRE(arg_imaginary(number) == 0, FG_ERROR_DTYPE, "a complex number cannot be converted to %s",
+            dtype_name(dtype));
+    if (number.kind == ARG_FLOAT || number.kind == ARG_COMPLEX)
         return element_convert((element){.real = number.real}, FG_F64, dtype);
     return element_convert((element){.integer = number.integer}, FG_I64, dtype);
+}
+
+static bool have_same_bits(double a, double b) {
+    return (element){.real = a}.integer == (element){.real = b}.integer;
 }
 
 bool arg_equal(arg a, arg b) {
@@ -104,5 +114,5 @@ bool arg_equal(arg a, arg b) {
         return strcmp(a.string, b.string) == 0;
     if (a.kind == ARG_TRACE)
         return a.body == b.body;
-    return (element){.real = a.real}.integer == (element){.real = b.real}.integer;
+    return have_same_bits(a.real, b.real) && have_same_bits(arg_imaginary(a), arg_imaginary(b));
 }

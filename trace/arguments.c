@@ -13,6 +13,8 @@ const arg *argument_named(op_args args, const char *name, unsigned types) {
     int position = position_of(args.op, parameters, name);
     REQUIRE(types & 1U << parameters.at[position].type, FG_ERROR_INTERNAL,
             "a rule reads '%s' as another type than it has in %s(%s)", name, args.op->name, args.op->schema);
+    REQUIRE(args.at[position].kind != ARG_COMPLEX || (types != READS_INT && types != READS_FLOAT),
+            FG_ERROR_DTYPE, "'%s' cannot be complex", name);
     return &args.at[position];
 }
 

@@ -25,7 +25,7 @@ static const char *const kinds[] = {
     [ARG_DTYPE] = "a dtype",       [ARG_STRING] = "a string",
     [ARG_TENSOR] = "a tensor",     [ARG_TENSORS] = "a list of tensors or None",
     [ARG_INTS] = "a list of ints", [ARG_LIST] = "a list of other things",
-    [ARG_TRACE] = "a function",
+    [ARG_TRACE] = "a function",    [ARG_COMPLEX] = "a complex number",
 };
 
 static bool coerce_tensors(arg *given, bool admits_none) {
@@ -64,7 +64,8 @@ static bool coerce(const schema_parameter *p, arg *given) {
     case TYPE_OPERAND: return given->kind == ARG_TENSOR || arg_is_number(*given);
     case TYPE_TENSORS: return coerce_tensors(given, p->admits_none);
     case TYPE_INT: return given->kind == ARG_INT;
-    case TYPE_FLOAT: return replace_if(arg_is_number(*given), given, arg_float(given->real));
+    case TYPE_FLOAT:
+        return replace_if(arg_is_number(*given) && given->kind != ARG_COMPLEX, given, arg_float(given->real));
     case TYPE_BOOL: return replace_if(is_integer_below(*given, ARG_BOOL, 2), given, arg_bool(given->integer));
     case TYPE_STR: return given->kind == ARG_STRING;
     case TYPE_DTYPE:

@@ -28,6 +28,8 @@ shape wrap_dims(arg dims, int rank) {
 }
 
 value *ir_constant(element number, fg_dtype dtype) {
+    if (dtype_is_complex(dtype))
+        return ir_operand(arg_float(number.real), dtype);
     return PRIMITIVE(PRIM_CONSTANT, arg_number(element_convert(number, dtype, dtype), dtype), dtype);
 }
 
@@ -40,6 +42,10 @@ value *ir_like(const value *x, double number) {
 }
 
 value *ir_operand(arg operand, fg_dtype dtype) {
+    if (dtype_is_complex(dtype) && !operand.tensor) {
+        value *real = ir_operand(arg_float(operand.real), dtype_of_parts(dtype));
+        return ir_complex(real, ir_operand(arg_float(arg_imaginary(operand)), real->dtype));
+    }
     return operand.tensor ? ir_convert(operand.tensor, dtype)
                           : ir_constant(arg_element(operand, dtype), dtype);
 }
@@ -94,6 +100,27 @@ value *ir_accumulate(value *total, value *term) {
     if (!total || !term)
         return total ? total : term;
     return ir_add(total, term);
+}
+
+complex_parts ir_parts(value *z) {
+    if (!dtype_is_complex(z->dtype))
+        return (complex_parts){z, ir_like(z, 0)};
+    values parts = apply(primitive_op(PRIM_PARTS), (arg[]){ARG(z)});
+    return (complex_parts){parts.at[0], parts.at[1]};
+}
+
+value *ir_complex(value *real, value *imaginary) {
+    return PRIMITIVE(PRIM_COMPLEX, real, imaginary);
+}
+
+value *ir_complex_of_pairs(value *pairs) {
+    int last = pairs->shape.rank - 1;
+    value *real = ir_squeeze(ir_narrow(pairs, last, 0, 1), last);
+    return ir_complex(real, ir_squeeze(ir_narrow(pairs, last, 1, 1), last));
+}
+
+value *ir_conj(value *z) {
+    return dtype_is_complex(z->dtype) ? PRIMITIVE(PRIM_CONJUGATE, z) : z;
 }
 
 value *ir_reshape(value *x, shape sizes) {

@@ -55,6 +55,16 @@ value *ir_not(value *x);
 value *ir_isnan(value *x);
 value *ir_accumulate(value *total, value *term); /* a sum in which NULL is zero */
 
+/* Complex numbers. The parts of a real tensor are itself and zeros, and it is its own conjugate. */
+typedef struct complex_parts {
+    value *real, *imaginary;
+} complex_parts;
+
+complex_parts ir_parts(value *z);
+value *ir_complex(value *real, value *imaginary);
+value *ir_complex_of_pairs(value *pairs); /* view_as_complex, but a copy, for pairs with any strides */
+value *ir_conj(value *z);
+
 /* Views. */
 value *ir_reshape(value *x, shape sizes);
 value *ir_flatten(value *x); /* to one dim */

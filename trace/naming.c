@@ -45,6 +45,8 @@ static void take_constants(naming *names, const arg *args, int count) {
             take(names, dtype_name((fg_dtype)args[i].integer));
         else if (args[i].kind == ARG_FLOAT && !isfinite(args[i].real))
             take(names, real_text(fabs(args[i].real)));
+        else if (args[i].kind == ARG_COMPLEX)
+            take_constants(names, (arg[]){arg_float(args[i].real), arg_float(args[i].imaginary)}, 2);
         else if (args[i].kind == ARG_LIST)
             take_constants(names, args[i].items, args[i].count);
 }

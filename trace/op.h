@@ -29,6 +29,11 @@ typedef enum op_flags {
     /* What the op gives, where the C header cannot tell it from the kind of rule. */
     OP_GIVES_TUPLE = 1 << 9, /* a tuple from `infer` */
     OP_GIVES_NOTHING = 1 << 10,
+
+    /* A row refuses complex tensors, numbers and dtypes unless it has one of these, or `of_complex`. */
+    OP_COMPLEX = 1 << 11, /* its definition and its rules are right for them as they stand */
+    OP_HOLOMORPHIC =
+        1 << 12, /* likewise, but its rules do not conjugate: reverse mode does that around them */
 } op_flags;
 
 typedef enum autocast_class {
@@ -64,6 +69,10 @@ typedef struct routine {
     const char *symbol;
     void (*run)(void *const *data);
     bool communicates; /* see trace/collectives.h */
+
+    /* If this is above 0, the routine is called once for each piece, and threads may share the calls. The
+     * first dim of its results counts the pieces, and so does that of every operand after this many. */
+    int whole_operands;
 } routine;
 
 /* What a rule is given: its row, and an argument for each parameter of that row's schema, with defaults
@@ -97,6 +106,10 @@ struct op {
     values (*decompose_tuple)(op_args args);
     const char *in_place_of; /* it has that op's schemas, and writes the result to its first argument */
     values (*infer)(op_args args);
+
+    /* Optional: the decomposition to use instead if an argument is complex. The derivatives then come from it
+     * too, unless a flag says that the rules still hold. */
+    value *(*of_complex)(op_args args);
 
     primitive primitive;
     const routine *routine;
@@ -139,6 +152,10 @@ static inline primitive node_primitive(const node *n) {
     return n ? n->op->primitive : PRIM_NONE;
 }
 
+static inline int64_t routine_pieces(const node *call) {
+    return call->op->routine->whole_operands ? call->results.at[0]->shape.at[0] : 1;
+}
+
 /* Whether derivatives flow through operand number `operand`: its dtype has them, and its parameter is no
  * Data. */
 bool operand_is_differentiable(const node *n, int operand);
@@ -158,6 +175,7 @@ arg arg_none(void);
 arg arg_bool(bool truth);
 arg arg_int(int64_t integer);
 arg arg_float(double real);
+arg arg_complex(double real, double imaginary);
 arg arg_dtype(fg_dtype dtype);
 arg arg_string(const char *string);
 arg arg_tensor(value *tensor); /* None for NULL */
@@ -173,7 +191,14 @@ static inline arg arg_itself(arg given) {
 arg arg_number(element number, fg_dtype dtype); /* a bool, an int or a float */
 
 static inline bool arg_is_number(arg given) {
-    return given.kind == ARG_BOOL || given.kind == ARG_INT || given.kind == ARG_FLOAT;
+    return given.kind == ARG_BOOL || given.kind == ARG_INT || given.kind == ARG_FLOAT ||
+           given.kind == ARG_COMPLEX;
+}
+static inline double arg_imaginary(arg number) {
+    return number.kind == ARG_COMPLEX ? number.imaginary : 0;
+}
+static inline bool arg_is(arg number, double real) {
+    return number.real == real && arg_imaginary(number) == 0;
 }
 static inline bool arg_is_list(arg given) {
     return given.kind == ARG_TENSORS || given.kind == ARG_INTS || given.kind == ARG_LIST;
@@ -181,7 +206,7 @@ static inline bool arg_is_list(arg given) {
 
 shape arg_shape(arg ints);
 arg arg_item(arg list, int position);            /* of any kind of list */
-element arg_element(arg number, fg_dtype dtype); /* cast, as by element_convert */
+element arg_element(arg number, fg_dtype dtype); /* cast, as by element_convert; it must be real */
 bool arg_equal(arg a, arg b);                    /* of one kind, and bit for bit; keywords aside */
 
 /* C's `true` and enum constants are ints: Bool and Dtype parameters take those too. */

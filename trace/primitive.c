@@ -65,7 +65,7 @@ equation equation_of(const node *contraction) {
 }
 
 static element extreme(fg_dtype dtype, bool highest) {
-    if (dtype_is_float(dtype))
+    if (dtype_is_differentiable(dtype))
         return (element){.real = highest ? INFINITY : -INFINITY};
     return (element){.integer = highest ? DTYPES[dtype].highest : DTYPES[dtype].lowest};
 }
@@ -96,7 +96,7 @@ element reduction_identity(primitive p, fg_dtype dtype) {
 }
 
 bool constant_of(const value *x, element *number) {
-    while (primitive_is_view(node_primitive(x->node)))
+    while (primitive_is_view(node_primitive(x->node)) && !primitive_is_complex_view(node_primitive(x->node)))
         x = x->node->operands.at[0];
     if (node_primitive(x->node) != PRIM_CONSTANT)
         return false;

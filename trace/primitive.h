@@ -77,6 +77,14 @@ typedef enum primitive {
     PRIM_WINDOWS,   /* windows(x, dims, sizes, steps, dilations): each listed dim becomes the count of windows
                      * that fit along it, and the windows' sizes are added as last dims */
 
+    /* Views that read the same memory in another way, and the two ops between a complex tensor and its parts.
+     * No executor sees these five: trace/complex.h says what becomes of them. */
+    PRIM_AS_REAL,    /* view_as_real(z): a new last dim holds the two parts */
+    PRIM_AS_COMPLEX, /* view_as_complex(x): the reverse */
+    PRIM_CONJUGATE,  /* conjugate(z) */
+    PRIM_COMPLEX,    /* complex(real, imag) */
+    PRIM_PARTS,      /* complex_parts(z): the reverse */
+
     /* Moving data. An index is i64 and has its operand's rank and, but for `dim`, its sizes. Executors
      * clamp it into range; composites `check` it. */
     PRIM_CONCAT,  /* concat(tensors, dim) */
@@ -123,7 +131,10 @@ static inline bool primitive_is_pointwise(primitive p) {
     return p >= PRIM_EXP && p <= PRIM_RANDOM_BITS;
 }
 static inline bool primitive_is_view(primitive p) {
-    return p >= PRIM_RESHAPE && p <= PRIM_WINDOWS;
+    return p >= PRIM_RESHAPE && p <= PRIM_CONJUGATE;
+}
+static inline bool primitive_is_complex_view(primitive p) {
+    return p >= PRIM_AS_REAL && p <= PRIM_CONJUGATE;
 }
 static inline bool primitive_is_reduction(primitive p) {
     return p >= PRIM_REDUCE_SUM && p <= PRIM_REDUCE_MIN;

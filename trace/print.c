@@ -66,6 +66,9 @@ static void append_arg(printer *p, text *out, arg given) {
     case ARG_BOOL: append(out, given.integer ? "True" : "False"); break;
     case ARG_INT: append(out, "%" PRId64, given.integer); break;
     case ARG_FLOAT: append(out, "%s", real_text(given.real)); break;
+    case ARG_COMPLEX:
+        append(out, "complex(%s, %s)", real_text(given.real), real_text(given.imaginary));
+        break;
     case ARG_DTYPE: append(out, "%s", dtype_name((fg_dtype)given.integer)); break;
     case ARG_STRING: append(out, "%s", string_text(given.string)); break;
     case ARG_TENSOR: append(out, "%s", name_of(p, given.tensor)); break;

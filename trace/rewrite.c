@@ -1,4 +1,5 @@
 /* Building one trace from another, by applying its ops again to mapped values. */
+#include "trace/complex.h"
 #include "trace/quantization.h"
 #include "trace/schema.h"
 
@@ -118,6 +119,8 @@ trace *trace_copy(const trace *source, granularity keeps) {
     EACH (old, source->nodes)
         rewrite_node(&r, *old);
     trace *copy = rewrite_end(&r);
+    if (keeps == KEEP_PRIMITIVES)
+        copy = split_complex_values(copy);
     copy->data_parallel = source->data_parallel;
     own_contents(copy);
     current_origin = outer;

@@ -10,11 +10,11 @@ typedef enum schema_type {
     TYPE_OPERAND, /* Operand: a Tensor or a Number */
     TYPE_TENSORS, /* Tensors: a list of Tensor, or one as a list; with `?`, entries may be None too */
     TYPE_INT,     /* Int */
-    TYPE_FLOAT,   /* Float: any number, as a float */
+    TYPE_FLOAT,   /* Float: any real number, as a float */
     TYPE_BOOL,    /* Bool */
     TYPE_STR,     /* Str */
     TYPE_DTYPE,   /* Dtype */
-    TYPE_NUMBER,  /* Number: a bool, an int or a float, as it was given */
+    TYPE_NUMBER,  /* Number: a bool, an int, a float or a complex number, as it was given */
     TYPE_INTS,    /* Ints: a list of ints, or one as a list; as the only positional option, also f(x, 2, 3) */
     TYPE_ANY,     /* Any: as it was given */
     TYPE_TRACE,   /* Trace: a nested function */

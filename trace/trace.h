@@ -32,6 +32,7 @@ typedef enum arg_kind {
     ARG_BOOL,
     ARG_INT,
     ARG_FLOAT,
+    ARG_COMPLEX,
     ARG_DTYPE,
     ARG_STRING,
     ARG_TENSOR,
@@ -50,6 +51,7 @@ typedef struct arg {
     int64_t integer; /* bool, int and dtype */
     double real;     /* every number, bool and int too */
     union {
+        double imaginary;
         const char *string;
         value **tensors;
         const int64_t *ints;
@@ -190,7 +192,8 @@ values rewrite_node(rewrite *r, const node *old);
 trace *rewrite_end(rewrite *r);
 
 /* All of the above: `source` again, in the current arena and sharing nothing with it. Under KEEP_PRIMITIVES,
- * nested functions are decomposed too, and quantized parameters and results become their bytes. */
+ * nested functions are decomposed too, quantized parameters and results become their bytes, and complex
+ * values become real ones. */
 trace *trace_copy(const trace *source, granularity keeps);
 
 /* Applies the nodes of `body` to `arguments` in the current trace, and returns its results. */

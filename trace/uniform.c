@@ -15,7 +15,7 @@ shape broadcast_shapes(shape a, shape b) {
 }
 
 /* Operands rank as tensors with dims, then 0-dim tensors, then numbers. A lower rank has a say only if it
- * is of a higher category: bool, integer, float. */
+ * is of a higher category: bool, integer, float, complex. */
 typedef struct promotion {
     fg_dtype of_rank[3]; /* bool, which changes nothing, where there is no operand */
 } promotion;
@@ -23,6 +23,8 @@ typedef struct promotion {
 static fg_dtype operand_dtype(arg operand) {
     if (operand.tensor)
         return operand.tensor->dtype;
+    if (operand.kind == ARG_COMPLEX)
+        return FG_C64;
     return operand.kind == ARG_FLOAT ? FG_F32 : operand.kind == ARG_INT ? FG_I64 : FG_BOOL;
 }
 
@@ -31,11 +33,19 @@ static void promote_with(promotion *p, arg operand) {
     *dtype = promote_dtypes(*dtype, operand_dtype(operand));
 }
 
+/* A float that a lower rank makes complex keeps its precision. */
+static fg_dtype raised(fg_dtype dtype, fg_dtype lower) {
+    if (!dtype_is_float(dtype) || !dtype_is_complex(lower))
+        return lower;
+    REQUIRE(dtype != FG_F16, FG_ERROR_UNSUPPORTED, "there is no complex dtype of two f16; cast to f32 first");
+    return promote_dtypes(dtype, FG_C64);
+}
+
 static fg_dtype promoted(promotion p) {
     fg_dtype dtype = FG_BOOL;
     for (int rank = 0; rank < LENGTH(p.of_rank); rank++)
         if (DTYPES[p.of_rank[rank]].category > DTYPES[dtype].category)
-            dtype = p.of_rank[rank];
+            dtype = raised(dtype, p.of_rank[rank]);
     return dtype;
 }
 
@@ -84,7 +94,7 @@ static target target_of(const op *row, schema parameters, const arg *args) {
 /* The dtype that an operand is cast to first, and the one that the op then sees. */
 static fg_dtype nominal_dtype(const target *t, arg operand) {
     fg_dtype dtype = t->flags & (OP_POINTWISE | OP_PROMOTE) ? t->dtype : operand_dtype(operand);
-    return t->flags & OP_FLOAT && !dtype_is_float(dtype) ? FG_F32 : dtype;
+    return t->flags & OP_FLOAT && !dtype_is_differentiable(dtype) ? FG_F32 : dtype;
 }
 
 static fg_dtype working_dtype(const target *t, arg operand) {

@@ -149,7 +149,7 @@ static void add_tensor(glue *g, const field *member) {
 /* The widest come first, so that all are aligned in a file. */
 static void append_tensors(glue *g) {
     g->tensors = empty_text();
-    for (int64_t width = sizeof(double); width; width /= 2)
+    for (int64_t width = dtype_size(WIDEST_DTYPE); width; width /= 2)
         EACH (member, g->made->state)
             if (dtype_size(field_stored(member).dtype) == width)
                 add_tensor(g, member);

@@ -64,9 +64,9 @@ static const struct {
 };
 
 static const char *const c_types[DTYPE_COUNT] = {
-    [FG_BOOL] = "bool",     [FG_U8] = "uint8_t",  [FG_I8] = "int8_t",
-    [FG_I32] = "int32_t",   [FG_I64] = "int64_t", [FG_F16] = "uint16_t",
-    [FG_BF16] = "uint16_t", [FG_F32] = "float",   [FG_F64] = "double",
+    [FG_BOOL] = "bool",   [FG_U8] = "uint8_t",   [FG_I8] = "int8_t",          [FG_I32] = "int32_t",
+    [FG_I64] = "int64_t", [FG_F16] = "uint16_t", [FG_BF16] = "uint16_t",      [FG_F32] = "float",
+    [FG_F64] = "double",  [FG_I16] = "int16_t",  [FG_C64] = "float _Complex", [FG_C128] = "double _Complex",
 };
 
 /* Names. */

@@ -4,7 +4,9 @@
 #include "codegen/generate.h"
 #include "passes/memory/passes.h"
 #include "runtime/files/replace.h"
+#include "runtime/routines/fourier.h"
 #include "runtime/routines/openblas.h"
+#include "runtime/routines/routines.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -74,7 +76,9 @@ static void compile_entries(library *made) {
             current_origin = (origin){0};
             REQUIRE(!called || !called->communicates, FG_ERROR_UNSUPPORTED,
                     "`%s` has collectives, which a compiled library cannot run", entry->source->name);
-            made->sorts |= called && !routine_calls_lapack(called->run);
+            made->sorts |=
+                called && (called->run == routine_sorted_order || called->run == routine_selected_order);
+            made->transforms |= called && called->run == routine_fourier;
             made->calls_lapack |= called && routine_calls_lapack(called->run);
         }
         current_origin = (origin){0};

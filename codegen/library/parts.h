@@ -63,7 +63,7 @@ typedef struct library {
     int64_t state_bytes, saved_bytes;
     int absence_count; /* the state ends with a byte for each member whose absence is noted */
     VECTOR(entry_point) entries;
-    bool sorts, calls_lapack;
+    bool sorts, transforms, calls_lapack;
 } library;
 
 /* A tensor as C holds it: a quantized one is its bytes. */

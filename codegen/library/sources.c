@@ -23,6 +23,9 @@ static bool is_needed(const char *path, const library *made) {
         {"runtime/standalone/save.c", made->state.count},
         {"runtime/standalone/excerpt.c", made->state.count},
         {"runtime/routines/sort.c", made->sorts},
+        {"runtime/routines/fourier.c", made->transforms},
+        {"runtime/routines/fourier_f32.c", made->transforms},
+        {"runtime/routines/fourier_f64.c", made->transforms},
         {"runtime/routines/lapack.c", made->calls_lapack},
         {"runtime/routines/openblas.c", made->calls_lapack},
     };

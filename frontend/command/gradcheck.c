@@ -70,8 +70,8 @@ static void fill_uniform(fg_tensor *tensor, uint64_t key, range floats) {
         uint64_t bits = random_bits(key, (uint64_t)i);
         double real = floats.low + (floats.high - floats.low) * random_unit(key, (uint64_t)i);
         element_store(tensor->dtype, tensor->data, i,
-                      dtype_is_float(tensor->dtype) ? (element){.real = real}
-                                                    : (element){.integer = (int64_t)(bits >> 63)});
+                      dtype_is_differentiable(tensor->dtype) ? (element){.real = real}
+                                                             : (element){.integer = (int64_t)(bits >> 63)});
     }
 }
 

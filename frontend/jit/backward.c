@@ -39,6 +39,9 @@ static fg_status make_cotangent(const fg_tensor *root, int index, fg_tensor *giv
         return report(given->dtype == root->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
                       "fg_backward: root %d is a %s, but its cotangent is a %s", index, TYPE_OF(root),
                       TYPE_OF(given));
+    if (!given && dtype_is_complex(root->dtype))
+        return report(FG_ERROR_DTYPE, "fg_backward: root %d is a %s and not real, so it needs a cotangent",
+                      index, TYPE_OF(root));
     if (!given && fg_tensor_count(root) != 1)
         return report(FG_ERROR_SHAPE,
                       "fg_backward: root %d is a %s and not a scalar, so it needs a cotangent", index,

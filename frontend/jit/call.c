@@ -193,7 +193,7 @@ static fg_tensor *make_result(const call *c, int slot) {
     fg_tensor *memory = e->buffer < 0 ? c->binding.slots[e->input] : c->buffers[e->buffer];
     fg_tensor *made = c->binding.specialization->is_whole_buffer[slot]
                           ? fg_tensor_retain(memory)
-                          : tensor_view(memory, &e->sizes, &e->strides, e->offset);
+                          : tensor_view_as(memory, e->dtype, &e->sizes, &e->strides, e->offset);
     if (made)
         made->requires_grad = e->requires_grad;
     return made;

@@ -235,6 +235,9 @@ bool signature_mark_overlaps(signature *made) {
         REQUIRE(dtype == made->bound.at[found.group - 1]->dtype, FG_ERROR_UNSUPPORTED,
                 "`%s` and `%s` share memory that the function writes to, but their dtypes differ",
                 name_of(made, found.group - 1), name_of(made, i));
+        REQUIRE(found.offset % dtype_size(dtype) == 0, FG_ERROR_UNSUPPORTED,
+                "`%s` and `%s` share memory that the function writes to, but their elements do not line up",
+                name_of(made, found.group - 1), name_of(made, i));
         made->trace->parameters.at[i].storage = found.group;
         made->trace->parameters.at[i].offset = found.offset / dtype_size(dtype);
         made->trace->parameters.at[i].view_group = view_group_of(made, i);

@@ -31,9 +31,9 @@ static void list_slots(specialization *made) {
                 PUSH(made->changed, slot);
         } else if (e->buffer >= 0 && !claimed[e->buffer]) {
             const result *buffer = &p->forward->results.at[e->buffer];
-            claimed[e->buffer] = made->is_whole_buffer[slot] = !e->offset &&
-                                                               shape_equal(e->sizes, buffer->value->shape) &&
-                                                               shape_equal(e->strides, buffer->strides);
+            claimed[e->buffer] = made->is_whole_buffer[slot] =
+                !e->offset && e->dtype == buffer->value->dtype &&
+                shape_equal(e->sizes, buffer->value->shape) && shape_equal(e->strides, buffer->strides);
         }
     }
 }

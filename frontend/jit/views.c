@@ -31,6 +31,11 @@ static fg_tensor *positions_in_base(const fg_tensor *view) {
 /* Reads the view out of `base`; or, if `written` is not NULL, puts that in its place. */
 static fg_status trace_through(const fg_tensor *view, fg_tensor *base, fg_tensor *written,
                                fg_tensor **result) {
+    if (view->dtype != base->dtype)
+        return report(FG_ERROR_UNSUPPORTED,
+                      "a %s that a call returned is a view of a %s, and history cannot follow a later write "
+                      "from one to the other; take the view inside the call that writes",
+                      TYPE_OF(view), TYPE_OF(base));
     fg_tensor *positions = positions_in_base(view);
     if (!positions)
         return FG_ERROR_MEMORY;

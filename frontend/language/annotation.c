@@ -60,7 +60,8 @@ static shape read_strides(reader *in, const value *declared) {
     int64_t last = 0, reach = 0;
     for (int i = 0; i < strides.rank; i++)
         REQUIRE(!__builtin_mul_overflow(strides.at[i], max_i64(declared->shape.at[i] - 1, 0), &reach) &&
-                    !__builtin_add_overflow(last, reach, &last) && last < INT64_MAX / dtype_size(FG_F64),
+                    !__builtin_add_overflow(last, reach, &last) &&
+                    last < INT64_MAX / dtype_size(WIDEST_DTYPE),
                 FG_ERROR_LIMIT, "the strides of %s reach further than memory can", in->name);
     return strides;
 }

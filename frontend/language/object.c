@@ -2,6 +2,7 @@
 
 #include "trace/spelling.h"
 
+#include <complex.h>
 #include <math.h>
 #include <string.h>
 
@@ -59,7 +60,11 @@ object object_number(const char *literal) {
     int base = prefix == 'x' ? 16 : prefix == 'o' ? 8 : prefix == 'b' ? 2 : 10;
     wide_integer integer = 0;
     double real = 0;
-    if (base == 10 && strpbrk(digits, ".eE")) {
+    int last = (int)strlen(digits) - 1;
+    if (base == 10 && (digits[last] | 0x20) == 'j') {
+        if (read_real(format("%.*s", last, digits), &real))
+            return object_of(arg_complex(0, real));
+    } else if (base == 10 && strpbrk(digits, ".eE")) {
         if (read_real(digits, &real))
             return object_of(arg_float(real));
     } else if (read_integer(digits + (base == 10 ? 0 : 2), base, &integer)) {
@@ -95,7 +100,14 @@ object object_of_results(values results) {
     return results.bare ? items[0] : object_list(items, results.count);
 }
 
+static bool is_plain_real(arg given) {
+    return arg_is_number(given) && given.kind != ARG_COMPLEX && !given.keyword;
+}
+
+/* Of two numbers, `complex` is Python's own, which is how a complex number prints. */
 object object_call(const char *name, const arg *args, int count) {
+    if (count == 2 && is_plain_real(args[0]) && is_plain_real(args[1]) && strcmp(name, "complex") == 0)
+        return object_of(arg_complex(args[0].real, args[1].real));
     current_origin.op = name;
     return object_of_results(apply_named(name, args, count));
 }
@@ -106,6 +118,7 @@ const char *object_description(object x) {
     case ARG_BOOL: return "a bool";
     case ARG_INT: return "an int";
     case ARG_FLOAT: return "a float";
+    case ARG_COMPLEX: return "a complex number";
     case ARG_DTYPE: return "a dtype";
     case ARG_STRING: return "a string";
     case ARG_TRACE: return "a function";
@@ -160,7 +173,29 @@ static double real_power(double base, double exponent) {
     return power;
 }
 
+static double complex complex_of(arg number) {
+    union {
+        double parts[2];
+        double complex whole;
+    } both = {{number.real, arg_imaginary(number)}};
+    return both.whole;
+}
+
+static object operate_on_complex_numbers(const char *symbol, double complex a, double complex b) {
+    bool is_power = strcmp(symbol, "**") == 0;
+    REQUIRE(is_power ? a != 0 || (creal(b) >= 0 && cimag(b) == 0) : *symbol != '/' || b != 0,
+            FG_ERROR_ARGUMENT, "complex division by zero");
+    double complex z = is_power         ? (b == 0 ? 1 : cpow(a, b))
+                       : *symbol == '+' ? a + b
+                       : *symbol == '-' ? a - b
+                       : *symbol == '*' ? a * b
+                                        : a / b;
+    return object_of(arg_complex(creal(z), cimag(z)));
+}
+
 static object operate_on_numbers(const char *symbol, object left, object right) {
+    if (left.arg.kind == ARG_COMPLEX || right.arg.kind == ARG_COMPLEX)
+        return operate_on_complex_numbers(symbol, complex_of(left.arg), complex_of(right.arg));
     bool exact = is_integer(left) && is_integer(right);
     double a = left.arg.real, b = right.arg.real;
     if (strcmp(symbol, "**") == 0)
@@ -239,5 +274,7 @@ object object_negate(object x) {
     if (is_tensor(x))
         return object_call("neg", &x.arg, 1);
     REQUIRE(arg_is_number(x.arg), FG_ERROR_ARGUMENT, "cannot negate %s", object_description(x));
+    if (x.arg.kind == ARG_COMPLEX)
+        return object_of(arg_complex(-x.arg.real, -x.arg.imaginary));
     return is_integer(x) ? operate_on_numbers("-", integer_object(0), x) : object_of(arg_float(-x.arg.real));
 }

@@ -244,7 +244,7 @@ fg_status fg_module_set(fg_module *module, const char *name, fg_tensor *tensor) 
         return last_status();
     fg_tensor *previous = found->tensor;
     if (tensor && found->is_parameter) {
-        if (!fg_tensor_is_leaf(tensor) || !dtype_is_float(tensor->dtype))
+        if (!fg_tensor_is_leaf(tensor) || !dtype_is_differentiable(tensor->dtype))
             return report(fg_tensor_is_leaf(tensor) ? FG_ERROR_DTYPE : FG_ERROR_AUTOGRAD,
                           "%s: '%s' is a parameter, so it must be a floating-point leaf", __func__, name);
         tensor->requires_grad = !previous || previous->requires_grad;

@@ -149,6 +149,12 @@ static binding bind_function(const subject_request *wanted, bool with_flags, hol
     return *bound;
 }
 
+static void require_real(fg_dtype dtype, const char *name) {
+    REQUIRE(!dtype_is_complex(dtype), FG_ERROR_UNSUPPORTED,
+            "%s is complex; check a function of real tensors, by way of view_as_complex and view_as_real",
+            name);
+}
+
 static void add_part(space *to, const char *name, int position, shape sizes) {
     PUSH(to->parts, (part){name, position, sizes, to->count});
     to->count += shape_count(sizes);
@@ -156,6 +162,7 @@ static void add_part(space *to, const char *name, int position, shape sizes) {
 
 static const element *read_elements(const fg_tensor *tensor, const char *name) {
     REQUIRE(!tensor_is_meta(tensor), FG_ERROR_ARGUMENT, "`%s` is a meta tensor, and has no elements", name);
+    require_real(tensor->dtype, format("`%s`", name));
     int64_t count = shape_count(tensor->shape);
     char *stored = arena_allocate(count, dtype_size(tensor->dtype));
     tensor_gather(tensor, stored);
@@ -188,8 +195,10 @@ static space compared_results(const specialization *flagged, bool even_if_detach
     const effect *effects = flagged->program->effects + flagged->program->input_count;
     space results = {0};
     for (int i = 0; i < flagged->result_count; i++)
-        if (effects[i].requires_grad || (even_if_detached && dtype_is_differentiable(effects[i].dtype)))
+        if (effects[i].requires_grad || (even_if_detached && dtype_is_differentiable(effects[i].dtype))) {
+            require_real(effects[i].dtype, format("result %d", i));
             add_part(&results, format("result %d", i), i, effects[i].sizes);
+        }
     return results;
 }
 

@@ -3,8 +3,8 @@
 #include "trace/build.h"
 #include "trace/schema.h"
 
-static bool is_narrow(fg_dtype dtype) {
-    return dtype_is_float(dtype) && dtype != FG_F64;
+static fg_dtype widest(fg_dtype dtype) {
+    return dtype_is_differentiable(dtype) ? promote_dtypes(dtype, FG_F64) : dtype;
 }
 
 static values widen_node(const rewrite *r, const node *n) {
@@ -13,16 +13,16 @@ static values widen_node(const rewrite *r, const node *n) {
     for (arg *given = args; given < args + op_schema(n->op).count; given++) {
         if (given->kind == ARG_TRACE)
             given->body = widen_to_f64(given->body);
-        if (given->kind == ARG_DTYPE && dtype_is_float((fg_dtype)given->integer)) {
+        if (given->kind == ARG_DTYPE && dtype_is_differentiable((fg_dtype)given->integer)) {
             casts = n->operands.count && n->operands.at[0]->dtype != (fg_dtype)given->integer;
-            *given = arg_dtype(FG_F64);
+            *given = arg_dtype(widest((fg_dtype)given->integer));
         }
     }
     rewrite_enter(n);
     values made = apply(n->op, args), results = tuple(made.at, made.count);
     EACH (y, results)
-        if (is_narrow((*y)->dtype))
-            *y = ir_convert(*y, FG_F64); // a default dtype
+        if ((*y)->dtype != widest((*y)->dtype))
+            *y = ir_convert(*y, widest((*y)->dtype)); // a default dtype
         else if (casts)
             *y = CALL("clone", *y); // it copied, and still must
     return results;
@@ -33,8 +33,7 @@ const trace *widen_to_f64(const trace *source) {
     origin where = current_origin;
     rewrite r = rewrite_begin(source, KEEP_ALL);
     EACH (input, current_trace->parameters)
-        if (is_narrow(input->value->dtype))
-            input->value->dtype = FG_F64;
+        input->value->dtype = widest(input->value->dtype);
     EACH (n, source->nodes)
         rewrite_bind(&r, *n, widen_node(&r, *n));
     const trace *widened = rewrite_end(&r);

@@ -103,6 +103,9 @@ template <class... Items> static inline auto FG_HOLD_(Items... items) {
 #define FG_BF16 ((fg_dtype)FG_BF16)
 #define FG_F32 ((fg_dtype)FG_F32)
 #define FG_F64 ((fg_dtype)FG_F64)
+#define FG_I16 ((fg_dtype)FG_I16)
+#define FG_C64 ((fg_dtype)FG_C64)
+#define FG_C128 ((fg_dtype)FG_C128)
 
 /* An enum matches `unsigned` in a _Generic, but no other enum. So only an fg_dtype matches just that one. */
 #define FG_UNSIGNED_OR_DTYPE_(given)                                                                         \

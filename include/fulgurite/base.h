@@ -41,7 +41,21 @@ FG_API const char *fg_last_error(void);
 /* The status of that same failure, for a function that reports one by returning NULL. */
 FG_API fg_status fg_last_status(void);
 
-typedef enum fg_dtype { FG_BOOL, FG_U8, FG_I8, FG_I32, FG_I64, FG_F16, FG_BF16, FG_F32, FG_F64 } fg_dtype;
+/* The numbers never change. A complex element is its real part and then its imaginary part, as in C. */
+typedef enum fg_dtype {
+    FG_BOOL,
+    FG_U8,
+    FG_I8,
+    FG_I32,
+    FG_I64,
+    FG_F16,
+    FG_BF16,
+    FG_F32,
+    FG_F64,
+    FG_I16,
+    FG_C64,  /* two f32 */
+    FG_C128, /* two f64 */
+} fg_dtype;
 
 /* A line of the user's program. */
 typedef struct fg_location {

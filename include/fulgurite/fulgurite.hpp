@@ -68,13 +68,14 @@ using library = handle<fg_library, fg_library_free>;
 template <class Element> constexpr fg_dtype dtype_of() {
     using std::is_same_v;
     static_assert(is_same_v<Element, float> || is_same_v<Element, double> || is_same_v<Element, int64_t> ||
-                      is_same_v<Element, int32_t> || is_same_v<Element, int8_t> ||
-                      is_same_v<Element, uint8_t>,
+                      is_same_v<Element, int32_t> || is_same_v<Element, int16_t> ||
+                      is_same_v<Element, int8_t> || is_same_v<Element, uint8_t>,
                   "no dtype has elements of this type");
     return is_same_v<Element, float>     ? FG_F32
            : is_same_v<Element, double>  ? FG_F64
            : is_same_v<Element, int64_t> ? FG_I64
            : is_same_v<Element, int32_t> ? FG_I32
+           : is_same_v<Element, int16_t> ? FG_I16
            : is_same_v<Element, int8_t>  ? FG_I8
                                          : FG_U8;
 }

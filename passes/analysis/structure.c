@@ -51,6 +51,10 @@ static void describe_arg(key *words, const arg *given) {
     case ARG_INT:
     case ARG_DTYPE: PUSH(*words, given->integer); break;
     case ARG_FLOAT: PUSH(*words, (element){.real = given->real}.integer); break; // its bits: -0 is not 0
+    case ARG_COMPLEX:
+        PUSH(*words, (element){.real = given->real}.integer);
+        PUSH(*words, (element){.real = given->imaginary}.integer);
+        break;
     case ARG_STRING: describe_string(words, given->string); break;
     case ARG_TENSOR: describe_use(words, given->tensor); break;
     case ARG_TRACE: describe_trace(words, given->body); break;

@@ -131,6 +131,13 @@ static value *apply_slope(const node *n, int operand, value *cotangent) {
     return n->op->slope(n, operand, cotangent);
 }
 
+static values conjugates(values list) {
+    list = tuple(list.at, list.count);
+    EACH (x, list)
+        *x = *x ? ir_conj(*x) : NULL;
+    return list;
+}
+
 /* `seen` is `n` as its rules are to see it. */
 static void pull_through(const subgraph *graph, value_table *sums, const node *n, const node *seen,
                          values cotangents) {
@@ -145,6 +152,9 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
     if (!any)
         return;
 
+    // A complex cotangent goes back through the conjugate of the transpose, and these rules only transpose.
+    bool conjugating = n->op->flags & OP_HOLOMORPHIC && (n->op->vjp || n->op->slope);
+    cotangents = conjugating ? conjugates(cotangents) : cotangents;
     values pulled = {0};
     if (node_is_loop(n)) {
         pulled = pull_back_loop(seen, cotangents, wanted, graph->follows);
@@ -157,10 +167,12 @@ static void pull_through(const subgraph *graph, value_table *sums, const node *n
         unfolded parts = unfold(seen);
         pulled = pull_back(parts.results, cotangents, parts.operands, graph->follows, NULL);
     }
-    for (int i = 0; i < n->operands.count; i++)
-        if (wanted[i])
-            add_cotangent(sums, n->operands.at[i],
-                          pulled.count ? pulled.at[i] : apply_slope(seen, i, cotangents.at[0]));
+    for (int i = 0; i < n->operands.count; i++) {
+        value *term = !wanted[i]     ? NULL
+                      : pulled.count ? pulled.at[i]
+                                     : apply_slope(seen, i, cotangents.at[0]);
+        add_cotangent(sums, n->operands.at[i], term && conjugating ? ir_conj(term) : term);
+    }
 }
 
 static bool reads_older_values(int first_node, int first_id) {

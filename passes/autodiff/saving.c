@@ -94,7 +94,7 @@ static void find_needs(plan *s, const joint *j) {
         const node *n = j->trace->nodes.at[index];
         if (live[index] && node_primitive(n) == PRIM_EQ)
             EACH (x, n->operands)
-                s->exact[(*x)->id] |= dtype_is_float((*x)->dtype);
+                s->exact[(*x)->id] |= dtype_is_differentiable((*x)->dtype);
         if (is_dropped && !is_free(s, n))
             need_operands_instead(s, n, is_dropped);
         if (!is_free(s, n) || !n->operands.count)

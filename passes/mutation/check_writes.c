@@ -86,9 +86,18 @@ static void check_windows_are_apart(const views *v, const node *write) {
                 "clone");
 }
 
-static void check_operand_is_apart(const alias *target, const alias *operand) {
-    const strided *a = &target->place, *b = &operand->place;
-    if (target->root != operand->root || !strided_is_dense(a) || !strided_is_dense(b))
+/* In units that all the views of one memory share. */
+static const strided *place_in_parts(const views *v, const value *x) {
+    strided place = v->aliases[x->id].place;
+    place = dtype_is_complex(x->dtype) ? strided_parts(&place) : place;
+    return COPY(strided, &place, 1);
+}
+
+static void check_operand_is_apart(const views *v, const value *target, const value *operand) {
+    if (v->aliases[target->id].root != v->aliases[operand->id].root)
+        return;
+    const strided *a = place_in_parts(v, target), *b = place_in_parts(v, operand);
+    if (!strided_is_dense(a) || !strided_is_dense(b))
         return;
     bool apart = max_i64(a->offset, b->offset) >= min_i64(strided_end(a), strided_end(b));
     bool same = a->offset == b->offset && strided_end(a) == strided_end(b);
@@ -101,15 +110,14 @@ static void check_operand_is_apart(const alias *target, const alias *operand) {
 
 /* An in-place op was opened into its pure form and a write, which have the same origin. */
 static void check_operands_are_apart(const views *v, const node *write) {
-    const alias *target = &v->aliases[write->operands.at[0]->id];
-    const value *source = write->operands.at[1];
-    check_operand_is_apart(target, &v->aliases[source->id]);
+    const value *target = write->operands.at[0], *source = write->operands.at[1];
+    check_operand_is_apart(v, target, source);
     const node *pure = source->node;
     if (pure && (pure->op->flags & OP_POINTWISE) && pure->origin.op && write->origin.op &&
         pure->origin.location.line == write->origin.location.line &&
         !strcmp(pure->origin.op, write->origin.op))
         EACH (operand, pure->operands)
-            check_operand_is_apart(target, &v->aliases[(*operand)->id]);
+            check_operand_is_apart(v, target, *operand);
 }
 
 static void check_frozen_operands(const views *v, const flag_table *flags, const node *n) {

@@ -64,12 +64,13 @@ static int add_buffer(survey *s, const value *x, shape strides) {
 }
 
 /* A view that shares its memory with no other slot is as good as a copy, and may be far smaller. So is a view
- * of a quantized tensor, since neither can be written. */
+ * of a quantized tensor, since neither can be written. No real tensor has its conjugate as a flag, so such a
+ * view has to be a copy. */
 static void place_result(survey *s, effect *e, const value *x) {
     const alias *view = &s->v->aliases[x->id];
     const value *root = view->root;
     strided place = view->place;
-    bool shares = view->scheme == s->v->aliases[root->id].scheme;
+    bool shares = view->scheme == s->v->aliases[root->id].scheme && !view->is_conjugated;
     if (shares && !root->node) {
         e->input = s->first_slot[root->id] - 1;
     } else if (shares && s->sharers[root->id] > 1) {
@@ -87,7 +88,9 @@ static void describe_result(survey *s, int slot, value *x) {
     effect *e = &s->effects[slot];
     const value *base = base_at(s->flags, x, s->v->trace->nodes.count);
     place_result(s, e, x);
-    e->base = base == x || s->v->aliases[base->id].scheme ? -1 : s->first_slot[base->id] - 1;
+    const alias *of_base = &s->v->aliases[base->id];
+    bool is_copy = of_base->scheme || of_base->is_conjugated || s->v->aliases[x->id].is_conjugated;
+    e->base = base == x || is_copy ? -1 : s->first_slot[base->id] - 1;
     e->new_history = !e->is_leaf;
     e->takes_gradient = e->requires_grad && e->is_leaf && base == x;
     s->tensors->outputs.at[slot] = x;

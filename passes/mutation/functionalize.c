@@ -53,7 +53,7 @@ static bool is_deep(const state *s, const value *x) {
     const tensor *t = &s->tensors[x->id];
     const alias *a = &s->aliases[x->id];
     return t->depth > DEEPEST_REPLAY && !t->memory->flat && !t->memory->has_flagged_view && !a->frozen_by &&
-           strided_is_dense(&s->aliases[a->root->id].place);
+           !a->is_recast && strided_is_dense(&s->aliases[a->root->id].place);
 }
 
 static const value *remade_from(const state *s, const value *x) {
@@ -137,7 +137,7 @@ static value *overlaid(state *s, const value *other, const value *target, value 
 
 /* The write leaves them stale, and they are made again with the history and the tangent that this sets. */
 static void write_relatives(state *s, const node *write, const value *owner, bool is_history, value *source) {
-    values relatives = dtype_is_float(owner->dtype) ? relatives_of(s->v, owner) : (values){0};
+    values relatives = dtype_is_differentiable(owner->dtype) ? relatives_of(s->v, owner) : (values){0};
     EACH (other, relatives) {
         read_tensor(s, *other);
         rewrite_enter(write);
@@ -158,6 +158,14 @@ static void write_tensor(state *s, const node *write) {
     while (!owns_tangent(s, owner))
         owner = s->aliases[owner->id].parent;
     tensor *t = &s->tensors[base->id];
+    REQUIRE(!t->memory->flat || !s->aliases[target->id].is_recast, FG_ERROR_UNSUPPORTED,
+            "cannot write through a real, imaginary, complex or conjugate view of an input that overlaps "
+            "itself or another; pass a copy");
+    if (!is_deep(s, target)) { // a deep view on the way up was made again without those above it
+        for (const value *up = target; up; up = s->aliases[up->id].parent)
+            read_tensor(s, up);
+        rewrite_enter(write);
+    }
     value *source = written_value(s, write);
     write_relatives(s, write, owner, owner == base && !write->no_grad, source);
 

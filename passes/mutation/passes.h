@@ -22,6 +22,10 @@ typedef struct alias {
      * no_grad, or one of an op's many. */
     const node *frozen_by;
 
+    /* Whether there is a view_as_real, a view_as_complex or a conjugate on the way to it, and whether there
+     * is an odd number of conjugates. `place` counts in elements of its own dtype. */
+    bool is_recast, is_conjugated;
+
     const scheme *scheme; /* if it is quantized. A `detach` keeps that; a view is of the decoded values. */
 } alias;
 

@@ -28,8 +28,9 @@ static values infer_leave(op_args args) {
 
 /* These are not in the op table, because they never print. */
 static const op enter_row = {"enter", "kind: Int, carries: Tensors, xs: Tensors, length: Int, reverse: Bool",
-                             .infer = infer_enter};
-static const op leave_row = {"leave", "outputs: Tensors, count: Int, length: Int", .infer = infer_leave};
+                             OP_COMPLEX, .infer = infer_enter};
+static const op leave_row = {"leave", "outputs: Tensors, count: Int, length: Int", OP_COMPLEX,
+                             .infer = infer_leave};
 
 bool node_enters_region(const node *n) {
     return n && n->op == &enter_row;

@@ -17,6 +17,9 @@ static value *undo_view(const node *view, value *parent, value *x) {
     switch (node_primitive(view)) {
     case PRIM_SLICE: return ir_place(parent, x, get_ints(view, "starts"), get_ints(view, "steps"));
     case PRIM_PERMUTE: return ir_permute(x, shape_inverse(get_ints(view, "order")));
+    case PRIM_AS_REAL: return ir_complex_of_pairs(x);
+    case PRIM_AS_COMPLEX: return CALL("view_as_real", x);
+    case PRIM_CONJUGATE: return ir_conj(x);
     default: return ir_reshape(x, parent->shape);
     }
 }
@@ -31,6 +34,14 @@ static value *scatter_by_position(value *top, values below, value *source) {
 }
 
 value *scatter_up(values path, value *const *now, value *source) {
+    // Positions cannot pass through a view that changes the elements, so the path is cut there.
+    for (int i = path.count - 1; i > 0; i--)
+        if (primitive_is_complex_view(node_primitive(path.at[i]->node))) {
+            source = scatter_up(values_after(path, i), now, source);
+            source = undo_view(path.at[i]->node, now[path.at[i - 1]->id], source);
+            path.count = i;
+        }
+
     int last = 0; /* of the entries that inverses lead up from */
     while (last + 1 < path.count && has_inverse(path.at[last + 1]))
         last++;

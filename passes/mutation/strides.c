@@ -68,7 +68,32 @@ bool strided_reshape(const strided *x, shape sizes, strided *reshaped) {
     return true;
 }
 
+strided strided_parts(const strided *z) {
+    strided parts = {shape_joined(z->sizes, SHAPE(2)), shape_joined(z->strides, SHAPE(1)), 2 * z->offset};
+    for (int dim = 0; dim < z->sizes.rank; dim++)
+        parts.strides.at[dim] *= 2;
+    return parts;
+}
+
+static strided pairs_as_complex(const strided *x) {
+    int rank = x->sizes.rank - 1;
+    strided z = {shape_without(x->sizes, rank), shape_without(x->strides, rank), x->offset / 2};
+    bool fits = x->strides.at[rank] == 1 && x->offset % 2 == 0;
+    for (int dim = 0; dim < rank; dim++) {
+        fits &= z.strides.at[dim] % 2 == 0 || z.sizes.at[dim] == 1;
+        z.strides.at[dim] /= 2;
+    }
+    REQUIRE(fits || shape_count(x->sizes) == 0, FG_ERROR_SHAPE,
+            "the last stride must be 1, and the others and the offset even, but the strides are %s; use "
+            "contiguous first",
+            shape_text(x->strides));
+    return z;
+}
+
 strided strided_view(const strided *x, const node *view) {
+    primitive p = node_primitive(view);
+    if (primitive_is_complex_view(p))
+        return p == PRIM_AS_REAL ? strided_parts(x) : p == PRIM_AS_COMPLEX ? pairs_as_complex(x) : *x;
     index_map map = index_map_of(view);
     shape sizes = view->results.at[0]->shape;
     strided viewed = {sizes, shape_filled(sizes.rank, 0), x->offset};

@@ -20,6 +20,9 @@ bool strided_reshape(const strided *x, shape sizes, strided *reshaped);
 /* What a view other than a reshape makes of `x`. */
 strided strided_view(const strided *x, const node *view);
 
+/* The place of a complex tensor's parts, which have one more dim, counted in parts. */
+strided strided_parts(const strided *z);
+
 /* A dense tensor whose dims are ordered as those of `operands`, which broadcast to it. The first wins. */
 strided strided_like(shape sizes, const strided *operands, int count);
 

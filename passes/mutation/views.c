@@ -74,6 +74,8 @@ static alias alias_of(const walk *w, const value *x) {
     else if (n->no_grad)
         view.frozen_by = n;
 
+    view.is_recast |= primitive_is_complex_view(node_primitive(n));
+    view.is_conjugated ^= node_primitive(n) == PRIM_CONJUGATE;
     if (node_primitive(n) == PRIM_RESHAPE)
         strided_reshape(&parent->place, x->shape, &view.place);
     else if (!detaches)
@@ -132,12 +134,17 @@ static void note_write(walk *w, const node *write) {
         note_change(w, *other, write->index);
 }
 
-static value *settle_contiguous(walk *w, value *x) {
-    if (strided_is_contiguous(&w->aliases.at[x->id].place))
+/* For an op that gives `x` itself unless it has to copy. */
+static value *settle_copy(walk *w, const char *name, value *x, bool copies) {
+    if (!copies)
         return x;
-    value *copy = CALL("contiguous", x);
+    value *copy = CALL(name, x);
     describe(w, one(copy));
     return copy;
+}
+
+static value *settle_contiguous(walk *w, value *x) {
+    return settle_copy(w, "contiguous", x, !strided_is_contiguous(&w->aliases.at[x->id].place));
 }
 
 static value *settle_reshape(walk *w, value *x, shape sizes, bool may_copy) {
@@ -165,6 +172,8 @@ static void settle(walk *w, const node *n) {
         rewrite_bind(&w->r, n, one(settle_reshape(w, x, n->results.at[0]->shape, reshapes)));
     else if (is_named(n, "contiguous"))
         rewrite_bind(&w->r, n, one(settle_contiguous(w, x)));
+    else if (is_named(n, "resolve_conj"))
+        rewrite_bind(&w->r, n, one(settle_copy(w, "clone", x, w->aliases.at[x->id].is_conjugated)));
     else
         describe(w, rewrite_node(&w->r, n));
     if (node_primitive(n) == PRIM_WRITE)

@@ -5,10 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-static element read_i16(const void *data, int64_t i) {
-    return (element){.integer = ((const int16_t *)data)[i]};
-}
-
 static element read_u16(const void *data, int64_t i) {
     return (element){.integer = ((const uint16_t *)data)[i]};
 }
@@ -58,11 +54,15 @@ static const struct foreign_dtype {
     fg_dtype read_as;
     element (*read)(const void *data, int64_t index);
 } foreign_dtypes[] = {
-    {"I16", FG_I64, read_i16},      {"U16", FG_I64, read_u16},
-    {"U32", FG_I64, read_u32},      {"U64", FG_I64, read_u64},
-    {"F8_E4M3", FG_F64, read_e4m3}, {"F8_E4M3FNUZ", FG_F64, read_e4m3_fnuz},
-    {"F8_E5M2", FG_F64, read_e5m2}, {"F8_E5M2FNUZ", FG_F64, read_e5m2_fnuz},
-    {"F8_E8M0", FG_F64, read_e8m0}, {"F4", FG_F64, read_e2m1},
+    {"U16", FG_I64, read_u16},
+    {"U32", FG_I64, read_u32},
+    {"U64", FG_I64, read_u64},
+    {"F8_E4M3", FG_F64, read_e4m3},
+    {"F8_E4M3FNUZ", FG_F64, read_e4m3_fnuz},
+    {"F8_E5M2", FG_F64, read_e5m2},
+    {"F8_E5M2FNUZ", FG_F64, read_e5m2_fnuz},
+    {"F8_E8M0", FG_F64, read_e8m0},
+    {"F4", FG_F64, read_e2m1},
 };
 
 /* NULL if it cannot be read. */
@@ -81,14 +81,16 @@ static const struct foreign_dtype *foreign_type_of(json_t *description, shape *s
 static fg_tensor *converted(const char *name, fg_tensor *stored, const struct foreign_dtype *foreign,
                             shape sizes, fg_dtype dtype) {
     fg_dtype from = foreign ? foreign->read_as : stored->dtype;
-    if (dtype_is_float(from) != dtype_is_float(dtype)) {
+    if (dtype_is_float(from) != dtype_is_float(dtype) || dtype_is_complex(from) != dtype_is_complex(dtype)) {
         report(FG_ERROR_DTYPE, "'%s' is %s in the file, which is not cast to %s", name,
                foreign ? foreign->name : TYPE_OF(stored), dtype_name(dtype));
         return NULL;
     }
     fg_tensor *source = tensor_row_major(stored);
     fg_tensor *made = source ? fg_tensor_new(dtype, shape_to_public(sizes), NULL) : NULL;
-    for (int64_t i = 0, count = made ? shape_count(sizes) : 0; i < count; i++) {
+    int64_t count = made ? shape_count(sizes) * (1 + dtype_is_complex(dtype)) : 0;
+    from = dtype_of_parts(from), dtype = dtype_of_parts(dtype);
+    for (int64_t i = 0; i < count; i++) {
         element item = foreign ? foreign->read(source->data, i) : element_load(from, source->data, i);
         element_store(dtype, made->data, i, element_convert(item, from, dtype));
     }

@@ -5,8 +5,9 @@
 #include <string.h>
 
 const char *const safetensors_dtype_names[DTYPE_COUNT] = {
-    [FG_BOOL] = "BOOL", [FG_U8] = "U8",     [FG_I8] = "I8",   [FG_I32] = "I32", [FG_I64] = "I64",
-    [FG_F16] = "F16",   [FG_BF16] = "BF16", [FG_F32] = "F32", [FG_F64] = "F64",
+    [FG_BOOL] = "BOOL", [FG_U8] = "U8",   [FG_I8] = "I8",     [FG_I32] = "I32",
+    [FG_I64] = "I64",   [FG_F16] = "F16", [FG_BF16] = "BF16", [FG_F32] = "F32",
+    [FG_F64] = "F64",   [FG_I16] = "I16", [FG_C64] = "C64",   [FG_C128] = "C128",
 };
 
 fg_safetensors *fg_safetensors_new(void) {

@@ -31,7 +31,7 @@ static int64_t alignment_of(const entry *item) {
 
 static const entry **widest_first(const fg_safetensors *file) {
     const entry **order = NEW(const entry *, file->entries.count), **next = order;
-    for (int64_t width = sizeof(double); width; width /= 2)
+    for (int64_t width = dtype_size(WIDEST_DTYPE); width; width /= 2)
         EACH (item, file->entries)
             if (alignment_of(item) == width)
                 *next++ = item;

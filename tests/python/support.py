@@ -16,11 +16,15 @@ def tensors(given: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(given) if isinstance(leaf, Tensor)]
 
 
+def _cotangent(y: Tensor) -> Tensor:
+    angles = torch.arange(y.numel(), dtype=y.dtype.to_real()).view(y.shape)
+    return (1j * angles).exp() if y.is_complex() else angles.cos()
+
+
 def pull_back(result: object) -> None:
     """Back-propagates cotangents that depend only on each result's shape."""
     outputs = [y for y in tensors(result) if y.requires_grad]
-    seeds = [torch.arange(y.numel(), dtype=y.dtype).cos().view(y.shape) for y in outputs]
-    torch.autograd.backward(outputs, seeds)
+    torch.autograd.backward(outputs, [_cotangent(y) for y in outputs])
 
 
 def assert_same_state(got: nn.Module, expected: nn.Module, **tolerance: Any) -> None:

@@ -8,9 +8,10 @@
 static const struct {
     fg_dtype a, b, promoted;
 } promotions[] = {
-    {FG_BOOL, FG_U8, FG_U8},   {FG_BOOL, FG_I8, FG_I8},   {FG_U8, FG_I8, FG_I32},
+    {FG_BOOL, FG_U8, FG_U8},   {FG_BOOL, FG_I8, FG_I8},   {FG_U8, FG_I8, FG_I16},
     {FG_I8, FG_I64, FG_I64},   {FG_I64, FG_F16, FG_F16},  {FG_I64, FG_BF16, FG_BF16},
     {FG_F16, FG_BF16, FG_F32}, {FG_BF16, FG_F64, FG_F64}, {FG_I32, FG_F32, FG_F32},
+    {FG_F64, FG_C64, FG_C128}, {FG_BF16, FG_C64, FG_C64},
 };
 
 TEST_LOOP(two_dtypes_promote_to_the_least_above_both, LENGTH(promotions)) {
@@ -35,7 +36,7 @@ static double rounded(double real, fg_dtype dtype) {
 TEST_LOOP(the_limits_are_those_of_the_stored_elements, DTYPE_COUNT) {
     fg_dtype dtype = (fg_dtype)_i;
     const dtype_properties *p = &DTYPES[dtype];
-    if (dtype_is_float(dtype)) {
+    if (dtype_is_differentiable(dtype)) {
         ck_assert_double_eq(rounded(p->largest, dtype), p->largest);
         ck_assert(isinf(rounded(p->largest * (1 + ldexp(1, 1 - p->precision)), dtype)));
         ck_assert_double_gt(rounded(1 + ldexp(1, 1 - p->precision), dtype), 1);

@@ -86,7 +86,7 @@ static const struct {
     {"{" ENTRY("a", "U8", "-1", "0,1") "}", 1, "tensor 'a'|not a list of sizes"},
     {"{" ENTRY("a", "U8", "1", "1,0") "}", 1, "tensor 'a'|no range"},
     {"{" ENTRY("a", "F32", "2", "0,4") "}", 4, "tensor 'a' is f32[2]|8 bytes|span 4"},
-    {"{" ENTRY("a", "I16", "4", "0,3") "}", 3, "tensor 'a' is I16|3 bytes"},
+    {"{" ENTRY("a", "U16", "4", "0,3") "}", 3, "tensor 'a' is U16|3 bytes"},
     {"{" ENTRY("a", "F4", "3", "0,1") "}", 1, "tensor 'a' is F4"},
     {"{" ENTRY("a", "U64", "4611686018427387904,4", "0,0") "}", 0, "tensor 'a' is U64"},
     {"{" ENTRY("a", "U8", "4611686018427387904,4", "0,0") "}", 0, "tensor 'a'|too large"},

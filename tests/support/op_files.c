@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "frontend/language/source.h"
+#include "trace/complex.h"
 #include "trace/ops/table.h"
 #include "trace/schema.h"
 
@@ -42,9 +43,10 @@ static void append_reference_row(text *out, const op *row) {
                                         [AUTOCAST_F32] = "f32 ",
                                         [AUTOCAST_WIDEST] = "widest ",
                                         [AUTOCAST_PARTS] = "parts "};
-    append(out, "| `%s`%s | `%s` | %s|\n", row->name,
+    append(out, "| `%s`%s | `%s` | %s| %s|\n", row->name,
            op_find(row->name)->c_name ? format(" (`%s` in C)", op_macro_name(row)) : "", row->schema,
-           casts[row->autocast]);
+           casts[row->autocast],
+           op_takes_complex(row->in_place_of ? op_out_of_place(row) : row) ? "yes " : "");
 }
 
 typedef struct file_form {
@@ -90,11 +92,11 @@ op_file op_header(void) {
 }
 
 op_file op_reference(void) {
-    return generated(
-        (file_form){.path = FULGURITE_SOURCE_DIR "/docs/ops.md",
-                    .marker = "<!-- The rest is generated from the op table. -->\n",
-                    .before_group_name = "### ",
-                    .after_group_name = "\n\n| Op | Parameters | Autocast |\n| --- | --- | --- |\n",
-                    .append_row = append_reference_row,
-                    .ending = ""});
+    return generated((file_form){
+        .path = FULGURITE_SOURCE_DIR "/docs/ops.md",
+        .marker = "<!-- The rest is generated from the op table. -->\n",
+        .before_group_name = "### ",
+        .after_group_name = "\n\n| Op | Parameters | Autocast | Complex |\n| --- | --- | --- | --- |\n",
+        .append_row = append_reference_row,
+        .ending = ""});
 }

@@ -79,6 +79,19 @@ static void expect_word(const fg_safetensors *got, const char *key, const char *
     ck_assert_msg(strcmp(word, expected) == 0, "%s is %s, not %s", key, word, expected);
 }
 
+/* A complex tensor's parts, along one more dim; or any other tensor as it is. */
+static const fg_tensor *as_real(const fg_tensor *tensor) {
+    if (!dtype_is_complex(tensor->dtype))
+        return tensor;
+    fg_tensor *pairs = COPY(fg_tensor, tensor, 1);
+    pairs->dtype = dtype_of_parts(tensor->dtype);
+    for (int dim = 0; dim < tensor->shape.rank; dim++)
+        pairs->strides.at[dim] *= 2;
+    shape_push(&pairs->shape, 2);
+    shape_push(&pairs->strides, 1);
+    return pairs;
+}
+
 static void compare_files(void *context) {
     const comparison *both = context;
     for (int i = 0; i < fg_safetensors_count(both->got); i++)
@@ -88,6 +101,7 @@ static void compare_files(void *context) {
         const fg_tensor *got = named(both->got, name), *expected = named(both->expected, name);
         ck_assert_msg(tensor_has_type(got, expected->dtype, &expected->shape), "%s is %s, not %s", name,
                       TYPE_OF(got), TYPE_OF(expected));
+        got = as_real(got), expected = as_real(expected);
         element *numbers = NEW(element, fg_tensor_count(expected));
         for (int64_t j = 0; j < fg_tensor_count(expected); j++)
             numbers[j] = element_at(expected, j);

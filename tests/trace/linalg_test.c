@@ -79,7 +79,7 @@ static const op_refusal refusals[] = {
     {SYSTEM, "einsum(\"ii\", y)", FG_ERROR_SHAPE, "repeated"},
     {SYSTEM, "linalg_cross(x, x)", FG_ERROR_SHAPE, "size 3"},
     {SYSTEM, "linalg_inv(y)", FG_ERROR_SHAPE, "square"},
-    {"x: bf16[2, 2]", "linalg_cholesky(x)", FG_ERROR_DTYPE, "f32 or f64"},
+    {"x: bf16[2, 2]", "linalg_cholesky(x)", FG_ERROR_DTYPE, "f32, f64, c64 or c128"},
     {SYSTEM, "linalg_solve(x, t(y))", FG_ERROR_SHAPE, "A X = B"},
     {SYSTEM, "linalg_eigh(x, \"X\")", FG_ERROR_ARGUMENT, "UPLO"},
     {"x: f32[1, 1] = [0]", "linalg_inv_ex(x, check_errors=True)", FG_ERROR_LINALG, "singular"},

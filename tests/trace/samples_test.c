@@ -30,6 +30,9 @@ static const struct {
 #define ONE_LAYER "1, 0, False, False, False"
 #define ROWS "expand(unsqueeze(i, 1), 2, 3)"
 #define COLUMN "unsqueeze(i, 1)"
+#define Z "complex(x, y)"
+#define COMPLEX_MATRIX "complex(m, m * m)"
+#define PARTS(list) "[view_as_real(cat([" list "], -1))]" /* gradcheck takes real results */
 
 /* Each gives a list of tensors. */
 static const char *const samples[] = {
@@ -119,6 +122,34 @@ static const char *const samples[] = {
     "linalg_eigh(m + t(m))",
     "linalg_svd(x, False)",
     "linalg_slogdet(m)",
+    "linalg_qr(x)",
+    "linalg_qr(t(x))",
+    "linalg_lu(x)",
+    "linalg_lu_factor(t(x))",
+    "linalg_lu_factor_ex(m)",
+    "lu_unpack(m, tensor([2, 3, 3], dtype=i32))",
+    "geqrf(detach(m)) + (v * v,)",
+    "[linalg_householder_product(m, v), ormqr(m, v, x, False), linalg_matrix_exp(m), linalg_pinv(x)]",
+    "[linalg_lu_solve(" DEFINITE ", tensor([2, 3, 3], dtype=i32), t(x), adjoint=True)]",
+    "linalg_lstsq(t(x), v)",
+    "complex_parts(stack(linalg_qr(" COMPLEX_MATRIX ")))",
+    "[sum(exp(real(linalg_eigvals(m))))]",
+
+    "[real(" Z "), imag(" Z "), abs(" Z "), angle(" Z "), view_as_real(sgn(" Z "))]",
+    PARTS("polar(p, x), conj(" Z ") * " Z ", resolve_conj(conj_physical(" Z
+          ")), view_as_complex(stack([x, y], -1))"),
+    PARTS("exp(" Z "), log(" Z "), sqrt(" Z "), tanh(" Z "), asin(" Z "), pow(" Z ", 1.5j), v / " Z),
+    PARTS("cumprod(" Z ", 1), " Z " @ " COMPLEX_MATRIX ", linalg_pinv(t(" Z "))"),
+    PARTS("linalg_inv(" COMPLEX_MATRIX "), linalg_matrix_exp(" COMPLEX_MATRIX ")"),
+    "[linalg_svdvals(" Z "), view_as_real(logdet(" COMPLEX_MATRIX "))]",
+    PARTS("fft_fft(x), fft_ifft(" Z ", 4), fft_fft2(" Z "), fft_ifft2(x), fft_fftn(x), fft_ifftn(" Z ")"),
+    PARTS("fft_rfft(x, 4), fft_rfft2(x), fft_rfftn(x), fft_ihfft(x), fft_ihfft2(x), fft_ihfftn(x)"),
+    "[fft_irfft(" Z "), fft_irfft2(" Z ", [2, 5]), fft_irfftn(" Z "), fft_hfft(" Z "), fft_hfft2(" Z
+    "), fft_hfftn(" Z ")]",
+    "[fft_fftshift(x) * fft_fftfreq(3), fft_ifftshift(x) * fft_rfftfreq(4)]",
+    "[istft(stft(flatten(x), 4, window=pad(v, [0, 1]), return_complex=True), 4, window=hamming_window(4, "
+    "dtype=f64))]",
+    "[v * hann_window(3) + blackman_window(3) * bartlett_window(3)]",
 
     "[linear(x, m, v), conv1d(x, select(kernel, 2, 0), padding=1)]",
     "[conv2d(image, kernel, stride=[1, 2], padding=1), conv_transpose2d(image, kernel, stride=2, groups=2)]",
@@ -167,6 +198,10 @@ static const char *const samples[] = {
 /* These give other numbers in a loop, or no tensor of their own. Their own suites map them. */
 static const char UNSAMPLED_GROUPS[] = "random, autograd, checks, quantization";
 
+/* Its two results are complex and differ in shape, so no list holds their parts. The suite `complex` has it.
+ */
+static const char UNSAMPLED_OP[] = "linalg_eig";
+
 /* Whether `word` is in the sample as a whole name. */
 static bool mentions(const char *sample, const char *word) {
     for (const char *at = sample; (at = strstr(at, word)); at++) {
@@ -180,7 +215,8 @@ static bool mentions(const char *sample, const char *word) {
 TEST(every_op_is_in_a_sample) {
     for (int i = 0; i < op_count(); i++) {
         const op *row = op_at(i);
-        bool found = row->flags & OP_INTERNAL || strstr(UNSAMPLED_GROUPS, op_group_name(row));
+        bool found = row->flags & OP_INTERNAL || strstr(UNSAMPLED_GROUPS, op_group_name(row)) ||
+                     strcmp(row->name, UNSAMPLED_OP) == 0;
         for (int j = 0; j < LENGTH(samples) && !found; j++)
             found = mentions(samples[j], row->name);
         ck_assert_msg(found, "%s needs a sample", row->name);

@@ -1,6 +1,7 @@
 /* Activation functions. A derivative reads the result rather than the input where it can, because the next
  * layer keeps the result anyway. Elsewhere it repeats the forward's expressions, so that the two are merged.
  */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/idioms.h"
 
 static value *relu(op_args args) {
@@ -266,10 +267,11 @@ static const op rows[] = {
     {"threshold", INPUT ", threshold: Number, value: Number" IN_PLACE, ARITHMETIC, .check = refuse_bool,
      .decompose = threshold},
     {"gelu", INPUT ", approximate: Str = \"none\"", ON_FLOATS(gelu)},
-    {"silu", INPUT IN_PLACE, ON_FLOATS(silu)},
+    {"silu", INPUT IN_PLACE, ARITHMETIC | OP_HOLOMORPHIC, .check = require_float, WITH_SLOPE(silu)},
     {"mish", INPUT IN_PLACE, ON_FLOATS(mish)},
-    {"sigmoid", INPUT, REAL_FUNCTION, WITH_SLOPE(sigmoid)},
-    {"tanh", INPUT, REAL_FUNCTION, .primitive = PRIM_TANH, .infer = infer_like_first, .slope = tanh_slope},
+    {"sigmoid", INPUT, ANALYTIC, WITH_SLOPE(sigmoid)},
+    {"tanh", INPUT, ANALYTIC, .primitive = PRIM_TANH, .infer = infer_like_first, .slope = tanh_slope,
+     .of_complex = complex_tanh},
     {"softplus", INPUT ", beta: Float = 1.0, threshold: Float = 20.0", ON_FLOATS(softplus)},
     {"hardtanh", INPUT ", min_val: Number = -1.0, max_val: Number = 1.0" IN_PLACE, ARITHMETIC,
      .check = refuse_bool, WITH_SLOPE(hardtanh)},
@@ -277,8 +279,9 @@ static const op rows[] = {
     {"logsigmoid", INPUT, ON_FLOATS(logsigmoid)},
     {"glu", INPUT ", dim: Int = -1", OP_WIDEN, .check = require_float, .order = ORDER_OF_FIRST,
      .decompose = glu},
-    {"softmax", ALONG_DIM, WITH_SLOPE(softmax)},
-    {"log_softmax", ALONG_DIM, .decompose = log_softmax, .vjp = log_softmax_vjp, .jvp = log_softmax_jvp},
+    {"softmax", ALONG_DIM, OP_COMPLEX, WITH_SLOPE(softmax)},
+    {"log_softmax", ALONG_DIM, OP_COMPLEX, .decompose = log_softmax, .vjp = log_softmax_vjp,
+     .jvp = log_softmax_jvp},
     {"safe_softmax", ALONG_DIM, OP_INTERNAL, .decompose = safe_softmax},
 };
 

@@ -101,15 +101,23 @@ static void check_seeds(values seeds, values owners, const char *seed, const cha
         }
 }
 
+static void require_real_scalar(const value *output, int position) {
+    REQUIRE(shape_count(output->shape) == 1, FG_ERROR_SHAPE,
+            "output %d is %s, not a scalar; sum it, or give its cotangent in grad_outputs", position,
+            value_type_text(output));
+    REQUIRE(!dtype_is_complex(output->dtype), FG_ERROR_DTYPE,
+            "output %d is %s, not real; take its `real` or `abs`, or give its cotangent in grad_outputs",
+            position, value_type_text(output));
+}
+
 static values infer_grad(op_args args) {
     values outputs = tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"),
            seeds = arg_values(&args.at[SWEEP_SEEDS]);
     if (args.at[SWEEP_SEEDS].kind != ARG_NONE)
         check_seeds(seeds, outputs, "grad_output", "output");
     for (int i = 0; i < outputs.count; i++)
-        REQUIRE((seeds.count && seeds.at[i]) || shape_count(outputs.at[i]->shape) == 1, FG_ERROR_SHAPE,
-                "output %d is %s, not a scalar; sum it, or give its cotangent in grad_outputs", i,
-                value_type_text(outputs.at[i]));
+        if (!seeds.count || !seeds.at[i])
+            require_real_scalar(outputs.at[i], i);
     const arg *allow_unused = &args.at[GRAD_ALLOW_UNUSED];
     REQUIRE(!args.at[GRAD_MATERIALIZE_GRADS].integer || allow_unused->kind == ARG_NONE ||
                 allow_unused->integer,
@@ -212,33 +220,34 @@ static values custom_jvp(const node *n, value *const *tangents, const bool *want
 }
 
 static const op rows[] = {
-    [AUTOGRAD_DETACH] = {"detach", "input: Data", .infer = infer_like_first},
-    [AUTOGRAD_REQUIRES_GRAD] = {"requires_grad_", "input: Data, requires_grad: Bool = True", OP_SEE_THROUGH,
-                                .decompose = requires_grad_in_place},
-    [AUTOGRAD_SET_FLAG] = {"set_flag", "input: Data, requires_grad: Bool", OP_INTERNAL,
+    [AUTOGRAD_DETACH] = {"detach", "input: Data", OP_COMPLEX, .infer = infer_like_first},
+    [AUTOGRAD_REQUIRES_GRAD] = {"requires_grad_", "input: Data, requires_grad: Bool = True",
+                                OP_SEE_THROUGH | OP_COMPLEX, .decompose = requires_grad_in_place},
+    [AUTOGRAD_SET_FLAG] = {"set_flag", "input: Data, requires_grad: Bool", OP_INTERNAL | OP_COMPLEX,
                            .infer = infer_set_flag},
-    [AUTOGRAD_NEW_LEAF] = {"new_leaf", "input: Tensor", OP_INTERNAL, .order = ORDER_OF_OPERANDS,
+    [AUTOGRAD_NEW_LEAF] = {"new_leaf", "input: Tensor", OP_INTERNAL | OP_COMPLEX, .order = ORDER_OF_OPERANDS,
                            .decompose = new_leaf, .slope = slope_of_first, .batch = batch_unchanged},
-    [AUTOGRAD_TIE] = {"tie", "input: Tensor, others: Tensors", OP_INTERNAL, .order = ORDER_OF_OPERANDS,
-                      .decompose = tie, .slope = slope_of_first, .batch = batch_unchanged},
-    [AUTOGRAD_STAND_IN] = {"stand_in", "input: Tensor", OP_INTERNAL, .decompose = copy_of_first},
-    [AUTOGRAD_SUPERSEDE] = {"supersede", "earlier: Data, later: Data, has_other_memory: Bool", OP_INTERNAL,
-                            .infer = infer_supersede},
+    [AUTOGRAD_TIE] = {"tie", "input: Tensor, others: Tensors", OP_INTERNAL | OP_COMPLEX,
+                      .order = ORDER_OF_OPERANDS, .decompose = tie, .slope = slope_of_first,
+                      .batch = batch_unchanged},
+    [AUTOGRAD_STAND_IN] = {"stand_in", "input: Tensor", OP_INTERNAL | OP_COMPLEX, .decompose = copy_of_first},
+    [AUTOGRAD_SUPERSEDE] = {"supersede", "earlier: Data, later: Data, has_other_memory: Bool",
+                            OP_INTERNAL | OP_COMPLEX, .infer = infer_supersede},
     [AUTOGRAD_GRAD] = {"grad",
                        "outputs: Tensors, inputs: Tensors, grad_outputs: Tensors? = None, "
                        "retain_graph: Bool? = None, create_graph: Bool = False, only_inputs: Bool = True, "
                        "allow_unused: Bool? = None, *, materialize_grads: Bool = False",
-                       OP_GIVES_TUPLE, .infer = infer_grad},
+                       OP_GIVES_TUPLE | OP_COMPLEX, .infer = infer_grad},
     [AUTOGRAD_JACOBIAN] = {"jacobian", "output: Tensor, input: Tensor", .infer = infer_jacobian},
-    [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors?", OP_INTERNAL,
-                      .infer = infer_vjp},
-    [AUTOGRAD_JVP] = {"jvp", "outputs: Tensors, inputs: Tensors, tangents: Tensors?", OP_INTERNAL,
-                      .infer = infer_jvp},
-    [AUTOGRAD_VMAP] = {"vmap", "outputs: Tensors, inputs: Tensors, batches: Tensors", OP_INTERNAL,
-                       .infer = infer_vmap},
+    [AUTOGRAD_VJP] = {"vjp", "outputs: Tensors, inputs: Tensors, cotangents: Tensors?",
+                      OP_INTERNAL | OP_COMPLEX, .infer = infer_vjp},
+    [AUTOGRAD_JVP] = {"jvp", "outputs: Tensors, inputs: Tensors, tangents: Tensors?",
+                      OP_INTERNAL | OP_COMPLEX, .infer = infer_jvp},
+    [AUTOGRAD_VMAP] = {"vmap", "outputs: Tensors, inputs: Tensors, batches: Tensors",
+                       OP_INTERNAL | OP_COMPLEX, .infer = infer_vmap},
     [AUTOGRAD_CUSTOM] =
         {"custom", "inputs: Tensors, name: Str, forward: Trace, backward: Trace? = None, jvp: Trace? = None",
-         OP_INTERNAL, .decompose_tuple = custom, .vjp = custom_vjp, .jvp = custom_jvp},
+         OP_INTERNAL | OP_COMPLEX, .decompose_tuple = custom, .vjp = custom_vjp, .jvp = custom_jvp},
 };
 
 const op_group autograd_ops = {"autograd", rows, LENGTH(rows)};

@@ -1,17 +1,20 @@
 /* Pointwise arithmetic on two or three operands. A row's flags make them tensors of one shape and one
  * dtype before its rules see them. Only a row's `check` sees them as they were given. */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/idioms.h"
 
 /* x times a number or a tensor that takes no part in promotion: `alpha`, or `value`. */
 static value *scaled(value *x, arg factor) {
+    REQUIRE(!dtype_is_complex(RESULT_DTYPE(factor)) || dtype_is_complex(x->dtype), FG_ERROR_DTYPE,
+            "the factor cannot be complex when the result is %s", dtype_name(x->dtype));
     if (factor.tensor)
         return ir_mul(x, ir_convert(ir_detach(factor.tensor), x->dtype));
-    return factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
+    return times_number(x, factor);
 }
 
 static value *times_alpha(value *x, arg alpha) {
     bool fractional = alpha.tensor ? dtype_is_float(alpha.tensor->dtype) : alpha.kind == ARG_FLOAT;
-    REQUIRE(!fractional || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
+    REQUIRE(!fractional || dtype_is_differentiable(x->dtype), FG_ERROR_DTYPE,
             "alpha cannot be a float when the result is %s", dtype_name(x->dtype));
     REQUIRE(alpha.kind != ARG_BOOL || x->dtype == FG_BOOL, FG_ERROR_DTYPE,
             "alpha cannot be a bool when the result is %s", dtype_name(x->dtype));
@@ -127,23 +130,25 @@ static value *pow_of_number(op_args args) {
     value *x = get_tensor(args, "input");
     arg exponent = get_arg(args, "exponent");
     fg_dtype dtype = RESULT_DTYPE(x, exponent);
-    REQUIRE(dtype_is_float(dtype) || exponent.integer >= 0, FG_ERROR_ARGUMENT,
+    REQUIRE(dtype_is_differentiable(dtype) || exponent.integer >= 0, FG_ERROR_ARGUMENT,
             "integers cannot be raised to a negative integer power");
     x = widened(ir_convert(x, dtype));
     // For f16 alone, PyTorch takes these roots with C's pow, which drops the sign of -0 and of -inf.
     if (dtype == FG_F16 && fabs(exponent.real) == 0.5)
         x = ir_where(ir_or(ir_eq(x, 0), ir_eq(x, -INFINITY)), ir_abs(x), x);
-    value *power = power_by_products(x, exponent.real);
+    value *power = arg_imaginary(exponent) == 0 ? power_by_products(x, exponent.real) : NULL;
     if (!power)
         power = ir_binary(PRIM_POW, ARG(x), ARG(ir_operand(exponent, dtype)));
     return ir_convert(power, dtype);
 }
 
 static value *pow_of_number_slope(const node *n, int operand, value *d) {
-    double exponent = get_float(n, "exponent");
-    if (exponent == 0)
+    arg exponent = get_arg(n, "exponent");
+    if (arg_is(exponent, 0))
         return ir_like(d, 0);
-    return ir_mul(d, ir_mul(CALL("pow", operand_of(n, 0), exponent - 1), exponent));
+    arg lower = exponent.kind == ARG_COMPLEX ? arg_complex(exponent.real - 1, exponent.imaginary)
+                                             : ARG(exponent.real - 1);
+    return ir_mul(d, ir_mul(CALL("pow", operand_of(n, 0), lower), exponent));
 }
 
 /* x^0 is flat in x, and 0^e is flat in e, though the formulas give 0 * inf there. */
@@ -152,7 +157,7 @@ static value *pow_slope(const node *n, int operand, value *d) {
     if (operand == 0)
         return ir_where(ir_eq(exponent, 0), 0,
                         ir_mul(d, ir_mul(exponent, CALL("pow", x, ir_sub(exponent, 1)))));
-    value *flat = ir_and(ir_eq(x, 0), ir_ge(exponent, 0));
+    value *flat = ir_and(ir_eq(x, 0), ir_ge(ir_convert(exponent, dtype_of_parts(x->dtype)), 0));
     return ir_mul(d, ir_where(flat, 0, ir_mul(result_of(n), ir_log(x))));
 }
 
@@ -300,7 +305,8 @@ static value *addcmul(op_args args) {
 }
 
 static void check_addcdiv(op_args args) {
-    REQUIRE(dtype_is_float(RESULT_DTYPE(get_arg(args, "tensor1"), get_arg(args, "tensor2"))), FG_ERROR_DTYPE,
+    REQUIRE(dtype_is_differentiable(RESULT_DTYPE(get_arg(args, "tensor1"), get_arg(args, "tensor2"))),
+            FG_ERROR_DTYPE,
             "does not divide integers; cast one with `to`, or use `div` with a rounding_mode");
 }
 
@@ -315,19 +321,20 @@ static value *addcdiv(op_args args) {
 
 /* A factor may be a tensor, such as a learning rate that changes from call to call. */
 static const op rows[] = {
-    {"add", PAIR, ARITHMETIC, PRIMITIVE(PRIM_ADD), .slope = slope_one},
-    {"add", PAIR ", *, alpha: Number", ARITHMETIC, .decompose = add_scaled},
-    {"add", PAIR ", *, alpha: Data", ARITHMETIC, .decompose = add_scaled},
-    {"sub", PAIR, ARITHMETIC, .check = check_sub, PRIMITIVE(PRIM_SUB), .slope = sub_slope},
-    {"sub", PAIR ", *, alpha: Number", ARITHMETIC, .check = check_sub, .decompose = sub_scaled},
-    {"sub", PAIR ", *, alpha: Data", ARITHMETIC, .check = check_sub, .decompose = sub_scaled},
-    {"mul", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MUL), .slope = mul_slope},
-    {"div", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_DIV), .slope = div_slope},
-    {"div", PAIR ", *, rounding_mode: Str?", .order = ORDER_OF_OPERANDS, .decompose = div_rounding},
-    {"pow", "input: Tensor, exponent: Number", OP_POINTWISE, .decompose = pow_of_number,
+    {"add", PAIR, ARITHMETIC | OP_COMPLEX, PRIMITIVE(PRIM_ADD), .slope = slope_one},
+    {"add", PAIR ", *, alpha: Number", ARITHMETIC | OP_COMPLEX, .decompose = add_scaled},
+    {"add", PAIR ", *, alpha: Data", ARITHMETIC | OP_COMPLEX, .decompose = add_scaled},
+    {"sub", PAIR, ARITHMETIC | OP_COMPLEX, .check = check_sub, PRIMITIVE(PRIM_SUB), .slope = sub_slope},
+    {"sub", PAIR ", *, alpha: Number", ARITHMETIC | OP_COMPLEX, .check = check_sub, .decompose = sub_scaled},
+    {"sub", PAIR ", *, alpha: Data", ARITHMETIC | OP_COMPLEX, .check = check_sub, .decompose = sub_scaled},
+    {"mul", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MUL), .slope = mul_slope, .of_complex = complex_mul},
+    {"div", PAIR, ANALYTIC, PRIMITIVE(PRIM_DIV), .slope = div_slope, .of_complex = complex_div},
+    {"div", PAIR ", *, rounding_mode: Str?", OP_COMPLEX, .order = ORDER_OF_OPERANDS,
+     .decompose = div_rounding},
+    {"pow", "input: Tensor, exponent: Number", OP_POINTWISE | OP_HOLOMORPHIC, .decompose = pow_of_number,
      .slope = pow_of_number_slope},
-    {"pow", "input: Operand, exponent: Operand", ARITHMETIC | OP_ROUND_NUMBERS, PRIMITIVE(PRIM_POW),
-     .slope = pow_slope},
+    {"pow", "input: Operand, exponent: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_HOLOMORPHIC,
+     PRIMITIVE(PRIM_POW), .slope = pow_slope, .of_complex = complex_pow},
     {"remainder", PAIR, ARITHMETIC | OP_ROUND_NUMBERS, .decompose = floored_remainder,
      .slope = remainder_slope},
     {"fmod", PAIR, ARITHMETIC | OP_ROUND_NUMBERS, .decompose = truncated_remainder},
@@ -337,8 +344,8 @@ static const op rows[] = {
     {"maximum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MAXIMUM), .slope = extreme_slope, .jvp = extreme_jvp},
     {"minimum", PAIR, ARITHMETIC, PRIMITIVE(PRIM_MINIMUM), .slope = extreme_slope, .jvp = extreme_jvp},
     {"atan2", PAIR, REAL_FUNCTION, PRIMITIVE(PRIM_ATAN2), .slope = atan2_slope},
-    {"logaddexp", "input: Tensor, other: Tensor", REAL_FUNCTION, .decompose = logaddexp,
-     .slope = logaddexp_slope},
+    {"logaddexp", "input: Tensor, other: Tensor", ANALYTIC, .decompose = logaddexp, .slope = logaddexp_slope,
+     .of_complex = complex_logaddexp},
     {"xlogy", PAIR, REAL_FUNCTION | OP_ROUND_NUMBERS, .decompose = xlogy, .slope = xlogy_slope},
     {"clamp", "input: Tensor, min: Tensor? = None, max: Tensor? = None", ARITHMETIC, .decompose = clamp,
      .slope = clamp_slope, .jvp = clamp_jvp},
@@ -348,12 +355,14 @@ static const op rows[] = {
      .slope = one_bound_slope, .jvp = one_bound_jvp},
     {"clamp_max", "input: Tensor, max: Operand", ARITHMETIC | OP_ROUND_NUMBERS, .decompose = clamp_max,
      .slope = one_bound_slope, .jvp = one_bound_jvp},
-    {"lerp", "input: Tensor, end: Tensor, weight: Operand", ARITHMETIC, .check = check_lerp,
+    {"lerp", "input: Tensor, end: Tensor, weight: Operand", ARITHMETIC | OP_HOLOMORPHIC, .check = check_lerp,
      .decompose = lerp, .slope = lerp_slope},
-    {"addcmul", TRIPLE ", *, value: Number = 1", ARITHMETIC, .decompose = addcmul},
-    {"addcmul", TRIPLE ", *, value: Data", ARITHMETIC, .decompose = addcmul},
-    {"addcdiv", TRIPLE ", *, value: Number = 1", ARITHMETIC, .check = check_addcdiv, .decompose = addcdiv},
-    {"addcdiv", TRIPLE ", *, value: Data", ARITHMETIC, .check = check_addcdiv, .decompose = addcdiv},
+    {"addcmul", TRIPLE ", *, value: Number = 1", ARITHMETIC | OP_COMPLEX, .decompose = addcmul},
+    {"addcmul", TRIPLE ", *, value: Data", ARITHMETIC | OP_COMPLEX, .decompose = addcmul},
+    {"addcdiv", TRIPLE ", *, value: Number = 1", ARITHMETIC | OP_COMPLEX, .check = check_addcdiv,
+     .decompose = addcdiv},
+    {"addcdiv", TRIPLE ", *, value: Data", ARITHMETIC | OP_COMPLEX, .check = check_addcdiv,
+     .decompose = addcdiv},
 };
 
 const op_group binary_ops = {"binary", rows, LENGTH(rows)};

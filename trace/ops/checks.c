@@ -8,7 +8,8 @@ static values check(op_args args) {
 }
 
 static const op rows[] = {
-    {"check", "condition: Data, message: Str", OP_SEE_THROUGH | OP_GIVES_NOTHING, .decompose_tuple = check},
+    {"check", "condition: Data, message: Str", OP_SEE_THROUGH | OP_GIVES_NOTHING | OP_COMPLEX,
+     .decompose_tuple = check},
 };
 
 const op_group checks_ops = {"checks", rows, LENGTH(rows)};

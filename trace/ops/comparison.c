@@ -1,4 +1,5 @@
 /* Comparisons, logic and selection. A number is compared in the tensor's dtype, so a bf16 0.1 equals 0.1. */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/idioms.h"
 
 static values infer_comparison(op_args args) {
@@ -67,21 +68,21 @@ static value *masked_fill(op_args args) {
 #define COMPARISON "input: Operand, other: Operand", ARITHMETIC | OP_ROUND_NUMBERS
 
 static const op rows[] = {
-    {"eq", COMPARISON, .primitive = PRIM_EQ, .infer = infer_comparison},
-    {"ne", COMPARISON, .primitive = PRIM_NE, .infer = infer_comparison},
+    {"eq", COMPARISON, .primitive = PRIM_EQ, .infer = infer_comparison, .of_complex = complex_eq},
+    {"ne", COMPARISON, .primitive = PRIM_NE, .infer = infer_comparison, .of_complex = complex_ne},
     {"lt", COMPARISON, .primitive = PRIM_LT, .infer = infer_comparison},
     {"le", COMPARISON, .primitive = PRIM_LE, .infer = infer_comparison},
     {"gt", COMPARISON, .decompose = greater},
     {"ge", COMPARISON, .decompose = greater_or_equal},
-    {"isnan", "input: Tensor", ARITHMETIC, .decompose = is_nan},
-    {"isinf", "input: Tensor", ARITHMETIC, .decompose = is_infinite},
-    {"isfinite", "input: Tensor", ARITHMETIC, .decompose = is_finite},
-    {"logical_and", "input: Data, other: Data", OP_POINTWISE, .decompose = logical_and},
-    {"logical_or", "input: Data, other: Data", OP_POINTWISE, .decompose = logical_or},
-    {"logical_not", "input: Data", OP_POINTWISE, .decompose = logical_not},
-    {"where", "condition: Data, input: Operand, other: Operand", OP_POINTWISE, .primitive = PRIM_WHERE,
-     .infer = infer_where, .slope = where_slope},
-    {"masked_fill", "input: Tensor, mask: Data, value: Operand", .decompose = masked_fill},
+    {"isnan", "input: Tensor", ARITHMETIC | OP_COMPLEX, .decompose = is_nan},
+    {"isinf", "input: Tensor", ARITHMETIC, .decompose = is_infinite, .of_complex = of_either_part},
+    {"isfinite", "input: Tensor", ARITHMETIC, .decompose = is_finite, .of_complex = of_both_parts},
+    {"logical_and", "input: Data, other: Data", OP_POINTWISE | OP_COMPLEX, .decompose = logical_and},
+    {"logical_or", "input: Data, other: Data", OP_POINTWISE | OP_COMPLEX, .decompose = logical_or},
+    {"logical_not", "input: Data", OP_POINTWISE | OP_COMPLEX, .decompose = logical_not},
+    {"where", "condition: Data, input: Operand, other: Operand", OP_POINTWISE | OP_COMPLEX,
+     .primitive = PRIM_WHERE, .infer = infer_where, .slope = where_slope},
+    {"masked_fill", "input: Tensor, mask: Data, value: Operand", OP_COMPLEX, .decompose = masked_fill},
 };
 
 const op_group comparison_ops = {"comparison", rows, LENGTH(rows)};

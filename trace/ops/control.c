@@ -151,19 +151,19 @@ static const op rows[] = {
     [CONTROL_SCAN] = {"scan",
                       "body: Trace, carries: Tensors?, xs: Tensors? = None, length: Int? = None, "
                       "reverse: Bool = False, " CAPTURED,
-                      OP_INTERNAL, .infer = infer_scan},
+                      OP_INTERNAL | OP_COMPLEX, .infer = infer_scan},
     [CONTROL_WHILE_LOOP] =
         {"while_loop", "condition: Trace, body: Trace, carries: Tensors?, max_steps: Int? = None, " CAPTURED,
-         OP_INTERNAL, .infer = infer_while_loop},
+         OP_INTERNAL | OP_COMPLEX, .infer = infer_while_loop},
     [CONTROL_COND] =
         {"cond", "predicate: Data, if_true: Trace, if_false: Trace, operands: Tensors? = None, " CAPTURED,
-         OP_INTERNAL, .infer = infer_cond},
-    [CONTROL_CHECKPOINT] = {"checkpoint", "body: Trace, operands: Tensors?, " CAPTURED, OP_INTERNAL,
-                            .infer = infer_checkpoint},
+         OP_INTERNAL | OP_COMPLEX, .infer = infer_cond},
+    [CONTROL_CHECKPOINT] = {"checkpoint", "body: Trace, operands: Tensors?, " CAPTURED,
+                            OP_INTERNAL | OP_COMPLEX, .infer = infer_checkpoint},
     [CONTROL_LOOP] = {"loop",
                       "kind: Str, body: Trace, carries: Tensors, xs: Tensors? = None, length: Int = 0, "
                       "reverse: Bool = False, " CAPTURED,
-                      OP_INTERNAL, .infer = infer_loop},
+                      OP_INTERNAL | OP_COMPLEX, .infer = infer_loop},
 };
 
 const op_group control_ops = {"primitives", rows, LENGTH(rows)};

@@ -14,13 +14,16 @@ static value *to(op_args args) {
 }
 
 static const op rows[] = {
-    {"clone", "input: Tensor", .order = ORDER_OF_FIRST, .decompose = same_elements},
-    {"contiguous", "input: Tensor", .decompose = same_elements},
-    {"to", "input: Tensor, dtype: Dtype, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
-    {"to", "input: Tensor, tensor: Data, *, copy: Bool = False", OP_SEE_THROUGH, .decompose = to},
+    {"clone", "input: Tensor", OP_COMPLEX, .order = ORDER_OF_FIRST, .decompose = same_elements},
+    {"contiguous", "input: Tensor", OP_COMPLEX, .decompose = same_elements},
+    {"to", "input: Tensor, dtype: Dtype, *, copy: Bool = False", OP_SEE_THROUGH | OP_COMPLEX,
+     .decompose = to},
+    {"to", "input: Tensor, tensor: Data, *, copy: Bool = False", OP_SEE_THROUGH | OP_COMPLEX,
+     .decompose = to},
 
     /* A copy of the input whose dims lie in memory in the order of the model's. */
-    {"laid_out_like", "model: Data, input: Tensor", OP_POINTWISE | OP_INTERNAL, .decompose = same_elements},
+    {"laid_out_like", "model: Data, input: Tensor", OP_POINTWISE | OP_INTERNAL | OP_COMPLEX,
+     .decompose = same_elements},
 };
 
 const op_group copies_ops = {"shape", rows, LENGTH(rows)};

@@ -36,6 +36,23 @@ static void collect_numbers(arg data, const shape *sizes, int depth, number_list
         collect_numbers(arg_item(data, i), sizes, depth + 1, numbers);
 }
 
+static value *flat_tensor(const arg *numbers, int count, fg_dtype dtype) {
+    if (dtype_is_complex(dtype)) {
+        arg *reals = NEW(arg, count), *imaginaries = NEW(arg, count);
+        for (int i = 0; i < count; i++)
+            reals[i] = arg_float(numbers[i].real), imaginaries[i] = arg_float(arg_imaginary(numbers[i]));
+        value *real = flat_tensor(reals, count, dtype_of_parts(dtype));
+        return ir_complex(real, flat_tensor(imaginaries, count, real->dtype));
+    }
+    element *elements = NEW(element, count);
+    for (int i = 0; i < count; i++) {
+        if (!dtype_is_float(dtype))
+            require_fill_value(numbers[i], dtype);
+        elements[i] = arg_element(numbers[i], dtype);
+    }
+    return count == 1 ? ir_constant(elements[0], dtype) : ir_literal(elements, count, dtype);
+}
+
 static value *tensor_from_numbers(op_args args) {
     arg data = get_arg(args, "data");
     shape sizes = {0};
@@ -45,15 +62,7 @@ static value *tensor_from_numbers(op_args args) {
     collect_numbers(data, &sizes, 0, &numbers);
 
     fg_dtype dtype = chosen_dtype(args, numbers.count ? result_dtype(numbers.at, numbers.count) : FG_F32);
-    element *elements = NEW(element, numbers.count);
-    for (int i = 0; i < numbers.count; i++) {
-        if (!dtype_is_float(dtype))
-            require_fill_value(numbers.at[i], dtype);
-        elements[i] = arg_element(numbers.at[i], dtype);
-    }
-    value *flat =
-        numbers.count == 1 ? ir_constant(elements[0], dtype) : ir_literal(elements, numbers.count, dtype);
-    return new_tensor(ir_reshape(flat, sizes), NULL, args);
+    return new_tensor(ir_reshape(flat_tensor(numbers.at, numbers.count, dtype), sizes), NULL, args);
 }
 
 /* For a factory that takes either a `size`, or an `input` whose shape and dtype it copies. */
@@ -77,7 +86,7 @@ static value *ones(op_args args) {
 static value *full(op_args args) {
     arg fill = get_arg(args, "fill_value");
     fg_dtype given = RESULT_DTYPE(fill), whole = given == FG_BOOL ? FG_BOOL : FG_I64;
-    return filled(args, fill, dtype_is_float(given) ? FG_F32 : whole);
+    return filled(args, fill, dtype_is_complex(given) ? FG_C64 : dtype_is_float(given) ? FG_F32 : whole);
 }
 
 static void check_range(arg start, arg end, arg step) {
@@ -129,22 +138,29 @@ static value *arange(op_args args) {
 }
 
 /* Each half is counted from its own end, so both ends are exact. */
-static value *linspace(op_args args) {
-    fg_dtype dtype = chosen_dtype(args, FG_F32);
-    int64_t count = get_int(args, "steps");
+static value *evenly_spaced(arg first, arg final, int64_t count, fg_dtype dtype) {
+    if (dtype_is_complex(dtype)) {
+        value *real = evenly_spaced(ARG(first.real), ARG(final.real), count, dtype_of_parts(dtype));
+        return ir_complex(
+            real, evenly_spaced(ARG(arg_imaginary(first)), ARG(arg_imaginary(final)), count, real->dtype));
+    }
     REQUIRE(count >= 0, FG_ERROR_ARGUMENT, "steps cannot be negative, but is %" PRId64, count);
     REQUIRE(dtype != FG_BOOL || count < 2, FG_ERROR_DTYPE, "cannot count in bool");
     if (count < 2)
-        return new_tensor(filling(get_arg(args, "start"), dtype, SHAPE(count)), NULL, args);
+        return filling(first, dtype, SHAPE(count));
 
-    double start = as_held_by(get_arg(args, "start"), dtype).real,
-           end = as_held_by(get_arg(args, "end"), dtype).real;
+    double start = as_held_by(first, dtype).real, end = as_held_by(final, dtype).real;
     double last = (double)(count - 1), step = (end - start) / last;
     value *position = ir_iota(SHAPE(count), 0, FG_F64);
     value *from_start = ir_add(ir_mul(position, step), start);
     value *from_end = ir_sub(end, ir_mul(ir_sub(last, position), step));
-    return new_tensor(ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype), NULL,
-                      args);
+    return ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype);
+}
+
+static value *linspace(op_args args) {
+    arg start = get_arg(args, "start"), end = get_arg(args, "end");
+    fg_dtype dtype = chosen_dtype(args, promote_dtypes(RESULT_DTYPE(start, end), FG_F32));
+    return new_tensor(evenly_spaced(start, end, get_int(args, "steps"), dtype), NULL, args);
 }
 
 static value *eye(op_args args) {
@@ -156,20 +172,22 @@ static value *eye(op_args args) {
 }
 
 static const op rows[] = {
-    {"tensor", "data: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = tensor_from_tensor},
-    {"tensor", "data: Any, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = tensor_from_numbers},
-    {"zeros", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = zeros},
-    {"ones", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = ones},
-    {"full", "size: Ints, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = full},
+    {"tensor", "data: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = tensor_from_tensor},
+    {"tensor", "data: Any, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = tensor_from_numbers},
+    {"zeros", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = zeros},
+    {"ones", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = ones},
+    {"full", "size: Ints, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
+     .decompose = full},
     {"arange", "end: Number, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = arange_to},
     {"arange", "start: Number, end: Number, step: Number = 1, " FACTORY_OPTIONS, OP_SEE_THROUGH,
      .decompose = arange},
-    {"linspace", "start: Number, end: Number, steps: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+    {"linspace", "start: Number, end: Number, steps: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
      .decompose = linspace},
-    {"eye", "n: Int, m: Int? = None, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = eye},
-    {"zeros_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = zeros},
-    {"ones_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = ones},
-    {"full_like", "input: Data, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = full},
+    {"eye", "n: Int, m: Int? = None, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = eye},
+    {"zeros_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = zeros},
+    {"ones_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = ones},
+    {"full_like", "input: Data, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
+     .decompose = full},
 };
 
 const op_group factories_ops = {"factories", rows, LENGTH(rows)};

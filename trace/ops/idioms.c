@@ -5,6 +5,11 @@ void require_floating(const value *x, const char *name) {
             value_type_text(x));
 }
 
+void require_inexact(const value *x, const char *name) {
+    if (!dtype_is_complex(x->dtype))
+        require_floating(x, name);
+}
+
 void require_rank(const value *x, const char *name, int lowest, int highest) {
     if (x->shape.rank >= lowest && x->shape.rank <= highest)
         return;
@@ -21,6 +26,9 @@ void require_shape(const value *x, const char *name, shape sizes) {
 }
 
 static bool number_fits(arg number, fg_dtype dtype) {
+    if (dtype_is_complex(dtype))
+        return number_fits(arg_float(number.real), dtype_of_parts(dtype)) &&
+               number_fits(arg_float(arg_imaginary(number)), dtype_of_parts(dtype));
     if (dtype == FG_BOOL || dtype == FG_F64)
         return true;
     if (dtype_is_float(dtype))
@@ -69,6 +77,10 @@ shape per_dim(arg given, const char *name, int count, int64_t least) {
 
 value *widened(value *x) {
     return x && dtype_is_half(x->dtype) ? ir_convert(x, FG_F32) : x;
+}
+
+value *times_number(value *x, arg factor) {
+    return arg_is(factor, 1) ? x : ir_mul(x, ir_operand(factor, x->dtype));
 }
 
 value *at_least_1d(value *x) {

@@ -9,6 +9,7 @@
 
 /* Checks. `name` is the parameter's, for the message. */
 void require_floating(const value *x, const char *name);
+void require_inexact(const value *x, const char *name); /* floating point or complex */
 void require_rank(const value *x, const char *name, int lowest, int highest);
 void require_shape(const value *x, const char *name, shape sizes);
 
@@ -28,6 +29,9 @@ shape per_dim(arg given, const char *name, int count, int64_t least);
 
 /* f16 and bf16 as f32; any other tensor, or NULL, as it is. */
 value *widened(value *x);
+
+/* `x` times a number that is first cast to its dtype; or `x` itself, if that is 1. */
+value *times_number(value *x, arg factor);
 
 /* A 0-dim tensor as one of a single element, so that it has the dim 0 that wrap_dim allows it. */
 value *at_least_1d(value *x);

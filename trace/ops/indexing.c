@@ -109,13 +109,13 @@ static value *repeat_by_counts(op_args args) {
 #define INDEXED "input: Tensor, dim: Int, index: Data"
 
 static const op rows[] = {
-    {"index_select", INDEXED, .decompose = index_select},
-    {"gather", INDEXED, .decompose = gather},
-    {"take", "input: Tensor, index: Data", .decompose = take},
+    {"index_select", INDEXED, OP_COMPLEX, .decompose = index_select},
+    {"gather", INDEXED, OP_COMPLEX, .decompose = gather},
+    {"take", "input: Tensor, index: Data", OP_COMPLEX, .decompose = take},
     {"one_hot", "input: Data, num_classes: Int = -1", .decompose = one_hot},
-    {"masked_scatter", "input: Tensor, mask: Data, source: Tensor", .decompose = masked_scatter},
+    {"masked_scatter", "input: Tensor, mask: Data, source: Tensor", OP_COMPLEX, .decompose = masked_scatter},
     {"repeat_interleave", "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Int? = None",
-     .decompose = repeat_by_counts},
+     OP_COMPLEX, .decompose = repeat_by_counts},
 };
 
 const op_group indexing_ops = {"indexing", rows, LENGTH(rows)};

@@ -407,7 +407,7 @@ static value *gaussian_nll_loss(op_args args) {
 
 static const op rows[] = {
     {"mse_loss", PAIR "*, " REDUCTION ", " WEIGHT, ELEMENT_LOSS(mse_loss)},
-    {"l1_loss", PAIR "*, " REDUCTION ", " WEIGHT, ELEMENT_LOSS(l1_loss)},
+    {"l1_loss", PAIR "*, " REDUCTION ", " WEIGHT, OP_COMPLEX, ELEMENT_LOSS(l1_loss)},
     {"smooth_l1_loss", PAIR "*, " REDUCTION ", beta: Float = 1.0", ELEMENT_LOSS(smooth_l1_loss)},
     {"huber_loss", PAIR REDUCTION ", delta: Float = 1.0, " WEIGHT, ELEMENT_LOSS(huber_loss)},
     {"cross_entropy", LABELLED ", label_smoothing: Float = 0.0", LOSS(cross_entropy)},

@@ -122,6 +122,19 @@ static value *adam_step(op_args args) {
     return u.param;
 }
 
+/* As in PyTorch, the two parts of a complex weight are trained as two real weights. */
+static value *step_on_parts(op_args args) {
+    schema parameters = op_schema(args.op);
+    value *param = get_tensor(args, "param");
+    REQUIRE(dtype_is_complex(param->dtype), FG_ERROR_DTYPE, "no argument can be complex unless param is");
+    arg *parts = COPY(arg, args.at, parameters.count);
+    for (int i = 0; i < parameters.count; i++)
+        if (parts[i].tensor && parameters.at[i].type == TYPE_TENSOR)
+            parts[i] = ARG(CALL("view_as_real", parts[i].tensor));
+    apply(args.op, parts);
+    return param;
+}
+
 #define SHARED_SETTINGS                                                                                      \
     "weight_decay: Operand? = None, maximize: Bool = False, grad_scale: Data? = None, "                      \
     "found_inf: Data? = None"
@@ -131,12 +144,12 @@ static const op rows[] = {
      "param: Tensor, grad: Tensor, momentum_buffer: Tensor? = None, *, lr: Operand, "
      "momentum: Operand? = None, dampening: Operand? = None, nesterov: Bool = False, "
      "is_first_step: Bool = False, " SHARED_SETTINGS,
-     OP_SEE_THROUGH, .decompose = sgd_step},
+     OP_SEE_THROUGH, .decompose = sgd_step, .of_complex = step_on_parts},
     {"adam_step_",
      "param: Tensor, grad: Tensor, step: Data, exp_avg: Tensor, exp_avg_sq: Tensor, "
      "max_exp_avg_sq: Tensor? = None, *, lr: Operand, beta1: Operand = 0.9, beta2: Operand = 0.999, "
      "eps: Operand = 1e-8, decoupled_weight_decay: Bool = False, " SHARED_SETTINGS,
-     OP_SEE_THROUGH, .decompose = adam_step},
+     OP_SEE_THROUGH, .decompose = adam_step, .of_complex = step_on_parts},
 };
 
 const op_group optimizers_ops = {"optimizers", rows, LENGTH(rows)};

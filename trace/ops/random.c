@@ -40,18 +40,29 @@ static shape sizes_of(op_args args) {
     return model_of(args) ? model_of(args)->shape : get_ints(args, "size");
 }
 
-static value *sampled(op_args args, value *(*distribution)(shape, fg_dtype)) {
+/* The parts of a complex number are drawn by themselves, and then multiplied by `share`. */
+static value *sampled(op_args args, value *(*distribution)(shape, fg_dtype), double share) {
     value *model = model_of(args);
     fg_dtype dtype = chosen_dtype(args, model ? model->dtype : FG_F32);
-    return new_tensor(ir_convert(distribution(sizes_of(args), dtype), dtype), model, args);
+    value *x = distribution(sizes_of(args), dtype_of_parts(dtype));
+    if (dtype_is_complex(dtype))
+        x = ir_complex(ir_mul(x, share), ir_mul(distribution(x->shape, x->dtype), share));
+    return new_tensor(ir_convert(x, dtype), model, args);
+}
+
+/* A complex tensor is filled as its parts would be. */
+static value *fill_parts(op_args args) {
+    value *target = get_tensor(args, "input");
+    apply(args.op, args_with(args, "input", ARG(CALL("view_as_real", target))).at);
+    return target;
 }
 
 static value *rand_uniform(op_args args) {
-    return sampled(args, unit_uniform);
+    return sampled(args, unit_uniform, 1);
 }
 
 static value *rand_normal(op_args args) {
-    return sampled(args, unit_normal);
+    return sampled(args, unit_normal, M_SQRT1_2);
 }
 
 static value *fill_uniform(op_args args) {
@@ -79,6 +90,11 @@ static value *normal_around(op_args args, shape sizes, fg_dtype dtype) {
 static value *fill_normal(op_args args) {
     value *target = get_tensor(args, "input");
     return ir_write(target, normal_around(args, target->shape, target->dtype));
+}
+
+/* The two parts share the variance, and each has the whole mean, as in PyTorch. */
+static value *fill_complex_normal(op_args args) {
+    return fill_parts(args_with(args, "std", ARG(get_float(args, "std") * M_SQRT1_2)));
 }
 
 static value *normal_of_size(op_args args) {
@@ -248,12 +264,12 @@ static value *dropout(op_args args) {
 }
 
 static const op rows[] = {
-    {"rand", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_uniform},
-    {"randn", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_normal},
+    {"rand", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
+    {"randn", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
     {"randint", "high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"randint", "low: Int, high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
-    {"rand_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_uniform},
-    {"randn_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = rand_normal},
+    {"rand_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
+    {"randn_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
     {"randint_like", "input: Data, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"randint_like", "input: Data, low: Int, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH,
      .decompose = randint},
@@ -267,8 +283,10 @@ static const op rows[] = {
     {"randperm", "n: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randperm},
     {"dropout", "input: Tensor, p: Float = 0.5, training: Bool = True, inplace: Bool = False", OP_SEE_THROUGH,
      .decompose = dropout},
-    {"uniform_", "input: Tensor, from: Float = 0, to: Float = 1", OP_SEE_THROUGH, .decompose = fill_uniform},
-    {"normal_", "input: Tensor, mean: Float = 0, std: Float = 1", OP_SEE_THROUGH, .decompose = fill_normal},
+    {"uniform_", "input: Tensor, from: Float = 0, to: Float = 1", OP_SEE_THROUGH, .decompose = fill_uniform,
+     .of_complex = fill_parts},
+    {"normal_", "input: Tensor, mean: Float = 0, std: Float = 1", OP_SEE_THROUGH, .decompose = fill_normal,
+     .of_complex = fill_complex_normal},
     {"exponential_", "input: Tensor, lambd: Float = 1", OP_SEE_THROUGH, .decompose = fill_exponential},
     {"bernoulli_", "input: Tensor, p: Operand = 0.5", OP_SEE_THROUGH, .decompose = fill_bernoulli},
     {"geometric_", "input: Tensor, p: Float", OP_SEE_THROUGH, .decompose = fill_geometric},

@@ -5,7 +5,7 @@
 /* The operand of a sum or product: in `dtype` if that is given, and else with integers and bools as i64. */
 static value *summand(op_args args) {
     value *x = get_tensor(args, "input");
-    return ir_convert(x, chosen_dtype(args, dtype_is_float(x->dtype) ? x->dtype : FG_I64));
+    return ir_convert(x, chosen_dtype(args, dtype_is_differentiable(x->dtype) ? x->dtype : FG_I64));
 }
 
 static value *reduce(primitive p, op_args args) {
@@ -27,8 +27,8 @@ static value *prod(op_args args) {
 static value *mean(op_args args) {
     value *x = get_tensor(args, "input");
     fg_dtype dtype = chosen_dtype(args, x->dtype);
-    REQUIRE(dtype_is_float(dtype), FG_ERROR_DTYPE, "a mean cannot be %s; pass a floating-point dtype",
-            dtype_name(dtype));
+    REQUIRE(dtype_is_differentiable(dtype), FG_ERROR_DTYPE,
+            "a mean cannot be %s; pass a floating-point dtype", dtype_name(dtype));
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_convert(x, promote_dtypes(dtype, FG_F32)), dims);
     return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims,
@@ -39,7 +39,7 @@ static value *mean(op_args args) {
  * as PyTorch keeps it. */
 static value *scan(primitive p, op_args args) {
     value *x = summand(args);
-    value *wide = x->dtype == FG_F32 ? ir_convert(x, FG_F64) : x;
+    value *wide = dtype_of_parts(x->dtype) == FG_F32 ? ir_convert(x, promote_dtypes(x->dtype, FG_F64)) : x;
     return ir_convert(ir_scan(p, wide, wrap_dim(get_int(args, "dim"), x->shape.rank)), x->dtype);
 }
 
@@ -82,6 +82,11 @@ static value *squared_deviations(value *x, value *mean, shape dims) {
 /* The sum is in f64, as PyTorch's is, since a square may be out of f32's range where the standard deviation
  * is not. Its derivatives square nothing, so they come from the same sum in f32, which is faster. */
 static value *wide_squared_deviations(value *x, shape dims) {
+    if (dtype_is_complex(x->dtype)) {
+        complex_parts z = ir_parts(x);
+        value *of_real = wide_squared_deviations(z.real, dims);
+        return ir_add(of_real, wide_squared_deviations(z.imaginary, dims));
+    }
     if (x->dtype == FG_F64)
         return squared_deviations(x, center_of(x, dims), dims);
     value *wide = ir_convert(x, FG_F64), *wide_mean = mean_keeping(wide, dims), *mean = mean_keeping(x, dims);
@@ -93,7 +98,7 @@ static value *wide_squared_deviations(value *x, shape dims) {
 /* In two passes, so that a large mean cancels before anything is squared. The result is f64. */
 static value *wide_variance(op_args args) {
     value *x = get_tensor(args, "input");
-    require_floating(x, "input");
+    require_inexact(x, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     double correction = is_given(args, "correction") ? get_float(args, "correction") : 1;
     value *squares = wide_squared_deviations(x, dims);
@@ -104,11 +109,12 @@ static value *wide_variance(op_args args) {
 }
 
 static value *var(op_args args) {
-    return ir_convert(wide_variance(args), get_tensor(args, "input")->dtype);
+    return ir_convert(wide_variance(args), dtype_of_parts(get_tensor(args, "input")->dtype));
 }
 
 static value *std(op_args args) {
-    return ir_convert(power_flat_at(wide_variance(args), 0.5, 0), get_tensor(args, "input")->dtype);
+    return ir_convert(power_flat_at(wide_variance(args), 0.5, 0),
+                      dtype_of_parts(get_tensor(args, "input")->dtype));
 }
 
 static values with_mean(op_args args, value *spread) {
@@ -127,7 +133,7 @@ static values std_mean(op_args args) {
 static value *logsumexp(op_args args) {
     value *x = get_tensor(args, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
-    value *peak = ir_reduce(PRIM_REDUCE_MAX, ir_detach(x), dims);
+    value *peak = ir_reduce(PRIM_REDUCE_MAX, ir_convert(ir_detach(x), dtype_of_parts(x->dtype)), dims);
     value *shift = ir_where(ir_eq(ir_abs(peak), INFINITY), 0, peak);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_exp(ir_sub(x, ir_unreduce(shift, dims, x->shape))), dims);
     return keeping_dims(ir_add(ir_log(total), shift), dims, get_bool(args, "keepdim"));
@@ -153,15 +159,16 @@ static value *norm_over(value *x, double order, shape dims) {
 static value *vector_norm(op_args args) {
     value *x = get_tensor(args, "x");
     double order = get_float(args, "ord");
-    require_floating(x, "x");
+    require_inexact(x, "x");
     fg_dtype dtype = chosen_dtype(args, x->dtype);
-    REQUIRE(promote_dtypes(x->dtype, dtype) == dtype, FG_ERROR_DTYPE, "dtype %s cannot hold all of %s",
-            dtype_name(dtype), value_type_text(x));
+    REQUIRE(promote_dtypes(x->dtype, dtype) == dtype && dtype_is_complex(dtype) == dtype_is_complex(x->dtype),
+            FG_ERROR_DTYPE, "dtype %s cannot hold all of %s", dtype_name(dtype), value_type_text(x));
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     REQUIRE(reduced_count(x, dims) > 0 || (order >= 0 && isfinite(order)), FG_ERROR_SHAPE,
             "the %g norm of no elements is undefined, and the shape is %s", order, shape_text(x->shape));
-    return keeping_dims(ir_convert(norm_over(widened(ir_convert(x, dtype)), order, dims), dtype), dims,
-                        get_bool(args, "keepdim"));
+    x = widened(ir_convert(x, dtype));
+    value *norm = norm_over(dtype_is_complex(dtype) ? ir_abs(x) : x, order, dims);
+    return keeping_dims(ir_convert(norm, dtype_of_parts(dtype)), dims, get_bool(args, "keepdim"));
 }
 
 #define OVER_DIMS "input: Tensor, dim: Ints? = None, keepdim: Bool = False, *, dtype: Dtype? = None"
@@ -170,22 +177,22 @@ static value *vector_norm(op_args args) {
 #define SPREAD "input: Tensor, dim: Ints? = None, *, correction: Number? = None, keepdim: Bool = False"
 
 static const op rows[] = {
-    {"sum", OVER_DIMS, .decompose = sum},
-    {"mean", OVER_DIMS, .decompose = mean},
-    {"prod", OVER_DIMS, .autocast = AUTOCAST_F32, .decompose = prod},
-    {"cumsum", ALONG_DIM, .decompose = cumsum},
-    {"cumprod", ALONG_DIM, .decompose = cumprod},
-    {"any", TRUTH, .decompose = any},
-    {"all", TRUTH, .decompose = all},
-    {"var", SPREAD, OP_WIDEN, .decompose = var},
-    {"std", SPREAD, OP_WIDEN, .decompose = std},
-    {"var_mean", SPREAD, OP_WIDEN, .decompose_tuple = var_mean},
-    {"std_mean", SPREAD, OP_WIDEN, .decompose_tuple = std_mean},
-    {"logsumexp", "input: Tensor, dim: Ints, keepdim: Bool = False", OP_FLOAT | OP_WIDEN,
+    {"sum", OVER_DIMS, OP_COMPLEX, .decompose = sum},
+    {"mean", OVER_DIMS, OP_COMPLEX, .decompose = mean},
+    {"prod", OVER_DIMS, OP_COMPLEX, .autocast = AUTOCAST_F32, .decompose = prod},
+    {"cumsum", ALONG_DIM, OP_COMPLEX, .decompose = cumsum},
+    {"cumprod", ALONG_DIM, OP_COMPLEX, .decompose = cumprod},
+    {"any", TRUTH, OP_COMPLEX, .decompose = any},
+    {"all", TRUTH, OP_COMPLEX, .decompose = all},
+    {"var", SPREAD, OP_WIDEN | OP_COMPLEX, .decompose = var},
+    {"std", SPREAD, OP_WIDEN | OP_COMPLEX, .decompose = std},
+    {"var_mean", SPREAD, OP_WIDEN | OP_COMPLEX, .decompose_tuple = var_mean},
+    {"std_mean", SPREAD, OP_WIDEN | OP_COMPLEX, .decompose_tuple = std_mean},
+    {"logsumexp", "input: Tensor, dim: Ints, keepdim: Bool = False", OP_FLOAT | OP_WIDEN | OP_COMPLEX,
      .decompose = logsumexp},
     {"linalg_vector_norm",
      "x: Tensor, ord: Number = 2, dim: Ints? = None, keepdim: Bool = False, *, dtype: Dtype? = None",
-     .decompose = vector_norm},
+     OP_COMPLEX, .decompose = vector_norm},
 };
 
 const op_group reductions_ops = {"reductions", rows, LENGTH(rows)};

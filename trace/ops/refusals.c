@@ -26,7 +26,7 @@ enum { REFUSE, REFUSE_DERIVATIVES };
 
 static const op rows[] = {
     [REFUSE] = {"refuse", "message: Str", OP_INTERNAL, .infer = no_results},
-    [REFUSE_DERIVATIVES] = {"refuse_derivatives", "input: Tensor, message: Str", OP_INTERNAL,
+    [REFUSE_DERIVATIVES] = {"refuse_derivatives", "input: Tensor, message: Str", OP_INTERNAL | OP_COMPLEX,
                             .decompose = unchanged, .vjp = fail_backward, .jvp = fail_forward,
                             .batch = batch_unchanged},
 };

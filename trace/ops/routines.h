@@ -8,7 +8,7 @@
 extern const op_group routines_ops;
 
 /* Applies the row `name` to the batch of matrices `a`, and to `b` if it takes two. The results are the
- * routine's, in its order. */
+ * routine's, in its order. Complex matrices are handed over as pairs, and come back complex. */
 values call_routine(const char *name, value *a, value *b, int64_t option);
 
 /* The indices of the keys whose ranks are `first` to `first + count - 1`, and the routine's scratch. */
@@ -17,3 +17,4 @@ values call_selection(value *keys, bool descending, int64_t first, int64_t count
 /* A routine's first operand, from a struct of i64s. */
 value *routine_literal(const void *sizes, size_t bytes);
 bool is_routine_literal(const value *x, const void *sizes, size_t bytes);
+void require_literal_sizes(op_args args, const void *sizes, size_t bytes); /* of the argument `sizes` */

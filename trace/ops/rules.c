@@ -9,7 +9,7 @@ static const value *first_tensor(op_args args) {
 
 void require_float(op_args args) {
     const value *x = first_tensor(args);
-    REQUIRE(!x || dtype_is_float(x->dtype), FG_ERROR_DTYPE,
+    REQUIRE(!x || dtype_is_differentiable(x->dtype), FG_ERROR_DTYPE,
             "needs a floating-point tensor, not %s; cast it with `to`", value_type_text(x));
 }
 

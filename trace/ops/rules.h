@@ -7,6 +7,9 @@
 /* The flags of pointwise ops that compute on any dtype, and of those whose results are always floats. */
 enum { ARITHMETIC = OP_POINTWISE | OP_WIDEN, REAL_FUNCTION = ARITHMETIC | OP_FLOAT };
 
+/* Those of such a function whose slope holds for complex numbers too. */
+enum { ANALYTIC = REAL_FUNCTION | OP_HOLOMORPHIC };
+
 /* A node's operands and first result, as rules name them. */
 static inline value *operand_of(const node *n, int position) {
     return n->operands.at[position];
@@ -15,7 +18,7 @@ static inline value *result_of(const node *n) {
     return n->results.at[0];
 }
 
-/* Checks of the first argument. */
+/* Checks of the first argument. A complex tensor passes both, if the row takes one at all. */
 void require_float(op_args args);
 void refuse_bool(op_args args);
 

@@ -135,9 +135,7 @@ static value *index_copy(op_args args) {
 }
 
 static value *index_add(op_args args) {
-    value *source = get_tensor(args, "source");
-    if (get_float(args, "alpha") != 1)
-        source = ir_mul(source, ir_operand(get_arg(args, "alpha"), source->dtype));
+    value *source = times_number(get_tensor(args, "source"), get_arg(args, "alpha"));
     return whole_result(args, put(PRIM_PUT_ADD, slice_writes(args, source)));
 }
 
@@ -162,14 +160,15 @@ static value *index_fill(op_args args) {
 #define REDUCE "reduce: Str, *, include_self: Bool = True"
 
 static const op rows[] = {
-    {"scatter", INDEXED ", src: Tensor, *, reduce: Str? = None", .decompose = scatter},
-    {"scatter", INDEXED ", value: Number, *, reduce: Str? = None", .decompose = scatter_number},
-    {"scatter_add", INDEXED ", src: Tensor", .decompose = scatter_add},
+    {"scatter", INDEXED ", src: Tensor, *, reduce: Str? = None", OP_COMPLEX, .decompose = scatter},
+    {"scatter", INDEXED ", value: Number, *, reduce: Str? = None", OP_COMPLEX, .decompose = scatter_number},
+    {"scatter_add", INDEXED ", src: Tensor", OP_COMPLEX, .decompose = scatter_add},
     {"scatter_reduce", INDEXED ", src: Tensor, " REDUCE, OP_WIDEN, .decompose = scatter_reduce},
-    {"index_add", INDEXED ", source: Tensor, *, alpha: Number = 1", .decompose = index_add},
-    {"index_copy", INDEXED ", source: Tensor", .autocast = AUTOCAST_WIDEST, .decompose = index_copy},
+    {"index_add", INDEXED ", source: Tensor, *, alpha: Number = 1", OP_COMPLEX, .decompose = index_add},
+    {"index_copy", INDEXED ", source: Tensor", OP_COMPLEX, .autocast = AUTOCAST_WIDEST,
+     .decompose = index_copy},
     {"index_reduce", INDEXED ", source: Tensor, " REDUCE, OP_WIDEN, .decompose = index_reduce},
-    {"index_fill", INDEXED ", value: Operand", .order = ORDER_OF_FIRST, .decompose = index_fill},
+    {"index_fill", INDEXED ", value: Operand", OP_COMPLEX, .order = ORDER_OF_FIRST, .decompose = index_fill},
     {"scatter_reduce_", .in_place_of = "scatter_reduce"},
     {"index_reduce_", .in_place_of = "index_reduce"},
     {"index_fill_", .in_place_of = "index_fill"},

@@ -234,19 +234,20 @@ static value *diag(op_args args) {
 }
 
 static const op rows[] = {
-    {"cat", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .order = ORDER_OF_ALL_IMAGES,
-     .decompose = cat},
-    {"stack", "tensors: Tensors, dim: Int = 0", .autocast = AUTOCAST_WIDEST, .decompose = stack},
-    {"repeat", "input: Tensor, repeats: Ints", .decompose = repeat},
+    {"cat", "tensors: Tensors, dim: Int = 0", OP_COMPLEX, .autocast = AUTOCAST_WIDEST,
+     .order = ORDER_OF_ALL_IMAGES, .decompose = cat},
+    {"stack", "tensors: Tensors, dim: Int = 0", OP_COMPLEX, .autocast = AUTOCAST_WIDEST, .decompose = stack},
+    {"repeat", "input: Tensor, repeats: Ints", OP_COMPLEX, .decompose = repeat},
     {"repeat_interleave", "input: Tensor, repeats: Int, dim: Int? = None, *, output_size: Int? = None",
-     .decompose = repeat_interleave},
-    {"flip", "input: Tensor, dims: Ints", .order = ORDER_OF_FIRST, .decompose = flip},
-    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", .order_of = roll_order, .decompose = roll},
-    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None",
+     OP_COMPLEX, .decompose = repeat_interleave},
+    {"flip", "input: Tensor, dims: Ints", OP_COMPLEX, .order = ORDER_OF_FIRST, .decompose = flip},
+    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", OP_COMPLEX, .order_of = roll_order,
+     .decompose = roll},
+    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None", OP_COMPLEX,
      .autocast_of = pad_autocast, .order_of = pad_order, .decompose = pad},
-    {"tril", "input: Tensor, diagonal: Int = 0", .decompose = tril},
-    {"triu", "input: Tensor, diagonal: Int = 0", .decompose = triu},
-    {"diag", "input: Tensor, diagonal: Int = 0", .decompose = diag},
+    {"tril", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = tril},
+    {"triu", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = triu},
+    {"diag", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = diag},
 };
 
 const op_group shape_ops = {"shape", rows, LENGTH(rows)};

@@ -1,5 +1,6 @@
 /* Special functions: pointwise, and each with a formula that keeps its accuracy over the whole range. In the
  * rules, d is what is multiplied by the slope. */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/idioms.h"
 
 /* Past this, x^2 + 1 rounds to x^2 even in f64, so asinh and acosh are both log 2x. */
@@ -34,8 +35,12 @@ static value *inverse_cosh(op_args args) {
                     inverse_hyperbolic(x, ir_add(ir_sub(x, 1), ir_sqrt(square_minus_one(x)))));
 }
 
+/* Left of the imaginary axis, the root of the product has the other sign. */
 static value *inverse_cosh_slope(const node *n, int operand, value *d) {
-    return ir_mul(d, CALL("rsqrt", square_minus_one(operand_of(n, 0))));
+    value *x = operand_of(n, 0);
+    if (dtype_is_complex(x->dtype))
+        return ir_mul(d, ir_mul(CALL("rsqrt", ir_sub(x, 1)), CALL("rsqrt", ir_add(x, 1))));
+    return ir_mul(d, CALL("rsqrt", square_minus_one(x)));
 }
 
 static int exponent_bias(fg_dtype dtype) {
@@ -202,22 +207,35 @@ static value *hypotenuse_slope(const node *n, int operand, value *d) {
     return ir_mul(d, ir_div(operand_of(n, operand), result_of(n)));
 }
 
-#define WITH_SLOPE(function) "input: Tensor", REAL_FUNCTION, .decompose = function, .slope = function##_slope
+/* The `abs` of a complex number, from its parts. Unlike `hypot`, it has a slope of 0 at the origin. */
+static value *modulus(op_args args) {
+    return CALL("hypot", get_tensor(args, "real"), get_tensor(args, "imag"));
+}
+
+static value *modulus_slope(const node *n, int operand, value *d) {
+    value *is_zero = ir_eq(result_of(n), 0);
+    return ir_mul(d,
+                  ir_where(is_zero, 0, ir_div(operand_of(n, operand), ir_where(is_zero, 1, result_of(n)))));
+}
+
+#define INPUT "input: Tensor"
+#define WITH_SLOPE(function) .decompose = function, .slope = function##_slope
 
 static const op rows[] = {
-    {"asinh", WITH_SLOPE(inverse_sinh)},
-    {"acosh", WITH_SLOPE(inverse_cosh)},
-    {"exp2", WITH_SLOPE(binary_exp)},
-    {"sinc", WITH_SLOPE(sinc)},
+    {"asinh", INPUT, ANALYTIC, WITH_SLOPE(inverse_sinh), .of_complex = complex_asinh},
+    {"acosh", INPUT, ANALYTIC, WITH_SLOPE(inverse_cosh), .of_complex = complex_acosh},
+    {"exp2", INPUT, ANALYTIC, WITH_SLOPE(binary_exp), .of_complex = complex_exp2},
+    {"sinc", INPUT, ANALYTIC, WITH_SLOPE(sinc)},
     {"logit", "input: Tensor, eps: Float? = None", REAL_FUNCTION, .decompose = logit, .slope = logit_slope},
-    {"special_entr", WITH_SLOPE(entropy)},
+    {"special_entr", INPUT, REAL_FUNCTION, WITH_SLOPE(entropy)},
     {"special_xlog1py", "input: Operand, other: Operand", REAL_FUNCTION | OP_ROUND_NUMBERS,
      .decompose = xlog1py, .slope = xlog1py_slope},
     {"erfc", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_ERFC, .infer = infer_like_first,
      .slope = erfc_slope},
-    {"erfinv", WITH_SLOPE(inverse_erf)},
+    {"erfinv", INPUT, REAL_FUNCTION, WITH_SLOPE(inverse_erf)},
     {"digamma", "input: Tensor", REAL_FUNCTION, .decompose = digamma},
     {"hypot", "input: Tensor, other: Tensor", ARITHMETIC, .decompose = hypotenuse, .slope = hypotenuse_slope},
+    {"modulus", "real: Tensor, imag: Tensor", ARITHMETIC | OP_INTERNAL, WITH_SLOPE(modulus)},
 };
 
 const op_group special_ops = {"special", rows, LENGTH(rows)};

@@ -123,13 +123,14 @@ static value *index_put(op_args args) {
 }
 
 static const op rows[] = {
-    {"index", "input: Tensor, indices: Tensors?", .decompose = index_by_tensors},
-    {"index_put", "input: Tensor, indices: Tensors?, values: Tensor, accumulate: Bool = False",
+    {"index", "input: Tensor, indices: Tensors?", OP_COMPLEX, .decompose = index_by_tensors},
+    {"index_put", "input: Tensor, indices: Tensors?, values: Tensor, accumulate: Bool = False", OP_COMPLEX,
      .order = ORDER_OF_FIRST, .decompose = index_put},
 
     /* Python's x[i] with indices that have no dims. PyTorch gives a view, whose place depends on data here,
      * so this is a copy, and check_writes refuses a write to it that x would miss. */
-    {"select_at", "input: Tensor, indices: Tensors?", OP_INTERNAL, .decompose = index_by_tensors},
+    {"select_at", "input: Tensor, indices: Tensors?", OP_INTERNAL | OP_COMPLEX,
+     .decompose = index_by_tensors},
 
     {"index_put_", .in_place_of = "index_put"},
 };

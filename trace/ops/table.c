@@ -8,6 +8,7 @@
     X(special) \
     X(comparison) \
     X(bitwise) \
+    X(complex_parts) \
     X(activations) \
     X(reductions) \
     X(extrema) \
@@ -24,6 +25,11 @@
     X(distances) \
     X(solvers) \
     X(factorizations) \
+    X(lu) \
+    X(qr) \
+    X(matrix_functions) \
+    X(fft) \
+    X(spectrograms) \
     X(convolution) \
     X(pooling) \
     X(resizing) \
@@ -45,6 +51,7 @@
     X(streams) \
     X(collectives) \
     X(routines) \
+    X(fourier) \
     X(pointwise_primitive) \
     X(source_primitive) \
     X(view_primitive) \

@@ -1,5 +1,6 @@
 /* Pointwise functions of one tensor. A slope multiplies `d`, which is a tangent or a cotangent, by the
  * function's derivative. */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/idioms.h"
 
 #include <float.h>
@@ -211,41 +212,42 @@ static value *nan_to_num(op_args args) {
 }
 
 #define INPUT "input: Tensor"
-#define REAL_PRIMITIVE(p) INPUT, REAL_FUNCTION, .primitive = p, .infer = infer_like_first
-#define REAL_COMPOSITE(function) INPUT, REAL_FUNCTION, .decompose = function, .slope = function##_slope
+#define PRIMITIVE(p) .primitive = p, .infer = infer_like_first
+#define COMPOSITE(function) .decompose = function, .slope = function##_slope
 #define ROUNDING(function) ARITHMETIC, .check = refuse_bool, .decompose = function, .slope = slope_zero
 
 static const op rows[] = {
-    {"abs", INPUT, ARITHMETIC, .primitive = PRIM_ABS, .infer = infer_signed, .slope = abs_slope},
-    {"neg", INPUT, ARITHMETIC, .primitive = PRIM_NEG, .infer = infer_signed, .slope = neg_slope},
+    {"abs", INPUT, ARITHMETIC, .primitive = PRIM_ABS, .infer = infer_signed, .slope = abs_slope,
+     .of_complex = complex_abs},
+    {"neg", INPUT, ARITHMETIC | OP_COMPLEX, .primitive = PRIM_NEG, .infer = infer_signed, .slope = neg_slope},
     {"sign", INPUT, ARITHMETIC, .decompose = sign, .slope = slope_zero},
-    {"reciprocal", REAL_COMPOSITE(reciprocal)},
-    {"square", INPUT, ARITHMETIC, .decompose = square},
-    {"sqrt", REAL_PRIMITIVE(PRIM_SQRT), .slope = sqrt_slope},
-    {"rsqrt", REAL_COMPOSITE(rsqrt)},
-    {"exp", REAL_PRIMITIVE(PRIM_EXP), .slope = exp_slope},
-    {"expm1", REAL_PRIMITIVE(PRIM_EXPM1), .slope = expm1_slope},
-    {"log", REAL_PRIMITIVE(PRIM_LOG), .slope = log_slope},
-    {"log2", REAL_COMPOSITE(binary_log)},
-    {"log10", REAL_COMPOSITE(decimal_log)},
-    {"log1p", REAL_PRIMITIVE(PRIM_LOG1P), .slope = log1p_slope},
-    {"sin", REAL_PRIMITIVE(PRIM_SIN), .slope = sin_slope},
-    {"cos", REAL_PRIMITIVE(PRIM_COS), .slope = cos_slope},
-    {"tan", REAL_PRIMITIVE(PRIM_TAN), .slope = tan_slope},
-    {"asin", REAL_COMPOSITE(arcsine)},
-    {"acos", REAL_COMPOSITE(arccosine)},
-    {"atan", REAL_COMPOSITE(arctangent)},
-    {"sinh", REAL_COMPOSITE(hyperbolic_sine)},
-    {"cosh", REAL_COMPOSITE(hyperbolic_cosine)},
-    {"atanh", REAL_COMPOSITE(inverse_tanh)},
-    {"erf", REAL_PRIMITIVE(PRIM_ERF), .slope = erf_slope},
-    {"lgamma", REAL_PRIMITIVE(PRIM_LGAMMA), .slope = lgamma_slope},
+    {"reciprocal", INPUT, ANALYTIC, COMPOSITE(reciprocal)},
+    {"square", INPUT, ARITHMETIC | OP_COMPLEX, .decompose = square},
+    {"sqrt", INPUT, ANALYTIC, PRIMITIVE(PRIM_SQRT), .slope = sqrt_slope, .of_complex = complex_sqrt},
+    {"rsqrt", INPUT, ANALYTIC, COMPOSITE(rsqrt)},
+    {"exp", INPUT, ANALYTIC, PRIMITIVE(PRIM_EXP), .slope = exp_slope, .of_complex = complex_exp},
+    {"expm1", INPUT, ANALYTIC, PRIMITIVE(PRIM_EXPM1), .slope = expm1_slope, .of_complex = complex_expm1},
+    {"log", INPUT, ANALYTIC, PRIMITIVE(PRIM_LOG), .slope = log_slope, .of_complex = complex_log},
+    {"log2", INPUT, ANALYTIC, COMPOSITE(binary_log), .of_complex = complex_log2},
+    {"log10", INPUT, ANALYTIC, COMPOSITE(decimal_log), .of_complex = complex_log10},
+    {"log1p", INPUT, ANALYTIC, PRIMITIVE(PRIM_LOG1P), .slope = log1p_slope, .of_complex = complex_log1p},
+    {"sin", INPUT, ANALYTIC, PRIMITIVE(PRIM_SIN), .slope = sin_slope, .of_complex = complex_sin},
+    {"cos", INPUT, ANALYTIC, PRIMITIVE(PRIM_COS), .slope = cos_slope, .of_complex = complex_cos},
+    {"tan", INPUT, ANALYTIC, PRIMITIVE(PRIM_TAN), .slope = tan_slope, .of_complex = complex_tan},
+    {"asin", INPUT, ANALYTIC, COMPOSITE(arcsine), .of_complex = complex_asin},
+    {"acos", INPUT, ANALYTIC, COMPOSITE(arccosine), .of_complex = complex_acos},
+    {"atan", INPUT, ANALYTIC, COMPOSITE(arctangent), .of_complex = complex_atan},
+    {"sinh", INPUT, ANALYTIC, COMPOSITE(hyperbolic_sine), .of_complex = complex_sinh},
+    {"cosh", INPUT, ANALYTIC, COMPOSITE(hyperbolic_cosine), .of_complex = complex_cosh},
+    {"atanh", INPUT, ANALYTIC, COMPOSITE(inverse_tanh), .of_complex = complex_atanh},
+    {"erf", INPUT, REAL_FUNCTION, PRIMITIVE(PRIM_ERF), .slope = erf_slope},
+    {"lgamma", INPUT, REAL_FUNCTION, PRIMITIVE(PRIM_LGAMMA), .slope = lgamma_slope},
     {"floor", INPUT, ROUNDING(round_down)},
     {"ceil", INPUT, ROUNDING(round_up_to_whole)},
     {"round", INPUT ", *, decimals: Int = 0", ROUNDING(round_to_nearest)},
     {"trunc", INPUT, ROUNDING(round_toward_zero)},
     {"nan_to_num", INPUT ", nan: Float? = 0.0, posinf: Float? = None, neginf: Float? = None", OP_POINTWISE,
-     .decompose = nan_to_num},
+     .decompose = nan_to_num, .of_complex = of_each_part},
 };
 
 const op_group unary_ops = {"unary", rows, LENGTH(rows)};

@@ -289,10 +289,10 @@ static value *unfold_dim(op_args args) {
     return ir_windows(x, SHAPE(dim), SHAPE(size), SHAPE(step), SHAPE(1));
 }
 
-enum { VIEW = OP_SEE_THROUGH, VIEWS = VIEW | OP_MANY_VIEWS };
+enum { VIEW = OP_SEE_THROUGH | OP_COMPLEX, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
-    {"view", "input: Tensor, size: Ints", .decompose = view},
+    {"view", "input: Tensor, size: Ints", OP_COMPLEX, .decompose = view},
     {"reshape", "input: Tensor, shape: Ints", VIEW, .decompose = reshape},
     {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},
     {"unflatten", "input: Tensor, dim: Int, sizes: Ints", VIEW, .decompose = unflatten},

@@ -42,9 +42,21 @@ _OPTIONS = {
     "requires_grad",
     "out",
 }
-_SHAPE_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_floating_point"}
+_SHAPE_QUESTIONS = {
+    "shape",
+    "size",
+    "dim",
+    "ndim",
+    "numel",
+    "dtype",
+    "device",
+    "is_floating_point",
+    "is_complex",
+}
 _SHARING_MEMORY = {"as_tensor", "asarray"}  # with an array, whose elements they do not read
 _FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
+_FACTORIES |= {name for name in _TABLE if name.endswith(("_window", "fftfreq"))}
+_TABLES_DEFAULTS = (torch.float32, torch.complex64)  # whatever PyTorch's default dtype is
 _ADVICE = 'It can run outside the function, or under torch.compile(backend="fulgurite"), which falls back'
 
 
@@ -355,22 +367,22 @@ class Dispatcher:
     def _apply(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         made = self.tracer.apply(name, *args, **kwargs)
         usual = torch.get_default_dtype()
-        if usual == torch.float32 or getattr(made, "dtype", None) != torch.float32:
+        if usual == torch.float32 or getattr(made, "dtype", None) not in _TABLES_DEFAULTS:
             return made
 
-        # The table's default dtype is f32, whatever PyTorch's is.
         given = [
             getattr(each, "dtype", each) for each in (*args, *kwargs.values(), *tensors_in((args, kwargs)))
         ]
-        if any(each is torch.float32 for each in given):
+        if any(each is dtype for each in given for dtype in _TABLES_DEFAULTS):
             return made
+        wanted = usual.to_complex() if made.dtype.is_complex else usual
         if name in _FACTORIES:
-            return self.tracer.apply(name, *args, **kwargs | {"dtype": usual})
+            return self.tracer.apply(name, *args, **kwargs | {"dtype": wanted})
         with self._functions:
             args = tree_map_only(
                 Tensor, lambda x: x if name == "where" and x is args[0] else x.to(usual), args
             )
-        return self.tracer.apply("to", self.tracer.apply(name, *args, **kwargs), usual)
+        return self.tracer.apply("to", self.tracer.apply(name, *args, **kwargs), wanted)
 
     def _for_each(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not hasattr(Tensor, name) or not isinstance(args[0], list | tuple):

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fulgurite._entry import Entry
+from fulgurite._tracer import DTYPES
 
-_DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
-_DTYPES += (torch.float16, torch.bfloat16, torch.float32, torch.float64)  # type: ignore[assignment]
 _MOST_BUILT_IN_BYTES = 16 << 20  # of a tensor whose value a library holds, for files that lack it
 _ZERO_AT_FIRST = {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer"}
 _HOW_TO_RUN = {"foreach", "fused", "capturable", "differentiable"}  # these settings change no result
@@ -45,7 +44,7 @@ class Member:
 
 def _can_hold(value: object) -> bool:
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided and value.is_cpu
-    return is_dense and value.dtype in _DTYPES  # type: ignore[attr-defined]
+    return is_dense and value.dtype in DTYPES  # type: ignore[attr-defined]
 
 
 def _published_keys(model: nn.Module, key: str) -> list[str]:

@@ -44,6 +44,7 @@ __all__ = ["Mismatch", "Unsupported"]
 DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.int16, torch.complex64, torch.complex128),
 )
 _CPU = torch.device("cpu")
 
@@ -104,6 +105,11 @@ def can_cross(tensor: Tensor) -> bool:
             and is_dense
             and not _private.has_own_dispatch(type(tensor))
         )
+
+
+def without_sign_flags(tensor: Tensor) -> Tensor:
+    """PyTorch may negate or conjugate a tensor by a flag, and leave its memory as it was."""
+    return tensor.resolve_conj().resolve_neg()
 
 
 class Tracer:
@@ -232,9 +238,9 @@ class Tracer:
                     f"dense CPU tensors of {names} can be compiled"
                 )
             given = tensor
-            if tensor.is_neg():
+            if tensor.is_neg() or tensor.is_conj():
                 with torch.enable_grad():
-                    given = self.surroundings.read(place, native.CALL_WITH, Tensor.resolve_neg)
+                    given = self.surroundings.read(place, native.CALL_WITH, without_sign_flags)
             made = self.add_input(Input(given, label))
             self._versions[id(made)] = _private.version_of(given)
         self.real[id(made)] = made, given
@@ -252,9 +258,7 @@ class Tracer:
         for proxy, real in self.real.values():
             label = self.surroundings.label(real)
             if any(proxy is each for each in self.negated) and self.state(proxy).writes:
-                raise Unsupported(
-                    f"`{label}` is written, but its sign is only a flag; call resolve_neg() on it"
-                )
+                raise Unsupported(f"`{label}` is written, but its sign is only a flag; clone it first")
             if has_handed_off and _private.version_of(real) != self._versions[id(proxy)]:
                 raise Unsupported(f"`{label}` is read, and then written by code that is not traced")
 
@@ -278,7 +282,7 @@ class Tracer:
     # Ops.
 
     def _encode(self, given: Any) -> Any:
-        if given is None or type(given) in (bool, int, float, str):
+        if given is None or type(given) in (bool, int, float, complex, str):
             return given
         if isinstance(given, Tensor):
             proxy = self.lift(given)
@@ -297,6 +301,8 @@ class Tracer:
             return native.ARG_DTYPE, DTYPES.index(given)
         if isinstance(given, numbers.Real):
             return int(given) if isinstance(given, numbers.Integral) else float(given)  # type: ignore[call-overload]
+        if isinstance(given, numbers.Complex):
+            return complex(given)
         raise Mismatch(f"it cannot take a {type(given).__name__}")
 
     def record(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

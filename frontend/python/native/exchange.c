@@ -25,13 +25,14 @@ typedef struct exchange_table {
 } exchange_table;
 
 static const DLDataType data_types[DTYPE_COUNT] = {
-    [FG_BOOL] = {CODE_BOOL, 8, 1},  [FG_U8] = {kDLUInt, 8, 1},    [FG_I8] = {kDLInt, 8, 1},
-    [FG_I32] = {kDLInt, 32, 1},     [FG_I64] = {kDLInt, 64, 1},   [FG_F16] = {kDLFloat, 16, 1},
-    [FG_BF16] = {kDLBfloat, 16, 1}, [FG_F32] = {kDLFloat, 32, 1}, [FG_F64] = {kDLFloat, 64, 1},
+    [FG_BOOL] = {CODE_BOOL, 8, 1},  [FG_U8] = {kDLUInt, 8, 1},      [FG_I8] = {kDLInt, 8, 1},
+    [FG_I32] = {kDLInt, 32, 1},     [FG_I64] = {kDLInt, 64, 1},     [FG_F16] = {kDLFloat, 16, 1},
+    [FG_BF16] = {kDLBfloat, 16, 1}, [FG_F32] = {kDLFloat, 32, 1},   [FG_F64] = {kDLFloat, 64, 1},
+    [FG_I16] = {kDLInt, 16, 1},     [FG_C64] = {kDLComplex, 64, 1}, [FG_C128] = {kDLComplex, 128, 1},
 };
 
 static const exchange_table *exchange;
-static PyObject *requires_grad_name, *is_leaf_name, *is_neg_name;
+static PyObject *requires_grad_name, *is_leaf_name, *is_neg_name, *is_conj_name;
 static PyTypeObject *tensor_class;
 
 /* The history of every tensor that is no leaf. The real one is PyTorch's, so nothing walks or frees it. */
@@ -47,6 +48,7 @@ bool exchange_begin(PyObject *tensor_type) {
     }
     tensor_class = (PyTypeObject *)Py_NewRef(tensor_type);
     return (is_neg_name = PyUnicode_InternFromString("is_neg")) &&
+           (is_conj_name = PyUnicode_InternFromString("is_conj")) &&
            (requires_grad_name = PyUnicode_InternFromString("requires_grad")) &&
            (is_leaf_name = PyUnicode_InternFromString("is_leaf"));
 }
@@ -83,12 +85,18 @@ bool is_python_number(PyObject *given) {
            (!PyObject_TypeCheck(given, tensor_class) && PyNumber_Check(given) && !PySequence_Check(given));
 }
 
-int is_negated(PyObject *given) {
-    PyObject *answer =
-        is_python_number(given) ? Py_NewRef(Py_False) : PyObject_CallMethodNoArgs(given, is_neg_name);
+static int ask(PyObject *tensor, PyObject *method) {
+    PyObject *answer = PyObject_CallMethodNoArgs(tensor, method);
     int truth = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
     return truth;
+}
+
+int is_negated(PyObject *given, fg_dtype dtype) {
+    if (is_python_number(given))
+        return 0;
+    int negated = ask(given, is_neg_name);
+    return negated || !dtype_is_complex(dtype) ? negated : ask(given, is_conj_name);
 }
 
 fg_tensor *memory_from_python(PyObject *tensor) {

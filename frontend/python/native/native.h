@@ -28,8 +28,9 @@ bool exchange_begin(PyObject *tensor_type);
 
 bool is_python_number(PyObject *given); /* NumPy's too */
 
-/* Whether a tensor's elements are the negatives of those in its memory: 1, 0, or -1 on failure. */
-int is_negated(PyObject *given);
+/* Whether a tensor's elements, or their imaginary parts, are the negatives of those in its memory: 1, 0, or
+ * -1 on failure. `dtype` is the one that it should have. */
+int is_negated(PyObject *given, fg_dtype dtype);
 
 /* A PyTorch tensor's memory, borrowed, with no flags. */
 fg_tensor *memory_from_python(PyObject *tensor);

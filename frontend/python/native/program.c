@@ -142,7 +142,7 @@ static PyObject *bind_inputs(signature *known, PyObject *given, operands *list) 
     if (!PyTuple_Check(given) || PyTuple_GET_SIZE(given) != known->input_count)
         return PyErr_Format(PyExc_TypeError, "the inputs must be a tuple of %d", known->input_count);
     for (int i = 0; i < known->input_count; i++) {
-        int negated = is_negated(PyTuple_GET_ITEM(given, i));
+        int negated = is_negated(PyTuple_GET_ITEM(given, i), known->trace->parameters.at[i].value->dtype);
         if (negated)
             return negated < 0 ? NULL
                                : PyUnicode_FromFormat("`%s` now has its sign as a flag",

@@ -98,6 +98,8 @@ static arg arg_from(PyObject *given) {
     }
     if (PyFloat_Check(given))
         return arg_float(PyFloat_AS_DOUBLE(given));
+    if (PyComplex_Check(given))
+        return arg_complex(PyComplex_RealAsDouble(given), PyComplex_ImagAsDouble(given));
     if (PyUnicode_Check(given))
         return arg_string(text_of(given));
     if (PyList_Check(given))
@@ -240,7 +242,7 @@ static void end_nested(void *context) {
     trace *nested =
         excerpt_function(excerpt_cut(work->first_node, values_of(work->first)), "nested", parameters);
     EACH (p, nested->parameters) {
-        p->requires_grad = dtype_is_float(p->value->dtype);
+        p->requires_grad = dtype_is_differentiable(p->value->dtype);
         p->is_leaf = !p->requires_grad;
     }
     const program *p = program_new(nested);

@@ -22,7 +22,7 @@ int64_t period_of(const nest *n, const access *a, nest_axis axis) {
         return 0;
     // Within a period, the axis alone must decide which stretch of `stride` elements is touched. So the other
     // loops must either move by whole periods, or together stay within one such stretch.
-    int64_t least = a->at.offset % period, most = least;
+    int64_t least = a->at.offset % period, most = least + max_i64(a->routine_elements - 1, 0);
     for (int l = BY_INDEX; l < n->loop_count; l++) {
         int64_t other = l == BY_INDEX ? a->index_stride : a->at.stride[l];
         int64_t extent = l == BY_INDEX ? a->index_limit : n->loops[l].extent;

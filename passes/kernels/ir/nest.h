@@ -64,7 +64,7 @@ typedef struct access {
      * the body computes), and that index is clamped below the limit. */
     int64_t index_stride, index_limit;
 
-    int64_t routine_elements; /* of a routine, which has no loops: how many it takes from `at.offset` on */
+    int64_t routine_elements; /* of a routine: how many it takes at each step, from its address on */
 
     /* Which contents of the buffer are meant. Lowering numbers its writes from 1, and a parameter starts with
      * version 0. A read must come after the writes up to its version, and before any later ones. Passes only
@@ -101,7 +101,7 @@ typedef struct instruction {
 typedef enum form {
     FORM_LOOPS,   /* runs its body at each step */
     FORM_PRODUCT, /* has no body: C = A B, summed over the serial loops. An i32 in A or B is a pair of bf16 */
-    FORM_ROUTINE, /* has no loops: it calls a routine with the addresses of its accesses */
+    FORM_ROUTINE, /* has no body: at each step it calls a routine with the addresses of its accesses */
 
     FORM_MACHINE_LOOP, /* no pass sees one: it only describes a machine loop to people. See sections.h */
 } form;

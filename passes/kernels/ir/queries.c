@@ -140,7 +140,7 @@ int contiguous_loop(const nest *n, const access *a) {
 
 /* A loop lengthens the run if its stride is the run so far. */
 static int64_t contiguous_run(const nest *n, const access *a, const int64_t *extents) {
-    int64_t run = 1;
+    int64_t run = max_i64(a->routine_elements, 1);
     for (bool grew = true; grew;) {
         grew = false;
         for (int l = 0; l < n->loop_count && !grew; l++) {
@@ -152,7 +152,7 @@ static int64_t contiguous_run(const nest *n, const access *a, const int64_t *ext
 }
 
 footprint footprint_of(const nest *n, const access *a, const int64_t *extents) {
-    double addresses = 1, span = 1;
+    double addresses = (double)max_i64(a->routine_elements, 1), span = addresses;
     for (int l = 0; l < n->loop_count; l++) {
         addresses *= a->at.stride[l] ? (double)extents[l] : 1;
         span += fabs((double)a->at.stride[l]) * (double)(extents[l] - 1);

@@ -84,9 +84,13 @@ static void lower_update(lowerer *l, const node *n, placement to) {
     to.buffer->written_twice = true;
 }
 
-static access routine_access(const value *x, placement where, bool writes) {
-    return (access){where.buffer, .at.offset = where.offset, .routine_elements = shape_count(x->shape),
-                    .version = where.version, .writes = writes};
+static access routine_access(const value *x, placement where, int64_t pieces, bool writes) {
+    int64_t elements = shape_count(x->shape) / pieces;
+    return (access){where.buffer,
+                    {where.offset, {pieces > 1 ? elements : 0}},
+                    .routine_elements = elements,
+                    .version = where.version,
+                    .writes = writes};
 }
 
 static void lower_routine(lowerer *l, const node *n) {
@@ -94,14 +98,17 @@ static void lower_routine(lowerer *l, const node *n) {
     solver generated = solver_for(n);
     *call = (nest){FORM_ROUTINE, .routine = generated.kind ? NULL : n->op->routine, .solver = generated,
                    .wish = n->op->routine->communicates ? FUSE_NEVER : FUSE_FREELY};
+    int64_t pieces = routine_pieces(n);
+    call->loops[0].extent = pieces, call->loop_count = pieces > 1;
     EACH (operand, n->operands) {
+        bool is_whole = operand - n->operands.at < n->op->routine->whole_operands;
         placement from = find_placement(l, *operand);
         if (!from.buffer || !placement_is_row_major((*operand)->shape, from))
             from = store_row_major(l, *operand);
-        PUSH(call->accesses, routine_access(*operand, from, false));
+        PUSH(call->accesses, routine_access(*operand, from, is_whole ? 1 : pieces, false));
     }
     EACH (made, n->results)
-        PUSH(call->accesses, routine_access(*made, l->destinations[(*made)->id], true));
+        PUSH(call->accesses, routine_access(*made, l->destinations[(*made)->id], pieces, true));
     add_nest(l, call);
 }
 

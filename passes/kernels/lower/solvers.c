@@ -12,7 +12,7 @@ static solver_kind kind_of(const routine *called) {
 
 solver solver_for(const node *n) {
     solver_kind kind = kind_of(n->op->routine);
-    if (kind == SOLVER_NONE)
+    if (kind == SOLVER_NONE || get_int(n, "option") & MATRICES_COMPLEX)
         return (solver){0};
     const value *last = n->operands.at[n->operands.count - 1];
     int rank = last->shape.rank;

@@ -47,6 +47,14 @@ static void in_schedule_loop(blocker *b, nest *n, int l, int depth, loop_body *b
     b->job->steps.at[opened].length = b->job->steps.count - opened - 1;
 }
 
+/* A routine has no loops of its own. */
+static void call_at_each_step(blocker *b, nest *n, int depth) {
+    if (depth < n->loop_count)
+        in_schedule_loop(b, n, depth, depth, call_at_each_step);
+    else
+        add_call(b, n, depth);
+}
+
 /* Only the steps of loop `l` from `first` up to `end`. */
 static nest *part_of(const nest *n, int l, int64_t first, int64_t end) {
     nest *part = nest_copy(n);
@@ -208,6 +216,8 @@ static job make_job(loop_program *program, const kernel *k, nest_list nests) {
         nest *n = nest_copy(nests.at[b.nest_number]);
         if (n->form == FORM_PRODUCT)
             block_product(&b, n);
+        else if (n->form == FORM_ROUTINE)
+            call_at_each_step(&b, n, TILE_LOOPS);
         else
             add_call(&b, n, TILE_LOOPS);
     }

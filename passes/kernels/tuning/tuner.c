@@ -6,14 +6,17 @@
 #include "passes/kernels/tuning/vectors.h"
 
 enum {
-    CALL_CYCLES = 40,         /* for the schedule to work out a call's addresses and make it */
-    ROUTINE_CYCLES = 40,      /* for each element of its last result: a guess, since routines differ widely */
+    CALL_CYCLES = 40,    /* for the schedule to work out a call's addresses and make it */
+    ROUTINE_CYCLES = 40, /* for each element of its last result: a guess, since routines differ widely */
+    PIECE_CYCLES = 3,    /* the same for the first result of one that works in pieces, a Fourier transform */
     TRANSPOSED_PER_CYCLE = 2, /* elements */
 };
 
 double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine) {
     if (n->form == FORM_PRODUCT)
         return CALL_CYCLES + product_cycles(n, extents, machine);
+    if (n->form == FORM_ROUTINE && n->routine && n->routine->whole_operands)
+        return PIECE_CYCLES * count_steps(n, extents) * (double)nest_output(n)->routine_elements;
     if (n->form == FORM_ROUTINE)
         return ROUTINE_CYCLES * (double)n->accesses.at[n->accesses.count - 1].buffer->count;
     if (nest_is_transposition(n, extents))

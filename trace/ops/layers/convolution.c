@@ -145,7 +145,8 @@ static result_order convolution_order(op_args args) {
 #define TRANSPOSED                                                                                           \
     OPERANDS "padding: Ints = 0, output_padding: Ints = 0, groups: Int = 1, dilation: Ints = 1",             \
         RULES(convolve_transposed)
-#define RULES(function) .autocast = AUTOCAST_LOWER, .order_of = convolution_order, .decompose = function
+#define RULES(function)                                                                                      \
+    OP_COMPLEX, .autocast = AUTOCAST_LOWER, .order_of = convolution_order, .decompose = function
 
 static const op rows[] = {
     {"conv1d", PADDED_BY("Ints = 0")}, {"conv1d", PADDED_BY("Str = \"valid\"")},

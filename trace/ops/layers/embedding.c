@@ -115,7 +115,8 @@ static value *embedding_bag(op_args args) {
 }
 
 static const op rows[] = {
-    {"embedding", "input: Data, weight: Tensor, padding_idx: Int? = None", .decompose = embedding},
+    {"embedding", "input: Data, weight: Tensor, padding_idx: Int? = None", OP_COMPLEX,
+     .decompose = embedding},
     {"embedding_renorm_", "input: Tensor, indices: Data, max_norm: Float, norm_type: Float", OP_SEE_THROUGH,
      .decompose = embedding_renorm},
     {"embedding_bag",

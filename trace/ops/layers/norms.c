@@ -285,7 +285,7 @@ static const op rows[] = {
      "use_input_stats: Bool = True, momentum: Float = 0.1, eps: Float = 1e-5",
      OP_SEE_THROUGH, .decompose = instance_norm},
     {"weight_norm", "v: Tensor, g: Tensor, dim: Int = 0", OP_WIDEN, .decompose = weight_norm},
-    {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints? = 1, eps: Float = 1e-12", OP_WIDEN,
+    {"normalize", "input: Tensor, p: Float = 2.0, dim: Ints? = 1, eps: Float = 1e-12", OP_WIDEN | OP_COMPLEX,
      .order = ORDER_OF_FIRST, .decompose = normalize},
     {"cosine_similarity", "x1: Tensor, x2: Tensor, dim: Int = 1, eps: Float = 1e-8", OP_PROMOTE | OP_WIDEN,
      .decompose = cosine_similarity},

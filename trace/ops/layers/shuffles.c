@@ -64,11 +64,12 @@ static value *channel_shuffle(op_args args) {
 }
 
 static const op rows[] = {
-    {"pixel_shuffle", "input: Tensor, upscale_factor: Int", .order = ORDER_OF_IMAGE,
+    {"pixel_shuffle", "input: Tensor, upscale_factor: Int", OP_COMPLEX, .order = ORDER_OF_IMAGE,
      .decompose = pixel_shuffle},
-    {"pixel_unshuffle", "input: Tensor, downscale_factor: Int", .order = ORDER_OF_IMAGE,
+    {"pixel_unshuffle", "input: Tensor, downscale_factor: Int", OP_COMPLEX, .order = ORDER_OF_IMAGE,
      .decompose = pixel_unshuffle},
-    {"channel_shuffle", "input: Tensor, groups: Int", .order = ORDER_OF_IMAGE, .decompose = channel_shuffle},
+    {"channel_shuffle", "input: Tensor, groups: Int", OP_COMPLEX, .order = ORDER_OF_IMAGE,
+     .decompose = channel_shuffle},
 };
 
 const op_group shuffles_ops = {"layers", rows, LENGTH(rows)};

@@ -132,8 +132,9 @@ static value *addend(value *x, const char *name, const value *product) {
 
 /* A factor of 0 hides nan and inf in the value, but not in its derivatives. */
 static value *scaled(value *x, arg factor) {
-    value *product = factor.real == 1 ? x : ir_mul(x, ir_operand(factor, x->dtype));
-    return factor.real == 0 && dtype_is_float(x->dtype) ? ir_graft(ir_like(x, 0), product, product) : product;
+    value *product = times_number(x, factor);
+    return arg_is(factor, 0) && dtype_is_differentiable(x->dtype) ? ir_graft(ir_like(x, 0), product, product)
+                                                                  : product;
 }
 
 /* beta * input + alpha * (a @ b) */
@@ -389,23 +390,23 @@ static value *einsum(op_args args) {
 #define ADDED_BATCHES "input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1"
 
 static const op rows[] = {
-    {"matmul", "input: Tensor, other: Tensor", .autocast = AUTOCAST_LOWER, .decompose = matmul},
-    {"mm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = mm},
-    {"bmm", "input: Tensor, mat2: Tensor", .autocast = AUTOCAST_LOWER, .decompose = bmm},
-    {"addmm", "input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1",
+    {"matmul", "input: Tensor, other: Tensor", OP_COMPLEX, .autocast = AUTOCAST_LOWER, .decompose = matmul},
+    {"mm", "input: Tensor, mat2: Tensor", OP_COMPLEX, .autocast = AUTOCAST_LOWER, .decompose = mm},
+    {"bmm", "input: Tensor, mat2: Tensor", OP_COMPLEX, .autocast = AUTOCAST_LOWER, .decompose = bmm},
+    {"addmm", "input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1", OP_COMPLEX,
      .autocast = AUTOCAST_LOWER, .decompose = addmm},
-    {"baddbmm", ADDED_BATCHES, .autocast = AUTOCAST_LOWER, .decompose = baddbmm},
-    {"addbmm", ADDED_BATCHES, .autocast = AUTOCAST_LOWER, .decompose = addbmm},
-    {"mv", "input: Tensor, vec: Tensor", .decompose = mv},
-    {"dot", "input: Tensor, tensor: Tensor", .decompose = dot},
-    {"outer", "input: Tensor, vec2: Tensor", .decompose = outer},
-    {"linear", "input: Tensor, weight: Tensor, bias: Tensor? = None", .autocast = AUTOCAST_LOWER,
+    {"baddbmm", ADDED_BATCHES, OP_COMPLEX, .autocast = AUTOCAST_LOWER, .decompose = baddbmm},
+    {"addbmm", ADDED_BATCHES, OP_COMPLEX, .autocast = AUTOCAST_LOWER, .decompose = addbmm},
+    {"mv", "input: Tensor, vec: Tensor", OP_COMPLEX, .decompose = mv},
+    {"dot", "input: Tensor, tensor: Tensor", OP_COMPLEX, .decompose = dot},
+    {"outer", "input: Tensor, vec2: Tensor", OP_COMPLEX, .decompose = outer},
+    {"linear", "input: Tensor, weight: Tensor, bias: Tensor? = None", OP_COMPLEX, .autocast = AUTOCAST_LOWER,
      .decompose = linear},
-    {"bilinear", "input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor? = None", OP_WIDEN,
-     .decompose = bilinear},
-    {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH, AUTOCAST_LOWER,
+    {"bilinear", "input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor? = None",
+     OP_WIDEN | OP_COMPLEX, .decompose = bilinear},
+    {"einsum", "equation: Str, operands: Tensors", OP_SEE_THROUGH | OP_COMPLEX, AUTOCAST_LOWER,
      .autocast_of = einsum_autocast, .decompose = einsum},
-    {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", .decompose = cross},
+    {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", OP_COMPLEX, .decompose = cross},
 };
 
 const op_group products_ops = {"linalg", rows, LENGTH(rows)};

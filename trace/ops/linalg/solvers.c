@@ -8,7 +8,7 @@
 
 /* How the matrix `a` gives the system's A: as the triangle that TRIANGLE_UPPER and TRIANGLE_UNIT describe,
  * unless one of these is set. With TRIANGLE_TRANSPOSED the system is that of A's transpose. */
-enum { FORM_GENERAL = 8, FORM_CHOLESKY = 16 /* A is a times its transpose */ };
+enum { FORM_GENERAL = 8, FORM_CHOLESKY = 16 /* A is a times its adjoint */ };
 
 typedef struct lu_factors {
     value *packed; /* the transpose of L and U, in one matrix */
@@ -50,7 +50,7 @@ static value *solve_system(op_args args) {
     if (form & FORM_GENERAL)
         return solve_by_lu(a, b, form & TRIANGLE_TRANSPOSED);
     if (form & FORM_CHOLESKY)
-        return substitute(a, substitute(a, b, 0), TRIANGLE_TRANSPOSED);
+        return substitute(ir_conj(a), substitute(a, b, 0), TRIANGLE_TRANSPOSED);
     return substitute(a, b, form);
 }
 
@@ -62,20 +62,21 @@ static value *part_read(value *x, int64_t form) {
     return form & TRIANGLE_UPPER ? CALL("triu", x, skipped) : CALL("tril", x, -skipped);
 }
 
-static value *plus_transpose(value *x) {
-    return ir_add(x, transposed(x));
+static value *plus_adjoint(value *x) {
+    return ir_add(x, adjoint(x));
 }
 
 static values solve_system_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     value *a = get_tensor(n, "a"), *x = n->results.at[0];
     int64_t form = get_int(n, "form");
-    value *for_b =
-        CALL("solve_system", a, cotangents[0], form & FORM_CHOLESKY ? form : form ^ TRIANGLE_TRANSPOSED);
+    value *for_b = form & FORM_CHOLESKY
+                       ? CALL("solve_system", a, cotangents[0], form)
+                       : ir_conj(CALL("solve_system", a, ir_conj(cotangents[0]), form ^ TRIANGLE_TRANSPOSED));
     if (!wanted[0])
         return TUPLE(NULL, for_b);
-    value *for_system = ir_sum_to(ir_neg(times(for_b, transposed(x))), a->shape);
+    value *for_system = ir_sum_to(ir_neg(times(for_b, adjoint(x))), a->shape);
     value *for_a = form & FORM_CHOLESKY
-                       ? times(plus_transpose(for_system), a)
+                       ? times(plus_adjoint(for_system), a)
                        : part_read(transposed_if(form & TRIANGLE_TRANSPOSED, for_system), form);
     return TUPLE(for_a, for_b);
 }
@@ -85,7 +86,7 @@ static values solve_system_jvp(const node *n, value *const *tangents, const bool
     int64_t form = get_int(n, "form");
     if (tangents[0]) {
         value *change = form & FORM_CHOLESKY
-                            ? plus_transpose(times(tangents[0], transposed(a)))
+                            ? plus_adjoint(times(tangents[0], adjoint(a)))
                             : transposed_if(form & TRIANGLE_TRANSPOSED, part_read(tangents[0], form));
         residual = ir_accumulate(residual, ir_neg(times(change, x)));
     }
@@ -148,12 +149,12 @@ static value *solve_triangular(op_args args) {
 
 static value *cholesky_solve(op_args args) {
     require_square(get_tensor(args, "input2"), "the factor");
-    return solve_broadcast(transposed_if(get_bool(args, "upper"), get_tensor(args, "input2")),
+    return solve_broadcast(adjoint_if(get_bool(args, "upper"), get_tensor(args, "input2")),
                            get_tensor(args, "input"), FORM_CHOLESKY, true);
 }
 
 static value *identity_like(const value *a) {
-    return ir_broadcast(ir_convert(on_diagonal(row_count(a)), a->dtype), a->shape);
+    return unit_matrices(a, row_count(a), row_count(a));
 }
 
 static values inv_with_info(op_args args) {
@@ -180,29 +181,32 @@ static values slogdet(op_args args) {
     value *a = get_tensor(args, "A");
     require_square(a, "A");
     if (row_count(a) == 0)
-        return TUPLE(ir_full(batch_shape(a), a->dtype, 1), ir_full(batch_shape(a), a->dtype, 0));
+        return TUPLE(ir_full(batch_shape(a), a->dtype, 1),
+                     ir_full(batch_shape(a), dtype_of_parts(a->dtype), 0));
     lu_factors lu = factor_lu(a);
     value *pivots = diagonal_of(lu.packed);
-    return TUPLE(ir_mul(CALL("prod", CALL("sign", pivots), -1), lu.sign),
+    return TUPLE(ir_mul(CALL("prod", CALL("sgn", pivots), -1), lu.sign),
                  CALL("sum", ir_log(ir_abs(pivots)), -1));
 }
 
+/* The logarithm of the determinant changes by the trace of inverse(A) dA. The real part of that is the second
+ * result's, and the imaginary part turns the sign. */
 static values slogdet_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    value *a = operand_of(n, 0);
-    if (!cotangents[1])
-        return one(NULL);
-    return one(ir_mul(inverse_transposed(a), as_column(as_column(cotangents[1]))));
+    value *turn = cotangents[0] ? imaginary_part(ir_mul(cotangents[0], ir_conj(result_of(n)))) : NULL;
+    value *d = ir_accumulate(cotangents[1], turn);
+    return one(d ? ir_mul(ir_conj(inverse_transposed(operand_of(n, 0))), as_column(as_column(d))) : NULL);
 }
 
 static values slogdet_jvp(const node *n, value *const *tangents, const bool *wanted) {
-    if (!wanted[1])
-        return no_values(2);
     value *change = CALL("solve_system", get_arg(n, "A"), tangents[0], FORM_GENERAL);
-    return TUPLE(NULL, CALL("sum", diagonal_of(change), -1));
+    value *of_logarithm = CALL("sum", diagonal_of(change), -1), *turn = imaginary_part(of_logarithm);
+    return TUPLE(turn ? ir_mul(turn, result_of(n)) : NULL, of_logarithm);
 }
 
 static value *logdet(op_args args) {
     values parts = CALL_TUPLE("linalg_slogdet", get_tensor(args, "input"));
+    if (dtype_is_complex(parts.at[0]->dtype))
+        return ir_add(ir_log(parts.at[0]), parts.at[1]);
     return ir_where(ir_lt(parts.at[0], 0), NAN, parts.at[1]);
 }
 
@@ -233,25 +237,26 @@ static values det_jvp(const node *n, value *const *tangents, const bool *wanted)
 }
 
 static const op rows[] = {
-    {"linalg_solve", "A: Tensor, B: Tensor, *, left: Bool = True", .autocast = AUTOCAST_F32,
+    {"linalg_solve", "A: Tensor, B: Tensor, *, left: Bool = True", OP_COMPLEX, .autocast = AUTOCAST_F32,
      .decompose = solve},
-    {"linalg_solve_ex", "A: Tensor, B: Tensor, *, left: Bool = True, check_errors: Bool = False",
+    {"linalg_solve_ex", "A: Tensor, B: Tensor, *, left: Bool = True, check_errors: Bool = False", OP_COMPLEX,
      .decompose_tuple = solve_with_info},
     {"linalg_solve_triangular",
-     "A: Tensor, B: Tensor, *, upper: Bool, left: Bool = True, unitriangular: Bool = False",
+     "A: Tensor, B: Tensor, *, upper: Bool, left: Bool = True, unitriangular: Bool = False", OP_COMPLEX,
      .decompose = solve_triangular},
-    {"cholesky_solve", "input: Tensor, input2: Tensor, upper: Bool = False", .autocast = AUTOCAST_F32,
-     .decompose = cholesky_solve},
-    {"linalg_inv", "A: Tensor", .autocast = AUTOCAST_F32, .decompose = inv},
-    {"linalg_inv_ex", "A: Tensor, *, check_errors: Bool = False", .autocast = AUTOCAST_F32,
+    {"cholesky_solve", "input: Tensor, input2: Tensor, upper: Bool = False", OP_COMPLEX,
+     .autocast = AUTOCAST_F32, .decompose = cholesky_solve},
+    {"linalg_inv", "A: Tensor", OP_COMPLEX, .autocast = AUTOCAST_F32, .decompose = inv},
+    {"linalg_inv_ex", "A: Tensor, *, check_errors: Bool = False", OP_COMPLEX, .autocast = AUTOCAST_F32,
      .decompose_tuple = inv_with_info},
-    {"cholesky_inverse", "input: Tensor, upper: Bool = False", .autocast = AUTOCAST_F32,
+    {"cholesky_inverse", "input: Tensor, upper: Bool = False", OP_COMPLEX, .autocast = AUTOCAST_F32,
      .decompose = cholesky_inverse},
-    {"linalg_det", "A: Tensor", .decompose = det, .vjp = det_vjp, .jvp = det_jvp, .batch = batch_unchanged},
-    {"logdet", "input: Tensor", .decompose = logdet},
-    {"linalg_slogdet", "A: Tensor", .decompose_tuple = slogdet, .vjp = slogdet_vjp, .jvp = slogdet_jvp,
+    {"linalg_det", "A: Tensor", OP_HOLOMORPHIC, .decompose = det, .vjp = det_vjp, .jvp = det_jvp,
      .batch = batch_unchanged},
-    {"solve_system", "a: Tensor, b: Tensor, form: Int", OP_INTERNAL, .decompose = solve_system,
+    {"logdet", "input: Tensor", OP_COMPLEX, .decompose = logdet},
+    {"linalg_slogdet", "A: Tensor", OP_COMPLEX, .decompose_tuple = slogdet, .vjp = slogdet_vjp,
+     .jvp = slogdet_jvp, .batch = batch_unchanged},
+    {"solve_system", "a: Tensor, b: Tensor, form: Int", OP_INTERNAL | OP_COMPLEX, .decompose = solve_system,
      .vjp = solve_system_vjp, .jvp = solve_system_jvp, .batch = batch_unchanged},
 };
 

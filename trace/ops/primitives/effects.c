@@ -41,10 +41,11 @@ static values infer_graft(op_args args) {
 static const op rows[] = {
     {"ensure", "condition: Data, message: Str, status: Int", OP_INTERNAL, .primitive = PRIM_ENSURE,
      .infer = infer_ensure, .batch = ensure_batch},
-    {"write", "target: Tensor, x: Tensor", OP_INTERNAL, .primitive = PRIM_WRITE, .infer = infer_write},
+    {"write", "target: Tensor, x: Tensor", OP_INTERNAL | OP_COMPLEX, .primitive = PRIM_WRITE,
+     .infer = infer_write},
     {"draw", "", OP_INTERNAL, .primitive = PRIM_DRAW, .infer = infer_draw},
-    {"graft", "x: Data, history: Tensor?, tangent: Tensor?", OP_INTERNAL, .primitive = PRIM_GRAFT,
-     .order = ORDER_OF_OPERANDS, .infer = infer_graft, .batch = batch_unchanged},
+    {"graft", "x: Data, history: Tensor?, tangent: Tensor?", OP_INTERNAL | OP_COMPLEX,
+     .primitive = PRIM_GRAFT, .order = ORDER_OF_OPERANDS, .infer = infer_graft, .batch = batch_unchanged},
 };
 
 const op_group effect_primitive_ops = {"primitives", rows, LENGTH(rows)};

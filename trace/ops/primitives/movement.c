@@ -181,7 +181,7 @@ static values combining_jvp(const node *n, value *const *tangents, const bool *w
     name, "base: Tensor, dim: Int, index: Data, x: Tensor", OP_WIDEN | OP_INTERNAL, .primitive = p,          \
         .infer = infer_put, .vjp = combining_vjp, .jvp = combining_jvp, .batch = batch_shifting_dims
 
-enum { MOVES = OP_LINEAR | OP_INTERNAL, SUMS = MOVES | OP_WIDEN };
+enum { MOVES = OP_LINEAR | OP_COMPLEX | OP_INTERNAL, SUMS = MOVES | OP_WIDEN };
 
 static const op rows[] = {
     {"concat", "tensors: Tensors, dim: Int", MOVES, .primitive = PRIM_CONCAT, .infer = infer_concat,

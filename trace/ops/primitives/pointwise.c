@@ -1,4 +1,5 @@
 /* The pointwise primitives that are not PyTorch ops. The others are rows of their own groups. */
+#include "trace/ops/complex/forms.h"
 #include "trace/ops/rules.h"
 
 static value *fma_slope(const node *n, int operand, value *d) {
@@ -66,7 +67,7 @@ static const op rows[] = {
     {"division_rest", "a: Operand, b: Operand", ARITHMETIC | OP_ROUND_NUMBERS | OP_INTERNAL,
      .primitive = PRIM_FMOD, .infer = infer_fmod, .slope = fmod_slope},
     {"convert", "x: Tensor, dtype: Dtype", OP_POINTWISE | OP_LINEAR | OP_INTERNAL, .primitive = PRIM_CONVERT,
-     .infer = infer_convert, .vjp = convert_vjp},
+     .infer = infer_convert, .vjp = convert_vjp, .of_complex = complex_convert},
     {"reinterpret", "x: Tensor", OP_POINTWISE | OP_INTERNAL, .primitive = PRIM_REINTERPRET,
      .infer = infer_reinterpret},
     {DECODER("decode_e4m3"), .primitive = PRIM_DECODE_E4M3},

@@ -2,6 +2,7 @@
  *
  * The rules of products never divide by a factor, so they hold at zeros, to any order. */
 #include "trace/ops/primitives/reductions.h"
+#include "trace/ops/complex/forms.h"
 
 #include "trace/ops/rules.h"
 
@@ -200,24 +201,27 @@ static values contract_batch(const node *n, op_args args) {
 enum { COMBINES = OP_WIDEN | OP_INTERNAL };
 
 static const op rows[] = {
-    {"reduce_sum", "x: Tensor, dims: Ints", COMBINES | OP_LINEAR, .primitive = PRIM_REDUCE_SUM,
+    {"reduce_sum", "x: Tensor, dims: Ints", COMBINES | OP_LINEAR | OP_COMPLEX, .primitive = PRIM_REDUCE_SUM,
      .infer = infer_reduction, .vjp = sum_vjp, .batch = batch_shifting_dims},
     {"reduce_prod", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_PROD,
-     .infer = infer_reduction, .vjp = prod_vjp, .jvp = prod_jvp, .batch = batch_shifting_dims},
+     .infer = infer_reduction, .vjp = prod_vjp, .jvp = prod_jvp, .batch = batch_shifting_dims,
+     .of_complex = complex_reduce_prod},
     {"reduce_max", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_MAX, .infer = infer_reduction,
      .vjp = extreme_vjp, .jvp = extreme_jvp, .batch = batch_shifting_dims},
     {"reduce_min", "x: Tensor, dims: Ints", COMBINES, .primitive = PRIM_REDUCE_MIN, .infer = infer_reduction,
      .vjp = extreme_vjp, .jvp = extreme_jvp, .batch = batch_shifting_dims},
-    {"scan_sum", "x: Tensor, dim: Int", COMBINES | OP_LINEAR, .primitive = PRIM_SCAN_SUM, .infer = infer_scan,
-     .vjp = scan_sum_vjp, .batch = batch_shifting_dims},
+    {"scan_sum", "x: Tensor, dim: Int", COMBINES | OP_LINEAR | OP_COMPLEX, .primitive = PRIM_SCAN_SUM,
+     .infer = infer_scan, .vjp = scan_sum_vjp, .batch = batch_shifting_dims},
     {"scan_prod", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_PROD, .infer = infer_scan,
-     .vjp = scan_prod_vjp, .jvp = scan_prod_jvp, .batch = batch_shifting_dims},
+     .vjp = scan_prod_vjp, .jvp = scan_prod_jvp, .batch = batch_shifting_dims,
+     .of_complex = complex_scan_prod},
     {"scan_max", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_MAX, .infer = infer_scan,
      .vjp = scan_extreme_vjp, .jvp = scan_extreme_jvp, .batch = batch_shifting_dims},
     {"scan_min", "x: Tensor, dim: Int", COMBINES, .primitive = PRIM_SCAN_MIN, .infer = infer_scan,
      .vjp = scan_extreme_vjp, .jvp = scan_extreme_jvp, .batch = batch_shifting_dims},
     {"contract", "a: Tensor, b: Tensor, equation: Str", COMBINES | OP_PROMOTE, .primitive = PRIM_CONTRACT,
-     .infer = infer_contract, .vjp = contract_vjp, .jvp = contract_jvp, .batch = contract_batch},
+     .infer = infer_contract, .vjp = contract_vjp, .jvp = contract_jvp, .batch = contract_batch,
+     .of_complex = complex_contract},
 };
 
 const op_group reduction_primitive_ops = {"primitives", rows, LENGTH(rows)};

@@ -106,7 +106,7 @@ static values windows_vjp(const node *n, value *const *cotangents, const bool *w
                        get_ints(n, "dilations")));
 }
 
-enum { VIEW = OP_LINEAR | OP_INTERNAL };
+enum { VIEW = OP_LINEAR | OP_COMPLEX | OP_INTERNAL };
 
 static const op rows[] = {
     {"reshape_to", "x: Tensor, sizes: Ints", VIEW, .primitive = PRIM_RESHAPE, .infer = infer_reshape,

@@ -240,7 +240,10 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
     node.inputs = [_like(x, needed) for x, needed in zip(args, context.needs_input_grad, strict=True)]
     node.outputs = [
         _like(
-            y, isinstance(y, Tensor) and y.is_floating_point() and all(y is not each for each in node.plain)
+            y,
+            isinstance(y, Tensor)
+            and (y.is_floating_point() or y.is_complex())
+            and all(y is not each for each in node.plain),
         )
         for y in outputs
     ]

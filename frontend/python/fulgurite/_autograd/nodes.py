@@ -68,7 +68,8 @@ def _as_memory(cotangent: Tensor) -> Tensor:
     """Row-major, and with no flag in place of its elements or their sign."""
     if _private.is_zero_tensor(cotangent):
         return torch.zeros(cotangent.shape, dtype=cotangent.dtype)
-    return (cotangent.to_dense() if cotangent.is_sparse else cotangent).resolve_neg().contiguous()
+    dense = cotangent.to_dense() if cotangent.is_sparse else cotangent
+    return dense.resolve_conj().resolve_neg().contiguous()
 
 
 def _laid_out(tensor: Tensor, strides: list[int]) -> Tensor:

@@ -52,8 +52,16 @@ class Effect(NamedTuple):
         return DTYPES[self.dtype]
 
     def view_of(self, memory: Tensor, slots: list[Any]) -> Tensor:
-        start = slots[self.input].storage_offset() if self.input >= 0 else 0
-        return memory.as_strided(self.sizes, self.strides, start + self.offset)
+        """One of the two may be complex where the other is real. The offset counts in the view's elements."""
+        first_byte = slots[self.input].storage_offset() * slots[self.input].itemsize if self.input >= 0 else 0
+        if memory.is_complex() and not self.torch_dtype.is_complex:
+            memory = torch.view_as_real(memory)
+        start = first_byte // memory.itemsize
+        if memory.is_complex() or not self.torch_dtype.is_complex:
+            return memory.as_strided(self.sizes, self.strides, start + self.offset)
+        strides = [2 * stride for stride in self.strides]
+        pairs = memory.as_strided([*self.sizes, 2], [*strides, 1], start + 2 * self.offset)
+        return torch.view_as_complex(pairs)
 
 
 class Boundary(NamedTuple):

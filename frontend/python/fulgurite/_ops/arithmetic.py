@@ -16,6 +16,7 @@ _BITWISE |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
 # PyTorch's decompositions end in these, its own primitives.
 _PRIMS = "abs neg sign reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc isfinite"
 _PRIMS += " add sub mul pow maximum minimum remainder fmod atan2 eq ne lt le gt ge where amax amin"
+_PRIMS += " real imag conj conj_physical"
 
 
 def _reflected(name: str) -> Callable[..., Any]:
@@ -28,7 +29,8 @@ def _comparing(name: str) -> Callable[..., Any]:
 
 @lowers("prims.div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    return torch.div(a, b, rounding_mode=None if torch.result_type(a, b).is_floating_point else "trunc")
+    dtype = torch.result_type(a, b)
+    return torch.div(a, b, rounding_mode=None if dtype.is_floating_point or dtype.is_complex else "trunc")
 
 
 define({f"__{symbol}__": same_as(name) for symbol, name in (_ARITHMETIC | _BITWISE).items()})
@@ -41,7 +43,6 @@ define(
         "__invert__": same_as("bitwise_not"),
         "rsub": _reflected("sub"),
         "clip": same_as("clamp"),
-        "sgn": same_as("sign"),
         "prims.fma": same_as("fma"),
         "prims.sum": lambda input, dims: op("sum", input, dims) if dims else input.clone(),
     }

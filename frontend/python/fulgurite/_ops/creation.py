@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fulgurite._constants import tensors_in
 from fulgurite._ops.registry import define, lowers, op, same_as
-from fulgurite._proxy import Proxy
 from fulgurite._private import untraced
+from fulgurite._proxy import Proxy
 from fulgurite._tracer import current
 
 
@@ -22,7 +22,7 @@ def tensor(data: Any, dtype: torch.dtype | None = None) -> Any:
         return torch.stack(
             [x.reshape(()) if isinstance(item, Tensor) else x for item, x in zip(data, items, strict=True)]
         )
-    if type(data) in (bool, int, float):
+    if type(data) in (bool, int, float, complex):
         return NotImplemented
     with untraced():
         value = torch.tensor(data, dtype=dtype)

@@ -69,7 +69,7 @@ def _view(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
                     f"index {part} is out of bounds for dimension {dim} with size {x.shape[dim]}"
                 )
             x = x.select(dim, operator.index(part))
-        elif part.is_floating_point():
+        elif part.is_floating_point() or part.is_complex():
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
         else:
             if _is_mask(part) and part.shape != x.shape[dim : dim + part.dim()]:

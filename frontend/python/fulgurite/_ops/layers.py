@@ -20,7 +20,7 @@ def interpolate(input: Tensor, *args: Any, mode: str = "nearest", **kwargs: Any)
 @lowers("embedding")
 def embedding(first: Tensor, second: Tensor, *args: Any, **kwargs: Any) -> Any:
     """torch.embedding takes the table first, and F.embedding the indices."""
-    if not first.is_floating_point():
+    if not (first.is_floating_point() or first.is_complex()):
         return NotImplemented
     padding_idx, *options = (*args, *kwargs.values()) or (-1,)
     if options and options[0]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fulgurite._ops.registry import define, lowers, op
+from fulgurite._ops.registry import define, lowers, op, same_as
 
 
 @lowers("einsum")
@@ -32,8 +32,40 @@ def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> 
     return op("linalg_svd", input, full_matrices)
 
 
+@lowers("_lu_with_info")
+def lu_with_info(input: Tensor, pivot: bool = True, check_errors: bool = True) -> Any:
+    return op("linalg_lu_factor_ex", input, pivot=pivot, check_errors=False)
+
+
+@lowers("qr")
+def qr(input: Tensor, some: bool = True) -> Any:
+    return op("linalg_qr", input, "reduced" if some else "complete")
+
+
+@lowers("triangular_solve")
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> Any:
+    """Its second result is a copy of the matrices."""
+    x = op(
+        "linalg_solve_triangular",
+        A.mT if transpose else A,
+        input,
+        upper=upper != transpose,
+        unitriangular=unitriangular,
+    )
+    return x, op("tie", A.expand(*x.shape[:-2], *A.shape[-2:]).clone(), [input])
+
+
 define(
     {
+        "_linalg_eigvals": same_as("linalg_eigvals"),
+        "matrix_exp": same_as("linalg_matrix_exp"),
+        "orgqr": same_as("linalg_householder_product"),
         "inverse": lambda input: op("linalg_inv", input),
         "det": lambda input: op("linalg_det", input),
         "slogdet": lambda input: op("linalg_slogdet", input),

@@ -55,15 +55,25 @@ def repeat_interleave(
     return NotImplemented
 
 
+def _transposed(input: Tensor) -> Tensor:
+    return input.transpose(-2, -1) if input.dim() else input
+
+
 def _reversed_dims(input: Tensor) -> Tensor:
     return input.permute(list(reversed(range(input.dim()))))
 
 
 define(
     {
-        "T H": _reversed_dims,
-        "mT mH adjoint": lambda input: input.transpose(-2, -1),
-        "real conj conj_physical resolve_conj resolve_neg positive": lambda input: input,
+        "T": _reversed_dims,
+        "H": lambda input: _reversed_dims(input).conj(),
+        "mT": _transposed,
+        "mH adjoint": lambda input: _transposed(input).conj(),
+        "_conj": same_as("conj"),
+        "_conj_physical": same_as("conj_physical"),
+        "resolve_conj": lambda input: op("resolve_conj", input) if input.is_complex() else input,
+        "resolve_neg": lambda input: input if input.is_complex() else op("resolve_conj", input),
+        "positive": lambda input: input,
         "alias prims.view_of": lambda input: input.view(input.shape),
         "view_as": lambda input, other: input.view(other.shape),
         "reshape_as": lambda input, other: input.reshape(other.shape),

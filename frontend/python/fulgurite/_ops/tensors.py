@@ -80,7 +80,12 @@ def to(input: Tensor, *args: Any, dtype: Any = None, copy: bool = False, other: 
     return _cast(input, _PYTHON_DTYPES.get(dtype or next(iter(args), None), dtype), copy or any(flags[1:]))
 
 
-_PYTHON_DTYPES: dict[object, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_PYTHON_DTYPES: dict[object, torch.dtype] = {
+    bool: torch.bool,
+    int: torch.int64,
+    float: torch.float64,
+    complex: torch.complex128,
+}
 
 
 def _caster(dtype: torch.dtype) -> Callable[[Tensor], Any]:
@@ -136,10 +141,12 @@ _CASTS = {
     "bool": torch.bool,
     "byte": torch.uint8,
     "char": torch.int8,
+    "short": torch.int16,
     "int": torch.int32,
     "long": torch.int64,
 }
 _CASTS |= {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32, "double": torch.float64}
+_CASTS |= {"cfloat": torch.complex64, "cdouble": torch.complex128}
 
 define({name: _caster(dtype) for name, dtype in _CASTS.items()})
 define({f"{name}_": rebinding(name) for name in ("detach", "squeeze", "unsqueeze", "t", "transpose")})
@@ -148,6 +155,7 @@ define(
         "__bool__ is_nonzero": lambda input: bool(item(input)),
         "__int__": lambda input: int(item(input)),
         "__float__": lambda input: float(item(input)),
+        "__complex__": lambda input: complex(item(input)),
         "tolist numpy __array__ equal allclose __contains__": refusing(NEEDS_ELEMENTS),
         "nonzero argwhere masked_select unique unique_consecutive bincount": refusing(NEEDS_SIZES),
         "data_ptr untyped_storage storage __dlpack__ __reduce_ex__": refusing(NO_MEMORY),
