@@ -46,8 +46,8 @@ static const trace *tidy(const trace *t) {
     return prune_loops(simplify(rewrite_bodies(t, simplify_body, NULL)));
 }
 
-const trace *optimize_loops(const trace *t, const target *machine) {
-    t = tidy(t);
+const trace *optimize_loops(const trace *source, const target *machine) {
+    const trace *t = tidy(source);
     t = prune_loops(reuse_forward_values(t, machine));
     t = prune_loops(rewrite_loops(t, hoist_invariants, machine));
     t = prune_loops(rewrite_loops(t, stack_products, machine));

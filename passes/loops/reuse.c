@@ -132,8 +132,8 @@ static values choose_at_price(const sequel *s, double price, const target *machi
 
 /* The values of the later body to stack. If they are too large, memory is made dearer until they are not. */
 static values choose_stacked(const sequel *s, const target *machine) {
-    for (double price = STACKED_CYCLES_PER_BYTE;; price *= 2) {
-        values stacked = choose_at_price(s, price, machine);
+    for (int doublings = 0;; doublings++) {
+        values stacked = choose_at_price(s, ldexp(STACKED_CYCLES_PER_BYTE, doublings), machine);
         double bytes = 0;
         EACH (x, stacked)
             bytes += (double)value_bytes(*x) * (double)s->call.length;

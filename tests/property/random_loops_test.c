@@ -127,8 +127,8 @@ static void add_statements(writer *w, int count) {
         "softmax(%s, 1) + tanh(roll(%s, 1, 1))",
         "tanh(cumsum(%s, 1) * 0.2) + gather(%s, 1, shuffle) * 0.3",
         "sin(%s) * 0.5 + mean(%s, 0) * 0.5",
-        "tanh(%s + linalg_solve(4 * eye(2) + 0.1 * unflatten(sin(gather(%s, 1, corner)), 1, [2, 2]), "
-        "ones([2], dtype=f64)) @ narrow(weight, 0, 0, 2))",
+        ("tanh(%s + linalg_solve(4 * eye(2) + 0.1 * unflatten(sin(gather(%s, 1, corner)), 1, [2, 2]), "
+         "ones([2], dtype=f64)) @ narrow(weight, 0, 0, 2))"),
     };
     static const char *const writes[] = {"mul_(memory, cos(%s))", "add_(row, 0.1 * mean(%s, 0))",
                                          "with no_grad(): sub_(weight, 0.01 * mean(%s))",

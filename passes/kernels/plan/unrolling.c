@@ -41,7 +41,7 @@ typedef VECTOR(double) length_list;
 
 /* The longest that one nest may be, so that the piece is not too long. */
 static double choose_limit(length_list lengths) {
-    for (double limit = LONGEST_NEST;; limit *= 0.75) {
+    for (int limit = LONGEST_NEST;; limit = limit * 3 / 4) {
         double total = 0;
         EACH (length, lengths)
             total += *length <= limit ? *length : 0;
