@@ -63,8 +63,7 @@ static void prepare_to_interpret(void *context) {
     preparation *job = context;
     arena_switch(&job->memory);
     executable *made = job->made = NEW(executable, 1);
-    made->primitives = trace_copy(job->functional, KEEP_PRIMITIVES);
-    refuse_collectives_with_loops(made->primitives);
+    made->primitives = defer_checks(trace_copy(job->functional, KEEP_PRIMITIVES));
     if (trace_has_collectives(made->primitives))
         made->primitives = share_checks(eliminate_dead_code(made->primitives));
     if (trace_has_collectives(made->primitives))
@@ -192,5 +191,11 @@ fg_status executable_run(const executable *code, void *const *arguments, void *w
     if (!code->joint)
         return run(code, arguments, workspace, threads);
     fg_status status = job_begin_call(code->joint);
-    return status ? status : job_end_call(run(code, arguments, workspace, threads));
+    if (status)
+        return status;
+    const atomic_bool *callers = stop_request;
+    stop_request = NULL; // the other ranks would be left waiting
+    status = run(code, arguments, workspace, threads);
+    stop_request = callers;
+    return job_end_call(status);
 }

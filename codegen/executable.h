@@ -23,5 +23,6 @@ size_t executable_workspace_bytes(const executable *code, int threads);
 fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads);
 
 /* While this points at a flag, the loops of this thread's calls read it at each step. Once any thread or
- * signal handler sets it, the call fails with FG_ERROR_CHECK, and has changed nothing. */
+ * signal handler sets it, the call fails with FG_ERROR_CHECK, and has changed nothing. A call that
+ * communicates between ranks does not stop. */
 extern _Thread_local const atomic_bool *stop_request;

@@ -3,6 +3,7 @@
 #include "codegen/failed_step.h"
 
 #include "codegen/interpreter.h"
+#include "passes/distributed/passes.h"
 #include "passes/loops/passes.h"
 
 typedef struct second_run {
@@ -16,6 +17,8 @@ static void run_checks_alone(void *context) {
     fg_status status = last_status();
     const char *message = format("%s", fg_last_error());
     trace *checks = trace_copy(job->functional, KEEP_PRIMITIVES);
+    if (trace_has_collectives(checks)) // the other ranks would not take part
+        return;
     checks->results.count = 0;
     EACH (input, checks->parameters)
         input->final = NULL;

@@ -15,9 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Takes a trace that is simplified, and whose collectives are in buckets. */
 static const trace *optimize(const trace *t, const target *machine) {
-    t = simplify(t);
-    t = bucket_collectives(t);
     t = shape_products(t);
     t = split_reductions(t);
     t = simplify(t);
@@ -63,13 +62,14 @@ typedef struct piece_settings {
 
 static const plan *plan_piece(const trace *piece, piece_role role, const void *context) {
     const piece_settings *how = context;
-    return make_plan(optimize(piece, how->machine), how->machine, role, how->watcher);
+    return make_plan(optimize(simplify(piece), how->machine), how->machine, role, how->watcher);
 }
 
 static lowering lower_with_loops(const trace *functional, const target *machine, pass_watcher watcher) {
     const trace *decomposed = trace_copy(eliminate_dead_code(prune_loops(functional)), KEEP_PRIMITIVES);
-    refuse_collectives_with_loops(decomposed);
-    const trace *simplified = optimize_loops(repeat_for_backward(decomposed), machine);
+    // All ranks must fill the same buckets, so that comes before any choice that depends on the machine.
+    const trace *bucketed = bucket_collectives(defer_checks(repeat_for_backward(decomposed)));
+    const trace *simplified = optimize_loops(bucketed, machine);
     cut_program cut = cut_at_loops(simplified, machine, plan_piece, &(piece_settings){machine, watcher});
     return (lowering){decomposed, simplified, join_pieces(cut, machine)};
 }
@@ -78,7 +78,8 @@ lowering lower_watched(const trace *functional, const target *machine, pass_watc
     if (trace_has_loops(functional))
         return lower_with_loops(functional, machine, watcher);
     const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
-    const trace *simplified = optimize(repeat_for_backward(decomposed), machine);
+    const trace *simplified =
+        optimize(bucket_collectives(simplify(repeat_for_backward(decomposed))), machine);
     return (lowering){decomposed, simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};
 }
 

@@ -2,23 +2,12 @@
 #include "passes/distributed/passes.h"
 #include "passes/optimize/optimize.h"
 #include "trace/collectives.h"
-#include "trace/control.h"
 
 bool trace_has_collectives(const trace *source) {
     EACH (n, source->nodes)
         if (node_is_collective(*n))
             return true;
     return false;
-}
-
-void refuse_collectives_with_loops(const trace *source) {
-    const node *loop = find_nested_node(source, node_is_loop);
-    if (!loop || !find_nested_node(source, node_is_collective))
-        return;
-    current_origin = loop->origin;
-    fail(FG_ERROR_UNSUPPORTED,
-         "a function that communicates between ranks cannot have loops or branches; put them in "
-         "a function of their own");
 }
 
 void require_paired_collectives(const trace *source) {

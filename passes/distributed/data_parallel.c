@@ -4,7 +4,6 @@
 #include "passes/program.h"
 #include "trace/autograd.h"
 #include "trace/collectives.h"
-#include "trace/control.h"
 
 value *averaged_gradient(value *gradient) {
     value *mean = CALL("all_reduce", gradient, "mean");
@@ -51,7 +50,19 @@ static bool leaves_backward(const program *p) {
     return false;
 }
 
+/* Those could not be averaged, and nothing here can tell whether they end in a weight. */
+static void refuse_gradients_in_bodies(const trace *captured) {
+    call_list calls = trace_calls(captured);
+    EACH (each, calls) {
+        if (each->function == captured || !is_reverse_sweep(each->node))
+            continue;
+        current_origin = each->node->origin;
+        fail(FG_ERROR_UNSUPPORTED, "a data parallel step cannot take a gradient inside a loop or a branch");
+    }
+}
+
 trace *make_data_parallel(const trace *captured, const bool *gets_grad) {
+    refuse_gradients_in_bodies(captured);
     const program *p = program_new(captured);
     const bool *weights = find_weights(captured, p, gets_grad), *mapped = find_mapped(captured);
     const node *sweep = NULL;
@@ -59,8 +70,6 @@ trace *make_data_parallel(const trace *captured, const bool *gets_grad) {
     EACH (each, captured->nodes) {
         const node *n = *each;
         values made = rewrite_node(&r, n);
-        REQUIRE(control_op_of(n->op) == CONTROL_NONE, FG_ERROR_UNSUPPORTED,
-                "`%s` is data parallel, so it cannot have loops or branches", captured->name);
         if (!is_reverse_sweep(n))
             continue;
         sweep = n;

@@ -13,6 +13,10 @@ value *averaged_gradient(value *gradient);
 
 /* The rest take primitives, and give back a trace without collectives as it is. */
 
+/* Moves the checks of a trace that has loops to its end. Refuses a collective that is inside a loop, or that
+ * one depends on. */
+const trace *defer_checks(const trace *source);
+
 /* Joins sums into buckets. Each starts as soon as it is full, and is awaited only when a sum is needed. */
 const trace *bucket_collectives(const trace *source);
 
@@ -25,7 +29,3 @@ bool trace_has_collectives(const trace *source);
 /* Refuses a start whose buffer could be read, or reused, before it has arrived. A printed trace can be
  * edited. */
 void require_paired_collectives(const trace *source);
-
-/* Ranks could take different steps, and then one would wait for ever. Collectives around a loop would also
- * need their buckets and checks carried across it. So a trace that has both is refused. */
-void refuse_collectives_with_loops(const trace *source);

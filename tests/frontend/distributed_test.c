@@ -243,6 +243,39 @@ TEST_LOOP(misuse_is_refused, LENGTH(REFUSALS)) {
     with_test_arena(check_refusal, &_i);
 }
 
+/* Loops. */
+
+TEST_LOOP(a_loop_is_refused_if_ranks_would_have_to_take_its_steps_together, 2) {
+    join();
+    test_run how = {FG_EXECUTOR_JIT + _i};
+    expect_refusal("def f(x: 'f32[3]'):\n    def body(x):\n        return all_reduce(x)\n"
+                   "    return scan(body, [x], length=2)\n",
+                   how, FG_ERROR_UNSUPPORTED, "test.fg:3|inside a loop");
+    expect_refusal("def f(x: 'f32[3]'):\n    def body(x):\n        return sin(x)\n"
+                   "    return scan(body, [all_reduce(x)], length=2)\n",
+                   how, FG_ERROR_UNSUPPORTED, "test.fg:4|cannot depend");
+}
+
+TEST_LOOP(a_rank_whose_loop_fails_a_check_still_takes_part_in_the_collectives, 2) {
+    join();
+    expect_refusal("def f(x: 'f32[3]'):\n    def always(x):\n        return ge(sum(x * x), 0)\n"
+                   "    def turn(x):\n        return sin(x)\n"
+                   "    def many_turns(x):\n        return while_loop(always, turn, [x], max_steps=5)\n"
+                   "    y, = scan(many_turns, [x], length=3)\n    y, = while_loop(always, turn, [y])\n"
+                   "    check(lt(y, -9), 'a later check')\n    return all_reduce(y)\n",
+                   (test_run){FG_EXECUTOR_JIT + _i}, FG_ERROR_CHECK, "test.fg:7|max_steps=5");
+    ck_assert_int_eq(seen.sums, 1);
+}
+
+TEST(a_gradient_inside_a_loop_is_refused_since_it_cannot_be_averaged) {
+    enter_scratch_folder();
+    write_file("step.fg",
+               "def step(w: 'f32[3] requires_grad'):\n    def learn():\n"
+               "        dw, = grad(sum(w * w), [w])\n        with no_grad():\n            sub_(w, dw)\n"
+               "        return dw\n    return scan(learn, [], length=2)\n");
+    expect_fragments(fulgurite("trace step.fg --ranks 2").errors, "step.fg:3|inside a loop");
+}
+
 TEST(the_command_prints_a_step_for_any_number_of_ranks) {
     enter_scratch_folder();
     write_file("step.fg", "def step(w: 'f32[3] requires_grad'):\n    dw, = grad(sum(w * w), [w])\n"

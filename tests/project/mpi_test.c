@@ -125,6 +125,37 @@ TEST_LOOP(weights_stay_identical_and_match_one_process, LENGTH(JOBS)) {
     with_test_arena(check_training, &_i);
 }
 
+/* Each rank takes as many steps as its rows need. */
+static const char *settling_text(int batch) {
+    return format(
+        "def step(x: 'f64[%d, 8]', y: 'i64[%d]', a: 'f64[8] requires_grad', c: 'f64[8] requires_grad'):\n"
+        "    def moves(h):\n        return gt(amax(abs(0.3 * tanh(h * a) + x - h)), 1e-13)\n"
+        "    def settle(h):\n        return 0.3 * tanh(h * a) + x\n"
+        "    def score(h, label):\n        return cross_entropy(h + c, label)\n"
+        "    h, = while_loop(moves, settle, [x], max_steps=999)\n"
+        "    losses, = scan(score, [], [h, y])\n"
+        "    da, dc = grad(mean(losses), [a, c])\n"
+        "    with no_grad():\n        sub_(a, da)\n        sub_(c, dc)\n"
+        "    return all_reduce(mean(detach(losses)), 'mean')\n",
+        batch, batch);
+}
+
+static void check_loops(void *context) {
+    int job = *(int *)context;
+    fg_safetensors *whole = sample_inputs(settling_text(BATCH), (test_run){0});
+    write_inputs(whole, JOBS[job].ranks, (const char *[]){"x", "y", NULL});
+    write_file("step.fg", settling_text(BATCH / JOBS[job].ranks));
+    run_job(job, "step.fg --repeat 2");
+    ck_assert_int_eq(shell("cmp out0 out1").status, 0);
+    expect_close(keep_file(fg_safetensors_load("out0")),
+                 run_text(settling_text(BATCH), (test_run){.repeat = 2, .inputs = whole}));
+}
+
+TEST_LOOP(a_step_with_loops_matches_one_process, 2) {
+    enter_scratch_folder();
+    with_test_arena(check_loops, &(int){_i ? LENGTH(JOBS) - 1 : 0});
+}
+
 static const struct {
     const char *second, *message;
 } MISHAPS[] = {

@@ -167,7 +167,7 @@ static value *sweep_in_loop(const cell *kind, const weights *w, value *projected
     return made.at[made.count - 1];
 }
 
-/* Ranks cannot communicate in a program that has loops. */
+/* Among ranks, `x` may be what they have exchanged, which a loop cannot depend on. */
 static value *sweep(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
     value *projected = CALL("linear", x, w->input, w->input_bias);
     bool unrolls = x->shape.at[0] <= MOST_UNROLLED_STEPS || fg_rank_count() > 1;
