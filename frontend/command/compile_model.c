@@ -104,7 +104,7 @@ static void add_target(compilation *job, const char *op_name) {
     if (!row || schema_find(op_schema(row), "target") != 1)
         usage_error(job->line->command,
                     "--loss takes an op such as mse_loss or cross_entropy, or a .fg file, not %s", op_name);
-    const trace *traced = trace_model(job->line, job->inputs, NULL, false);
+    const trace *traced = onnx_trace(onnx_of(job->line->model), job->inputs, false);
     REQUIRE(traced->results.count, FG_ERROR_ARGUMENT, "the model has no output for a loss to take");
     const value *output = traced->results.at[0].value;
     value target = {output->dtype, .shape = output->shape, .name = "target"};
@@ -166,6 +166,24 @@ static void build_train(trace *begun, void *context) {
     fg_optimizer_step_at((fg_location){0}, job->optimizer, proxy_of(results.at[0]));
 }
 
+/* An exporter may call a weight "onnx::MatMul_1652", and leave its layer's name only to the node that uses
+ * it. */
+static bool is_chosen(const fg_module *model, const char *name, const char *pattern) {
+    EACH_OF (n, onnx_of(model)->message->graph, node)
+        EACH_OF (input, *n, input)
+            if (strcmp(*input, name) == 0 && fnmatch(pattern, or_empty((*n)->name), 0) == 0)
+                return true;
+    return fnmatch(pattern, name, 0) == 0;
+}
+
+static const char *parameter_names(const fg_module *model) {
+    text names = empty_text();
+    EACH (item, model->members)
+        if ((*item)->is_parameter)
+            append(&names, " %s", (*item)->name);
+    return names.at;
+}
+
 /* Those that are not chosen are frozen. */
 static void choose_weights(const command_line *line) {
     const char *patterns = option_text(line, "--train");
@@ -176,10 +194,10 @@ static void choose_weights(const command_line *line) {
         const char *pattern = strsep(&rest, ",");
         bool any = false;
         EACH (item, line->model->members)
-            if ((*item)->is_parameter && fnmatch(pattern, (*item)->name, 0) == 0)
+            if ((*item)->is_parameter && is_chosen(line->model, (*item)->name, pattern))
                 any = (*item)->tensor->requires_grad = true;
-        REQUIRE(any, FG_ERROR_ARGUMENT,
-                "--train: no parameter of the model matches '%s'; `fulgurite trace` shows them all", pattern);
+        REQUIRE(any, FG_ERROR_ARGUMENT, "--train: no parameter of the model matches '%s'; it has%s", pattern,
+                parameter_names(line->model));
     }
 }
 

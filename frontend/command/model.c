@@ -45,38 +45,18 @@ static values inputs_in(const onnx_model *model, const fg_safetensors *data) {
     return inputs;
 }
 
-static value *add_parameter(const char *name, fg_dtype dtype, shape sizes, bool requires_grad) {
-    parameter *added = trace_parameter(name, dtype, sizes);
-    added->requires_grad = requires_grad && dtype_is_differentiable(dtype);
-    return added->value;
-}
-
-trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates) {
-    const onnx_model *model = onnx_of(line->model);
-    trace *captured = trace_begin("predict", KEEP_ALL);
-    inputs = tuple(inputs.at, inputs.count);
-    EACH (x, inputs)
-        *x = add_parameter((*x)->name, (*x)->dtype, (*x)->shape, differentiates);
-    values weights = no_values(model->weights.count);
-    for (int i = 0; i < weights.count; i++) {
-        const member *held = model->weights.at[i].held;
-        weights.at[i] = add_parameter(held->name, held->tensor->dtype, held->tensor->shape,
-                                      differentiates && held->is_parameter);
-        if (data && !fg_safetensors_get(data, held->name))
-            propagate(fg_safetensors_set(data, held->name, held->tensor));
-    }
-    values outputs = onnx_apply(model, inputs, weights);
-    EACH (y, outputs)
-        trace_return(*y);
-    return captured;
+static trace *read_model(command_line *line, fg_safetensors *data, bool differentiates) {
+    const onnx_model *model = onnx_of(load_model(line));
+    values inputs = data ? inputs_in(model, data) : sized_inputs(line, "--sizes");
+    EACH (weight, model->weights)
+        if (data && !fg_safetensors_get(data, weight->held->name))
+            propagate(fg_safetensors_set(data, weight->held->name, weight->held->tensor));
+    return onnx_trace(model, inputs, differentiates);
 }
 
 trace *read_program(command_line *line, fg_safetensors *data, bool differentiates) {
-    if (is_model_path(required_program(line))) {
-        const onnx_model *model = onnx_of(load_model(line));
-        return trace_model(line, data ? inputs_in(model, data) : sized_inputs(line, "--sizes"), data,
-                           differentiates);
-    }
+    if (is_model_path(required_program(line)))
+        return read_model(line, data, differentiates);
     line->program = source_read(required_program(line));
     return parse_program(line->program);
 }

@@ -19,15 +19,10 @@ fg_module *load_model(command_line *line);
 /* The types of the model's inputs, at the sizes of an option. */
 values sized_inputs(const command_line *line, const char *option);
 
-/* The line's program or model, as a captured trace. A model's parameters are its inputs and then its weights,
- * and require grad if they can and `differentiates` is set.
- *
- * With `data`, its inputs have the sizes that they have there, and its weights are added to it unless it has
- * them. With NULL, they have those of --sizes. */
+/* The line's program or model, as a captured trace. `differentiates` is that of onnx_trace. With `data`, a
+ * model's inputs have the sizes that they have there, and its weights are added to it unless it has them.
+ * With NULL, they have those of --sizes. */
 trace *read_program(command_line *line, fg_safetensors *data, bool differentiates);
-
-/* The same for `line->model`, with inputs of these types. */
-trace *trace_model(const command_line *line, values inputs, fg_safetensors *data, bool differentiates);
 
 /* Writes a library with `predict`, and with `train` if there is a loss; and its state. */
 void compile_model(command_line *line, const library_request *request, name_list tangents);

@@ -47,6 +47,7 @@ typedef struct onnx_op {
     unsigned types;      /* only their types are read */
     unsigned settings;   /* floats that must be constants */
     unsigned statistics; /* floats that are not learned */
+    unsigned kernels;    /* of a convolution */
 } onnx_op;
 
 #define PLACE(input) (1U << (input))

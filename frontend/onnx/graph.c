@@ -1,6 +1,8 @@
 /* Applying a model: its nodes are translated in order, and so are those of its subgraphs and functions. */
 #include "frontend/onnx/call.h"
 
+#include "trace/nesting.h"
+
 typedef struct application {
     const onnx_model *model;
     const char *path; /* a copy, since the trace may outlive the model */
@@ -149,4 +151,27 @@ values onnx_apply(const onnx_model *model, values inputs, values weights) {
                 "%s: the output '%s' is not a tensor, and only tensors are supported", model->path,
                 model->message->graph->output[i]->name);
     return tensors_of(outputs);
+}
+
+static parameter *add_parameter(const char *name, fg_dtype dtype, shape sizes, bool requires_grad) {
+    parameter *added = trace_parameter(name, dtype, sizes);
+    added->requires_grad = requires_grad && dtype_is_differentiable(dtype);
+    return added;
+}
+
+trace *onnx_trace(const onnx_model *model, values inputs, bool differentiates) {
+    trace *captured = trace_begin("predict", KEEP_ALL);
+    EACH (x, inputs)
+        add_parameter((*x)->name, (*x)->dtype, (*x)->shape, differentiates);
+    EACH (weight, model->weights) {
+        const member *held = weight->held;
+        add_parameter(held->name, held->tensor->dtype, held->tensor->shape,
+                      differentiates && held->is_parameter)
+            ->strides = held->tensor->strides;
+    }
+    values all = parameters_of(captured);
+    values outputs = onnx_apply(model, values_part(all, 0, inputs.count), values_after(all, inputs.count));
+    EACH (y, outputs)
+        trace_return(*y);
+    return captured;
 }

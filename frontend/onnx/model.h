@@ -133,6 +133,9 @@ typedef struct named_size {
 
 typedef VECTOR(named_size) named_sizes;
 
+/* Each name once, with 0 for its size. */
+named_sizes open_sizes(const onnx_model *model);
+
 /* The type of each input at those sizes, with its name. These are values of no trace. */
 values declared_inputs(const onnx_model *model, named_sizes sizes);
 
@@ -140,6 +143,10 @@ values declared_inputs(const onnx_model *model, named_sizes sizes);
 
 /* Applies the graph in the current trace. */
 values onnx_apply(const onnx_model *model, values inputs, values weights);
+
+/* Begins a trace that does just that. Its parameters are inputs of these types and then the weights, and they
+ * require grad if they can and `differentiates` is set. */
+trace *onnx_trace(const onnx_model *model, values inputs, bool differentiates);
 
 /* api.c */
 

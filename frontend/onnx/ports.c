@@ -50,43 +50,63 @@ void require_declared_type(const onnx_model *model, const port_message *port, fg
             describe_type(dtype, &sizes).at);
 }
 
-/* `wanted` gets the name of each dim that is not fixed, with its entry of `sizes` if there is one. */
-static value *declared_input(const onnx_model *model, const port_message *port, named_sizes sizes,
-                             dictionary *wanted) {
-    const Onnx__TypeProto__Tensor *type = declared_type(model, port);
-    REQUIRE(type->shape, FG_ERROR_SHAPE,
-            "%s: the input '%s' has no shape, so only its data can say what that is", model->path,
-            port->name);
-    value *input = COPY(value, (&(value){onnx_dtype(type->elem_type), .name = port->name}), 1);
-    for (size_t i = 0; i < type->shape->n_dim; i++) {
-        const dim_message *dim = type->shape->dim[i];
-        named_size *given = NULL;
-        EACH (each, sizes)
-            given = strcmp(each->name, dim_name(port, dim, i)) == 0 ? each : given;
-        if (!is_fixed(dim))
-            dictionary_set(wanted, dim_name(port, dim, i), given);
-        shape_push(&input->shape, is_fixed(dim) ? dim->dim_value : given ? given->size : 0);
+static const named_size *size_named(named_sizes sizes, const char *name) {
+    for (int i = sizes.count - 1; i >= 0; i--)
+        if (strcmp(sizes.at[i].name, name) == 0)
+            return &sizes.at[i];
+    return NULL;
+}
+
+static const Onnx__TensorShapeProto *declared_shape(const onnx_model *model, const port_message *port) {
+    const Onnx__TensorShapeProto *dims = declared_type(model, port)->shape;
+    REQUIRE(dims, FG_ERROR_SHAPE, "%s: the input '%s' has no shape, so only its data can say what that is",
+            model->path, port->name);
+    return dims;
+}
+
+named_sizes open_sizes(const onnx_model *model) {
+    named_sizes open = {0};
+    EACH (port, model->inputs) {
+        const Onnx__TensorShapeProto *dims = declared_shape(model, *port);
+        for (size_t i = 0; i < dims->n_dim; i++)
+            if (!is_fixed(dims->dim[i]) && !size_named(open, dim_name(*port, dims->dim[i], i)))
+                PUSH(open, (named_size){dim_name(*port, dims->dim[i], i)});
     }
-    return input;
+    return open;
+}
+
+static void require_open_sizes(const onnx_model *model, named_sizes sizes) {
+    named_sizes open = open_sizes(model);
+    EACH (given, sizes) {
+        suggestion nearest = {.typed = given->name};
+        EACH (each, open)
+            suggestion_offer(&nearest, each->name);
+        REQUIRE(size_named(open, given->name), FG_ERROR_ARGUMENT, "%s: no input has a dim named '%s'%s",
+                model->path, given->name, suggestion_text(nearest));
+    }
+    text missing = {0};
+    EACH (each, open)
+        if (!size_named(sizes, each->name))
+            append(&missing, "%s%s=N", missing.count ? "," : "", each->name);
+    REQUIRE(!missing.count, FG_ERROR_SHAPE, "%s: it leaves sizes open; give them with --sizes %s",
+            model->path, missing.at);
+}
+
+static value *declared_input(const onnx_model *model, const port_message *port, named_sizes sizes) {
+    value input = {onnx_dtype(declared_type(model, port)->elem_type), .name = port->name};
+    const Onnx__TensorShapeProto *dims = declared_shape(model, port);
+    for (size_t i = 0; i < dims->n_dim; i++) {
+        const dim_message *dim = dims->dim[i];
+        shape_push(&input.shape,
+                   is_fixed(dim) ? dim->dim_value : size_named(sizes, dim_name(port, dim, i))->size);
+    }
+    return COPY(value, &input, 1);
 }
 
 values declared_inputs(const onnx_model *model, named_sizes sizes) {
-    dictionary wanted = {0};
+    require_open_sizes(model, sizes);
     values inputs = no_values(model->inputs.count);
     for (int i = 0; i < inputs.count; i++)
-        inputs.at[i] = declared_input(model, model->inputs.at[i], sizes, &wanted);
-    EACH (given, sizes) {
-        suggestion nearest = {.typed = given->name};
-        EACH (entry, wanted)
-            suggestion_offer(&nearest, entry->bytes);
-        REQUIRE(dictionary_get(&wanted, given->name), FG_ERROR_ARGUMENT,
-                "%s: no input has a dim named '%s'%s", model->path, given->name, suggestion_text(nearest));
-    }
-    text missing = {0};
-    EACH (entry, wanted)
-        if (!entry->item)
-            append(&missing, "%s%s=N", missing.count ? "," : "", (const char *)entry->bytes);
-    REQUIRE(!missing.count, FG_ERROR_SHAPE, "%s: it leaves sizes open; give them with --sizes %s",
-            model->path, missing.at);
+        inputs.at[i] = declared_input(model, model->inputs.at[i], sizes);
     return inputs;
 }

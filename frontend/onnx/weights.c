@@ -5,7 +5,7 @@
  * statistic, like the mean of a BatchNormalization. */
 #include "frontend/onnx/call.h"
 
-typedef enum use { USE_DATA, USE_STATISTIC, USE_SETTING } use;
+typedef enum use { USE_DATA, USE_KERNEL, USE_STATISTIC, USE_SETTING } use;
 
 typedef struct sorting {
     onnx_model *model;
@@ -31,6 +31,8 @@ static use use_by_op(const dictionary *uses, const node_message *n, int input) {
         return made;
     if (has_place(row->settings, input) || (made == USE_SETTING && !row->items))
         return USE_SETTING;
+    if (has_place(row->kernels, input))
+        return USE_KERNEL;
     return has_place(row->statistics, input) ? USE_STATISTIC : USE_DATA;
 }
 
@@ -65,6 +67,24 @@ static const char *free_name(const sorting *s, const char *wanted) {
     return name;
 }
 
+/* The file has [outputs, inputs, *window]. A convolution's vectors run along the outputs, so it reads a
+ * kernel that lies as [*window, inputs, outputs] where it is. Any other it must first gather, at every call.
+ */
+static void lay_out_kernel(member *held) {
+    fg_tensor *filed = held->tensor;
+    int rank = filed->shape.rank;
+    shape order = shape_joined(dims_between(2, rank), SHAPE(1, 0)), strides = filed->strides;
+    shape dense = dense_strides(shape_permuted(filed->shape, order));
+    for (int i = 0; i < rank; i++)
+        strides.at[order.at[i]] = dense.at[i];
+    fg_tensor *made = fg_tensor_new_strided(filed->dtype, shape_to_public(filed->shape), strides.at);
+    propagate(made ? FG_OK : last_status());
+    tensor_scatter(made, filed->data);
+    made->requires_grad = filed->requires_grad;
+    held->tensor = made;
+    fg_tensor_release(filed);
+}
+
 static void take_tensor(const sorting *s, tensor_message *tensor, const char *name, use how,
                         bool is_initializer) {
     constant type = stored_type(s->model, tensor);
@@ -81,12 +101,14 @@ static void take_tensor(const sorting *s, tensor_message *tensor, const char *na
         return;
     }
     fg_tensor *made = module_add_tensor(s->module, free_name(s, name), type.dtype, type.shape,
-                                        may_change && how == USE_DATA);
+                                        may_change && how <= USE_KERNEL);
     take_elements(s->model, tensor, made->data);
+    member *held = s->module->members.at[s->module->members.count - 1];
+    if (how == USE_KERNEL && type.shape.rank > 2)
+        lay_out_kernel(held);
     stored->weight = s->model->weights.count;
     PUSH(s->model->weights,
-         (onnx_weight){s->module->members.at[s->module->members.count - 1], tensor,
-                       tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL});
+         (onnx_weight){held, tensor, tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL});
 }
 
 static void take_from_graph(const sorting *s, const graph_message *graph, const dictionary *uses);

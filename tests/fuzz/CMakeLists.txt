@@ -5,5 +5,6 @@ function(fulgurite_fuzzer name)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
+fulgurite_fuzzer(onnx ${FULGURITE_LAYER_TARGETS})
 fulgurite_fuzzer(parser ${FULGURITE_LAYER_TARGETS})
 fulgurite_fuzzer(safetensors fulgurite_runtime)

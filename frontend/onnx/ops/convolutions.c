@@ -80,7 +80,7 @@ static value *columns_to_image(const onnx_call *c) {
 }
 
 static const onnx_op rows[] = {
-    {"Conv", WINDOW_ATTRIBUTES " group", .one = convolution},
+    {"Conv", WINDOW_ATTRIBUTES " group", .one = convolution, .kernels = PLACE(1)},
     {"ConvTranspose", WINDOW_ATTRIBUTES " group output_padding output_shape", .one = transposed_convolution},
     {"CausalConvWithState", "activation dilation", .several = causal_convolution},
     {"Col2Im", "dilations pads strides", .one = columns_to_image},
