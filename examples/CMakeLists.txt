@@ -11,6 +11,10 @@ foreach(name fashion_mnist fashion_cnn fashion_quantized gpt2 gpt2_lora pinn)
 endforeach()
 target_link_libraries(pinn PRIVATE ${LBFGS_LIBRARY})
 
+# minilm/serve.c is not built here: it needs the library that this one writes.
+add_executable(minilm_fine_tune minilm/fine_tune.c minilm/words.c)
+target_link_libraries(minilm_fine_tune PRIVATE example_support)
+
 if(TARGET fulgurite_mpi)
     add_executable(fashion_mnist_mpi fashion_mnist_mpi.c)
     target_link_libraries(fashion_mnist_mpi PRIVATE example_support fulgurite_mpi)

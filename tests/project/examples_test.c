@@ -1,5 +1,6 @@
 /* The examples run, on inputs small enough for a test, and explain what is wrong with bad ones. */
 #include "support/calls.h"
+#include "support/models.h"
 #include "support/shell.h"
 
 #include <arpa/inet.h>
@@ -95,6 +96,29 @@ TEST(the_pendulum_learns_to_swing_up_without_lapack) {
     enter_scratch_folder();
     ck_assert_double_lt(number_after("\nupright after ", example("swing_up")), 10);
     ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/swing_up' | grep -E ' fg_|getrf|pthread'").output, "");
+}
+
+#define TOKENS(name) "input{name: '" name "' type{tensor_type{elem_type: 7}}} "
+#define MINILM_SOURCES "'" FULGURITE_SOURCE_DIR "/examples/minilm'"
+
+/* The model is a table of embeddings, in which only the two words differ. */
+TEST(a_fine_tuned_model_is_served_by_a_program_without_fulgurite) {
+    enter_scratch_folder();
+    shell(
+        "mkdir -p minilm/onnx; for i in 1 2 3; do printf 'hot\\tSuns\\ncold\\tice, ice\\n'; done >sentences");
+    write_file("minilm/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n##s\nsun\nice\n");
+    write_model("minilm/onnx/model.onnx",
+                TOKENS("input_ids") TOKENS("attention_mask") TOKENS("token_type_ids")
+                    WEIGHT("table", "7, 1", "0, 0, 0, 0, 0, 1, -1")
+                        NODE("y", "Gather", "'table', 'input_ids'") OUTPUT("y"),
+                "");
+    outcome run = example("minilm_fine_tune --sentences sentences --width 1 --rate 0.005");
+    ck_assert_double_eq(number_after("after training: held-out accuracy ", run), 1);
+    expect_fragments(run.output, "step 30/30  loss 0.0");
+    run = shell("'" FULGURITE_C_COMPILER "' -Wall -Werror " MINILM_SOURCES "/serve.c " MINILM_SOURCES
+                "/words.c -Iminilm -Lminilm "
+                "-lintent -Wl,-rpath,minilm && printf 'ICE\nsun\n' | ./a.out | cut -d ' ' -f 1");
+    ck_assert_msg(strcmp(run.output, "cold\nhot\n") == 0, "%s%s", run.output, run.errors);
 }
 
 TEST(gpt2_says_how_to_make_its_inputs) {
