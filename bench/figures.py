@@ -58,6 +58,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),
         "long-examples": Section([*examples, "fashion_cnn", "pinn"], is_slow=True),
+        "onnx": Section([options.python, "inference.py", *ours], ("onnxruntime",), rounds=3, is_slow=True),
         "fine-tune": Section([*package, "fine-tune"], ("torch",), is_slow=True),
         "lora": Section([*quantization, "lora"], is_slow=True),
     }
@@ -83,7 +84,8 @@ def describe_run(section: Section, options: argparse.Namespace) -> str:
     commit = output_of("git", "-C", ROOT, "rev-parse", "--short", "HEAD")
     parts = [describe_machine(), f"{output_of(options.build / 'fulgurite', '--version')} at {commit}"]
     for peer in section.peers:
-        python, title = (options.jax_python, "JAX") if peer == "jax" else (section.command[0], "PyTorch")
+        python = options.jax_python if peer == "jax" else section.command[0]
+        title = {"jax": "JAX", "onnxruntime": "ONNX Runtime", "torch": "PyTorch"}[peer]
         script = f"from importlib.metadata import version; print(version('{peer}'))"
         parts.append(f"{title} {output_of(python, '-c', script)}")
     parts += [
