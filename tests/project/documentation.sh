@@ -32,7 +32,8 @@ try_example() {
     [[ $1 != *.cpp ]] || language=(-std=c++17 -lstdc++)
     case $1 in
     *.md)
-        cd "$(mktemp -dp .)" && CPATH=$root/include LIBRARY_PATH=$build LD_LIBRARY_PATH=$build \
+        cd "$(mktemp -dp .)" && cp "$root"/docs/*.onnx . &&
+            PATH=$build:$PATH CPATH=$root/include LIBRARY_PATH=$build LD_LIBRARY_PATH=$build \
             "$root/tests/project/follow.sh" "$1" c "${compile[@]}"
         ;;
     *.fg) "$build/fulgurite" trace "$1" ;;

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import shutil
+import sysconfig
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+
+COMMAND = shutil.which("fulgurite", path=sysconfig.get_path("scripts")) or "fulgurite"
 
 
 def tensors(given: object) -> list[Tensor]:

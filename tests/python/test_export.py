@@ -4,10 +4,8 @@ import copy
 import ctypes
 import functools
 import json
-import shutil
 import struct
 import subprocess
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save, save_file
+from support import COMMAND
 from torch import Tensor, nn
 from torch.testing import assert_close
-
-COMMAND = shutil.which("fulgurite", path=sysconfig.get_path("scripts")) or "fulgurite"
 
 
 def run(*command: Any, folder: Path) -> str:
