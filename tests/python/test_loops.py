@@ -233,6 +233,17 @@ def catches(x: Tensor) -> Any:
         return -x
 
 
+def transposes(x: Tensor) -> Any:
+    square = x[:, None] * torch.arange(2)
+    return scan(lambda h: square.t_() @ h, x, length=2)
+
+
+def dampens(x: Tensor) -> None:
+    optimizer = torch.optim.SGD([x], momentum=0.9, dampening=0.5)
+    x.sum().backward()
+    scan(optimizer.step, [], length=2)
+
+
 REFUSED: dict[str, Callable[[Tensor], Any]] = {
     "leaves another `grad` in `x`": lambda x: scan(lambda: x.sum().backward(), [], length=2),
     "hooks a tensor from outside": lambda x: scan(lambda: x.register_hook(torch.neg) and None, [], length=2),
@@ -240,6 +251,8 @@ REFUSED: dict[str, Callable[[Tensor], Any]] = {
     "`data`": lambda x: scan(lambda: setattr(x, "data", x + 1), [], length=2),
     "Noisy.backward": lambda x: scan(Noisy.apply, x, length=2),
     "escaped": escapes,
+    "reshapes or detaches": transposes,
+    "its first state": dampens,
     "7": catches,
     "the same containers": lambda x: torch.cond(x.sum() > 0, lambda: (x, 1), lambda: (x, 2)),
     "one is a int": lambda x: torch.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x), (0, x)),

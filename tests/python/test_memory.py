@@ -9,7 +9,7 @@ from typing import Any
 import fulgurite
 import pytest
 import torch
-from support import assert_same_state
+from support import assert_same_state, check, doubles
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -62,6 +62,20 @@ def test_less_is_saved(way: str) -> None:
         compiled = torch.compile(model, backend="fulgurite") if way == "backend" else fulgurite.jit(model)
     assert saved_bytes(compiled, x) < usual / 3
     assert_same_state(model, twin)
+
+
+def test_a_checkpoint_in_a_loop() -> None:
+    def run(x: Tensor, w: Tensor) -> Any:
+        return fulgurite.scan(
+            lambda h: checkpoint(lambda h: (w @ h).tanh(), h, use_reentrant=False), x, length=3
+        )
+
+    check(run, doubles(2), doubles(2, 2))
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_reentrant_checkpoint_takes_its_history_from_its_arguments() -> None:
+    check(lambda x, w: checkpoint(w.mul, x, use_reentrant=True), doubles(2).detach(), doubles(2))
 
 
 def test_a_whole_step_and_its_library_keep_to_the_budget(tmp_path: Path) -> None:

@@ -15,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from fulgurite import _native as native
 from fulgurite import _private
+from fulgurite._control.effects import refusal
 from fulgurite._ops.registry import op
 from fulgurite._tracer import Input, current
 from fulgurite._watch.surroundings import Entry, Place
@@ -129,6 +130,8 @@ class _Group:
 
     def store(self, parameter: Tensor, name: str, value: Tensor) -> Tensor:
         """As the user's code would, so each call of this trace repeats it."""
+        if self.tracer.observer.of_body:
+            raise refusal(self.tracer, "gives an optimizer its first state", advice="Take one step before it")
         accesses = self.tracer.observer.accesses
         accesses.load_item(self.states, parameter)
         accesses.store_item(self.states[parameter], name)

@@ -271,7 +271,9 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
 def apply(original: Callable[..., Any] | None, cls: Any, *args: Any, **kwargs: Any) -> Any:
     tracer = current()
     if cls is torch.utils.checkpoint.CheckpointFunction:
-        with tracer.checkpointing():
+        # As with any Function, only its arguments can give its results a history.
+        has_history = any(isinstance(x, Tensor) and x.requires_grad for x in args[2:])
+        with tracer.checkpointing(), torch.set_grad_enabled(has_history and torch.is_grad_enabled()):
             return args[0](*args[2:])
     for name in ("forward", "setup_context", "backward", "vjp"):
         tracer.surroundings.inherited(cls, name)

@@ -54,6 +54,7 @@ class _Before:
             self._attached(),
         )
         self.joints, self.copies, self.compiled = len(graph.joints), len(graph.copies), list(graph.compiled)
+        self.stand_ins = dict(tracer.stand_ins)
 
     def _is_outer(self, proxy: Proxy) -> bool:
         return proxy.trace_number < self.first_proxy or id(proxy) in self.tracer.real
@@ -87,7 +88,19 @@ class _Before:
                 f"has {'a hook' if name == 'Hooked' else f'`{name}.backward`'}, which must run in Python",
                 "Have it only compute gradients, from what was saved",
             )
+        self._check_stand_ins()
         self._check_grads()
+
+    def _check_stand_ins(self) -> None:
+        for key, now in self.tracer.stand_ins.items():
+            tensor, proxy = now
+            is_traced = isinstance(tensor, Proxy) and tensor.trace_scope is self.tracer.scope
+            was_there = key in self.stand_ins or (is_traced and self._is_outer(tensor))
+            if was_there and now is not self.stand_ins.get(key) and not self._is_outer(proxy):
+                self._refuse(
+                    "reshapes or detaches, in place, a tensor that it did not make",
+                    "Use the op without the underscore",
+                )
 
     def _check_grads(self) -> None:
         tracer, graph = self.tracer, self.tracer.graph

@@ -198,5 +198,6 @@ def associative_scan_operator(
 
 
 def checkpoint(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The compiler draws the same numbers again by itself, so PyTorch need not save the generator."""
     with current().checkpointing():
-        return original(*args, **kwargs)
+        return original(*args, **kwargs | {"preserve_rng_state": False})
