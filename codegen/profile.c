@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { MOST_WORKERS = 64, MOST_TASKS = 1 << 14, MOST_LINES = 4 };
+enum { MOST_WORKERS = 64, MOST_TASKS = 1 << 14 };
 
 typedef struct tally {
     double seconds;
@@ -144,21 +144,27 @@ static double count_bytes(const nest *n, bool with_scratch) {
     return bytes;
 }
 
-static const char *source_lines(const kernel *k) {
-    text lines = empty_text();
-    int count = 0;
-    EACH (n, k->untiled) {
-        EACH (root, (*n)->computes) {
-            const node *made = (*root)->node;
-            const char *line =
-                made && made->origin.location.file
-                    ? format(" %s%s", location_text(made->origin.location), made->backward ? "'" : "")
-                    : "";
-            if (!strstr(format("%s ", lines.at), format("%s ", line)) && count++ <= MOST_LINES)
-                append(&lines, "%s", count > MOST_LINES ? " ..." : line);
+/* Of one step of a machine loop. An inner `while` or branch counts for nothing, since its steps are not
+ * known. Recurses as deep as loops nest. */
+static double count_step_operations(const section *loop) {
+    double total = 0;
+    EACH (inner, loop->body) {
+        if (inner->loop) {
+            total += (double)loop_call_of(inner->loop).length * count_step_operations(inner);
+            continue;
         }
+        EACH (k, inner->piece->kernels)
+            EACH (n, k->untiled)
+                total += count_operations(*n);
     }
-    return lines.at;
+    return total;
+}
+
+static double count_call_operations(const planned_function *f) {
+    if (f->kind != FUNCTION_MACHINE_LOOP)
+        return count_operations(f->nest);
+    int64_t steps = f->machine_loop->driver == DRIVER_TASKS ? 1 : loop_call_of(f->machine_loop->loop).length;
+    return (double)steps * count_step_operations(f->machine_loop);
 }
 
 static int *kernels_of_steps(const plan *p) {
@@ -180,7 +186,7 @@ static void add_steps(const recording *r, row *kernels, row *functions) {
             row *both[] = {&kernels[kernel_of_step[i]], &functions[function]};
             for (int j = 0; j < LENGTH(both) && t.calls; j++) {
                 both[j]->seconds += t.seconds / (double)r->whole.calls / r->threads;
-                both[j]->operations += calls * count_operations(p->functions.at[function].nest);
+                both[j]->operations += calls * count_call_operations(&p->functions.at[function]);
             }
             functions[function].bytes +=
                 t.calls ? calls * count_bytes(p->functions.at[function].nest, true) : 0;
@@ -211,7 +217,8 @@ static void append_tables(text *out, const recording *r) {
                    .what = format("in all, on %d thread%s", r->threads, r->threads > 1 ? "s" : "")};
     *idle = (row){whole->seconds, .what = "threads waiting for each other"};
     for (int i = 0; i < count; i++) {
-        kernels[i].what = format("%s;%s", describe_kernel(p, i), source_lines(&p->kernels.at[i]));
+        kernels[i].what =
+            format("%s;%s", describe_kernel(p, i), describe_source_lines(p->kernels.at[i].untiled));
         EACH (n, p->kernels.at[i].untiled)
             kernels[i].bytes += count_bytes(*n, false);
         idle->seconds -= kernels[i].seconds;
@@ -224,7 +231,10 @@ static void append_tables(text *out, const recording *r) {
     qsort(functions, (size_t)p->functions.count, sizeof *functions, longest_first);
     append_rows(out, kernels, count + 2, whole->seconds);
     append(out, "\n");
-    append_rows(out, functions, p->functions.count, whole->seconds);
+    int timed = 0; // the others were never called, or only by a machine loop
+    while (timed < p->functions.count && functions[timed].seconds > 0)
+        timed++;
+    append_rows(out, functions, timed, whole->seconds);
 }
 
 const char *profile_table(const profile *p) {

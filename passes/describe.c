@@ -1,9 +1,11 @@
 #include "passes/describe.h"
 
+#include "trace/print.h"
+
 #include <limits.h>
 #include <string.h>
 
-enum { LONGEST_DESCRIPTION = 8, NO_KERNEL = INT_MAX };
+enum { LONGEST_DESCRIPTION = 8, MOST_LINES = 4, NO_KERNEL = INT_MAX };
 
 const char *describe_nest(const nest *n, int first) {
     nest *tile = nest_tail(n, first);
@@ -50,6 +52,75 @@ const char *describe_buffer(const buffer *b) {
         return buffer_kind_name(b->kind);
     return format("%s +%lld, %lld bytes", buffer_kind_name(b->kind), (long long)b->offset,
                   (long long)buffer_bytes(b));
+}
+
+static const char *line_of(const node *n) {
+    if (!n || !n->origin.location.file)
+        return "";
+    return format(" %s%s", location_text(n->origin.location), n->backward ? "'" : "");
+}
+
+const char *describe_source_lines(nest_list nests) {
+    text lines = empty_text();
+    int count = 0;
+    EACH (n, nests)
+        EACH (root, (*n)->computes) {
+            const char *line = line_of((*root)->node);
+            if (!strstr(format("%s ", lines.at), format("%s ", line)) && count++ <= MOST_LINES)
+                append(&lines, "%s", count > MOST_LINES ? " ..." : line);
+        }
+    return lines.at;
+}
+
+typedef struct outline {
+    const plan *whole;
+    int next_kernel; /* they are numbered in the order of their sections */
+    text lines;
+} outline;
+
+static void add_entry(outline *o, int depth, const char *what, const char *source_lines) {
+    append(&o->lines, "%*s%s%s%s\n", 2 * depth, "", what, *source_lines ? ";" : "", source_lines);
+}
+
+static void outline_piece(outline *o, const plan *piece, int depth, bool is_in_code) {
+    EACH (k, piece->kernels) {
+        if (!is_in_code)
+            add_entry(o, depth, describe_kernel(o->whole, o->next_kernel++),
+                      describe_source_lines(k->untiled));
+        for (int i = 0; is_in_code && i < k->untiled.count; i++)
+            add_entry(o, depth, describe_nest(k->untiled.at[i], 0),
+                      describe_source_lines((nest_list){&k->untiled.at[i], 1}));
+    }
+}
+
+static const char *describe_steps(const node *loop) {
+    loop_call call = loop_call_of(loop);
+    if (call.kind == LOOP_FOR)
+        return format("%lld step%s", (long long)call.length, call.length > 1 ? "s" : "");
+    return call.kind == LOOP_WHILE ? "steps while a condition holds" : "one step if a condition holds";
+}
+
+/* Recurses as deep as loops nest. */
+static void outline_sections(outline *o, section_list sections, int depth, bool is_in_code) {
+    EACH (each, sections) {
+        if (each->piece) {
+            outline_piece(o, each->piece, depth, is_in_code);
+            continue;
+        }
+        bool starts_code = !is_in_code && each->driver != DRIVER_SCHEDULE;
+        const char *what = describe_steps(each->loop);
+        if (starts_code)
+            what = format("kernel %d: %s, %s", o->next_kernel++, what,
+                          each->driver == DRIVER_TASKS ? "each a task of its own" : "in one machine loop");
+        add_entry(o, depth, what, line_of(each->loop));
+        outline_sections(o, each->body, depth + 1, is_in_code || starts_code);
+    }
+}
+
+const char *describe_sections(const lowering *l) {
+    outline o = {l->plan, .lines = empty_text()};
+    outline_sections(&o, l->sections, 0, false);
+    return o.lines.at;
 }
 
 /* By node: the kernel that stores its value, or else the first that needs it. */

@@ -22,5 +22,13 @@ const char *function_symbol(const plan *p, int number, const char *prefix);
 /* One line, such as "kernel 2, wave 1: 8 tiles of product 16 x 256 x 784, map". */
 const char *describe_kernel(const plan *p, int number);
 
+/* The first few lines of the user's that the nests compute, such as " f.fg:2 f.fg:3'". The mark is for a
+ * backward. */
+const char *describe_source_lines(nest_list nests);
+
+/* For a program with loops: a line for each kernel and each loop, with what runs in a loop indented under it.
+ */
+const char *describe_sections(const lowering *l);
+
 /* One line, such as "shared +4096, 1024 bytes". */
 const char *describe_buffer(const buffer *b);

@@ -71,7 +71,7 @@ static lowering lower_with_loops(const trace *functional, const target *machine,
     const trace *bucketed = bucket_collectives(defer_checks(repeat_for_backward(decomposed)));
     const trace *simplified = optimize_loops(bucketed, machine);
     cut_program cut = cut_at_loops(simplified, machine, plan_piece, &(piece_settings){machine, watcher});
-    return (lowering){decomposed, simplified, join_pieces(cut, machine)};
+    return (lowering){decomposed, simplified, join_pieces(cut, machine), cut.sections};
 }
 
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {

@@ -2,12 +2,13 @@
  * that it calls. Everything here lives in the current arena and unwinds on failure. */
 #pragma once
 
-#include "passes/kernels/ir/plan.h"
+#include "passes/kernels/ir/sections.h"
 
 typedef struct lowering {
     const trace *decomposed; /* primitives alone */
     const trace *simplified; /* what the kernels compute */
     const plan *plan;
+    section_list sections; /* what the plan was joined from, if there are loops */
 } lowering;
 
 /* If FULGURITE_VERIFY is set, the plan is verified after each pass. FULGURITE_PRINT_AFTER may name a pass, or

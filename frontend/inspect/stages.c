@@ -71,10 +71,11 @@ const char *const *fused_ops(const stage_view *fused) {
 
 typedef struct commentary {
     const stage_view *view;
-    const bool *requires_grad; /* by id */
-    const bool *saved;         /* by id, once lowered: it is kept for a later backward */
-    const char *const *ops;    /* by kernel */
-    int next_kernel;           /* the first that has no heading yet */
+    const bool *requires_grad;   /* by id */
+    const bool *saved;           /* by id, once lowered: it is kept for a later backward */
+    const char *const *ops;      /* by kernel */
+    int next_kernel;             /* the first that has no heading yet */
+    const lowering *in_sections; /* for the fused stage of a program with loops */
 } commentary;
 
 static const char *describe_value(void *context, const value *x) {
@@ -90,6 +91,11 @@ static const char *describe_value(void *context, const value *x) {
     return words.at ? words.at + 1 : NULL;
 }
 
+static const char *describe_memory(const plan *p) {
+    return format("memory: %s shared, and %s of scratch a thread\n", bytes_text(p->schedule.shared_bytes),
+                  bytes_text(p->schedule.scratch_bytes));
+}
+
 /* A kernel that only moves data may have no node of its own, so its heading comes with the next one's. */
 static const char *introduce_kernels(void *context, const node *n) {
     commentary *c = context;
@@ -101,9 +107,15 @@ static const char *introduce_kernels(void *context, const node *n) {
     if (n && number < 0 && c->next_kernel++ == p->kernels.count)
         append(&lines, "no code is generated for these:\n");
     if (!n)
-        append(&lines, "memory: %s shared, and %s of scratch a thread\n",
-               bytes_text(p->schedule.shared_bytes), bytes_text(p->schedule.scratch_bytes));
+        append(&lines, "%s", describe_memory(p));
     return lines.at;
+}
+
+/* The ops of a program with loops are simplified again in pieces, so its kernels are listed apart from them.
+ */
+static const char *introduce_sections(void *context, const node *n) {
+    const lowering *l = ((const commentary *)context)->in_sections;
+    return n ? NULL : format("%s%s", describe_sections(l), describe_memory(l->plan));
 }
 
 static const bool *derived_flags(const trace *shown) {
@@ -153,8 +165,10 @@ static void adopt_kernels(stage_view *view, const fused_trace *fused) {
 
 static void view_lowered(inspection *subject, int index, stage_view *view, commentary *notes) {
     const plan *p = inspection_plan(subject);
-    if (index == STAGE_FUSED && p->schedule.command_count) // the kernels of a loop's pieces are not listed
+    if (index == STAGE_FUSED && p->schedule.command_count) {
+        notes->in_sections = &subject->lowered;
         index = STAGE_SIMPLIFIED;
+    }
     fused_trace fused = index == STAGE_FUSED ? arrange_by_kernel(&subject->lowered) : (fused_trace){0};
     const trace *lowered = index == STAGE_DECOMPOSED   ? subject->lowered.decomposed
                            : index == STAGE_SIMPLIFIED ? subject->lowered.simplified
@@ -185,6 +199,8 @@ stage_view view_stage(inspection *subject, int index) {
     }
     print_hooks hooks = {describe_value, view.plan ? introduce_kernels : NULL, &notes,
                          .folds_constants = index >= STAGE_DIFFERENTIATED};
+    if (notes.in_sections)
+        hooks.introduce = introduce_sections;
     view.printed = list_trace(view.trace, &hooks);
     return view;
 }

@@ -54,6 +54,17 @@ TEST(a_backward_has_tables_of_its_own) {
     expect_fragments(tables, "; f.fg:2\n|; f.fg:2'\n");
 }
 
+TEST(a_machine_loop_counts_the_arithmetic_of_all_its_steps) {
+    prepare_files("f.fg",
+                  "def f(h: 'f32[1, 16]', w: 'f32[16, 16]'):\n    def cell(h):\n        return h @ w\n"
+                  "    return scan(cell, [h], length=1000)\n",
+                  (test_run){0});
+    outcome done = fulgurite("run f.fg --inputs in.safetensors --outputs out.safetensors --profile");
+    row loop = row_with(done.output, "fg_loop_");
+    ck_assert_double_eq_tol(loop.gigaflops * loop.microseconds, 1e-3 * 1000 * 2 * 16 * 16,
+                            0.051 * (loop.gigaflops + loop.microseconds));
+}
+
 TEST(the_interpreter_has_no_profile) {
     ck_assert_str_eq(run_product(8, "--profile --executor interpreter"), "no compiled kernel ran\n");
 }

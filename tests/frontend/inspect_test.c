@@ -45,6 +45,17 @@ TEST_LOOP(each_view_shows_its_facts, LENGTH(views)) {
     expect_fragments(traced(step, views[_i].options), views[_i].fragments);
 }
 
+TEST(the_views_see_into_a_loop) {
+    const char *loop = "def f(h: 'f32[4] requires_grad', xs: 'f32[100, 4]'):\n"
+                       "    def cell(h, x):\n"
+                       "        return sin(h * x)\n"
+                       "    last, = scan(cell, [h], [xs])\n    return grad(sum(last), [h])\n";
+    expect_fragments(
+        traced(loop, "--stage fused"),
+        ": 100 steps, in one machine loop; f.fg:4\n    #   |; f.fg:3|machine loop; f.fg:4'|# memory: ");
+    expect_fragments(traced(loop, "--format html"), "<p data-call=5>|<p class=backward data-call=5 ");
+}
+
 static const struct {
     const char *options;
     int status;
