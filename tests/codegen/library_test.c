@@ -151,7 +151,11 @@ TEST(the_signature_keeps_its_promises) {
 static const char subject[] =
     "# i in 0 .. 70\n"
     "def subject(x: \"f32[70, 45]\", w: \"f32[37, 45] requires_grad\", i: \"i64[70]\", h: \"f16[45]\",\n"
-    "            b: \"bf16[37]\", d: \"f64[70, 37]\"):\n"
+    "            b: \"bf16[37]\", d: \"f64[70, 37]\", m: \"f32[5, 5]\"):\n"
+    "    def turn(p, row):\n"
+    "        return linalg_inv(linalg_cholesky(3 * eye(5) + p @ t(p))) + 0.1 * sin(narrow(row, 0, 0, 5))\n"
+    "    last, = scan(turn, [m], [x])\n"
+    "    copy_(m, last)\n"
     "    y = log_softmax(gelu(linear(index_select(x, 0, i) * h, w)) + b, 1)\n"
     "    dw, = grad(sum(y * sin(d)), [w])\n"
     "    with no_grad():\n"
