@@ -41,6 +41,7 @@ fulgurite_embed_table(fulgurite_codegen carried
                       runtime/standalone/excerpt.h runtime/standalone/excerpt.c
                       runtime/routines/routines.h runtime/routines/sort.c runtime/routines/lapack.c
                       runtime/routines/openblas.h runtime/routines/openblas.c
+                      include/fulgurite/array.h runtime/routines/extern.h runtime/routines/extern.c
                       runtime/routines/fourier.h runtime/routines/fourier.c
                       runtime/routines/fourier_vectors.h runtime/routines/fourier_lanes.h
                       runtime/routines/fourier_f32.c runtime/routines/fourier_f64.c)

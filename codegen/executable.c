@@ -13,6 +13,7 @@
 #include "runtime/routines/openblas.h"
 #include "trace/collectives.h"
 #include "trace/control.h"
+#include "trace/externs.h"
 #include "trace/ops/complex/fourier.h"
 #include "trace/ops/routines.h"
 
@@ -72,7 +73,7 @@ static void prepare_to_interpret(void *context) {
 }
 
 static schedule_function *routine_named(const char *symbol) {
-    const op_group *groups[] = {&routines_ops, &fourier_ops, &collectives_ops};
+    const op_group *groups[] = {&routines_ops, &fourier_ops, &collectives_ops, &externs_ops};
     for (int i = 0; i < LENGTH(groups); i++)
         for (const op *row = groups[i]->rows; row < groups[i]->rows + groups[i]->count; row++)
             if (row->routine && strcmp(row->routine->symbol, symbol) == 0)

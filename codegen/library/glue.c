@@ -231,5 +231,7 @@ void add_glue(file_list *files, const library *made) {
     for (int i = 0; i < made->entries.count; i++)
         export_entry(&g, i);
     add_text(&g, "glue.c", g.code.at);
+    if (made->externs.count)
+        add_text(&g, "externs.c", externs_text(made));
     add_text(&g, "renamings", g.renamings.at);
 }

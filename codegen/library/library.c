@@ -69,7 +69,9 @@ static void protect_foreign_header(const char *path) {
 
 static void compile_entries(library *made) {
     EACH (entry, made->entries) {
-        const plan *p = lower(entry->trace, made->machine).plan;
+        lowering lowered = lower(entry->trace, made->machine);
+        const plan *p = lowered.plan;
+        note_externs(made, lowered.simplified);
         entry->code = generate(p, format("%s_kernel", entry->symbol));
         EACH (function, p->functions) {
             const routine *called = function->nest->routine;

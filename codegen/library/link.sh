@@ -14,6 +14,9 @@ libraries="-lm -pthread"
 [ -f runtime/pool.c ] || flags="$flags -DSTANDALONE_WITHOUT_POOL"
 [ ! -f runtime/routines/lapack.c ] || libraries="-lopenblas $libraries"
 
+undefined="-Wl,-z,defs"
+[ ! -f externs.c ] || undefined="" # the program defines those functions
+
 if [ "$kind" = describe ]; then
     { cat "$0" && printf '%s\n' "$@" && "$@" -v && "$@" $flags -E -dD runtime/*.c runtime/*/*.c; } >described 2>&1 &&
         mv described description
@@ -41,6 +44,6 @@ case $kind in
 object) mv library.o built ;;
 static) "$("$@" -print-prog-name=ar)" rcsD built library.o ;;
 # Symbols are bound as it loads, so that a first call is like any other.
-shared) "$@" -shared library.o -o built -Xlinker "-soname=$file_name" -Wl,-z,now,-z,defs,--gc-sections,--as-needed $libraries ;;
+shared) "$@" -shared library.o -o built -Xlinker "-soname=$file_name" $undefined -Wl,-z,now,--gc-sections,--as-needed $libraries ;;
 esac
 mv built library

@@ -5,6 +5,7 @@
 #include "codegen/library/library.h"
 #include "runtime/dictionary.h"
 #include "runtime/standalone/standalone.h"
+#include "trace/externs.h"
 
 /* What a tensor is to its entry point. From ROLE_RESULT on, the call writes it. */
 typedef enum field_role {
@@ -64,6 +65,7 @@ typedef struct library {
     int absence_count; /* the state ends with a byte for each member whose absence is noted */
     VECTOR(entry_point) entries;
     bool sorts, transforms, calls_lapack;
+    VECTOR(const extern_entry *) externs;
 } library;
 
 /* A tensor as C holds it: a quantized one is its bytes. */
@@ -94,6 +96,10 @@ const char *unique_identifier(dictionary *scope, const char *name);
 /* The x86 instruction sets that code for `machine` may use. */
 typedef VECTOR(standalone_feature) feature_list;
 feature_list features_of(const target *machine);
+
+/* Adds the functions of the user's that a trace calls to `externs`; and the C that finds them by name. */
+void note_externs(library *made, const trace *primitives);
+const char *externs_text(const library *made);
 
 /* The files of a build, by their paths in its folder. */
 typedef struct build_file {

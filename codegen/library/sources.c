@@ -22,6 +22,7 @@ static bool is_needed(const char *path, const library *made) {
         {"runtime/standalone/load.c", made->state.count},
         {"runtime/standalone/save.c", made->state.count},
         {"runtime/standalone/excerpt.c", made->state.count},
+        {"runtime/routines/extern.c", made->externs.count},
         {"runtime/routines/sort.c", made->sorts},
         {"runtime/routines/fourier.c", made->transforms},
         {"runtime/routines/fourier_f32.c", made->transforms},

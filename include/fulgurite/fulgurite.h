@@ -4,6 +4,7 @@
 
 #include "fulgurite/base.h"
 #include "fulgurite/distributed.h"
+#include "fulgurite/extern.h"
 #include "fulgurite/function.h"
 #include "fulgurite/inspect.h"
 #include "fulgurite/library.h"

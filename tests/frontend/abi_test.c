@@ -18,6 +18,7 @@ static const struct {
     {"fg_runtime_tensor_proxy", 24, "proxy 0 requires_grad 8 is_leaf 9 strides 16"},
     {"fg_proxy_list", 12, "trace_serial 0 first 4 count 8"},
     {"fg_arg", 32, "kind 0 keyword 8 as 16 as.list.index 20"},
+    {"fg_array", 32, "data 0 count 8 sizes 16 rank 24 dtype 28"},
     {"fg_derived", 24, "results 0 derivatives 12"},
     {"fg_jit_options", 40,
      "size 0 name 8 executor 16 cache_limit 20 check_finite 24 data_parallel 25 memory_budget 32"},

@@ -52,6 +52,7 @@
     X(collectives) \
     X(routines) \
     X(fourier) \
+    X(externs) \
     X(pointwise_primitive) \
     X(source_primitive) \
     X(view_primitive) \
