@@ -210,10 +210,10 @@ def test_a_hook_can_keep_activations() -> None:
 
 
 def test_many_traces_bring_one_warning() -> None:
-    compiled = fulgurite.jit(lambda x, temperature: x / temperature)
-    with pytest.warns(UserWarning, match="`temperature` changed") as caught:
-        for temperature in range(1, 12):
-            compiled(torch.ones(1), temperature)
+    compiled = fulgurite.jit(lambda x, copies: x.repeat(copies))
+    with pytest.warns(UserWarning, match="`copies` changed") as caught:
+        for copies in range(1, 12):
+            assert len(compiled(torch.ones(1), copies)) == copies
     assert len(caught) == 1
 
 
@@ -236,8 +236,8 @@ def test_a_constant_that_is_written_to_is_one_no_more() -> None:
         total[0].add_(x.sum())
         return total.sum().item()
 
-    with pytest.raises(fulgurite.TraceError):
-        fulgurite.jit(function)(torch.ones(2))
+    compiled = fulgurite.jit(function)
+    assert [compiled(torch.full((2,), each)) for each in (1.0, 2.0)] == [2, 4]
 
 
 def test_numpy_arrays_are_guarded_by_their_elements() -> None:
@@ -263,19 +263,18 @@ REFUSED = [
     (lambda x: x.tolist(), "return the tensor"),
     (lambda x: x[x > 0], "torch.where"),
     (lambda x: x.nonzero(), "torch.where"),
-    (lambda x: torch.fft.rfft(x), "fft_rfft.*torch.compile"),
     (lambda x: torch.special.bessel_j0(x), "bessel_j0.*torch.compile"),
     (lambda x: x + torch.poisson(torch.ones(3)), "poisson"),
     (lambda x: torch.randn(3, generator=torch.Generator()), "generator"),
-    (lambda x: x.to(torch.int16), "int16"),
-    (lambda x: torch.vmap(torch.sin)(x), "torch.func"),
+    (lambda x: x.to(torch.uint16), "uint16"),
+    (lambda x: torch.func.functionalize(torch.sin)(x), "torch.func"),
 ]
 
 
 @pytest.mark.parametrize(("function", "advice"), REFUSED)
 def test_a_refusal_cites_the_line_and_says_what_to_do(function: Any, advice: str) -> None:
     with pytest.raises(fulgurite.TraceError, match=f"{line_of(function, 0)}.*{advice}"):
-        fulgurite.jit(function)(torch.randn(3))
+        fulgurite.jit(function, strict=True)(torch.randn(3))
 
 
 def test_other_refusals() -> None:
@@ -286,12 +285,10 @@ def test_other_refusals() -> None:
         fulgurite.jit(lambda x: x * generator.random())(torch.ones(1))
     with pytest.raises(fulgurite.TraceError, match="draws from `batches`"):
         fulgurite.jit(lambda: next(batches) * 2)()
-    with pytest.raises(fulgurite.TraceError, match="complex64"):
-        fulgurite.jit(lambda x: x * 2)(torch.ones(1, dtype=torch.complex64))
+    with pytest.raises(fulgurite.TraceError, match="uint16"):
+        fulgurite.jit(lambda x: x * 2)(torch.ones(1, dtype=torch.uint16))
     with pytest.raises(fulgurite.TraceError, match="lazy"):
         fulgurite.jit(nn.LazyLinear(2))(torch.ones(1))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(fulgurite.TraceError, match="forward mode"):
-        fulgurite.jit(torch.sin)(torch.ones(1))
     with pytest.raises(TypeError, match="function or a module"):
         fulgurite.jit(3)  # type: ignore[call-overload]
 

@@ -288,7 +288,8 @@ def test_a_tensor_on_an_array_is_an_input(traced):
         fulgurite.jit(lambda: torch.from_numpy(totals).add_(1) * totals.sum())()
 
 
-def test_what_no_guard_covers_is_traced_at_each_call(tmp_path):
+@pytest.mark.parametrize("strict", [False, True])
+def test_what_no_guard_covers_runs_at_each_call(tmp_path, strict):
     path, waiting = tmp_path / "rate", queue.SimpleQueue()
     reads = {
         "reads the clock": lambda: 1 + (time.time() > deadline),
@@ -296,16 +297,18 @@ def test_what_no_guard_covers_is_traced_at_each_call(tmp_path):
         "`get` of `waiting`": lambda: waiting.get(),
     }
     for reason, read in reads.items():
-        function = fulgurite.jit(lambda x, read=read: x * read())
-        with pytest.warns(UserWarning, match=f"{line_of(read, 0)}.*{reason}.*traced at every call"):
-            for rate in (1, 2):
+        function = fulgurite.jit(lambda x, read=read: x * read(), strict=strict)
+        warning = f"{line_of(read, 0)}.*{reason}"
+        with pytest.warns(
+            UserWarning, match=f"{warning}.*traced at every call" if strict else f"PyTorch.*{warning}"
+        ):
+            for rate in (1, 2, 2):
                 deadline = float("inf") if rate == 1 else 0
                 path.write_text(str(rate))
                 waiting.put(rate) if "get" in reason else None
                 assert function(ONE) == rate
 
 
-@pytest.mark.filterwarnings("ignore:.*traced at every call")
 def test_work_on_another_thread():
     inner = fulgurite.jit(torch.square)
     with ThreadPoolExecutor(1) as pool:
@@ -374,7 +377,7 @@ def test_a_refusal_cannot_be_caught_inside(caught):
             return x @ torch.ones(2, 2) if caught is BaseException else x
 
     with pytest.raises(fulgurite.TraceError, match=line_of(function, 2)):
-        fulgurite.jit(function)(ONE)
+        fulgurite.jit(function, strict=True)(ONE)
 
 
 def test_the_checking_mode_finds_what_the_guards_miss():

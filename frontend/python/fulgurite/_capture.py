@@ -15,12 +15,17 @@ from fulgurite._autograd.tape import Recompute
 from fulgurite._constants import tensors_in
 from fulgurite._data import Data
 from fulgurite._entry import Entry
+from fulgurite._options import Options
 from fulgurite._patches import Patches
 from fulgurite._plan import Outcome, Plan
 from fulgurite._proxy import Proxy, Unsupported, describe
 from fulgurite._random import Randomness
 from fulgurite._session import Session, turn_to_trace
-from fulgurite._tracer import Lessons, Retrace, Tracer, can_cross
+from fulgurite._tracer import Lessons, Retrace, Tracer, Unsettled, can_cross
+from fulgurite._transforms import Transforms
+from fulgurite._values.reader import Reader
+from fulgurite._values.substitutions import Substitutions
+from fulgurite._values.variables import Variables
 from fulgurite._watch import changes
 from fulgurite._watch.observer import Observer
 from fulgurite._watch.replay import proxies_in
@@ -36,10 +41,10 @@ class _Attempt:
     """One run of the function. It is the observer's host."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, lessons: Lessons, closed: bool
+        self, function: Callable[..., Any], args: Any, kwargs: Any, lessons: Lessons, options: Options
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
-        self.lessons, self.closed = lessons, closed
+        self.lessons, self.options, self.closed = lessons, options, options.closed
         self.name, self.patches = _name_of(function), Patches()
         self.surroundings = Surroundings(self.patches.originals)
         self.unrepeatable = ""
@@ -48,10 +53,13 @@ class _Attempt:
     # What the observer reports.
 
     def refuse_draw(self, source: str) -> None:
-        raise self.tracer.refusal(
+        reason = (
             f"`{self.name}` draws from {source}, and every call would repeat that draw. Draw outside and "
             "pass in a tensor, or use PyTorch's random ops"
         )
+        if not self.options.examining:
+            raise self.tracer.refusal(reason)
+        self.tracer.refusals.append(f"{describe(self.tracer.where())}: {reason}")
 
     def cannot_repeat(self, action: str) -> None:
         self.unrepeatable = self.unrepeatable or f"{describe(self.tracer.where())}: it {action}"
@@ -91,15 +99,20 @@ class _Attempt:
                 self._lift_arguments(item)
 
     def _begin(self, recorder: native.Recorder) -> None:
-        tracer = self.tracer = Tracer(recorder, self.surroundings, self.lessons)
+        tracer = self.tracer = Tracer(recorder, self.surroundings, self.lessons, self.options)
+        tracer.reader, tracer.transforms = Reader(tracer), Transforms(tracer)
         tracer.observer, tracer.graph = Observer(self.surroundings, self), Graph(tracer)
         tracer.data, tracer.arrays, tracer.scope.refuse = Data(tracer), Arrays(tracer), tracer.refusal
-        self.randomness, self.session = Randomness(tracer), Session(tracer, self.patches)
+        self.randomness = tracer.randomness = Randomness(tracer)
+        self.session, self.variables = Session(tracer, self.patches), Variables(tracer)
 
         _settings.guard_usual(self.surroundings)
         self.surroundings.add_call(self.function, self.args, self.kwargs)
         self._lift_arguments((*self.args, *self.kwargs.values()))
         self.argument_count = len(tracer.inputs)
+        if not self.options.strict:
+            tracer.observer.substitutions, self.surroundings.vary = Substitutions(tracer), self.variables.vary
+            self.args, self.kwargs = self.variables.among_arguments()
         if self.closed:
             tracer.observer.accesses.expose(self.args)
         else:
@@ -146,46 +159,60 @@ class _Attempt:
             raise tracer.ending
         return Outcome(returned, undone, tallies, self.cached, self.randomness)
 
-    def body(self, exporting: bool, recorder: native.Recorder) -> list[int]:
+    def body(self, recorder: native.Recorder) -> list[int]:
         self._begin(recorder)
         tracer = self.tracer
         try:
             outcome = self._run()
             _settings.guard(self.surroundings, tracer.observer.calls.settings)
             with _private.untraced():
+                self.variables.learn_from(outcome.changes)
+                tracer.reader.check_shared()
+                tracer.transforms.refuse_tangents_in([proxy for proxy, _ in tracer.real.values()])
                 tracer.arrays.check()
                 hooks.check_copies(tracer)
                 tracer.check_inputs(self.session.has_handed_off)
-                self.plan = Plan(self.name, tracer, outcome, exporting)
+                self.plan = Plan(self.name, tracer, outcome)
                 return self.plan.handles
         except Unsupported as reason:
             raise tracer.refusal(str(reason)) from None
+
+    def record(self) -> native.Program:
+        """An error may come from code that has met a deferred value where only a real one will do."""
+        try:
+            return native.record(self.name, self.body, self.options.memory_budget or 0)
+        except Exception as error:
+            reader = self.tracer.reader
+            if reader.variables:
+                self.lessons.fixed_numbers.update(each.label for each in reader.variables)
+                raise Retrace from None
+            if reader.has_deferred and not isinstance(error, native.TraceError):
+                raise Unsettled(
+                    f"it raises {error!r} when it is given values that are not known yet"
+                ) from error
+            error.add_note("\n".join(self.tracer.refusals)) if self.tracer.refusals else None
+            raise
 
 
 def capture(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    closed: bool,
+    options: Options,
     recompute: Recompute,
-    *,
-    exporting: bool = False,
-    memory_budget: int = 0,
+    lessons: Lessons,
 ) -> tuple[Entry, list[Any]]:
-    """The entry, and the objects that its guards stand for in this call."""
+    """The entry, and the objects that its guards stand for in this call. It adds to the lessons."""
     _settings.refuse_obstacles()
-    lessons = Lessons()
 
     # The caller may be under torch.compile, which would otherwise compile the tracer's own frames.
     callback = _private.set_dynamo_callback(None)
     try:
         with turn_to_trace():
             while True:
-                attempt = _Attempt(function, args, kwargs, lessons, closed)
+                attempt = _Attempt(function, args, kwargs, lessons, options)
                 try:
-                    program = native.record(
-                        attempt.name, functools.partial(attempt.body, exporting), memory_budget
-                    )
+                    program = attempt.record()
                     break
                 except Retrace:
                     continue

@@ -8,18 +8,29 @@ from fulgurite._native import TraceError
 from fulgurite._watch import objects as kinds
 
 
+def _describe(label: str, given: Any) -> str:
+    if kinds.is_value(type(given)):
+        return repr(given)
+    return (
+        repr(given.tolist()) if label == "constant" else f"at {given.data_ptr():#x}"
+    )  # each trace makes its own
+
+
 def _lines(entry: Entry, objects: list[Any]) -> list[str]:
     """All that a call does, as text. An object that was there before the call is known by its address, and a
     tensor by that of its elements."""
     inputs = [
-        f"{label} is {given!r}" if kinds.is_value(type(given)) else f"{label} is at {given.data_ptr():#x}"
+        f"{label} is {_describe(label, given)}"
         for label, given in zip(entry.input_labels, entry.gather(objects), strict=True)
+        if label != "callee"
     ]
     program = entry.program.inspect("captured", False).splitlines()
     return [*program, *inputs, *entry.describe_replay(objects).splitlines()]
 
 
 def require_same(kept: Entry, kept_objects: list[Any], fresh: Entry, fresh_objects: list[Any]) -> None:
+    if kept.decisions != fresh.decisions:  # the kept one is going to find that it does not fit
+        return
     lines = difflib.unified_diff(_lines(kept, kept_objects), _lines(fresh, fresh_objects), lineterm="", n=0)
     if differences := [line for line in lines if line[0] in "+-"][2:]:
         raise TraceError(

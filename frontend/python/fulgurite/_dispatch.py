@@ -3,13 +3,15 @@
 1. a lowering in _ops/, for what the table spells differently or does not have;
 2. the table's op of the same name, if the arguments fit;
 3. PyTorch's own definition: a function's Python body, the parsing and composites of its dispatcher, or one of
-   its decompositions. The calls that these make come back here.
+   its decompositions. The calls that these make come back here;
+4. PyTorch's own kernel, which the compiled code calls, unless the function is strict.
 
 So there are two modes, for PyTorch's Python functions and for the ATen ops below them. The second also sees
 what bypasses the first, such as TorchScript, so nothing is ever computed from real tensors while tracing.
 """
 
 import collections
+import contextlib
 import functools
 import inspect
 import types
@@ -21,14 +23,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fulgurite import _native as native
-from fulgurite import _private, _subclasses
+from fulgurite import _private, _settings, _subclasses
 from fulgurite._autograd import hooks
 from fulgurite._constants import tensors_in
+from fulgurite._foreign import operators
 from fulgurite._native import TraceError
-from fulgurite._ops import LOWERINGS, NEEDS_ELEMENTS, lay_out
+from fulgurite._ops import LOWERINGS, lay_out
 from fulgurite._private import OpOverload, OpOverloadPacket, decomposition_table, tree_map_only, untraced
-from fulgurite._proxy import Proxy, users_class
+from fulgurite._proxy import Proxy, describe, users_class
 from fulgurite._tracer import Mismatch, Tracer, Unsupported
+from fulgurite._values import operands
+from fulgurite._values.deferred import Deferred, has_deferred
 from fulgurite._watch import objects
 
 _TABLE = frozenset(native.OPS) - {"grad", "jacobian", "check", "quantize", "dequantize"}
@@ -136,6 +141,7 @@ class _Functions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer, kwargs = self.dispatcher.tracer, kwargs or {}
         is_users = not tracer.depth and _private.are_subclasses_enabled() and not tracer.observer.is_importing
+        types = [kind for kind in types if not issubclass(kind, Deferred)]
         handlers = _subclasses.overrides(types, args, kwargs) if is_users else []
         kinds = tuple(dict.fromkeys(users_class(kind) or kind for kind in types)) if handlers else ()
         for handler in handlers:
@@ -174,6 +180,9 @@ class Dispatcher:
         self._callers_saving = _private.saved_tensor_hooks()  # those apply to the call as a whole
         self._checked_saving: list[Any] = []
 
+        # Of the user's call in progress. Below PyTorch's dispatcher, autocast seems to be off.
+        self._may_be_foreign, self._autocast = False, _settings.autocast()
+
     def begin(self) -> None:
         """Puts our modes on, below the caller's, which are traced like the rest of the user's code."""
         callers = [_private.pop_function_mode() for _ in range(_private.function_mode_count())]
@@ -205,24 +214,20 @@ class Dispatcher:
 
     def _lower_users_call(self, handle: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
         tracer, constants = self.tracer, self.tracer.scope.constants
-        is_constant = constants.has_all(args, kwargs)
+        is_constant = constants.has_all(args, kwargs) and not self._has_deferred(args, kwargs)
+        self._autocast = _settings.autocast()
         draws, writes = tracer.recorder.effects()
         try:
-            if _private.is_under_functorch():
-                raise Unsupported(
-                    "torch.func's transforms cannot be compiled, though torch.autograd.grad can"
-                )
-            if _private.dispatch_mode_count() > 1 and _private.has_users_dispatch_mode():
-                raise Unsupported("a TorchDispatchMode cannot see the ops of compiled code")
-            for tensor in tensors_in((args, kwargs)):  # a lowering may hand one back without looking at it
-                tracer.identify(tensor)
-            made = handle(function, args, kwargs)
+            try:
+                made = self._attempt(handle, function, args, kwargs, may_be_foreign=not is_constant)
+            except Unsupported:
+                if not is_constant or tracer.recorder.effects()[1] != writes:
+                    raise
+                if (made := self._evaluate(function, args, kwargs)) is not NotImplemented:
+                    return made
+                made, is_constant = self._attempt(handle, function, args, kwargs, may_be_foreign=True), False
         except Unsupported as refusal:
-            can_evaluate = is_constant and tracer.recorder.effects()[1] == writes
-            made = self._evaluate(function, args, kwargs) if can_evaluate else refusal
-            if isinstance(made, Unsupported) or made is NotImplemented:
-                raise tracer.refusal(f"{_name_of(function)}: {refusal}. {_ADVICE}") from None
-            return made
+            return self._refuse(function, args, kwargs, refusal)
         now = tracer.recorder.effects()
         if is_constant and now[0] == draws:
             if not tracer.graph.is_rehearsing and not tracer.arrays.has_just_shared(made):
@@ -230,6 +235,31 @@ class Dispatcher:
         elif now[1] != writes:
             constants.forget()
         return made
+
+    def _attempt(
+        self, handle: Callable[..., Any], function: Any, args: Any, kwargs: Any, may_be_foreign: bool
+    ) -> Any:
+        if _private.is_under_functorch():
+            raise Unsupported("this transform of torch.func cannot be compiled")
+        if _private.dispatch_mode_count() > 1 and _private.has_users_dispatch_mode():
+            raise Unsupported("a TorchDispatchMode cannot see the ops of compiled code")
+        for tensor in tensors_in((args, kwargs)):  # a lowering may hand one back without looking at it
+            self.tracer.identify(tensor)
+        self._may_be_foreign = may_be_foreign and not self.tracer.options.strict
+        return handle(function, args, kwargs)
+
+    def _has_deferred(self, *given: Any) -> bool:
+        return self.tracer.reader.has_deferred and has_deferred(given)
+
+    def _refuse(self, function: Any, args: Any, kwargs: Any, refusal: Unsupported) -> Any:
+        """An examination goes on, with what PyTorch gives for the call."""
+        tracer, reason = self.tracer, f"{_name_of(function)}: {refusal}. {_ADVICE}"
+        if tracer.options.examining and not tracer.graph.is_rehearsing:
+            with contextlib.suppress(Exception):
+                made = operators.stand_in_for_results(tracer, function, args, kwargs)
+                tracer.refusals.append(f"{describe(tracer.where())}: {reason}")
+                return made
+        raise tracer.refusal(reason) from None
 
     def _note_results(self, function: Any, made: Any, first: int) -> None:
         tracer = self.tracer
@@ -269,14 +299,14 @@ class Dispatcher:
             if not torch.equal(state, torch.get_rng_state()):
                 torch.set_rng_state(state)
                 return NotImplemented
-        try:
-            return tree_map_only(Tensor, self.tracer.literal, made)
-        except Unsupported as refusal:
-            return refusal
+        return tree_map_only(Tensor, self.tracer.literal, made)
 
     # The two levels.
 
     def function(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if self._has_deferred(args, kwargs) and not _name_of(function).startswith("_foreach_"):
+            with self._functions:
+                return operands.call(self.tracer, function, _name_of(function), args, kwargs)
         if _name_of(function) in _SHAPE_QUESTIONS and args and isinstance(args[0], Tensor):
             return function(self.tracer.lift(args[0]), *args[1:], **kwargs)
         try:
@@ -295,7 +325,7 @@ class Dispatcher:
             made = function(*lifted, **lifted_kwargs)
         except RuntimeError as error:
             if _private.has_reached_for_elements(error):
-                raise Unsupported(NEEDS_ELEMENTS) from None
+                raise Unsupported("PyTorch's own code for it reads a tensor's memory") from None
             raise
         return args[0] if lifted and made is lifted[0] else made
 
@@ -311,6 +341,9 @@ class Dispatcher:
             made = decomposition_table[op](*args, **kwargs) if op in decomposition_table else NotImplemented
         if made is NotImplemented:  # in inference mode, composites arrive whole
             made = op.decompose(*args, **kwargs)
+        if made is NotImplemented and self._may_be_foreign:
+            with self._functions:
+                made = operators.apply(self.tracer, op, args, kwargs, self._autocast)
         if made is NotImplemented:
             raise Unsupported(f"fulgurite has no {op}" + (f" of this form: {reason}" if reason else ""))
         return made
@@ -387,6 +420,12 @@ class Dispatcher:
     def _for_each(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not hasattr(Tensor, name) or not isinstance(args[0], list | tuple):
             raise Mismatch("")
+
+        def call(*row: Any, **options: Any) -> Any:
+            if self._has_deferred(row, options):
+                return operands.call(self.tracer, getattr(Tensor, name), name, row, options)
+            return getattr(Tensor, name)(*row, **options)
+
         with self._functions:
             rows = zip(
                 *[each if isinstance(each, list | tuple) else [each] * len(args[0]) for each in args],
@@ -394,8 +433,5 @@ class Dispatcher:
             )
             keyword = "value" if name.startswith(("addcmul", "addcdiv")) and len(args) == 4 else None
             return tuple(
-                getattr(Tensor, name)(*row[:3], **{keyword: row[3]})
-                if keyword
-                else getattr(Tensor, name)(*row, **kwargs)
-                for row in rows
+                call(*row[:3], **{keyword: row[3]}) if keyword else call(*row, **kwargs) for row in rows
             )

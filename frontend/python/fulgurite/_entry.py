@@ -23,6 +23,18 @@ class Entry:
     program: native.Program
     unrepeatable: str  # if it serves only the call that made it, why
 
+    # For a trace that has read values, or that calls Python.
+    may_diverge: bool  # its code may find that it does not fit the call
+    draws: bool
+    reads_values: bool
+    pins_a_float: bool
+    branches: list[str]  # the line of each
+    decisions: list[str]  # the value that each expects
+    variables: set[str]  # the labels of the numbers that it defers
+    callees: list[Any]
+    foreign_ops: dict[str, str]  # with the line of each
+    refusals: list[str]  # that an examination has gone past
+
     # For messages, the checking mode and export.
     name: str
     labels: list[str]  # of the guards
@@ -30,6 +42,7 @@ class Entry:
     replay_source: str
     argument_count: int  # the first inputs are the tensors among the arguments
     returned_count: int  # the first results are those that the function returns
+    unsteady: list[str]  # what it guards and also changes, so that the next call may not fit
     kept: list[str]  # where the function stores tensors
     has_sequel: bool  # in Python, such as a scheduler's step
     accumulated: list[str]  # the gradients of earlier calls that it reads

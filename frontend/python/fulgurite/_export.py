@@ -13,13 +13,13 @@ from fulgurite._entry import Entry
 from fulgurite._function import last_call, recompute
 from fulgurite._native import TraceError
 from fulgurite._state import Member, State
+from fulgurite._tracer import Lessons
 
 
 def _trace_again(compiled: Callable[..., Any]) -> tuple[Entry, State]:
     function, _, args, kwargs = last_call(compiled)
-    entry, objects = capture(
-        function.__wrapped__, args, kwargs, False, recompute, exporting=True, memory_budget=function._budget
-    )
+    options = function._options._replace(strict=True, exporting=True)
+    entry, objects = capture(function.__wrapped__, args, kwargs, options, recompute, Lessons())
     if entry.kept:
         raise TraceError(
             f"`{entry.name}` stores a tensor in `{entry.kept[0]}`, which a library cannot do; write to a "

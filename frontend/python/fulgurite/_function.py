@@ -1,37 +1,64 @@
 """`jit`: a function with a cache of traces, each behind its guards."""
 
 import collections
+import contextlib
 import functools
 import inspect
 import logging
 import os
+import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import torch
 
 from fulgurite import _native as native
+from fulgurite import _private
 from fulgurite._capture import capture
 from fulgurite._checking import require_same
 from fulgurite._entry import Entry
+from fulgurite._options import Options
 from fulgurite._session import turn_to_trace
-from fulgurite._tracer import current, thread
+from fulgurite._tracer import Lessons, Unsettled, current, thread
+from fulgurite._values.settling import Divergence, Settling
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _M = TypeVar("_M", bound=torch.nn.Module)
 
 _CACHE_LIMIT = 64
+_RETRACES_BEFORE_DEFERRING = 2  # a number with only two values is likely a switch
 _RETRACES_BEFORE_WARNING = 8
 _log = logging.getLogger("fulgurite")
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
+def _warn_at_users_line(message: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__") == __name__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class Function(Generic[_P, _R]):
     """A callable that is traced and compiled for each new kind of call."""
 
-    __slots__ = ("__dict__", "__weakref__", "_budget", "_checks", "_closed", "_entries", "_last", "_retraces")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_entries",
+        "_last",
+        "_numbers",
+        "_options",
+        "_retraces",
+        "_settling",
+        "_told",
+    )
     __wrapped__: Callable[_P, _R]
 
     def __init__(
@@ -40,14 +67,21 @@ class Function(Generic[_P, _R]):
         *,
         closed: bool = False,
         check: bool = False,
+        strict: bool = False,
         memory_budget: int | None = None,
     ) -> None:
         """A `closed` function depends on nothing but its arguments. The other options are as for `jit`."""
         functools.update_wrapper(self, function, updated=())
         if memory_budget is not None and memory_budget < 1:
             raise ValueError(f"a memory budget is a number of bytes above 0, not {memory_budget}")
-        self._closed, self._budget = closed, int(memory_budget or 0)
-        self._checks = check or os.environ.get("FULGURITE_CHECK_TRACES", "") not in ("", "0")
+        self._options = Options(
+            check=check or _is_set("FULGURITE_CHECK_TRACES"),
+            strict=strict or closed or _is_set("FULGURITE_STRICT"),
+            memory_budget=memory_budget and int(memory_budget),
+            closed=closed,
+        )
+        self._settling, self._told = Settling(), set[str]()
+        self._numbers = set[str](), set[str]()  # the varying ones and the fixed ones, as in Lessons
 
         # The most recently used first. It is replaced whole, for the sake of other threads.
         self._entries: tuple[Entry, ...] = ()
@@ -62,40 +96,98 @@ class Function(Generic[_P, _R]):
         for entry in entries:
             objects = entry.check(args, kwargs)
             if type(objects) is list:
-                if self._checks:
+                if self._options.check:
                     self._compare(entry, objects, args, kwargs)
                 inputs = entry.gather(objects)
                 buffers = entry.run(inputs, entry.without_grad)
                 if type(buffers) is list:
                     if entry is not entries[0]:
                         self._put_first(entry)
-                    if not self._closed:
+                    if not self._options.closed:
                         self._last = entry, args, kwargs
                     return entry.finish(objects, inputs, buffers)
-                refusal = refusal or buffers
+                refusal = buffers if type(buffers) is Divergence else refusal or buffers
             refusal = refusal or objects
         return self._trace_and_run(args, kwargs, refusal)
 
     def _put_first(self, entry: Entry) -> None:
-        self._entries = (entry, *[other for other in self._entries if other is not entry])[:_CACHE_LIMIT]
+        self._keep_only([entry, *[other for other in self._entries if other is not entry]])
+
+    def _keep_only(self, entries: Sequence[Entry]) -> None:
+        is_hopeless = self._settling.is_hopeless
+        self._entries = tuple(each for each in entries if not (is_hopeless and each.may_diverge))[
+            :_CACHE_LIMIT
+        ]
+
+    def _warn(self, topic: str, message: str) -> None:
+        """Once for each topic."""
+        if topic not in self._told:
+            self._told.add(topic)
+            _warn_at_users_line(message)
+
+    def _run_in_pytorch(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
+        """An error of the function's own is raised by this too, and then needs no warning."""
+        returned = self.__wrapped__(*args, **kwargs)
+        name = getattr(self.__wrapped__, "__name__", type(self.__wrapped__).__name__)
+        _log.info("`%s` has run in PyTorch: %s", name, reason)
+        self._warn("", f"`{name}` has run in PyTorch, and is not compiled for such calls: {reason}")
+        return returned
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Entry, list[Any]]:
+        varying, fixed = self._numbers
+        lessons = Lessons(varying_numbers=set(varying), fixed_numbers=set(fixed))
+        entry, objects = capture(self.__wrapped__, args, kwargs, self._options, recompute, lessons)
+        self._numbers = lessons.varying_numbers, lessons.fixed_numbers
+        if entry.may_diverge:
+            entry.run = self._settling.watch(entry.run, entry.draws)
+        return entry, objects
 
     def _trace_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: object) -> Any:
-        tried, entry = self._entries, None
-        with turn_to_trace() as has_turn:
-            if has_turn and self._entries is tried:
-                if refusal and tried:
-                    self._explain(refusal)
-                entry, objects = capture(
-                    self.__wrapped__, args, kwargs, self._closed, recompute, memory_budget=self._budget
-                )
-                self._keep(entry)
-        if entry is None:  # another thread is in the way, or has just traced what may be this kind of call
-            return (self if has_turn else self.__wrapped__)(*args, **kwargs)
-        self._last = None if self._closed else (entry, args, kwargs)
+        tried, entry, settling = self._entries, None, self._settling
+        if _private.is_under_functorch() and not self._options.strict:
+            return self._run_in_pytorch(
+                args, kwargs, "torch.func is around it. Compile the transformed function"
+            )
+        if type(refusal) is Divergence:
+            settling.count_divergence(refusal, any(each.pins_a_float for each in tried))
+        if settling.is_hopeless:
+            self._keep_only(tried)
+        if not settling.may_trace:
+            return self._run_in_pytorch(args, kwargs, settling.reason)
+        try:
+            with turn_to_trace() as has_turn:
+                if has_turn and self._entries is tried:
+                    if refusal and tried:
+                        self._explain(refusal)
+                    entry, objects = self._capture(args, kwargs)
+                    self._keep(entry)
+        except Unsettled as ending:
+            reason = str(ending)
+        else:
+            if (
+                entry is None
+            ):  # another thread is in the way, or has just traced what may be this kind of call
+                return (self if has_turn else self.__wrapped__)(*args, **kwargs)
+            return self._run_new(entry, objects, args, kwargs)
+        returned = self._run_in_pytorch(args, kwargs, reason)
+        settling.stop_tracing(reason)
+        return returned
+
+    def _run_new(
+        self, entry: Entry, objects: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self._last = None if self._options.closed else (entry, args, kwargs)
         inputs = entry.gather(objects)
         buffers = entry.run(inputs, entry.without_grad)
+        if type(buffers) is Divergence:  # the call is in error, or a value is too close to call
+            self._entries = tuple(each for each in self._entries if each is not entry)
+            returned = self._run_in_pytorch(args, kwargs, buffers)
+            self._settling.count_divergence(buffers, entry.pins_a_float)
+            return returned
         if isinstance(buffers, str):
             raise native.TraceError(f"a tensor changed while `{entry.name}` was traced: {buffers}")
+        for op, line in entry.foreign_ops.items():
+            self._warn(op, f"{line}: fulgurite cannot compile `{op}`, so it runs in PyTorch")
         return entry.finish(objects, inputs, buffers)
 
     def _keep(self, entry: Entry) -> None:
@@ -104,22 +196,26 @@ class Function(Generic[_P, _R]):
             return
         _log.info("`%s` will be traced again: %s", entry.name, entry.unrepeatable)
         self._retraces[entry.unrepeatable] += 1
-        if self._retraces[entry.unrepeatable] == 2:  # once may be only a library's setting itself up
-            warnings.warn(
+        if self._retraces[entry.unrepeatable] < 2:  # once may be only a library's setting itself up
+            return
+        if not self._options.strict:
+            self._settling.stop_tracing(f"{entry.unrepeatable}, which no guard can cover")
+        else:
+            self._warn(
+                entry.unrepeatable,
                 f"{entry.unrepeatable}, which no guard can cover, so `{entry.name}` is traced at every call. "
                 "Do that outside the function",
-                stacklevel=4,
             )
 
     def _compare(
         self, entry: Entry, objects: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         if entry.program.fits(entry.gather(objects)):
-            with turn_to_trace() as has_turn:
+            with turn_to_trace() as has_turn, contextlib.suppress(Unsettled):
+                lessons = Lessons(varying_numbers=set(entry.variables))
                 if has_turn:
-                    require_same(
-                        entry, objects, *capture(self.__wrapped__, args, kwargs, self._closed, recompute)
-                    )
+                    fresh = capture(self.__wrapped__, args, kwargs, self._options, recompute, lessons)
+                    require_same(entry, objects, *fresh)
 
     def _explain(self, refusal: object) -> None:
         """Says why the latest trace does not fit: a guard's position, or what the compiler said of a
@@ -131,12 +227,22 @@ class Function(Generic[_P, _R]):
         label = latest.labels[refusal]
         _log.info("tracing `%s` again: `%s` has changed", latest.name, label)
         self._retraces[label] += 1
-        if self._retraces[label] == _RETRACES_BEFORE_WARNING and not self._closed:
-            warnings.warn(
+        if self._retraces[label] == _RETRACES_BEFORE_DEFERRING:
+            self._numbers[0].add(label)
+        patience = _RETRACES_BEFORE_WARNING if latest.reads_values else _CACHE_LIMIT
+        if self._retraces[label] == patience and not self._options.strict:
+            self._settling.stop_tracing(f"`{label}` keeps changing")
+        elif self._retraces[label] == _RETRACES_BEFORE_WARNING and not self._options.closed:
+            self._warn(
+                label,
                 f"`{latest.name}` has been compiled again {_RETRACES_BEFORE_WARNING} times because "
                 f"`{label}` changed. Hold a number that varies in a tensor, and keep other state outside",
-                stacklevel=4,
             )
+
+    def _again(self) -> Callable[..., Any]:
+        """`jit`, with this function's options."""
+        check, strict, memory_budget, *_ = self._options
+        return functools.partial(jit, check=check, strict=strict, memory_budget=memory_budget)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -144,11 +250,7 @@ class Function(Generic[_P, _R]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         holder = inspect.getmodule(self.__wrapped__)
         name = getattr(self, "__qualname__", "")
-        return (
-            name
-            if getattr(holder, name, None) is self
-            else (functools.partial(jit, memory_budget=self._budget or None), (self.__wrapped__,))
-        )
+        return name if getattr(holder, name, None) is self else (self._again(), (self.__wrapped__,))
 
 
 @functools.partial(Function, closed=True)
@@ -161,10 +263,10 @@ def recompute(program: native.Program, request: Any, *tensors: torch.Tensor) -> 
     return [gradient and tracer.proxy(gradient) for gradient in gradients]  # type: ignore[misc]
 
 
-def _compiled_module(module: _M, check: bool, memory_budget: int | None) -> _M:
+def _compiled_module(module: _M, compiled: Function[..., Any]) -> _M:
     """A second object on the module's own state, of a subclass that differs only in being called. The module
     may be given another class, as a parametrization does, so what the subclass lacks is asked of it."""
-    cls, compiled = type(module), Function(module, check=check, memory_budget=memory_budget)
+    cls = type(module)
     members = {
         "__call__": staticmethod(compiled),
         "__class__": property(lambda self: type(module)),
@@ -172,10 +274,7 @@ def _compiled_module(module: _M, check: bool, memory_budget: int | None) -> _M:
         "__setattr__": lambda self, name, value: setattr(module, name, value),
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
-        "__reduce_ex__": lambda self, protocol: (
-            functools.partial(jit, memory_budget=memory_budget),
-            (module,),
-        ),
+        "__reduce_ex__": lambda self, protocol: (compiled._again(), (module,)),
     }
     made: _M = object.__new__(type(cls.__name__, (cls,), members))
     object.__setattr__(made, "__dict__", vars(module))
@@ -183,12 +282,21 @@ def _compiled_module(module: _M, check: bool, memory_budget: int | None) -> _M:
 
 
 @overload
-def jit(function: _M, /, *, check: bool = False, memory_budget: int | None = None) -> _M: ...  # type: ignore[overload-overlap]
+def jit(
+    function: _M, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None
+) -> _M: ...  # type: ignore[overload-overlap]
 @overload
 def jit(  # type: ignore[overload-cannot-match]
-    function: Callable[_P, _R], /, *, check: bool = False, memory_budget: int | None = None
+    function: Callable[_P, _R],
+    /,
+    *,
+    check: bool = False,
+    strict: bool = False,
+    memory_budget: int | None = None,
 ) -> Function[_P, _R]: ...
-def jit(function: Any, /, *, check: bool = False, memory_budget: int | None = None) -> Any:
+def jit(
+    function: Any, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None
+) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
     A module gives a module with the same parameters, buffers, attributes and `state_dict()`.
@@ -196,21 +304,28 @@ def jit(function: Any, /, *, check: bool = False, memory_budget: int | None = No
     With `check`, each call traces the function again, and raises a TraceError if the trace that it would have
     reused differs. That is slow, and is for testing a program.
 
+    With `strict`, a call is compiled whole or raises a TraceError: Python may not read a tensor's values, and
+    nothing is left to PyTorch.
+
     With a `memory_budget`, a call and its backward take at most that many bytes beyond the arguments, results
     and gradients. A TraceError gives the least that would do, if they cannot. See docs/memory.md.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
-    if isinstance(function, Function) or isinstance(type(function).__call__, Function):
+    if function_behind(function):
         return function
-    if isinstance(function, torch.nn.Module):
-        return _compiled_module(function, check, memory_budget)
-    return Function(function, check=check, memory_budget=memory_budget)
+    compiled = Function(function, check=check, strict=strict, memory_budget=memory_budget)
+    return _compiled_module(function, compiled) if isinstance(function, torch.nn.Module) else compiled
+
+
+def function_behind(compiled: Any) -> Function[..., Any] | None:
+    """Of a compiled function or module."""
+    candidates = (compiled, getattr(type(compiled), "__call__", None))  # noqa: B004
+    return next((each for each in candidates if isinstance(each, Function)), None)
 
 
 def last_call(compiled: Any) -> tuple[Function[..., Any], Entry, tuple[Any, ...], dict[str, Any]]:
-    candidates = (compiled, getattr(compiled, "__func__", None), getattr(type(compiled), "__call__", None))  # noqa: B004
-    function = next((each for each in candidates if isinstance(each, Function)), None)
+    function = function_behind(getattr(compiled, "__func__", compiled))
     if function is None:
         raise TypeError(f"expected what fulgurite.jit returns, not a {type(compiled).__name__}")
     if function._last is None:

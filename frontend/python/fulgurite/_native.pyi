@@ -82,6 +82,8 @@ class Recorder:
     def state(self, handle: int) -> tuple[bool, bool, list[int], int, int, bool]:
         """Its requires_grad, is_leaf and strides at this point, a number that identifies its memory, and the
         count of writes to that so far, and whether it is a view."""
+    def preview(self, handle: int, seed: int) -> tuple[Tensor, int]:
+        """Runs the ops that lead to a value, and writes nothing. Gives its elements, and the count of ops."""
     def effects(self) -> tuple[int, int]:
         """How many draws of random numbers, and how many writes, the trace holds so far."""
     def reached(self, outputs: list[int], targets: list[int]) -> list[_Value | None]:
@@ -127,10 +129,22 @@ def record(name: str, body: Callable[[Recorder], list[int]], memory_budget: int)
 def find(how: int, source: Any, key: Any) -> Any:
     """What a guard's step would find."""
 
+def add_foreign(
+    name: str,
+    function: Callable[[list[Tensor], list[Tensor]], bool],
+    input_count: int,
+    result_count: int,
+    backward: str | None,
+) -> str:
+    """The name by which the op `extern` calls it. It fills the results, and says whether it could."""
+
 # A frame that has been stopped before an instruction.
 
 def operands(frame: FrameType, depth: int, count: int) -> list[Any]:
     """The last slots of its stack, without those that are empty."""
+
+def swap_operand(frame: FrameType, depth: int, count: int, old: Any, new: Any) -> None:
+    """Replaces the first of those that is `old`."""
 
 def variable(frame: FrameType, index: int) -> Any: ...
 def function(frame: FrameType) -> FunctionType: ...

@@ -18,6 +18,7 @@ from fulgurite import _private
 from fulgurite._control.effects import refusal
 from fulgurite._ops.registry import op
 from fulgurite._tracer import Input, current
+from fulgurite._values.deferred import is_deferred
 from fulgurite._watch.surroundings import Entry, Place
 
 
@@ -104,8 +105,8 @@ class _Group:
 
     def setting(self, key: str, *index: int) -> Any:
         if not self._is_input(key):
-            value = self.option(key)
-            return _listed(value)[index[0]] if index else value
+            value = _listed(self.option(key))[index[0]] if index else self.option(key)
+            return self.tracer.reader.tensor(value) if is_deferred(value) else value
         value = self.group[key][index[0]] if index else self.group[key]
         label = ".".join([self.surroundings.label(self.group), key, *map(str, index)])
         return self.tracer.add_input(Input(value, label, self.group, (key, *index)))

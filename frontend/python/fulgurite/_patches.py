@@ -12,11 +12,12 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from fulgurite import _optimizers, _private, _subclasses
+from fulgurite import _optimizers, _private, _subclasses, _transforms
 from fulgurite._autograd import functions
 from fulgurite._control import pytorch as control
 from fulgurite._native import MISSING
 from fulgurite._tracer import current, thread
+from fulgurite._values import output
 
 
 def _believe_hint(original: object, mask: object, is_causal: bool | None = None, size: object = None) -> bool:
@@ -87,6 +88,12 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     for function in set(_subclasses_of(torch.autograd.Function)):
         if isinstance(vars(function).get("forward"), staticmethod):
             yield function, "forward", functools.partial(functions.forward, function)
+    yield *_private.FLAT_VMAP, _transforms.vmap
+    yield *_private.VJP, _transforms.vjp
+    yield *_private.GRAD_AND_VALUE, _transforms.grad_and_value
+    yield *_private.JVP, _transforms.jvp
+    yield torch.autograd.forward_ad, "exit_dual_level", _transforms.exit_dual_level
+    yield from output.replacements()
     yield Tensor, "as_subclass", _subclasses.as_subclass
     yield Tensor, _private.MAKE_SUBCLASS, _subclasses.make_subclass
     yield *_private.CAUSAL_MASK_TEST, _believe_hint

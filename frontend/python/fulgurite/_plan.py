@@ -16,9 +16,11 @@ from fulgurite._autograd.nodes import Box
 from fulgurite._autograd.results import Peculiarities, Results
 from fulgurite._autograd.tape import Boundary, Recompute
 from fulgurite._entry import Entry
+from fulgurite._foreign.callees import Callee
 from fulgurite._proxy import Proxy, Unsupported, describe
 from fulgurite._random import Randomness
 from fulgurite._tracer import Input, Tracer, Value
+from fulgurite._values.reader import Computation
 from fulgurite._watch.changes import Change
 from fulgurite._watch.guards import GuardList
 from fulgurite._watch.replay import Planner, proxies_in
@@ -61,8 +63,25 @@ def _keeping_generator(run: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _computing(check: Callable[..., Any], steps: list[tuple[Computation, list[int]]]) -> Callable[..., Any]:
+    formulas = [(each.formula, positions, each.is_condition, each.value) for each, positions in steps]
+
+    def call(args: Any, kwargs: Any) -> Any:
+        objects = check(args, kwargs)
+        for formula, positions, is_condition, expected in formulas if type(objects) is list else ():
+            try:
+                objects.append(formula(*[objects[at] for at in positions]))
+            except Exception:  # a new trace will raise it where the function does
+                return positions[0]
+            if is_condition and objects[-1] != expected:
+                return positions[0]
+        return objects
+
+    return call
+
+
 class Plan:
-    def __init__(self, name: str, tracer: Tracer, outcome: Outcome, exporting: bool) -> None:
+    def __init__(self, name: str, tracer: Tracer, outcome: Outcome) -> None:
         self.tracer, self.outcome, self.graph = tracer, outcome, tracer.graph
         self.guards = GuardList(tracer.surroundings)
         self.planner = planner = Planner(tracer.surroundings, self.guards, tracer.identify, self._admit)
@@ -73,7 +92,7 @@ class Plan:
         returned = planner.value(outcome.returned)
         entry.returned_count = len(planner.results)
         self._plan_changes()
-        self._plan_data(exporting)
+        self._plan_data(tracer.options.exporting)
         self._joints = self._plan_joints()
         self._visible = set(range(len(planner.results)))
         self._plan_hooks()
@@ -89,9 +108,16 @@ class Plan:
 
         with torch.enable_grad():
             self.handles = [tracer.data.readable(result).trace_handle for result in planner.results]
-        entry.gather = _gatherer([self._position(each) for each in tracer.inputs])
-        entry.input_labels = [each.label for each in tracer.inputs]
-        entry.check, entry.labels = self.guards.finish().check, self.guards.labels
+        self._plan_inputs()
+        entry.callees, entry.foreign_ops, entry.refusals = tracer.callees, tracer.foreign_ops, tracer.refusals
+        entry.may_diverge, entry.branches, entry.decisions = (
+            tracer.may_diverge,
+            tracer.reader.guards,
+            tracer.reader.decisions,
+        )
+        entry.reads_values, entry.pins_a_float = tracer.reader.has_read, tracer.reader.pins_a_float
+        entry.variables = {each.label for each in tracer.reader.variables}
+        entry.draws = tracer.recorder.effects()[0] > 0
         self._peculiarities = self._survey()
 
     def _admit(self, found: Any) -> str | None:
@@ -106,6 +132,10 @@ class Plan:
             )
         if isinstance(found, Proxy) and found.trace_scope is not self.tracer.scope:
             return self.planner.constant(found)
+        if isinstance(found, Proxy) and self.tracer.transforms.has_tangent(found):
+            return self.planner.call(
+                torch.autograd.forward_ad.make_dual, *self.tracer.transforms.unpack_dual(found)
+            )
         if isinstance(found, Tensor) and not isinstance(found, Proxy):  # code that is not traced has made it
             return self.planner.constant(found)
         return None
@@ -117,8 +147,10 @@ class Plan:
         entry.kept = [
             change.label for change in self.outcome.changes if proxies_in(change.args, surroundings)
         ]
+        entry.unsteady = [change.label for change in self.outcome.changes if change.defeats_guard()]
         for change in self.outcome.changes:
-            planner.call(change.function, change.place.found, *change.args)
+            if not change.keeps_variable():
+                planner.call(change.function, change.place.found, *change.args)
         for proxy in self.outcome.cached:
             planner.assign(setattr, planner.constant(proxy), '"trace_value"', planner.value(proxy))
         for tally in self.outcome.tallies:
@@ -231,16 +263,34 @@ class Plan:
             reading = place.readings.get((native.ATTRIBUTE, "grad")) if place else None
             if reading and reading.found is not None:
                 entry.accumulated.append(reading.label)
-            elif place and not reading:
+            elif place and not reading and not tracer.may_diverge:
                 without_grad.append(numbers[id(outer)])
-            if grad is not None or (reading and reading.found is not None):
+            if grad is not None or (reading.found is not None if reading else tracer.may_diverge):
                 self.planner.lines.append(f"{self.planner.value(outer)}.grad = {self.planner.value(grad)}")
         entry.without_grad = tuple(without_grad)
 
     # The entry.
 
+    def _plan_inputs(self) -> None:
+        """What a call computes from its variables comes after the objects that its guards find."""
+        entry, guards, inputs = self._entry, self.guards, self.tracer.inputs
+        computations = self.tracer.reader.computations
+        positions = [None if isinstance(x.owner, Computation) else self._position(x) for x in inputs]
+        steps = [(each, [guards.position_of(reading) for reading in each.readings]) for each in computations]
+        entry.check, entry.labels = guards.finish().check, guards.labels
+        computed = {id(each): len(guards.found) + place for place, each in enumerate(computations)}
+        guards.found += [each.value for each in computations]
+        if steps:
+            entry.check = _computing(entry.check, steps)
+        entry.gather = _gatherer(
+            [computed[id(x.owner)] if at is None else at for x, at in zip(inputs, positions, strict=True)]
+        )
+        entry.input_labels = [each.label for each in inputs]
+
     def _position(self, wanted: Input) -> int:
         guards = self.guards
+        if isinstance(wanted.owner, Callee):
+            return guards.add(native.CONSTANT, 0, wanted.given, wanted.label, native.ANYTHING, wanted.given)
         if not wanted.path:
             return guards.position(wanted.given)
         position, found = guards.position(wanted.owner), wanted.owner
@@ -259,6 +309,7 @@ class Plan:
         boundary = Boundary(
             self._joints,
             self._watches_state,
+            callees=tracer.callees,
             rebound=[
                 slots[id(real)] for proxy, real in tracer.real.values() if id(proxy) in tracer.data.bindings
             ],

@@ -7,11 +7,13 @@ import contextlib
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._functorch import eager_transforms
+from torch._functorch import vmap as vmap_module
 from torch._higher_order_ops.associative_scan import associative_scan, associative_scan_op
 from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.map import map as map_function
@@ -66,6 +68,30 @@ def untraced() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_dispatch_modes() -> Iterator[None]:
+    modes = [_C._pop_torch_dispatch_stack(None) for _ in range(dispatch_mode_count())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            push_dispatch_mode(mode)
+
+
+@contextlib.contextmanager
+def plain_dispatch() -> Iterator[None]:
+    """As on a new thread, even from inside __torch_dispatch__, where autograd is off."""
+    keys, key_set = _C.DispatchKey, _C.DispatchKeySet
+    included = key_set(keys.BackendSelect) | key_set(keys.ADInplaceOrView)
+    with (
+        _without_dispatch_modes(),
+        _C.DisableTorchFunction(),
+        torch.inference_mode(False),
+        _C._ForceDispatchKeyGuard(included, key_set(keys.AutocastCPU)),
+    ):
+        yield
+
+
 class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -84,6 +110,38 @@ def has_own_dispatch(cls: Any) -> bool:
 
 def qualified_name(op: OpOverload | OpOverloadPacket) -> str:
     return str((op.overloadpacket if isinstance(op, OpOverload) else op)._qualified_op_name)
+
+
+class OpFacts(NamedTuple):
+    written: list[Any]  # among the arguments
+    draws: bool
+    generator_place: int  # among the parameters
+    sees_autocast: bool  # in the ops that it calls, since autocast has no rule for the op itself
+    obstacle: str  # why it is no function of tensors
+
+
+def facts_of(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> OpFacts:
+    schema = op._schema
+    names = [each.name for each in schema.arguments]
+    given = dict(zip(names, args, strict=False)) | kwargs
+    written = [
+        given.get(each.name) for each in schema.arguments if each.alias_info and each.alias_info.is_write
+    ]
+    draws, obstacle = torch.Tag.nondeterministic_seeded in op.tags, ""
+    if any(each.alias_info and not each.alias_info.is_write for each in schema.returns):
+        obstacle = "it gives a view"
+    elif torch.Tag.inplace_view in op.tags:
+        obstacle = "it changes a tensor's shape"
+    elif not all("Tensor" in str(each.type) for each in schema.returns):
+        obstacle = "it gives something other than tensors"
+    elif not schema.returns and not written:
+        obstacle = "it gives nothing"
+    elif draws and "generator" not in names:
+        obstacle = "it draws random numbers, and takes no generator"
+    has_rule = op.namespace == "aten" or _C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+    return OpFacts(
+        written, draws, names.index("generator") if "generator" in names else 0, not has_rule, obstacle
+    )
 
 
 def has_reached_for_elements(error: RuntimeError) -> bool:
@@ -168,6 +226,23 @@ def backward_targets() -> tuple[Any, ...] | None:
     while frame and frame.f_code is not torch.autograd.graph._engine_run_backward.__code__:
         frame = frame.f_back
     return tuple(frame.f_locals["args"][3]) if frame else None
+
+
+# torch.func.
+
+FLAT_VMAP, VJP = (vmap_module, "_flat_vmap"), (eager_transforms, "_vjp_with_argnums")
+GRAD_AND_VALUE, JVP = (eager_transforms, "grad_and_value_impl"), (eager_transforms, "_jvp_with_argnums")
+chosen_args: Callable[..., Any] = eager_transforms._slice_argnums
+with_chosen_args: Callable[..., Any] = eager_transforms._replace_args
+
+
+def dims_by_result(out_dims: Any, returned: Any, spec: Any) -> list[Any]:
+    if isinstance(returned, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
+        return list(out_dims)
+    dims = torch.utils._pytree._broadcast_to_and_flatten(out_dims, spec)
+    if dims is None:
+        raise ValueError(f"vmap: out_dims={out_dims} does not have the structure of the function's results")
+    return dims
 
 
 # What _patches.py replaces while a function is traced, and what the replacements use.

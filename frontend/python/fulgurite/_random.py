@@ -88,6 +88,11 @@ class Randomness:
             seed = _draw_seed(torch.get_rng_state())[0]
         self.tracer.record("seed_stream", seed)
 
+    def seed_of_call(self) -> int:
+        """The one that the call in progress is going to draw."""
+        with untraced():
+            return _draw_seed(torch.get_rng_state() if self.callers_state is None else self.callers_state)[0]
+
     def state_after(self) -> Tensor | None:
         """What each call must leave in the generator, if that is the same every time."""
         start, has_drawn = self._now()

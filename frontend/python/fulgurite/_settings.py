@@ -30,7 +30,6 @@ def lasting() -> dict[str, object]:
 
 def refuse_obstacles() -> None:
     found = [name for name, ask in _OBSTACLES.items() if ask()]
-    found += ["forward mode"] * (_private.forward_mode_globals[_private.forward_mode_level] >= 0)
     if found:
         raise TraceError(
             f"{describe(locate())}: a compiled function cannot be called under {found[0]}; call the "

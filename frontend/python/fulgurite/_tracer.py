@@ -18,6 +18,7 @@ from torch import Tensor
 from fulgurite import _native as native
 from fulgurite import _private
 from fulgurite._native import TraceError
+from fulgurite._options import Options
 from fulgurite._private import untraced
 from fulgurite._proxy import (
     Location,
@@ -36,6 +37,10 @@ if TYPE_CHECKING:
     from fulgurite._arrays import Arrays
     from fulgurite._autograd.graph import Graph
     from fulgurite._data import Data
+    from fulgurite._foreign.callees import Callee
+    from fulgurite._random import Randomness
+    from fulgurite._transforms import Transforms
+    from fulgurite._values.reader import Reader
     from fulgurite._watch.observer import Observer
 
 __all__ = ["Mismatch", "Unsupported"]
@@ -53,6 +58,10 @@ class Retrace(BaseException):
     """Ends a trace that has taken a shortcut which turns out not to hold."""
 
 
+class Unsettled(BaseException):
+    """Ends the trace of a function that reads values in a way that no trace can keep up with."""
+
+
 @dataclass
 class Lessons:
     """The shortcuts that earlier attempts at a trace have ruled out."""
@@ -61,9 +70,14 @@ class Lessons:
     hooked_births: set[tuple[Location, str]] = field(default_factory=set)  # of tensors that are hooked late
     steps_schedulers_inside: bool = False
 
+    # Python's own numbers, by their labels: those that differ from call to call, and so are to be deferred;
+    # and those whose values a trace has turned out to need.
+    varying_numbers: set[str] = field(default_factory=set)
+    fixed_numbers: set[str] = field(default_factory=set)
+
 
 class Input(NamedTuple):
-    given: Any  # a tensor; or a number, which is at `path` from `owner`
+    given: Any  # a tensor; or a number, which is at `path` from `owner`, or else which `owner` stands for
     label: str
     owner: object = None
     path: tuple[object, ...] = ()
@@ -118,9 +132,23 @@ class Tracer:
     graph: "Graph"
     data: "Data"
     arrays: "Arrays"
+    randomness: "Randomness"
+    reader: "Reader"
+    transforms: "Transforms"
 
-    def __init__(self, recorder: native.Recorder, surroundings: Surroundings, lessons: Lessons) -> None:
-        self.recorder, self.surroundings, self.lessons = recorder, surroundings, lessons
+    def __init__(
+        self, recorder: native.Recorder, surroundings: Surroundings, lessons: Lessons, options: Options
+    ) -> None:
+        self.recorder, self.surroundings, self.lessons, self.options = (
+            recorder,
+            surroundings,
+            lessons,
+            options,
+        )
+        self.may_diverge = False  # the code may find, as it runs, that it does not fit a call
+        self.callees: list[Callee] = []
+        self.foreign_ops: dict[str, str] = {}  # with the line of each one's first use
+        self.refusals: list[str] = []  # those that an examination has gone past
         self.scope = Scope()
         self.proxy_count = 0
         self.inputs: list[Input] = []
@@ -237,13 +265,24 @@ class Tracer:
                     f"`{label}` is a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}, but only "
                     f"dense CPU tensors of {names} can be compiled"
                 )
-            given = tensor
+            given, tangent = tensor, None
+            if _private.forward_mode_globals[_private.forward_mode_level] >= 0:
+                with torch.enable_grad():
+                    tangent = self.surroundings.read(place, native.CALL_WITH, _tangent, f"{label}.tangent")
+                    given = (
+                        tensor
+                        if tangent is None
+                        else self.surroundings.read(place, native.CALL_WITH, _primal)
+                    )
             if tensor.is_neg() or tensor.is_conj():
                 with torch.enable_grad():
                     given = self.surroundings.read(place, native.CALL_WITH, without_sign_flags)
             made = self.add_input(Input(given, label))
             self._versions[id(made)] = _private.version_of(given)
         self.real[id(made)] = made, given
+        if tangent is not None:
+            with torch.enable_grad():
+                return self.transforms.make_dual(made, tangent)
         self.negated += [made] * (given is not tensor)
         return made
 
@@ -318,6 +357,10 @@ class Tracer:
             self.log.append(
                 (name, encoded, list(kwargs), autocast, made if isinstance(made, list) else [made])
             )
+        for spread in self.transforms.spreads:
+            spread.note(
+                name, encoded, made if isinstance(made, list) else [made], _writes_first(name, kwargs)
+            )
         if _writes_first(name, kwargs):
             return args[0]
         return tuple([self.proxy(each) for each in made]) if isinstance(made, list) else self.proxy(made)
@@ -337,6 +380,14 @@ class Value(NamedTuple):
     """An operand that is this very proxy, whatever the tensor has come to stand for."""
 
     proxy: Proxy
+
+
+def _primal(tensor: Tensor) -> Tensor:
+    return torch.autograd.forward_ad.unpack_dual(tensor).primal
+
+
+def _tangent(tensor: Tensor) -> Tensor | None:
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent
 
 
 def _writes_first(name: str, kwargs: dict[str, Any]) -> bool:

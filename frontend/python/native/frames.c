@@ -1,5 +1,5 @@
 /* What a running frame holds, for the observer in _watch/. CPython tells a tool which instruction is about to
- * run, but not its operands, so this file alone reads the interpreter's own structures. It only reads. */
+ * run, but not its operands, so this file alone uses the interpreter's own structures. */
 #define Py_BUILD_CORE_MODULE // NOLINT(readability-identifier-naming): CPython's switch for its internal
                              // headers
 #include <Python.h>
@@ -13,9 +13,19 @@
 static PyObject *object_in(_PyStackRef slot) {
     return PyStackRef_IsNull(slot) || PyStackRef_IsTaggedInt(slot) ? NULL : PyStackRef_AsPyObjectBorrow(slot);
 }
+
+static void put_in(_PyStackRef *slot, PyObject *object) {
+    _PyStackRef old = *slot;
+    *slot = PyStackRef_FromPyObjectNew(object);
+    PyStackRef_CLOSE(old);
+}
 #else
 static PyObject *object_in(PyObject *slot) {
     return slot;
+}
+
+static void put_in(PyObject **slot, PyObject *object) {
+    Py_SETREF(*slot, Py_NewRef(object));
 }
 #endif
 
@@ -38,14 +48,18 @@ static const PyCodeObject *code_of(PyFrameObject *frame) {
     return code;
 }
 
+static bool holds_operands(PyFrameObject *frame, int depth, int count) {
+    if (count >= 0 && count <= depth && depth <= code_of(frame)->co_stacksize)
+        return true;
+    return PyErr_Format(PyExc_SystemError, "a stack of %d does not hold %d operands", depth, count);
+}
+
 /* The interpreter keeps the stack's depth in a register, so the caller works that out from the code. */
 PyObject *frame_operands(PyObject *module, PyObject *args) {
     int depth = 0, count = 0;
     PyFrameObject *frame = parse(args, &depth, &count);
-    if (!frame)
+    if (!frame || !holds_operands(frame, depth, count))
         return NULL;
-    if (count < 0 || count > depth || depth > code_of(frame)->co_stacksize)
-        return PyErr_Format(PyExc_SystemError, "a stack of %d does not hold %d operands", depth, count);
     int end = code_of(frame)->co_nlocalsplus + depth;
     PyObject *operands = PyList_New(0);
     for (int i = end - count; operands && i < end; i++) {
@@ -54,6 +68,22 @@ PyObject *frame_operands(PyObject *module, PyObject *args) {
             Py_CLEAR(operands);
     }
     return operands;
+}
+
+PyObject *frame_swap_operand(PyObject *module, PyObject *args) {
+    PyFrameObject *frame = NULL;
+    PyObject *old = NULL, *replacement = NULL;
+    int depth = 0, count = 0;
+    if (!PyArg_ParseTuple(args, "O!iiOO", &PyFrame_Type, &frame, &depth, &count, &old, &replacement) ||
+        !holds_operands(frame, depth, count))
+        return NULL;
+    int end = code_of(frame)->co_nlocalsplus + depth;
+    for (int i = end - count; i < end; i++)
+        if (object_in(frame->f_frame->localsplus[i]) == old) {
+            put_in(&frame->f_frame->localsplus[i], replacement);
+            Py_RETURN_NONE;
+        }
+    return PyErr_Format(PyExc_SystemError, "the stack does not hold that operand");
 }
 
 PyObject *frame_variable(PyObject *module, PyObject *args) {

@@ -5,6 +5,7 @@
 #include <Python.h>
 
 PyObject *frame_operands(PyObject *module, PyObject *args);
+PyObject *frame_swap_operand(PyObject *module, PyObject *args);
 PyObject *frame_variable(PyObject *module, PyObject *args);
 PyObject *frame_function(PyObject *module, PyObject *args);
 PyObject *frame_is_running(PyObject *module, PyObject *args);

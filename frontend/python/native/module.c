@@ -103,6 +103,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef functions[] = {{"record", record_program, METH_VARARGS},
                                       {"find", guards_find, METH_VARARGS},
                                       {"operands", frame_operands, METH_VARARGS},
+                                      {"swap_operand", frame_swap_operand, METH_VARARGS},
+                                      {"add_foreign", add_foreign, METH_VARARGS},
                                       {"variable", frame_variable, METH_VARARGS},
                                       {"function", frame_function, METH_VARARGS},
                                       {"is_running", frame_is_running, METH_VARARGS},

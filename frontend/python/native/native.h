@@ -70,7 +70,7 @@ extern PyTypeObject program_type;
 bool program_begin(PyObject *torch);
 PyObject *program_wrap(specialization *traced); /* takes over the reference */
 
-/* From a tuple (present, stops, to_stops), whose first two are bytes by slot. `stops` may be None. */
+/* From a tuple of its fields, whose arrays are bytes or None. */
 derivative_request request_from_python(PyObject *given);
 
 /* The tensors of one run: a variant's parameters, then its results. They start as NULL. */
@@ -82,6 +82,8 @@ typedef struct operands {
 bool operands_begin(operands *list, int count);
 void operands_end(operands *list);
 
+bool generator_from_seed(int64_t seed, fg_tensor **state);
+
 /* Converts a tuple. A tensor that is given twice is one tensor here too; a number is never the same twice. */
 bool gather_inputs(PyObject *given, fg_tensor **inputs);
 
@@ -89,6 +91,15 @@ bool gather_inputs(PyObject *given, fg_tensor **inputs);
 
 /* Makes the results among `tensors` that are NULL, and runs the code. Ctrl-C ends it, if it has loops. */
 bool run_without_gil(const variant *chosen, fg_tensor **tensors);
+
+/* preview.c */
+
+/* The elements of `wanted` if the trace so far ran on `inputs`, and the count of ops that this took. */
+PyObject *preview(const trace *recording, fg_tensor *const *inputs, value *wanted, int64_t seed);
+
+/* foreign.c */
+
+PyObject *add_foreign(PyObject *module, PyObject *args);
 
 /* describe.c */
 

@@ -46,13 +46,16 @@ static bool follow_thread_count(void) {
     return true;
 }
 
+bool generator_from_seed(int64_t seed, fg_tensor **state) {
+    *state = fg_tensor_new(FG_I64, FG_SHAPE(2), &(generator){.seed = (uint64_t)seed});
+    return *state || raise_status(FG_ERROR_MEMORY);
+}
+
 /* Each call's seed comes from PyTorch's generator, so torch.manual_seed and saved states work. */
 static bool draw_generator(fg_tensor **state) {
     int64_t seed = 0;
-    if (!read_integer(PyObject_CallFunction(randint, "L()", (long long)INT64_MAX), &seed))
-        return false;
-    *state = fg_tensor_new(FG_I64, FG_SHAPE(2), &(generator){.seed = (uint64_t)seed});
-    return *state || raise_status(FG_ERROR_MEMORY);
+    return read_integer(PyObject_CallFunction(randint, "L()", (long long)INT64_MAX), &seed) &&
+           generator_from_seed(seed, state);
 }
 
 /* NULL is a failure. */

@@ -357,6 +357,15 @@ static PyObject *recorder_reached(PyObject *self, PyObject *args) {
     return compute(find_reached, made_to_python, &work);
 }
 
+static PyObject *recorder_preview(PyObject *self, PyObject *args) {
+    const recorder *recording = (recorder *)self;
+    PyObject *handle = NULL;
+    long long seed = 0;
+    if (!is_recording(recording) || !PyArg_ParseTuple(args, "O!L", &PyLong_Type, &handle, &seed))
+        return NULL;
+    return preview(recording->signature->trace, recording->inputs.at, PyLong_AsVoidPtr(handle), seed);
+}
+
 PyTypeObject recorder_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "fulgurite._native.Recorder",
@@ -373,6 +382,7 @@ PyTypeObject recorder_type = {
                                   {"function", recorder_function, METH_VARARGS},
                                   {"enter_checkpoint", recorder_enter_checkpoint, METH_NOARGS},
                                   {"leave_checkpoint", recorder_leave_checkpoint, METH_VARARGS},
+                                  {"preview", recorder_preview, METH_VARARGS},
                                   {"state", recorder_state, METH_O},
                                   {"effects", recorder_effects, METH_NOARGS},
                                   {"reached", recorder_reached, METH_VARARGS},

@@ -22,6 +22,7 @@ from fulgurite._autograd.context import ONCE_DIFFERENTIABLE, Context, Like, over
 from fulgurite._autograd.graph import Gradients, Impure, Joint
 from fulgurite._proxy import Proxy
 from fulgurite._tracer import NestedTrace, Retrace, Tracer, Value, current
+from fulgurite._transforms import refuse_custom_backward
 from fulgurite._watch.surroundings import Entry, Place
 
 
@@ -258,6 +259,8 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
     if not places:
         return outputs
     is_stepwise = node.function in tracer.lessons.stepwise_functions
+    with tracer.lowering(node.function.__name__):
+        refuse_custom_backward(tracer, node.function.__name__, inputs, is_stepwise)
     for place, result in zip(
         places, application.cut() if is_stepwise else application.compile(), strict=True
     ):
@@ -283,7 +286,12 @@ def apply(original: Callable[..., Any] | None, cls: Any, *args: Any, **kwargs: A
             bound.apply_defaults()
             args, kwargs = bound.args, {}
         is_recorded = torch.is_grad_enabled()
-        context = Context(cls, tuple(is_recorded and isinstance(x, Tensor) and x.requires_grad for x in args))
+        needs_grad = tuple(
+            isinstance(x, Tensor)
+            and ((is_recorded and x.requires_grad) or tracer.transforms.differentiates(x))
+            for x in args
+        )
+        context = Context(cls, needs_grad)
     returned = _run_forward(cls, context, args, kwargs)
     if not any(context.needs_input_grad):
         return returned

@@ -92,6 +92,7 @@ class Backward:
     parents: dict[int, list[int]]
     order: list[int]  # parents first
     recompute: Callable[..., Gradients]
+    callees: list[Any]
 
     def flags(self, slots: Any) -> bytes:
         made = bytearray(self.slot_count)
@@ -113,9 +114,13 @@ class Backward:
         if torch.is_grad_enabled():
             return self.recompute(self.program, request, *self._sources(ctx), *given, *held.values())
         tensors = [*self._saved(ctx, request), *given]
-        while isinstance(found := self.program.backward(request, tensors), tuple):
-            place, strides = found  # a hook on what is saved owes only the same elements
-            tensors[place] = _laid_out(tensors[place], strides)  # type: ignore[union-attr]
+        try:
+            while isinstance(found := self.program.backward(request, tensors), tuple):
+                place, strides = found  # a hook on what is saved owes only the same elements
+                tensors[place] = _laid_out(tensors[place], strides)  # type: ignore[union-attr]
+        except native.CheckError as error:
+            failures = [failure for each in self.callees if (failure := each.take_failure())]
+            raise (failures[0] if failures else error) from None
         return found
 
     def _saved(self, ctx: Any, request: Any) -> list[Tensor | None]:

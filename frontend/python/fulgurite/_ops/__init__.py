@@ -12,8 +12,9 @@ from fulgurite._ops import (  # noqa: F401
     linalg,
     shapes,
     tensors,
+    values,
 )
 from fulgurite._ops.registry import LOWERINGS
-from fulgurite._ops.tensors import NEEDS_ELEMENTS, lay_out
+from fulgurite._ops.tensors import lay_out
 
-__all__ = ["LOWERINGS", "NEEDS_ELEMENTS", "lay_out"]
+__all__ = ["LOWERINGS", "lay_out"]

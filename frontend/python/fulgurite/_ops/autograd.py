@@ -139,6 +139,8 @@ def _registering(kind: str) -> Callable[..., Any]:
 
 define(
     {
+        "_make_dual": lambda primal, tangent, level: current().transforms.make_dual(primal, tangent),
+        "_unpack_dual": lambda dual, level: current().transforms.unpack_dual(dual),
         "requires_grad": lambda input: current().state(input).requires_grad,
         "is_leaf": lambda input: current().state(input).is_leaf,
         "retains_grad": lambda input: (

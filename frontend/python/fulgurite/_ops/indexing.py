@@ -7,9 +7,6 @@ import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op
-from fulgurite._ops.tensors import NEEDS_SIZES
-from fulgurite._private import untraced
-from fulgurite._tracer import Unsupported, current
 
 
 def _is_mask(index: object) -> bool:
@@ -83,17 +80,13 @@ def _view(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 
 def _positions(indices: dict[int, Tensor]) -> dict[int, Tensor]:
-    """Replaces masks by where they are true, which only a constant's can say."""
+    """Replaces masks by where they are true."""
     found = {}
     for dim, index in indices.items():
         if not _is_mask(index):
             found[dim] = index if index.dtype == torch.int32 else index.long()
-        elif (mask := current().scope.constants.value(index)) is not None:
-            with untraced():
-                places = mask.nonzero(as_tuple=True)
-            found |= {dim + offset: current().literal(each) for offset, each in enumerate(places)}
         else:
-            raise Unsupported(f"with a mask as an index, {NEEDS_SIZES}")
+            found |= dict(enumerate(index.nonzero(as_tuple=True), dim))
     return found
 
 
@@ -157,20 +150,6 @@ def index_put_(
 ) -> Tensor:
     _put(*_view(input, _key(indices)), values, accumulate)
     return input
-
-
-@lowers("one_hot")
-def one_hot(input: Tensor, num_classes: int = -1) -> Any:
-    if num_classes < 0:
-        raise Unsupported("give num_classes, since every shape must be known while tracing")
-    return NotImplemented
-
-
-@lowers("where")
-def where(condition: Any, input: Any = None, other: Any = None) -> Any:
-    if input is None and other is None:
-        raise Unsupported(NEEDS_SIZES)
-    return NotImplemented
 
 
 define(

@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, same_as
-from fulgurite._tracer import Unsupported
 
 
 @lowers("unfold")
@@ -44,15 +43,6 @@ define({f"{view}_scatter": _scattering(view) for view in ("diagonal", "select", 
 def broadcast_in_dim(input: Tensor, shape: list[int], dims: list[int]) -> Tensor:
     sizes = dict(zip(dims, input.shape, strict=True))
     return input.view([sizes.get(dim, 1) for dim in range(len(shape))]).expand(shape)
-
-
-@lowers("repeat_interleave")
-def repeat_interleave(
-    input: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None
-) -> Any:
-    if isinstance(repeats, Tensor) and output_size is None:
-        raise Unsupported("give output_size, since every shape must be known while tracing")
-    return NotImplemented
 
 
 def _transposed(input: Tensor) -> Tensor:

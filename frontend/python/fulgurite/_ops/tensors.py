@@ -11,23 +11,7 @@ from fulgurite._private import untraced
 from fulgurite._proxy import Proxy
 from fulgurite._tracer import Unsupported, current
 
-NEEDS_ELEMENTS = (
-    "Python cannot branch on a tensor's value, or read it, while the function is traced. Choose between "
-    "tensors with torch.where, or return the tensor and use its value after the call"
-)
 NO_MEMORY = "a traced tensor has no memory to look at or to replace"
-NEEDS_SIZES = (
-    "the shape of its result depends on a tensor's values, and every shape must be known while tracing. "
-    "Keep the shape, and mask with torch.where"
-)
-
-
-@lowers("item _local_scalar_dense")
-def item(input: Tensor) -> Any:
-    if (value := current().scope.constants.value(input)) is None:
-        raise Unsupported(NEEDS_ELEMENTS)
-    with untraced():
-        return value.item()
 
 
 def _describe(input: Tensor, *args: Any, **kwargs: Any) -> str:
@@ -152,15 +136,9 @@ define({name: _caster(dtype) for name, dtype in _CASTS.items()})
 define({f"{name}_": rebinding(name) for name in ("detach", "squeeze", "unsqueeze", "t", "transpose")})
 define(
     {
-        "__bool__ is_nonzero": lambda input: bool(item(input)),
-        "__int__": lambda input: int(item(input)),
-        "__float__": lambda input: float(item(input)),
-        "__complex__": lambda input: complex(item(input)),
-        "tolist numpy __array__ equal allclose __contains__": refusing(NEEDS_ELEMENTS),
-        "nonzero argwhere masked_select unique unique_consecutive bincount": refusing(NEEDS_SIZES),
         "data_ptr untyped_storage storage __dlpack__ __reduce_ex__": refusing(NO_MEMORY),
         "set_ resize_ resize_as_ as_strided as_strided_": refusing(NO_MEMORY),
-        "__repr__ __format__": _describe,
+        "__repr__": _describe,
         "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
         "data": lambda input: current().data.get(input),
         "data=": lambda input, data: current().data.set(input, data),

@@ -23,6 +23,7 @@ from fulgurite._native import CALL_WITH, REFERENT
 from fulgurite._private import is_script_method, script_state
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import Accesses
+from fulgurite._watch.objects import words
 from fulgurite._watch.surroundings import Place, context_value
 
 # What to do with the result, once the call has returned.
@@ -31,25 +32,21 @@ Sequel = Callable[[Any], None] | None
 _CACHED = type(functools.cache(len))
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # These only pass their arguments on or keep them, and those take items without looking into them.
-_BLIND = _words(
+_BLIND = words(
     "isinstance issubclass type callable super property staticmethod classmethod partial ref proxy slice"
 )
-_BLIND |= _words("method object __build_class__ locals _getframe __new__ __init_subclass__ print")
-_ITERATING = _words(
+_BLIND |= words("method object __build_class__ locals _getframe __new__ __init_subclass__ print")
+_ITERATING = words(
     "list tuple set frozenset deque iter next zip enumerate reversed chain islice cycle repeat zip_longest"
 )
 
-_QUERIES = _words("get keys values items copy index count")  # a container's methods that change nothing
+_QUERIES = words("get keys values items copy index count")  # a container's methods that change nothing
 
-_READING_ATTRIBUTES = _words(
+_READING_ATTRIBUTES = words(
     "attrgetter methodcaller getattr hasattr vars dir format format_map __reduce_ex__ __reduce__"
 )
-_READING_ATTRIBUTES |= _words("__getstate__ dumps dump")
+_READING_ATTRIBUTES |= words("__getstate__ dumps dump")
 
 _OUTSIDE = {
     "time": "reads the clock",
@@ -59,7 +56,7 @@ _OUTSIDE = {
     "posix": "asks the operating system",
     "_socket": "uses the network",
 }
-_HARMLESS = _words(
+_HARMLESS = words(
     "sleep fspath getpid strftime strptime datetime StringIO BytesIO write flush isatty fileno writelines"
 )
 _HARMLESS_RECEIVERS = (
@@ -69,6 +66,9 @@ _HARMLESS_RECEIVERS = (
     types.CodeType,
     types.FrameType,
 )
+
+# What pybind11 binds a plain function to, by its version.
+_FUNCTION_RECORDS = ("PyCapsule", "pybind11_detail_function_record")
 
 # PyTorch keeps its settings in C++, behind functions with such names that take no arguments.
 _SETTING = re.compile(r"_?(get|is)_\w+")
@@ -130,11 +130,14 @@ class Calls:
         if (
             receiver is not None
             and not isinstance(receiver, types.ModuleType)
-            and type(receiver).__name__ != "PyCapsule"
+            and not type(receiver).__name__.startswith(_FUNCTION_RECORDS)
         ):
             return self._method(receiver, function.__name__, args, kwargs, is_on_literal)
-        if isinstance(self.surroundings.inherited(cls, "__call__"), types.FunctionType):
+        method = self.surroundings.inherited(cls, "__call__")
+        if isinstance(method, types.FunctionType):
             return None
+        if isinstance(method, property | staticmethod | classmethod | functools.partialmethod):
+            return self.call(method.__get__(function, cls), args, kwargs)
         if issubclass(cls, type) and not objects.is_fixed(function):
             hooks = [self.surroundings.inherited(function, name) for name in ("__init__", "__new__")]
             if any(isinstance(each, types.FunctionType | staticmethod) for each in hooks):
@@ -183,8 +186,10 @@ class Calls:
             if not args and str(module).startswith("torch") and _SETTING.fullmatch(name):
                 self.settings[function] = None
             self._expose(function, args, kwargs)
-        elif self.accesses.expose([*args, *kwargs.values()], with_attributes=True):
-            self.host.hand_off(f"passes a tensor to `{name}`, which is written in C")
+        else:
+            self.is_foreign = True
+            if self.accesses.expose([*args, *kwargs.values()], with_attributes=True):
+                self.host.hand_off(f"passes a tensor to `{name}`, which is written in C")
         return None
 
     def _built_in(self, name: str, args: list[Any]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fulgurite import _native as native
 from fulgurite._native import ATTRIBUTE, INHERITED, ITEM, MISSING
+from fulgurite._values.deferred import Variable, is_deferred
 from fulgurite._watch import objects
 from fulgurite._watch.surroundings import Place, Reading, Surroundings
 
@@ -22,6 +23,27 @@ class Change:
     args: tuple[Any, ...]
     undo: tuple[Any, ...]  # a function and its further arguments, likewise
     reading: Reading | None = None  # of the entry, if there is one
+
+    def _replaces(self) -> tuple[Reading, Any] | None:
+        """The reading, and what is stored over it."""
+        return (self.reading, self.args[-1]) if self.reading and self.function is store else None
+
+    def keeps_variable(self) -> bool:
+        """Whether all that it stores is the stand-in for the number that was there."""
+        if not (pair := self._replaces()) or not is_deferred(pair[1]):
+            return False
+        return type(part := pair[1].args[0]) is Variable and part.reading is pair[0]
+
+    def accumulates(self) -> bool:
+        """Whether it replaces a number that it has read with one that will differ at each call."""
+        if not (pair := self._replaces()) or not is_deferred(pair[1]):
+            return False
+        return type(pair[0].found) in (int, float) and not pair[0].is_variable and pair[1].value is MISSING
+
+    def defeats_guard(self) -> bool:
+        """Whether it replaces a plain value that the trace depends on."""
+        pair = self._replaces()
+        return bool(pair and not pair[0].is_variable and objects.is_value(type(pair[0].found)))
 
 
 def store(owner: Any, how: int, key: Any, value: Any) -> None:

@@ -74,6 +74,8 @@ class GuardList:
         that were distinct while tracing must stay so: a store in one was not seen in the other."""
         found, cls = reading.found, type(reading.found)
         place = self._surroundings.place(found)
+        if reading.is_variable:
+            return native.OF_TYPE, False
         if reading.increments is not None:
             return native.NUMBER, False
         if place is None or cls is types.BuiltinMethodType:

@@ -32,6 +32,8 @@ _KINDS = {
     "compare": "COMPARE_OP MATCH_KEYS",
     "unary": "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT",
     "format": "FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC CONVERT_VALUE",
+    "join": "BUILD_STRING",
+    "identify": "IS_OP",
     "test": "TO_BOOL UNARY_NOT GET_LEN POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE JUMP_IF_TRUE_OR_POP "
     "JUMP_IF_FALSE_OR_POP POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE "
     "POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE",
@@ -45,7 +47,7 @@ _KINDS = {
     "hand_back": "RETURN_VALUE YIELD_VALUE",
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-_VARIANTS = {"GET_LEN": "length", "CALL_KW": "keywords", "YIELD_VALUE": "yield"}
+_VARIANTS = {"GET_LEN": "length", "CALL_KW": "keywords", "YIELD_VALUE": "yield", "CONVERT_VALUE": "converts"}
 _OPERAND_COUNTS = {
     "STORE_ATTR": 2,
     "STORE_SUBSCR": 3,
@@ -55,7 +57,7 @@ _OPERAND_COUNTS = {
 }
 
 # The observer may want to see what these have left on the stack, at the next instruction.
-_WITH_RESULTS = ("call", "call_spread", "import_module", "load_item", "use_slice", "binary")
+_WITH_RESULTS = ("call", "call_spread", "import_module", "load_item", "use_slice", "binary", "format", "join")
 _PATH_ENDS = (
     "RETURN_VALUE",
     "RETURN_CONST",
@@ -88,6 +90,10 @@ class Instruction(NamedTuple):
 
     def operands(self, frame: types.FrameType, count: int | None = None) -> list[Any]:
         return native.operands(frame, self.depth, self.operand_count if count is None else count)
+
+    def swap(self, frame: types.FrameType, count: int, old: Any, new: Any) -> None:
+        """Replaces one of the last `count` operands."""
+        native.swap_operand(frame, self.depth, count, old, new)
 
 
 class _Raw(NamedTuple):
@@ -182,6 +188,8 @@ def _decode(
             len(after) == 2 and after[1].name == "BINARY_OP" and _OPERATORS[after[1].argument] in ("+=", "-=")
         )
         return made._replace(is_augmented=counts and after[0].name in _CONSTANT_LOADS)
+    if this.name == "FORMAT_VALUE" and this.argument & 3:
+        made = made._replace(name="converts")
     has_spec = this.name == "FORMAT_WITH_SPEC" or (this.name == "FORMAT_VALUE" and this.argument & 4)
     return made._replace(operand_count=2 if has_spec else _OPERAND_COUNTS.get(this.name, 1))
 

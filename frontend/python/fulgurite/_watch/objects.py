@@ -38,6 +38,10 @@ FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def for_each_class(question: Callable[[type], _T]) -> Callable[[type], _T]:
     """Keeps the answers for the classes that were asked about most recently."""
     return functools.lru_cache(maxsize=1024)(question)  # type: ignore[return-value]

@@ -4,17 +4,21 @@ writes."""
 import contextlib
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 
 from fulgurite import _native as native
 from fulgurite._native import ATTRIBUTE, ITEM
 from fulgurite._private import LOGGING_MODULE
+from fulgurite._values.deferred import is_deferred, settled
 from fulgurite._watch import calls, objects
 from fulgurite._watch.accesses import Accesses, Verdicts
 from fulgurite._watch.instructions import Instruction, Reporter
 from fulgurite._watch.surroundings import Reading, Surroundings
+
+if TYPE_CHECKING:
+    from fulgurite._values.substitutions import Substitutions
 
 Frame = types.FrameType
 
@@ -42,6 +46,12 @@ class Host(Verdicts, calls.Host, Protocol):
     pass
 
 
+class _Instead(NamedTuple):
+    """A sequel that replaces an instruction's result."""
+
+    result: Any
+
+
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:
     return any(module == each or module.startswith(f"{each}.") for each in packages)
 
@@ -54,6 +64,7 @@ class Observer:
         self.is_paused = False
         self.store_count = 0  # of the times that the user's code has stored anything but a tensor
         self.variable_tallies: list[Reading] = []
+        self.substitutions: Substitutions | None = None
         self.of_body: Observer | None = None  # a second one, while the body of a loop or a branch is traced
 
         self._reporter = Reporter(self)
@@ -61,7 +72,7 @@ class Observer:
         self._modules: dict[str, str] = {}
         self._made: dict[int, types.CodeType] = {}  # the code of the functions that were made while tracing
         self._counting: dict[Frame, Reading] = {}  # the target of the augmented assignment in progress
-        self._sequels: dict[Frame, tuple[int, Callable[[Any], None]]] = {}
+        self._sequels: dict[Frame, tuple[int, Callable[[Any], None] | _Instead]] = {}
         self._in_foreign_call: set[Frame] = set()
 
     def watch(self, function: Callable[[], Any]) -> Any:
@@ -152,7 +163,10 @@ class Observer:
         if self._sequels and frame in self._sequels:
             offset, sequel = self._sequels.pop(frame)
             if instruction.previous == offset:  # rather than a handler of what it raised
-                sequel(*instruction.operands(frame, 1))
+                (result,) = instruction.operands(frame, 1)
+                instruction.swap(frame, 1, result, sequel.result) if isinstance(sequel, _Instead) else sequel(
+                    result
+                )
         if instruction.kind:
             getattr(self, f"_{instruction.kind}")(frame, instruction)
 
@@ -264,6 +278,9 @@ class Observer:
                 reading.awaits_store = True
             else:
                 reading.increments = None
+        is_template = symbol in ("%", "%=") and type(left) is str
+        if is_template and self.substitutions and (template := self.substitutions.for_template(left, right)):
+            instruction.swap(frame, 2, left, template)
         if symbol == "+=" and type(left) is list and type(right) in (list, tuple):
             self.calls.call(list.extend, [left, right], {})
         elif symbol != "%" and isinstance(left, (tuple, *objects.CONTAINERS)) and not objects.is_array(right):
@@ -279,7 +296,27 @@ class Observer:
         self.accesses.expose(instruction.operands(frame, 1))
 
     def _format(self, frame: Frame, instruction: Instruction) -> None:
-        self.accesses.expose(instruction.operands(frame))
+        operands = instruction.operands(frame)
+        self.accesses.expose(operands)
+        if len(operands) == 2 and is_deferred(operands[1]):
+            instruction.swap(frame, 1, operands[1], settled(operands[1]))
+        if self.substitutions and not instruction.name and (pair := self.substitutions.for_format(*operands)):
+            instruction.swap(frame, len(operands), operands[0], pair[0])
+            self._sequels[frame] = instruction.offset, _Instead(pair[1])
+
+    def _join(self, frame: Frame, instruction: Instruction) -> None:
+        parts = instruction.operands(frame, instruction.argument)
+        if self.substitutions and (text := self.substitutions.for_joining(parts)) is not None:
+            for part in filter(is_deferred, parts):
+                instruction.swap(frame, len(parts), part, "")
+            self._sequels[frame] = instruction.offset, _Instead(text)
+
+    def _identify(self, frame: Frame, instruction: Instruction) -> None:
+        """As in `flag is True`."""
+        left, right = instruction.operands(frame, 2)
+        for this, other in ((left, right), (right, left)):
+            if is_deferred(this) and this is not other and this.__class__ is other.__class__:
+                instruction.swap(frame, 2, this, settled(this))
 
     def _test(self, frame: Frame, instruction: Instruction) -> None:
         (operand,) = instruction.operands(frame, 1)
@@ -307,6 +344,10 @@ class Observer:
         (self._in_foreign_call.add if self.calls.is_foreign else self._in_foreign_call.discard)(frame)
         if self.calls.has_stored:
             self._note_store()
+        if self.substitutions and (
+            callee := self.substitutions.for_callee(function, args, kwargs, self.calls.is_foreign)
+        ):
+            instruction.swap(frame, instruction.operand_count, function, callee)
 
     def _call(self, frame: Frame, instruction: Instruction) -> None:
         function, *args = instruction.operands(frame)

@@ -18,6 +18,7 @@ import torch
 from fulgurite._native import ATTRIBUTE, MISSING, find
 from fulgurite._private import is_parameter_mark
 from fulgurite._proxy import Proxy, Unsupported, users_class
+from fulgurite._values.deferred import Deferred, Variable, is_deferred, lineage
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import slots_of
 from fulgurite._watch.guards import GuardList
@@ -38,6 +39,8 @@ def _attributes(found: Any) -> dict[str, Any]:
 
 
 def _parts(found: Any) -> Iterable[Any]:
+    if is_deferred(found):
+        return found.args
     if isinstance(found, types.FunctionType):
         return found.__closure__, found.__defaults__, found.__kwdefaults__
     return () if isinstance(found, _SHARED) else gc.get_referents(found)
@@ -52,7 +55,7 @@ def proxies_in(found: Any, surroundings: Surroundings) -> list[Proxy]:
             seen[id(each)] = each
             if isinstance(each, Proxy):
                 proxies.append(each)
-            elif not isinstance(each, types.FrameType | torch.Tensor):
+            elif not isinstance(each, types.FrameType | torch.Tensor | Variable):
                 pending += _parts(each)
     return proxies
 
@@ -149,6 +152,10 @@ class Planner:
             return self.constant(found)
         if self._surroundings.place(found):
             return f"objects[{self._guards.position(found)}]"
+        if is_deferred(found):
+            return self._deferred(found)
+        if type(found) is Variable:
+            return f"objects[{self._guards.position_of(found.reading)}]"
         if admitted := self._admit(found):
             return self.bind(found, admitted)
         if isinstance(found, Proxy):
@@ -164,6 +171,12 @@ class Planner:
         if _is_furniture(found) and not proxies_in(found, self._surroundings):
             return self.constant(found)
         return self._mutable(found)
+
+    def _deferred(self, found: Deferred) -> str:
+        for each in lineage(found, lambda each: id(each) in self._names):
+            is_value = each.value is not MISSING and not objects.is_array(each.value)
+            self.bind(each, self.value(each.value) if is_value else self.call(each.function, *each.args))
+        return self._names[id(found)][1]
 
     def _with_attributes(self, found: Any, name: str) -> str:
         self.bind(found, name)

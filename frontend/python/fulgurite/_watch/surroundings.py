@@ -37,6 +37,7 @@ class Reading:
     found: Any
     label: str
     is_guarded: bool = True
+    is_variable: bool = False  # it is a number, and the trace holds for any of its type
 
     # While a number has only been counted up or down, as by `self.steps += 1`, nothing depends on its value.
     increments: list[int | float] | None = None
@@ -87,6 +88,9 @@ class Surroundings:
         self.is_user_running = True  # rather than a library
         self.listeners: list[Callable[[Place, Entry], None]] = []  # told of each read and each write
         self.write_count = 0
+
+        # Given the first reading of a number, it may put something else in that place, and give that.
+        self.vary: Callable[[Reading], Any] = lambda reading: reading.found
         self._originals = originals
         self._names = Names()
 
@@ -168,6 +172,8 @@ class Surroundings:
                 self.hold(found, earlier.label)  # an import or another thread has put it there
         elif (how, key) not in place.written:
             self._add_reading(place, how, key, found, label)
+            if type(found) in (int, float):
+                return self.vary(place.readings[how, key])
         return found
 
     def _add_reading(self, place: Place, how: int, key: Any, found: Any, label: str | None = None) -> None:

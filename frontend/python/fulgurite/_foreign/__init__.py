@@ -1,0 +1,1 @@
+"""What compiled code has Python and PyTorch do for it while it runs."""

@@ -1,0 +1,140 @@
+"""Keeps a value deferred where Python gives its class no say: in `float(x)`, `math.sqrt(x)`, an f-string or a
+`print`. The observer asks before each such instruction, and puts the answer in its operand's place. Other
+C code is handed the value settled."""
+
+import collections
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fulgurite._proxy import PlainProxy
+from fulgurite._tracer import Tracer
+from fulgurite._values import output
+from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, mapped, parts_of, settled
+from fulgurite._watch import objects
+
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter, PlainProxy)
+_PURE = (float, int, round, min, max)
+_TEXTUAL = (str, repr, format, str.format, str.join)
+
+# These reach a value only through its own methods, or only keep it.
+_POLITE = (sum, abs, pow, divmod, sorted, any, all, map, filter, functools.reduce, bool, isinstance)
+_KEEPERS = (*objects.CONTAINERS, tuple, types.SimpleNamespace, collections.abc.Iterator)
+
+
+class _Blank:
+    def __format__(self, specification: str) -> str:
+        return ""
+
+
+class _Template:
+    """The left operand of `%`."""
+
+    def __init__(self, make: Callable[[Any], Any]) -> None:
+        self.make = make
+
+    def __mod__(self, values: Any) -> Any:
+        return self.make(values)
+
+
+class Substitutions:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer, self.reader = tracer, tracer.reader
+
+    def _is_readable_scalar(self, given: Any) -> bool:
+        if type(given) not in _PLAIN_TENSORS or self.tracer.options.strict:
+            return False
+        with self.tracer.as_user(False):
+            return (
+                not self.reader.is_in_body
+                and not given.dim()
+                and not self.tracer.scope.constants.has_all(given)
+            )
+
+    def _text(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self.tracer.as_user(False):
+            args = mapped(args, lambda x: self.reader.snapshot(x) if self._is_readable_scalar(x) else x)
+        is_plain = all(
+            is_deferred(each) or type(each) is PlainProxy or objects.is_value(type(each))
+            for each in parts_of(args)
+        )
+        return self.reader.defer(function, *args, sample="1") if is_plain else function(*settled(args))
+
+    def _shows_a_value(self, given: Any) -> bool:
+        parts = parts_of(given)
+        shown = [each for each in parts if is_deferred(each) or self._is_readable_scalar(each)]
+        return bool(shown) and not any(
+            isinstance(x, Tensor) and all(x is not y for y in shown) for x in parts
+        )
+
+    # Each of these gives what is to take an operand's place, or None.
+
+    def for_format(self, value: Any, specification: Any = "") -> tuple[Any, Any] | None:
+        """And what is to take the result's."""
+        if not (is_deferred(value) or self._is_readable_scalar(value)):
+            return None
+        return _Blank(), self._text(format, value, specification)
+
+    def for_joining(self, parts: list[Any]) -> Any:
+        return self._text(str.join, "", parts) if self.reader.has_deferred and has_deferred(parts) else None
+
+    def for_template(self, template: str, values: Any) -> Any:
+        is_deferrable = self._shows_a_value(values)
+        return _Template(functools.partial(self._text, operator.mod, template)) if is_deferrable else None
+
+    def for_callee(self, function: Any, args: list[Any], kwargs: dict[str, Any], is_in_c: bool) -> Any:
+        if (function is float or function is int) and len(args) == 1 and type(args[0]) in _PLAIN_TENSORS:
+            is_read = not self.tracer.options.strict and args[0].numel() == 1
+            return (lambda tensor: self.reader.defer(function, tensor.item())) if is_read else None
+        if function is str.format and not kwargs and self._shows_a_value(args):
+            return functools.partial(self._text, function)
+        if not self.reader.has_deferred:
+            return None
+        if function is type and len(args) == 1 and is_deferred(args[0]):
+            return operator.attrgetter("__class__")
+        if function is print:
+            return functools.partial(output.show, print)
+        if not is_in_c or self._needs_no_help(function, args) or not has_deferred((args, kwargs)):
+            return None
+        if any(function is each for each in _TEXTUAL) and not kwargs:
+            return functools.partial(self._text, function)
+        if (
+            self._is_pure(function)
+            and not has_deferred(kwargs)
+            and "key" not in kwargs
+            and "out" not in kwargs
+        ):
+            return functools.partial(self._pure, function)
+        return lambda *args, **kwargs: function(*settled(args), **settled(kwargs))
+
+    def _pure(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function in (min, max) and len({each.__class__ for each in parts_of(args)}) > 1:
+            return function(*args, **kwargs)  # by comparisons, so only which of them it is gets settled
+        return self.reader.defer(functools.partial(function, **kwargs) if kwargs else function, *args)
+
+    @staticmethod
+    def _needs_no_help(function: Any, args: list[Any]) -> bool:
+        owner = getattr(function, "__objclass__", None) or type(getattr(function, "__self__", None))
+        module = str(getattr(function, "__module__", None) or owner.__module__)
+        return (
+            any(function is each for each in _POLITE)
+            or issubclass(function if isinstance(function, type) else owner, _KEEPERS)
+            or module.startswith(("torch", "_operator"))
+            or issubclass(owner, Tensor)
+        )
+
+    @staticmethod
+    def _is_pure(function: Any) -> bool:
+        name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
+        return (
+            any(function is each for each in _PURE)
+            or getattr(function, "__self__", None) is math
+            or type(function).__name__ == "ufunc"
+            or (module == "numpy" and name in REDUCTIONS)
+        )

@@ -1,0 +1,60 @@
+"""Python's own numbers that differ from call to call: a count of steps, a running mean, a rate that a
+schedule sets. A guard on such a number's value would fail at every call, so a deferred one takes its
+place."""
+
+import types
+from typing import Any
+
+from fulgurite import _native as native
+from fulgurite._tracer import Tracer
+from fulgurite._watch import changes
+from fulgurite._watch.surroundings import Reading
+
+
+class Variables:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer, self.lessons = tracer, tracer.lessons
+
+    def _varies(self, reading: Reading) -> bool:
+        label, lessons = reading.label, self.lessons
+        return (
+            type(reading.found) in (int, float)
+            and label in lessons.varying_numbers
+            and label not in lessons.fixed_numbers
+        )
+
+    def among_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call's own arguments, with those that vary deferred."""
+
+        def given(reading: Reading) -> Any:
+            return self.tracer.reader.variable(reading) if self._varies(reading) else reading.found
+
+        positional, keywords = self.tracer.surroundings.arguments
+        return (
+            tuple(given(positional.readings[native.ITEM, at]) for at in range(len(positional.found))),
+            {key: given(keywords.readings[native.ITEM, key]) for key in keywords.found},
+        )
+
+    def vary(self, reading: Reading) -> Any:
+        """Comes just before Python reads a number. The store is taken back like any other."""
+        tracer, place = self.tracer, reading.owner
+        assert place
+        holds_it = (
+            isinstance(place.found, dict)
+            if reading.how == native.ITEM
+            else type(place.found) is types.CellType
+        )
+        may_store = not (place.is_library or tracer.graph.is_rehearsing or tracer.observer.of_body)
+        if not (self._varies(reading) and holds_it and may_store):
+            return reading.found
+        variable = tracer.reader.variable(reading)
+        tracer.surroundings.write(place, reading.how, reading.key)
+        changes.store(place.found, reading.how, reading.key, variable)
+        return variable
+
+    def learn_from(self, made: list[changes.Change]) -> None:
+        """A total to which each call adds need not be seen to change first."""
+        labels = {each.reading.label for each in made if each.reading and each.accumulates()}
+        if labels - self.lessons.varying_numbers:
+            self.lessons.varying_numbers |= labels
+            self.tracer.retrace()
