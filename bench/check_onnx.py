@@ -34,30 +34,22 @@ def error(got: Tensor, expected: Tensor, least_norm: float = 0) -> float:
 
 
 def gradient_errors(model: Model, inputs: Inputs, cotangent: Tensor, got: Inputs) -> list[float]:
-    """An exporter renames weights, transposes them and reorders their gates. So an element is known by its
-    value alone, and the gradients of all the elements that have one value are summed."""
     module = model.make_module().double()
-    module.zero_grad()
     y = module(**{name: x.double() if x.is_floating_point() else x for name, x in inputs.items()})
     (y if isinstance(y, Tensor) else y[0]).backward(cotangent.double())
-    theirs = [
-        (p.detach().float().flatten(), p.grad.flatten()) for p in module.parameters() if p.grad is not None
-    ]
-    ours = [
-        (torch.tensor(onnx.numpy_helper.to_array(w)).flatten(), got[f"{w.name}.grad"].double().flatten())
-        for w in onnx.load(model.path).graph.initializer
-        if f"{w.name}.grad" in got
-    ]
+    reached = {name: p for name, p in module.named_parameters() if p.grad is not None}
+    filed = {
+        w.name: torch.tensor(onnx.numpy_helper.to_array(w)) for w in onnx.load(model.path).graph.initializer
+    }
 
-    def by_value(pairs: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-        values, places = torch.cat([pair[0] for pair in pairs]).unique(return_inverse=True)
-        return values, torch.bincount(places, torch.cat([pair[1] for pair in pairs]))
+    def our_gradient(name: str, weight: Tensor) -> Tensor:
+        """An exporter may transpose a linear layer's weight, which then loses its name."""
+        if name in filed:
+            return got[f"{name}.grad"]
+        return next(got[f"{other}.grad"].T for other in filed if torch.equal(filed[other], weight.T.float()))
 
-    (values, expected), (our_values, found) = by_value(theirs), by_value(ours)
-    assert torch.equal(values, our_values), "the file's parameters are not PyTorch's"
-    least_norm = max(float(grad.norm()) for _, grad in theirs) / 1000
-    places = (torch.searchsorted(values, weight) for weight, _ in theirs)
-    return [error(found[at], expected[at], least_norm) for at in places]
+    least_norm = max(float(p.grad.norm()) for p in reached.values()) / 1000
+    return [error(our_gradient(name, p), p.grad, least_norm) for name, p in reached.items()]
 
 
 def check(name: str, fulgurite: str, folder: Path) -> float:

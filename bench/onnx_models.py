@@ -44,7 +44,7 @@ def minilm(folder: Path, fold: bool) -> Model:
 
     def make_inputs(batch: int, length: int) -> Inputs:
         mask = (torch.arange(length) < length - torch.arange(batch)[:, None] % length).long()
-        tokens = torch.randint(1000, 30000, (batch, length)) * mask
+        tokens = torch.randint(1000, 30000, (batch, length))
         return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": torch.zeros_like(mask)}
 
     def make_module() -> nn.Module:

@@ -23,7 +23,7 @@ static const struct {
     {"uint8", true, FG_U8},
     {"int8", true, FG_I8},
     {"uint16"},
-    {"int16"},
+    {"int16", true, FG_I16},
     {"int32", true, FG_I32},
     {"int64", true, FG_I64},
     {"string"},

@@ -67,7 +67,7 @@ def run_node_test(test: Any) -> Arrays:
 
 
 def test_each_op_passes_a_test_of_onnx_or_is_listed_as_unsupported() -> None:
-    dtypes = {"bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"}
+    dtypes = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"}
     random = re.compile("bernoulli|training_dropout|random|ai_onnx_ml")
     passed, refused = set(), set()
     with warnings.catch_warnings(action="ignore"):
@@ -147,6 +147,10 @@ GRAPHS = {
             b = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1], output_padding = [1, 2]>(x, w)
             c = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(x)
             d = MaxPool<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x) }""",
+    "spectra": """
+        g (float[n, 12, 1] x) => (float[] a, float[] b, float[] c) <int64 size = {5}, int64 hop = {3}> {
+            w = HannWindow(size)  a = STFT(x, hop, w)  b = DFT<axis = 2, inverse = 1>(a, size)
+            c = HammingWindow<periodic = 0>(size) }""",
     "sequences of their own lengths": """
         g (float[4, 2, n] x, float[2, 12, n] w, float[2, 12, 3] r, float[2, 9] p)
         => (float[] y, float[] h, float[] c) <int32[2] lengths = {4, 2}> {

@@ -49,14 +49,14 @@ static values causal_convolution(const onnx_call *c) {
     require_rank(x, "input", 3, 3);
     require_rank(weight, "weight", 3, 3);
     shape dilation = per_dim(ARG(SHAPE(attribute_int(c, "dilation", 1))), "dilation", 1, 1);
-    int64_t length = x->shape.at[2],
+    int64_t steps = x->shape.at[2],
             kept = (per_dim(ARG(spatial_sizes(weight)), "the kernel", 1, 1).at[0] - 1) * dilation.at[0];
     if (past)
         require_shape(past, "past_state", shape_with(x->shape, 2, kept));
     value *all = past ? CALL("cat", TUPLE(past, x), 2) : pad_dim(x, 2, kept, 0);
-    value *y = length ? CALL("conv1d", all, weight, input_if_given(c, 2), 1, 0, dilation, x->shape.at[1]) : x;
+    value *y = steps ? CALL("conv1d", all, weight, input_if_given(c, 2), 1, 0, dilation, x->shape.at[1]) : x;
     return TUPLE(attribute_choice(c, "activation", "none, silu, swish") ? CALL("silu", y) : y,
-                 ir_narrow(all, 2, length, kept));
+                 ir_narrow(all, 2, steps, kept));
 }
 
 /* The input is [batch, channels * window, positions]. Each window is added into its place in the image. */

@@ -48,38 +48,11 @@ static value *eye_like(const onnx_call *c) {
     return ir_convert(ir_eq(diagonal, attribute_int(c, "k", 0)), attribute_dtype(c, "dtype", x->dtype));
 }
 
-/* a - b cos(t) + c cos(2 t), where t goes once round the circle. */
-static value *cosine_window(const onnx_call *c, double a, double b, double second) {
-    int64_t size = known_int(c, 0);
-    value *places = ir_iota(SHAPE(size), 0, FG_F64);
-    value *turn = ir_mul(places, 2 * M_PI / (double)(attribute_int(c, "periodic", 1) ? size : size - 1));
-    value *window =
-        ir_add(ir_sub(a, ir_mul(CALL("cos", turn), b)), ir_mul(CALL("cos", ir_mul(turn, 2)), second));
-    return ir_convert(window, attribute_dtype(c, "output_datatype", FG_F32));
-}
-
-static value *hann_window(const onnx_call *c) {
-    return cosine_window(c, 0.5, 0.5, 0);
-}
-
-static value *hamming_window(const onnx_call *c) {
-    bool is_old = opset_of(c) < 29;
-    return cosine_window(c, attribute_float(c, "alpha", is_old ? 25.0 / 46 : 0.54),
-                         attribute_float(c, "beta", is_old ? 21.0 / 46 : 0.46), 0);
-}
-
-static value *blackman_window(const onnx_call *c) {
-    return cosine_window(c, 0.42, 0.5, 0.08);
-}
-
 static const onnx_op rows[] = {
     {"Constant", "value value_int value_ints value_float value_floats", .items = constant_node},
     {"ConstantOfShape", "value", .one = constant_of_shape},
     {"Range", "stash_type", .one = range, .settings = PLACE(0) | PLACE(1) | PLACE(2)},
     {"EyeLike", "dtype k", .one = eye_like, .types = PLACE(0)},
-    {"HannWindow", "periodic output_datatype", .one = hann_window},
-    {"HammingWindow", "periodic output_datatype alpha beta", .one = hamming_window},
-    {"BlackmanWindow", "periodic output_datatype", .one = blackman_window},
 };
 
 const onnx_op_group onnx_sources = {rows, LENGTH(rows)};

@@ -3,13 +3,14 @@
 
 extern const onnx_op_group onnx_attention, onnx_control, onnx_convolutions, onnx_elementwise, onnx_indexing,
     onnx_linalg, onnx_losses, onnx_norms, onnx_pools, onnx_quantization, onnx_random, onnx_recurrent,
-    onnx_reductions, onnx_resizing, onnx_sampling, onnx_sequences, onnx_shapes, onnx_slicing, onnx_sources;
+    onnx_reductions, onnx_resizing, onnx_sampling, onnx_sequences, onnx_shapes, onnx_signals, onnx_slicing,
+    onnx_sources;
 
 static const onnx_op_group *const groups[] = {
     &onnx_elementwise,  &onnx_shapes,    &onnx_sources,      &onnx_slicing,   &onnx_indexing,
     &onnx_reductions,   &onnx_linalg,    &onnx_convolutions, &onnx_pools,     &onnx_norms,
     &onnx_attention,    &onnx_recurrent, &onnx_losses,       &onnx_resizing,  &onnx_sampling,
-    &onnx_quantization, &onnx_random,    &onnx_control,      &onnx_sequences,
+    &onnx_quantization, &onnx_random,    &onnx_control,      &onnx_sequences, &onnx_signals,
 };
 
 bool is_standard_domain(const char *domain) {
