@@ -2,6 +2,8 @@
  * of those four sizes may be any number of dims. Three kinds are better done another way:
  *
  *   - One with a side of 1, or on integers, gains nothing from the product's code, and becomes a reduction.
+ *     But a batch of vectors by one matrix that is repeated for each, as vmap makes, is a product of
+ * matrices.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
  *     cut into pieces, whose partial results are then added.
  *   - A sum of many short products, as the gradient of a recurrent weight is, becomes one long product. */
@@ -151,7 +153,36 @@ static int count_letters(const equation *letters) {
     return count;
 }
 
+/* Whether `x` is a view in which every index along `dim` has the same elements. */
+static bool repeats_along(const value *x, int dim) {
+    switch (node_primitive(x->node)) {
+    case PRIM_BROADCAST: return x->node->operands.at[0]->shape.at[dim] == 1;
+    case PRIM_PERMUTE: return repeats_along(x->node->operands.at[0], (int)get_ints(x->node, "order").at[dim]);
+    default: return false;
+    }
+}
+
+/* Takes one batch dim from an operand that only repeats along it, so that it is a dim of the other alone. */
+static bool drop_repeated_dim(product *p) {
+    value *operands[] = {p->a, p->b};
+    for (int side = 0; side < 2; side++)
+        for (int dim = 0; dim < operands[side]->shape.rank; dim++) {
+            char *letter = &p->letters.term[side][dim];
+            if (operands[side]->shape.at[dim] > 1 && strchr(p->letters.term[1 - side], *letter) &&
+                strchr(p->letters.term[2], *letter) && repeats_along(operands[side], dim)) {
+                operands[side] = ir_squeeze(ir_narrow(operands[side], dim, 0, 1), dim);
+                memmove(letter, letter + 1, strlen(letter));
+                *p = product_of(operands[0], operands[1], p->letters);
+                return true;
+            }
+        }
+    return false;
+}
+
 static value *shaped(const product *p) {
+    product wider = *p;
+    if ((p->m == 1 || p->n == 1) && drop_repeated_dim(&wider))
+        return shaped(&wider);
     if (count_letters(&p->letters) > MAX_RANK) // more than a reduction has dims, or a nest has loops to spare
         return as_matrices(p);
     if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1)

@@ -161,6 +161,10 @@ static const char *const unusual_products[] = {
     "  return grad(sum(x @ w) + sum(x @ v), [w, v])",
     "def f(x: 'f32[20, 30]', v: 'f32[30, 1]'):\n"
     "  return x @ expand(v, [30, 70]), x @ expand(v, [30, 5]), x @ expand(v, [30, 48])",
+    "def f(x: 'f32[6, 1, 30]', w: 'f32[30, 20]', v: 'f32[6, 20, 1]'):\n"
+    "  each = expand(w, [6, 30, 20])\n"
+    "  return bmm(x, each), bmm(each, v), bmm(transpose(v, 1, 2), transpose(each, 1, 2)), "
+    "bmm(expand(select(x, 0, 0), [6, 1, 30]), each)",
     "def f(a: 'i64[2, 2, 2, 2, 3, 2, 2, 2, 2, 2, 2, 2]', b: 'i64[2, 2, 2, 2, 2, 2, 2, 2, 1, 2, 2, 5]'):\n"
     "  return einsum('abcdefghijkl,glihkjmnopar->rbcdefmnopa', [a, b])",
     "def f(a: 'f32[2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2]'):\n"
