@@ -44,9 +44,9 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
     examples = [sys.executable, "examples.py", *build]
     extras = ["--chart", scratch / "chart", "--headline", scratch / "headline"]
     return {
-        "steps": Section([*compare, *extras], ("torch", "jax"), rounds=1),
+        "steps": Section([*compare, *extras], ("torch", "jax"), rounds=2),
         "loops": Section([sys.executable, "loops.py", *ours, *jax], ("jax",), rounds=2),
-        "python": Section([*package, "call", "step"], ("torch", "jax"), rounds=2),
+        "python": Section([*package, "call", "step", "per-sample"], ("torch", "jax"), rounds=2),
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
         "autocast": Section([*quantization, "autocast"], rounds=2),

@@ -4,6 +4,7 @@
 call       A call on two small tensors, beside jax.jit's.
 step       Whole steps of `mlp` and `gpt` as a PyTorch user writes them, beside the command's time for them.
            They take turns, and each keeps its best round's median.
+per-sample The gradient for each of 64 images, by torch.func, beside eager PyTorch.
 fine-tune  200 steps of MiniLM on batches of 8, padded to multiples of 16 up to 128, beside eager PyTorch with
            its fused AdamW. Each has a process of its own, and the disk cache starts empty.
 """
@@ -131,6 +132,51 @@ def time_steps(options: argparse.Namespace) -> None:
     print(table(["Step", "Time, Python / C", "The same, keeping `.grad`"], rows), end="\n\n")
 
 
+def convolutional_networks() -> dict[str, nn.Module]:
+    """For images of 28 by 28. The first is the usual one for differentially private training."""
+    strided = [
+        nn.Conv2d(1, 16, 8, 2, 3),
+        nn.ReLU(),
+        nn.MaxPool2d(2, 1),
+        nn.Conv2d(16, 32, 4, 2),
+        nn.ReLU(),
+        nn.MaxPool2d(2, 1),
+    ]
+    padded = [
+        nn.Conv2d(1, 16, 3, 1, 1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 32, 3, 1, 1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+    ]
+    return {
+        "kernels of 8 and 4, strided": nn.Sequential(
+            *strided, nn.Flatten(), nn.Linear(512, 32), nn.ReLU(), nn.Linear(32, 10)
+        ),
+        "two kernels of 3": nn.Sequential(*padded, nn.Flatten(), nn.Linear(32 * 7 * 7, 10)),
+    }
+
+
+def per_sample_seconds(model: nn.Module, rounds: int) -> list[float]:
+    def loss_of(parameters: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
+        return F.cross_entropy(torch.func.functional_call(model, parameters, x[None]), y[None])
+
+    eager = torch.func.vmap(torch.func.grad(loss_of), (None, 0, 0))
+    given = dict(model.state_dict()), torch.randn(64, 1, 28, 28), torch.randint(10, (64,))
+    ways = [functools.partial(lambda way: way(*given) and 0.0, way) for way in (eager, fulgurite.jit(eager))]
+    times = [[settled(timed(way, 30)[0]) for way in ways] for _ in range(rounds)]
+    return [min(each) for each in zip(*times, strict=True)]
+
+
+def time_per_sample(options: argparse.Namespace) -> None:
+    rows = []
+    for name, model in convolutional_networks().items():
+        eager, compiled = per_sample_seconds(model, options.rounds)
+        rows.append([name, f"{eager * 1e3:.2f}", f"{compiled * 1e3:.2f}", f"{eager / compiled:.1f}"])
+    print(table(["Gradients for each sample", "PyTorch, ms", "fulgurite.jit, ms", "Ratio"], rows), end="\n\n")
+
+
 def fine_tune(is_compiled: bool) -> None:
     from transformers import AutoModelForSequenceClassification, get_linear_schedule_with_warmup, logging
 
@@ -183,6 +229,7 @@ def time_fine_tunes(options: argparse.Namespace) -> None:
 FIGURES: dict[str, Callable[[argparse.Namespace], None]] = {
     "call": time_calls,
     "step": time_steps,
+    "per-sample": time_per_sample,
     "fine-tune": time_fine_tunes,
     "fine-tune-eager": lambda options: fine_tune(is_compiled=False),
     "fine-tune-compiled": lambda options: fine_tune(is_compiled=True),
@@ -192,7 +239,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("figures", nargs="*", default=["call", "step", "fine-tune"])
+    parser.add_argument("figures", nargs="*", default=["call", "step", "per-sample", "fine-tune"])
     parser.add_argument("--fulgurite", default="build/fulgurite", help="the executable")
     parser.add_argument("--jax-python", default=sys.executable, help="if JAX is in another environment")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
