@@ -47,6 +47,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "steps": Section([*compare, *extras], ("torch", "jax"), rounds=2),
         "loops": Section([sys.executable, "loops.py", *ours, *jax], ("jax",), rounds=2),
         "python": Section([*package, "call", "step", "per-sample"], ("torch", "jax"), rounds=2),
+        "transforms": Section([options.python, "transforms.py"], ("torch",), rounds=5),
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
         "autocast": Section([*quantization, "autocast"], rounds=2),

@@ -65,8 +65,7 @@ static const plan *plan_piece(const trace *piece, piece_role role, const void *c
     return make_plan(optimize(simplify(piece), how->machine), how->machine, role, how->watcher);
 }
 
-static lowering lower_with_loops(const trace *functional, const target *machine, pass_watcher watcher) {
-    const trace *decomposed = trace_copy(eliminate_dead_code(prune_loops(functional)), KEEP_PRIMITIVES);
+static lowering lower_with_loops(const trace *decomposed, const target *machine, pass_watcher watcher) {
     // All ranks must fill the same buckets, so that comes before any choice that depends on the machine.
     const trace *bucketed = bucket_collectives(defer_checks(repeat_for_backward(decomposed)));
     const trace *simplified = optimize_loops(bucketed, machine);
@@ -75,9 +74,10 @@ static lowering lower_with_loops(const trace *functional, const target *machine,
 }
 
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
-    if (trace_has_loops(functional))
-        return lower_with_loops(functional, machine, watcher);
-    const trace *decomposed = trace_copy(eliminate_dead_code(functional), KEEP_PRIMITIVES);
+    const trace *pruned = trace_has_loops(functional) ? prune_loops(functional) : functional;
+    const trace *decomposed = trace_copy(eliminate_dead_code(pruned), KEEP_PRIMITIVES);
+    if (trace_has_loops(decomposed)) // a decomposition may have added one
+        return lower_with_loops(decomposed, machine, watcher);
     const trace *simplified =
         optimize(bucket_collectives(simplify(repeat_for_backward(decomposed))), machine);
     return (lowering){decomposed, simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};

@@ -30,9 +30,10 @@ bool value_is_in_trace(const value *x, const trace *t) {
     return !x->node || (x->node->index < t->nodes.count && t->nodes.at[x->node->index] == x->node);
 }
 
+/* The operands of a decomposition that is only rehearsed belong to another trace. */
 static void note_outer_values(table *outer, values used, int first) {
     EACH (x, used)
-        if (!(*x)->node || (*x)->node->index < first)
+        if (!(*x)->node || (*x)->node->index < first || !value_is_in_trace(*x, current_trace))
             table_set(outer, *x, *x);
 }
 

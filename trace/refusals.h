@@ -9,3 +9,6 @@ bool node_is_refusal(const node *n);
 
 /* A copy of `x`. It is an error, with this message, for a gradient or a tangent to pass through it. */
 value *refuse_derivatives(value *x, const char *message);
+
+/* The same for each of `made`, which it changes. They require grad if `x` does. */
+values without_derivatives(values made, value *x, const char *message);

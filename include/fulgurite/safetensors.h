@@ -26,7 +26,7 @@ FG_API const char *fg_safetensors_name(const fg_safetensors *file, int index);
 FG_API fg_tensor *fg_safetensors_get(const fg_safetensors *file, const char *name);
 
 /* A new tensor with the same numbers in `dtype`, for the caller to release. This also reads the dtypes that
- * no tensor can hold, such as I16, U32 and F8_E4M3. Floats are not cast to integers, nor integers to floats.
+ * no tensor can hold, such as U16, U32 and F8_E4M3. Floats are not cast to integers, nor integers to floats.
  */
 FG_API fg_tensor *fg_safetensors_get_as(const fg_safetensors *file, const char *name, fg_dtype dtype);
 

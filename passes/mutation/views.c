@@ -7,6 +7,7 @@
 
 #include "passes/mutation/passes.h"
 #include "passes/mutation/regions.h"
+#include "trace/arguments.h"
 #include "trace/autograd.h"
 #include "trace/build.h"
 #include "trace/quantization.h"
@@ -160,6 +161,27 @@ static value *settle_reshape(walk *w, value *x, shape sizes, bool may_copy) {
     return view.at[0];
 }
 
+/* The op's decomposition makes the views, from the tensor's elements in the order of their memory. */
+static value *settle_strided(walk *w, const node *n, value *x) {
+    strided place = w->aliases.at[x->id].place;
+    REQUIRE(strided_is_dense(&place) && (!is_given(n, "storage_offset") || place.offset == 0),
+            FG_ERROR_UNSUPPORTED,
+            "the input must fill its memory without gaps, and be at its start if a storage_offset is given; "
+            "take the view of its base");
+    shape order = shape_range(x->shape.rank);
+    for (int i = 1; i < order.rank; i++)
+        for (int j = i; j > 0 && place.strides.at[order.at[j - 1]] < place.strides.at[i]; j--)
+            order.at[j] = order.at[j - 1], order.at[j - 1] = i;
+    int next = current_trace->nodes.count;
+    value *flat = apply(primitive_op(PRIM_RESHAPE),
+                        (arg[]){ARG(ir_permute(x, order)), ARG(SHAPE(shape_count(x->shape)))})
+                      .at[0];
+    value *view = n->op->decompose(args_with(node_args(n), "input", ARG(flat)));
+    for (; next < current_trace->nodes.count; next++)
+        describe(w, current_trace->nodes.at[next]->results);
+    return view;
+}
+
 static void settle(walk *w, const node *n) {
     rewrite_enter(n);
     if (node_enters_region(n))
@@ -172,6 +194,8 @@ static void settle(walk *w, const node *n) {
         rewrite_bind(&w->r, n, one(settle_reshape(w, x, n->results.at[0]->shape, reshapes)));
     else if (is_named(n, "contiguous"))
         rewrite_bind(&w->r, n, one(settle_contiguous(w, x)));
+    else if (is_named(n, "as_strided"))
+        rewrite_bind(&w->r, n, one(settle_strided(w, n, x)));
     else if (is_named(n, "resolve_conj"))
         rewrite_bind(&w->r, n, one(settle_copy(w, "clone", x, w->aliases.at[x->id].is_conjugated)));
     else

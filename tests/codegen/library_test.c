@@ -52,6 +52,7 @@ static const struct {
     {"def f(a: \"f64[3, 3]\"):\n    def turn(p):\n        return linalg_inv(a + p @ p + 9 * eye(3))\n"
      "    return scan(turn, [a], length=4)\n",
      "--threads 1"},
+    {"def f(x: \"f32[3, 20] requires_grad\"):\n    return fft_rfft(x)\n", "--threads 1"},
 };
 
 TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(runs)) {

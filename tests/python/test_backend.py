@@ -90,7 +90,7 @@ def refused_under_autocast(x: Tensor) -> Tensor:
     [
         refused_under_autocast,
         lambda x: torch.vmap(torch.dot)(x.sin(), x).cos(),
-        lambda x: torch.fft.rfft(x * 2).abs() + 1,
+        pytest.param(lambda x: torch.fft.rfft(x * 2).abs() + 1, marks=COMPILED_WHOLE),
         pytest.param(lambda x: Doubled.apply(x * 3).sin(), marks=COMPILED_WHOLE),
         pytest.param(lambda x: checkpoint(torch.tanh, x * 2, use_reentrant=False), marks=COMPILED_WHOLE),
     ],

@@ -263,7 +263,7 @@ REFUSED = [
     (lambda x: x.tolist(), "return the tensor"),
     (lambda x: x[x > 0], "torch.where"),
     (lambda x: x.nonzero(), "torch.where"),
-    (lambda x: torch.special.bessel_j0(x), "bessel_j0.*torch.compile"),
+    (lambda x: torch.linalg.ldl_factor(x.diag()), "ldl_factor.*torch.compile"),
     (lambda x: x + torch.poisson(torch.ones(3)), "poisson"),
     (lambda x: torch.randn(3, generator=torch.Generator()), "generator"),
     (lambda x: x.to(torch.uint16), "uint16"),

@@ -66,6 +66,15 @@ EXPRESSIONS = """
 (torch.grid_sampler(x[None, None], y.view(1, 2, 3, 2), 2, 1, True), torch.ops.aten.cdist(x, y, 2, 1))
 (x.detach().float().select_scatter(y[0].detach(), 0, 1), x.slice_scatter(y[:, :2], 1, 1, None, 2))
 (F.multilabel_margin_loss(x[0, :3], i, reduction="none"))
+(x.mode(), x.log().nanmedian(), x.detach().log().nanmedian(1), x.frexp(), x.nextafter(y))
+(x.cov(), x.corrcoef(), x.cov(correction=2, aweights=y[0].exp(), fweights=torch.arange(4)))
+(x.histc(5), x.histc(3, -1, 1), x.detach().histogram(4), torch.histogramdd(x.detach().T, 2, density=True))
+(x.put(i, y[0, :3]), torch.combinations(x[0], 3), i.nonzero_static(size=3))
+(x.as_strided((2, 3), (1, 2), 1), x.T.as_strided((3, 2, 2), (0, 5, 1)), x[1].as_strided((2,), (3,)))
+(x.detach().as_strided_scatter(y[:2, :2], (2, 2), (1, 4), 2), F.rrelu(x), x[:, :3].matrix_power(-2))
+[F.interpolate((x.T @ y)[None, None], (2, 5), mode=how, antialias=True) for how in ("bilinear", "bicubic")]
+F.fractional_max_pool2d(x[None], 2, (2, 2), None, True, y[None, :1, :2].sigmoid().detach())
+torch._softmax_backward_data(x, y, 1, torch.float32)
 (torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
 """
 
@@ -112,6 +121,34 @@ def test_a_write_through_a_row_that_a_tensor_chose_is_not_lost(source: str) -> N
     exec(f"def function(x, i): {source}", namespace)
     with pytest.raises(RuntimeError, match="assign to x"):
         fulgurite.jit(namespace["function"])(torch.ones(2, 3), torch.tensor(1))
+
+
+def test_as_strided_guards_where_its_input_starts() -> None:
+    function, x = fulgurite.jit(lambda x: x.as_strided((2,), (1,), 1) + 0), torch.arange(8.0)
+    assert function(x[:4]).tolist() == [1, 2]
+    with pytest.raises(fulgurite.TraceError, match="itself a slice"):
+        function(x[4:])
+    with pytest.raises(fulgurite.TraceError, match="outside the input"):
+        fulgurite.jit(lambda x: x[:2].as_strided((3,), (1,)))(x)
+
+
+@pytest.mark.parametrize("zero_infinity", [False, True])
+def test_ctc_loss_with_repeats_and_an_impossible_target(zero_infinity: bool) -> None:
+    def function(x: Tensor, targets: Tensor, durations: Tensor, lengths: Tensor) -> Any:
+        padded = F.ctc_loss(x, targets, durations, lengths, 0, "none", zero_infinity)
+        return padded, F.ctc_loss(x.log_softmax(2), targets.flatten()[:7], [6, 5, 4, 6], [3, 0, 2, 2], 0)
+
+    targets = torch.tensor([[1, 1, 2], [2, 3, 3], [1, 2, 1], [3, 3, 3]])
+    check(function, doubles(6, 4, 4), targets, torch.tensor([6, 3, 5, 4]), torch.tensor([3, 2, 0, 3]))
+
+
+@pytest.mark.parametrize("ends", [[3, 3, 15, 16], [0, 0, 0, 16], [1, 6, 11, 16]])
+def test_grouped_products(ends: list[int]) -> None:
+    def function(x: Tensor, weights: Tensor, offs: Tensor) -> Any:
+        return F.grouped_mm(x, weights, offs=offs), F.grouped_mm(x.T, x.cos(), offs=offs)
+
+    x, weights = torch.randn(16, 4, requires_grad=True), torch.randn(4, 4, 8, requires_grad=True)
+    check(function, x, weights, torch.tensor(ends, dtype=torch.int32))
 
 
 def encoder() -> nn.TransformerEncoderLayer:

@@ -42,10 +42,10 @@ def test_a_sign_that_is_only_a_flag(jit):
 
 
 def test_tensors_that_cannot_cross():
-    with pytest.raises(fulgurite.TraceError, match="resolve_neg"):
+    with pytest.raises(fulgurite.TraceError, match="only a flag"):
         fulgurite.jit(lambda x: x.add_(1))(negated(torch.ones(2)))
-    with pytest.raises(fulgurite.TraceError, match="complex64"):
-        fulgurite.jit(lambda z: z.conj())(torch.ones(2, dtype=torch.complex64))
+    with pytest.raises(fulgurite.TraceError, match="float8"):
+        fulgurite.jit(lambda x: x.clone())(torch.ones(2, dtype=torch.float8_e4m3fn))
     for sparse in (nn.Embedding(4, 2, sparse=True), nn.EmbeddingBag(4, 2, sparse=True)):
         with pytest.raises(fulgurite.TraceError, match="sparse"):
             fulgurite.jit(sparse)(torch.tensor([[1]]))

@@ -40,6 +40,22 @@ static const char *const samples[] = {
     "[exp(x), expm1(x), log(p), log2(p), log10(p), log1p(p), erf(x), lgamma(p)]",
     "[sin(x), cos(x), tan(p), asin(p), acos(p), atan(x), sinh(x), cosh(x), atanh(p)]",
     "[asinh(x), acosh(p + 1), exp2(x), sinc(x), erfc(x), erfinv(p), digamma(p), digamma(p - 2), hypot(x, v)]",
+    "[polygamma(1, x), polygamma(2, p), special_zeta(2.5, p), nextafter(x, y)]",
+    "[igamma(sum(i) + 0.5, exp(x)), igammac(sum(i) + 1, p)]",
+    "[special_erfcx(x), special_log_ndtr(2 * x), special_ndtri(p)]",
+    "[i0(x), special_i1(x), special_i0e(9 * x), special_i1e(x)]",
+    "[x * 2, special_modified_bessel_i0(i), special_modified_bessel_i1(i), special_modified_bessel_k0(i), "
+    "special_modified_bessel_k1(i)]",
+    "[x * 2, special_scaled_modified_bessel_k0(i), special_scaled_modified_bessel_k1(i), special_airy_ai(i)]",
+    "[x * 2, special_bessel_j0(i), special_bessel_j1(i), special_bessel_y0(i), special_bessel_y1(i), "
+    "special_spherical_bessel_j0(i)]",
+    "[x * 2, special_chebyshev_polynomial_t(0.3, i), special_chebyshev_polynomial_u(i, 3), "
+    "special_chebyshev_polynomial_v(i, 2), special_chebyshev_polynomial_w(i, 2)]",
+    "[x * 2, special_shifted_chebyshev_polynomial_t(i, 2), special_shifted_chebyshev_polynomial_u(i, 2), "
+    "special_shifted_chebyshev_polynomial_v(i, 2), special_shifted_chebyshev_polynomial_w(i, 2)]",
+    "[x * 2, special_hermite_polynomial_h(i, 3), special_hermite_polynomial_he(i, 3), "
+    "special_laguerre_polynomial_l(i, 3), special_legendre_polynomial_p(i, i)]",
+    "frexp(x)",
     "[fmod(x, p), fmax(x, v), fmin(x, y), copysign(x, y), signbit(x), logical_xor(mask, x)]",
     "[bitwise_and(i, 1), bitwise_or(i, 4), bitwise_xor(i, 3), bitwise_not(mask) * x, bitwise_left_shift(1, "
     "i), "
@@ -73,6 +89,18 @@ static const char *const samples[] = {
     "topk(x, 2)",
     "kthvalue(x, 2)",
     "median(x, 1)",
+    "nanmedian(x, 1)",
+    "mode(x)",
+    "[cov(x, aweights=exp(v)), corrcoef(x), x * histc(i * 1.0, 3)]",
+    "histogram(i * 1.0, 3) + histogramdd(view(i * 1.0, 1, 2), [2, 1]) + (x * 2,)",
+    "[put(x, i, narrow(v, 0, 0, 2), True), combinations(v), nonzero_static(mask, size=2), as_strided(x, [2, "
+    "2], [1, 2])]",
+    "[grouped_mm(x, stack([m, t(m)]), offs=tensor([1, 2], dtype=i32)), grouped_mm(x, m, offs=tensor([1, 3], "
+    "dtype=i32))]",
+    "[ctc_loss(log_softmax(m, 1), remainder(i, 2) + 1, [3], [2]), interpolate(image, [2, 3], "
+    "mode=\"bicubic\", antialias=True)]",
+    "[fractional_max_pool2d(image, 2, 2, _random_samples=full([1, 2, 2], 0.4, dtype=f64)), "
+    "fractional_max_pool3d(volume, 1, 1, _random_samples=zeros([1, 2, 3], dtype=f64))]",
     "cummax(x, 1)",
     "cummin(x, 0)",
     "var_mean(x, 1)",

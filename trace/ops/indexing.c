@@ -106,12 +106,60 @@ static value *repeat_by_counts(op_args args) {
     return take_slices(x, dim, run_of_each(ir_scan(PRIM_SCAN_SUM, repeats, 0), size));
 }
 
+/* The coordinates of the first `size` elements that are not zero, as rows. */
+static value *nonzero_static(op_args args) {
+    value *x = get_tensor(args, "input");
+    int64_t size = get_int(args, "size"), count = shape_count(x->shape);
+    REQUIRE(size >= 0 && size < INT64_MAX, FG_ERROR_ARGUMENT, "size cannot be %" PRId64, size);
+    value *so_far = ir_scan(PRIM_SCAN_SUM, ir_convert(ir_ne(ir_flatten(x), 0), FG_I64), 0);
+    value *place = run_of_each(ir_minimum(so_far, size), size);
+    value *rest = place, *coordinates = ir_full(SHAPE(size, 0), FG_I64, 0);
+    for (int dim = x->shape.rank - 1; dim >= 0; dim--) {
+        value *coordinate = ir_binary(PRIM_FMOD, ARG(rest), ARG(x->shape.at[dim]));
+        coordinates = ir_concat(TUPLE(ir_unsqueeze(coordinate, 1), coordinates), 1);
+        rest = ir_binary(PRIM_QUOTIENT, ARG(rest), ARG(x->shape.at[dim]));
+    }
+    return ir_where(ir_unsqueeze(ir_lt(place, count), 1), coordinates, get_int(args, "fill_value"));
+}
+
+/* The rows of indices that ascend by at least `gap`, in lexicographic order. */
+static value *ascending_indices(int64_t length, int64_t width, int gap) {
+    enum { MOST_INDICES = 1 << 24 };
+    VECTOR(element) all = {0};
+    int64_t *row = NEW(int64_t, width);
+    for (int64_t changed = length > gap * (width - 1) ? 0 : -1; changed >= 0;) {
+        REQUIRE(all.count + width <= MOST_INDICES, FG_ERROR_LIMIT, "there are too many combinations");
+        for (int64_t i = 0; i < width; i++) {
+            row[i] = i > changed ? row[i - 1] + gap : row[i];
+            PUSH(all, (element){.integer = row[i]});
+        }
+        changed = width - 1;
+        while (changed >= 0 && ++row[changed] >= length - gap * (width - 1 - changed))
+            changed--;
+    }
+    return ir_reshape(ir_literal(all.at, all.count, FG_I64), SHAPE(all.count / width, width));
+}
+
+static value *combinations(op_args args) {
+    value *x = get_tensor(args, "input");
+    int64_t width = get_int(args, "r");
+    require_rank(x, "input", 1, 1);
+    REQUIRE(width >= 0 && width <= INT16_MAX, FG_ERROR_ARGUMENT, "r cannot be %" PRId64, width);
+    if (width == 0) // which, in PyTorch, does not require grad
+        return CALL("clone", ir_full(SHAPE(0), x->dtype, 0));
+    return CALL("take", x, ascending_indices(x->shape.at[0], width, !get_bool(args, "with_replacement")));
+}
+
 #define INDEXED "input: Tensor, dim: Int, index: Data"
 
 static const op rows[] = {
     {"index_select", INDEXED, OP_COMPLEX, .decompose = index_select},
     {"gather", INDEXED, OP_COMPLEX, .decompose = gather},
     {"take", "input: Tensor, index: Data", OP_COMPLEX, .decompose = take},
+    {"nonzero_static", "input: Data, *, size: Int, fill_value: Int = -1", OP_COMPLEX,
+     .decompose = nonzero_static},
+    {"combinations", "input: Tensor, r: Int = 2, with_replacement: Bool = False", OP_SEE_THROUGH | OP_COMPLEX,
+     .decompose = combinations},
     {"one_hot", "input: Data, num_classes: Int = -1", .decompose = one_hot},
     {"masked_scatter", "input: Tensor, mask: Data, source: Tensor", OP_COMPLEX, .decompose = masked_scatter},
     {"repeat_interleave", "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Int? = None",

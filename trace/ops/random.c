@@ -263,6 +263,18 @@ static value *dropout(op_args args) {
     return ir_mul(x, ir_where(kept, ir_like(x, 1 / (1 - p)), 0));
 }
 
+/* A leaky_relu whose slope is drawn for each element while training, and is their mean otherwise. */
+static value *randomized_relu(op_args args) {
+    value *x = get_tensor(args, "input");
+    double lower = get_float(args, "lower"), upper = get_float(args, "upper");
+    require_floating(x, "input");
+    REQUIRE(lower <= upper, FG_ERROR_ARGUMENT, "lower = %g cannot exceed upper = %g", lower, upper);
+    if (!get_bool(args, "training"))
+        return CALL("leaky_relu", x, (lower + upper) / 2);
+    value *slopes = ir_add(ir_mul(unit_uniform(x->shape, FG_F32), upper - lower), lower);
+    return ir_mul(x, ir_convert(ir_where(ir_le(x, 0), slopes, 1), x->dtype));
+}
+
 static const op rows[] = {
     {"rand", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
     {"randn", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
@@ -283,6 +295,10 @@ static const op rows[] = {
     {"randperm", "n: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randperm},
     {"dropout", "input: Tensor, p: Float = 0.5, training: Bool = True, inplace: Bool = False", OP_SEE_THROUGH,
      .decompose = dropout},
+    {"rrelu",
+     "input: Tensor, lower: Float = 0.125, upper: Float = 0.3333333333333333, training: Bool = False, "
+     "inplace: Bool = False",
+     OP_SEE_THROUGH, .decompose = randomized_relu},
     {"uniform_", "input: Tensor, from: Float = 0, to: Float = 1", OP_SEE_THROUGH, .decompose = fill_uniform,
      .of_complex = fill_parts},
     {"normal_", "input: Tensor, mean: Float = 0, std: Float = 1", OP_SEE_THROUGH, .decompose = fill_normal,

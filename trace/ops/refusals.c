@@ -44,3 +44,9 @@ bool node_is_refusal(const node *n) {
 value *refuse_derivatives(value *x, const char *message) {
     return apply(&rows[REFUSE_DERIVATIVES], (arg[]){ARG(x), ARG(message)}).at[0];
 }
+
+values without_derivatives(values made, value *x, const char *message) {
+    EACH (y, made)
+        *y = refuse_derivatives(CALL("tie", *y, x), message);
+    return made;
+}

@@ -130,6 +130,17 @@ static value *scatter_reduce(op_args args) {
     return whole_result(args, put_reduced(args, element_writes(args, get_tensor(args, "src"))));
 }
 
+/* The index counts through the input as if it were flat. */
+static value *put_flat(op_args args) {
+    value *input = get_tensor(args, "input"), *x = ir_flatten(input),
+          *source = ir_flatten(get_tensor(args, "source"));
+    value *index = ir_flatten(wrapped_index(get_tensor(args, "index"), x->shape.at[0]));
+    require_same_dtype(x, source);
+    require_shape(source, "the flattened source", index->shape);
+    return ir_reshape(ir_put(get_bool(args, "accumulate") ? PRIM_PUT_ADD : PRIM_PUT, x, 0, index, source),
+                      input->shape);
+}
+
 static value *index_copy(op_args args) {
     return whole_result(args, put(PRIM_PUT, slice_writes(args, get_tensor(args, "source"))));
 }
@@ -164,6 +175,8 @@ static const op rows[] = {
     {"scatter", INDEXED ", value: Number, *, reduce: Str? = None", OP_COMPLEX, .decompose = scatter_number},
     {"scatter_add", INDEXED ", src: Tensor", OP_COMPLEX, .decompose = scatter_add},
     {"scatter_reduce", INDEXED ", src: Tensor, " REDUCE, OP_WIDEN, .decompose = scatter_reduce},
+    {"put", "input: Tensor, index: Data, source: Tensor, accumulate: Bool = False", OP_COMPLEX,
+     .order = ORDER_OF_FIRST, .decompose = put_flat},
     {"index_add", INDEXED ", source: Tensor, *, alpha: Number = 1", OP_COMPLEX, .decompose = index_add},
     {"index_copy", INDEXED ", source: Tensor", OP_COMPLEX, .autocast = AUTOCAST_WIDEST,
      .decompose = index_copy},

@@ -87,16 +87,44 @@ static values median_along(op_args args) {
     return picked_one(args, along, ir_where(ir_lt(first_nan, along.length), first_nan, middle));
 }
 
+static lines nonempty_lines(op_args args) {
+    lines along = lines_of(args);
+    REQUIRE(along.length > 0, FG_ERROR_SHAPE, "there is no element to choose, as dim %d of shape %s is empty",
+            along.dim, shape_text(along.x->shape));
+    return along;
+}
+
+/* The nans come last, so the middle of the others has a rank that depends on the data. */
+static values nanmedian_along(op_args args) {
+    lines along = nonempty_lines(args);
+    refuse_bool(args);
+    value *count = CALL("sum", ir_eq(along.x, along.x), along.dim, true);
+    value *rank = ir_binary(PRIM_QUOTIENT, ARG(ir_sub(count, 1)), ARG(2));
+    return picked_one(args, along, ir_take(ranked_indices(along, false, 0, along.length), along.dim, rank));
+}
+
+/* The least of the most frequent elements, at its last place. In order, it ends the first of the longest
+ * runs. */
+static values mode(op_args args) {
+    lines along = nonempty_lines(args);
+    value *order = ranked_indices(along, false, 0, along.length),
+          *sorted = ir_take(along.x, along.dim, order);
+    value *rank = ir_iota(sorted->shape, along.dim, FG_I64);
+    value *starts = ir_where(ir_ne(sorted, pad_dim(sorted, along.dim, 1, -1)), rank, 0);
+    value *run_so_far = ir_sub(rank, ir_scan(PRIM_SCAN_MAX, starts, along.dim));
+    return picked_one(args, along, ir_take(order, along.dim, CALL("argmax", run_so_far, along.dim, true)));
+}
+
 /* It names no element, so all that equal it share its derivative: that of their mean. */
 static value *median_of_all(op_args args) {
     value *x = ir_flatten(get_tensor(args, "input"));
     refuse_bool(args);
     if (x->shape.at[0] == 0)
         return ir_add(ir_reduce(PRIM_REDUCE_SUM, x, SHAPE(0)), ir_full((shape){0}, x->dtype, NAN));
-    value *median = CALL_TUPLE("median", ir_detach(x), 0).at[0];
+    value *median = CALL_TUPLE(args.op->name, ir_detach(x), 0).at[0];
     if (!dtype_is_float(x->dtype))
         return median;
-    value *ties = ir_or(ir_eq(x, median), ir_isnan(x));
+    value *ties = ir_or(ir_eq(x, median), ir_and(ir_isnan(x), ir_isnan(median)));
     value *mean = ir_div(CALL("sum", ir_where(ties, x, 0)), CALL("sum", ties));
     return ir_graft(median, mean, mean);
 }
@@ -160,6 +188,9 @@ static const op rows[] = {
     {"kthvalue", "input: Tensor, k: Int, dim: Int = -1, keepdim: Bool = False", .decompose_tuple = kthvalue},
     {"median", "input: Tensor", OP_WIDEN, .decompose = median_of_all},
     {"median", "input: Tensor, dim: Int, keepdim: Bool = False", .decompose_tuple = median_along},
+    {"nanmedian", "input: Tensor", OP_WIDEN, .decompose = median_of_all},
+    {"nanmedian", "input: Tensor, dim: Int, keepdim: Bool = False", .decompose_tuple = nanmedian_along},
+    {"mode", "input: Tensor, dim: Int = -1, keepdim: Bool = False", .decompose_tuple = mode},
     {"searchsorted",
      "sorted_sequence: Data, input: Operand, " SEARCH ", side: Str? = None, sorter: Data? = None",
      .decompose = searchsorted},

@@ -6,6 +6,10 @@
     X(unary) \
     X(binary) \
     X(special) \
+    X(gamma) \
+    X(normal) \
+    X(bessel) \
+    X(polynomials) \
     X(comparison) \
     X(bitwise) \
     X(complex_parts) \
@@ -14,6 +18,7 @@
     X(extrema) \
     X(cumulative) \
     X(sorting) \
+    X(statistics) \
     X(views) \
     X(copies) \
     X(shape) \
@@ -22,6 +27,7 @@
     X(subscripts) \
     X(embedding) \
     X(products) \
+    X(grouped_products) \
     X(distances) \
     X(solvers) \
     X(factorizations) \
@@ -39,6 +45,7 @@
     X(attention) \
     X(recurrent) \
     X(losses) \
+    X(ctc) \
     X(optimizers) \
     X(factories) \
     X(random) \

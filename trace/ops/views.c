@@ -289,10 +289,50 @@ static value *unfold_dim(op_args args) {
     return ir_windows(x, SHAPE(dim), SHAPE(size), SHAPE(step), SHAPE(1));
 }
 
+/* From the largest stride down, each dim is a set of windows on what is left, which is the last dim. */
+static value *strided_part(value *span, shape sizes, shape strides) {
+    shape places = shape_filled(sizes.rank, -1);
+    for (int done = 0; done < sizes.rank; done++) {
+        int dim = -1;
+        for (int other = 0; other < sizes.rank; other++)
+            dim = places.at[other] < 0 && (dim < 0 || strides.at[other] > strides.at[dim]) ? other : dim;
+        places.at[dim] = done;
+        if (sizes.at[dim] == 1 || strides.at[dim] == 0) {
+            span = ir_unsqueeze(span, done);
+            continue;
+        }
+        int64_t left = span->shape.at[done] - (sizes.at[dim] - 1) * strides.at[dim];
+        span = ir_windows(span, SHAPE(done), SHAPE(left), SHAPE(strides.at[dim]), SHAPE(1));
+    }
+    return ir_broadcast(ir_permute(ir_squeeze(span, sizes.rank), places), sizes);
+}
+
+/* This takes the input for row-major. When views are derived, it is given the memory's own order instead. */
+static value *as_strided(op_args args) {
+    value *flat = ir_flatten(get_tensor(args, "input"));
+    shape sizes = get_ints(args, "size"), strides = get_ints(args, "stride");
+    int64_t offset = get_int(args, "storage_offset"), count = flat->shape.at[0];
+    REQUIRE(sizes.rank == strides.rank && offset >= 0, FG_ERROR_ARGUMENT,
+            "it needs a stride for each size, and no negative offset");
+    double last = 0;
+    for (int dim = 0; dim < sizes.rank; dim++) {
+        REQUIRE(sizes.at[dim] >= 0 && strides.at[dim] >= 0, FG_ERROR_ARGUMENT,
+                "no size or stride can be negative");
+        last = sizes.at[dim] ? last + (double)(sizes.at[dim] - 1) * (double)strides.at[dim] : -INFINITY;
+    }
+    if (last < 0)
+        return ir_reshape(ir_narrow(flat, 0, 0, 0), sizes);
+    REQUIRE((double)offset + last < (double)count, FG_ERROR_UNSUPPORTED,
+            "the view reaches outside the input's %" PRId64 " elements; take it of their base", count);
+    return strided_part(ir_narrow(flat, 0, offset, (int64_t)last + 1), sizes, strides);
+}
+
 enum { VIEW = OP_SEE_THROUGH | OP_COMPLEX, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
     {"view", "input: Tensor, size: Ints", OP_COMPLEX, .decompose = view},
+    {"as_strided", "input: Tensor, size: Ints, stride: Ints, storage_offset: Int? = None", OP_COMPLEX,
+     .decompose = as_strided},
     {"reshape", "input: Tensor, shape: Ints", VIEW, .decompose = reshape},
     {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},
     {"unflatten", "input: Tensor, dim: Int, sizes: Ints", VIEW, .decompose = unflatten},

@@ -286,6 +286,13 @@ class Tracer:
         self.negated += [made] * (given is not tensor)
         return made
 
+    def storage_offset(self, real: Tensor) -> Any:
+        """Of a tensor of the caller's. The trace then depends on it."""
+        place = self.surroundings.hold(real, "constant")
+        assert place
+        with untraced():
+            return self.surroundings.read(place, native.CALL_WITH, Tensor.storage_offset)
+
     def add_input(self, added: Input) -> Proxy:
         name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in added.label)
         made = self.proxy(self.recorder.input(added.given, name if name[:1].isalpha() else f"_{name}"))

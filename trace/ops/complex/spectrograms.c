@@ -24,6 +24,7 @@ static framing framing_of(op_args args) {
     return (framing){length, hop, pad_dim(window, 0, before, length - width - before)};
 }
 
+/* As in PyTorch, the result is a transposed view, in which the frequencies of a frame lie side by side. */
 static value *stft(op_args args) {
     value *x = get_tensor(args, "input");
     require_inexact(x, "input");
@@ -145,7 +146,7 @@ static const op rows[] = {
     {"stft",
      FRAMES "pad_mode: Str = \"reflect\", normalized: Bool = False, onesided: Bool? = None, return_complex: "
             "Bool? = None, align_to_window: Bool? = None",
-     OP_COMPLEX, AUTOCAST_F32, .decompose = stft},
+     OP_SEE_THROUGH | OP_COMPLEX, AUTOCAST_F32, .decompose = stft},
     {"istft",
      FRAMES
      "normalized: Bool = False, onesided: Bool? = None, length: Int? = None, return_complex: Bool = False",

@@ -58,7 +58,7 @@ static taps taps_around(value *place, axis along, mode how, int dim) {
     if (how == BILINEAR)
         return (taps){ir_add(below, tap), ir_where(ir_eq(tap, 0), ir_sub(1, beyond), beyond)};
     value *offset = ir_sub(tap, 1);
-    return (taps){padded(ir_add(below, offset), along), cubic_kernel(ir_sub(beyond, offset))};
+    return (taps){padded(ir_add(below, offset), along), cubic_kernel(ir_sub(beyond, offset), SHARP_CUBIC)};
 }
 
 static void check_operands(const value *input, const value *grid, mode how) {

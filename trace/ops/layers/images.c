@@ -8,9 +8,8 @@ shape get_per_dim(op_args args, const char *name, int64_t least) {
     return per_dim(get_arg(args, name), name, spatial_dims(args), least);
 }
 
-/* Two cubics, which meet at 1 with the value 0 and the slope `a`. PyTorch takes -0.75 for that. */
-value *cubic_kernel(value *distance) {
-    const double a = -0.75;
+/* Two cubics, which meet at 1 with the value 0 and the slope `a`. */
+value *cubic_kernel(value *distance, double a) {
     value *t = ir_abs(distance);
     value *near = ir_add(ir_mul(ir_mul(ir_sub(ir_mul(t, a + 2), a + 3), t), t), 1);
     value *far = ir_sub(ir_mul(ir_add(ir_mul(ir_sub(ir_mul(t, a), 5 * a), t), 8 * a), t), 4 * a);

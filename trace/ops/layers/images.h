@@ -14,7 +14,10 @@ int spatial_dims(op_args args);
 shape get_per_dim(op_args args, const char *name, int64_t least);
 
 /* The weight of a sample at that signed `distance`, at most 2, in Keys' cubic convolution. */
-value *cubic_kernel(value *distance);
+value *cubic_kernel(value *distance, double a);
+
+/* Its `a`, as PyTorch takes it: Pillow's when it antialiases, and else OpenCV's. */
+static const double SMOOTH_CUBIC = -0.5, SHARP_CUBIC = -0.75;
 
 /* Where a layer's windows lie. Each list has an entry for each spatial dim. */
 typedef struct sliding {

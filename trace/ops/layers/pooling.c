@@ -188,6 +188,66 @@ static values adaptive_max_pool(op_args args) {
     return with_indices_if_asked(args, x, ir_convert(places, FG_I64));
 }
 
+/* Fractional pooling (Graham, 2014). Each plane has a random number for each dim, which places its windows.
+ */
+
+static int64_t fractional_size(op_args args, const value *x, int i) {
+    REQUIRE(is_given(args, "output_size") != is_given(args, "output_ratio"), FG_ERROR_ARGUMENT,
+            "give one of output_size and output_ratio");
+    if (is_given(args, "output_size"))
+        return get_per_dim(args, "output_size", 1).at[i];
+    arg ratios = get_arg(args, "output_ratio");
+    arg ratio = arg_is_list(ratios) && ratios.count == spatial_dims(args) ? arg_item(ratios, i) : ratios;
+    REQUIRE(arg_is_number(ratio) && ratio.real > 0 && ratio.real <= 1, FG_ERROR_ARGUMENT,
+            "output_ratio must be a number from 0 to 1, or one for each dim");
+    return (int64_t)((double)x->shape.at[x->shape.rank - spatial_dims(args) + i] * ratio.real);
+}
+
+/* Where each window starts, as [planes, count], for `samples` of [planes, 1]. The last ends with the dim. */
+static value *window_starts(value *samples, int64_t count, int64_t last_start) {
+    value *window = ir_iota(SHAPE(count), 0, FG_I64);
+    value *pace = ir_full((shape){0}, samples->dtype, (double)last_start / (double)max_i64(count - 1, 1));
+    value *starts = ir_convert(ir_mul(ir_add(window, samples), pace), FG_I64);
+    return ir_where(ir_eq(window, count - 1), last_start,
+                    ir_sub(starts, ir_convert(ir_mul(samples, pace), FG_I64)));
+}
+
+static values fractional_max_pool(op_args args) {
+    value *x = get_tensor(args, "input"), *samples = get_tensor(args, "_random_samples");
+    int first = first_pooled_dim(args), spatial = spatial_dims(args);
+    shape kernel = get_per_dim(args, "kernel_size", 1), pooled = x->shape;
+    shape drawn = SHAPE(first == 2 ? x->shape.at[0] : 1, x->shape.at[first - 1], spatial);
+    samples = samples ? CALL("detach", samples) : CALL("rand", drawn, KEYWORD(dtype, x->dtype));
+    require_shape(samples, "_random_samples", drawn);
+    int64_t planes = drawn.at[0] * drawn.at[1];
+    samples = ir_reshape(samples, SHAPE(planes, spatial));
+
+    shape ones = shape_with(shape_filled(1 + 2 * spatial, 1), 0, planes); // [planes, *windows, *kernel]
+    value *places = ir_full(ones, FG_I64, 0);
+    for (int i = 0; i < spatial; i++) {
+        int64_t size = x->shape.at[first + i], count = pooled.at[first + i] = fractional_size(args, x, i);
+        REQUIRE(count > 0 && count + kernel.at[i] - 1 <= size, FG_ERROR_SHAPE,
+                "%" PRId64 " windows of kernel_size %s do not fit the shape %s", count, shape_text(kernel),
+                shape_text(x->shape));
+        value *own =
+            ir_narrow(samples, 1, spatial == 2 ? 1 - i : i, 1); // for an image, PyTorch has the width's first
+        value *starts =
+            ir_reshape(window_starts(own, count, size - kernel.at[i]), shape_with(ones, 1 + i, count));
+        places = ir_add(ir_add(ir_mul(places, size), starts),
+                        along_dim(ir_iota(SHAPE(kernel.at[i]), 0, FG_I64), 1 + spatial + i, ones.rank));
+    }
+    value *flat = ir_reshape(x, SHAPE(planes, shape_count(shape_part(x->shape, first, x->shape.rank))));
+    value *index = ir_reshape(places, SHAPE(planes, shape_count(shape_without(places->shape, 0))));
+    value *members = ir_reshape(ir_take(flat, 1, checked_index(index, flat->shape.at[1])), places->shape);
+    values found = CALL_TUPLE("extremum", members, dims_between(1 + spatial, ones.rank), places, true, true);
+    return with_indices_if_asked(args, CALL("clone", ir_reshape(found.at[0], pooled)),
+                                 CALL("clone", ir_reshape(found.at[1], pooled)));
+}
+
+#define FRACTIONAL                                                                                           \
+    "input: Tensor, kernel_size: Ints, output_size: Ints? = None, output_ratio: Any = None, "                \
+    "return_indices: Bool = False, _random_samples: Data? = None",                                           \
+        OP_WIDEN | OP_SEE_THROUGH, AUTOCAST_F32
 #define POOL "input: Tensor, kernel_size: Ints, stride: Ints? = None, padding: Ints = 0, "
 #define MAX_POOL POOL "dilation: Ints = 1, ceil_mode: Bool = False, return_indices: Bool = False"
 #define AVG_POOL POOL "ceil_mode: Bool = False, count_include_pad: Bool = True"
@@ -203,6 +263,8 @@ static const op rows[] = {
     {"avg_pool1d", AVG_POOL, OP_WIDEN, .order = ORDER_OF_SEQUENCE, .decompose = avg_pool},
     {"avg_pool2d", AVG_POOL DIVISOR, OP_WIDEN, .order = ORDER_OF_IMAGE, .decompose = avg_pool},
     {"avg_pool3d", AVG_POOL DIVISOR, OP_WIDEN, AUTOCAST_F32, .decompose = avg_pool},
+    {"fractional_max_pool2d", FRACTIONAL, .decompose_tuple = fractional_max_pool},
+    {"fractional_max_pool3d", FRACTIONAL, .decompose_tuple = fractional_max_pool},
     {"adaptive_avg_pool1d", ADAPTIVE, OP_WIDEN, .order = ORDER_OF_SEQUENCE, .decompose = adaptive_avg_pool},
     {"adaptive_avg_pool2d", ADAPTIVE, OP_WIDEN, .order = ORDER_OF_IMAGE, .decompose = adaptive_avg_pool},
     {"adaptive_avg_pool3d", ADAPTIVE, OP_WIDEN, AUTOCAST_F32, .decompose = adaptive_avg_pool},

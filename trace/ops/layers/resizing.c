@@ -1,5 +1,5 @@
 /* `interpolate`. Every mode but "area" resamples one dim at a time: each element of the result is a weighted
- * sum of one, two or four slices of the input, which are gathered. */
+ * sum of a few slices of the input, which are gathered. */
 #include "trace/ops/layers/images.h"
 
 typedef enum mode { NEAREST, LINEAR, BILINEAR, TRILINEAR, BICUBIC, NEAREST_EXACT, AREA } mode;
@@ -53,10 +53,30 @@ static value *resample_cubic(value *x, resampling r) {
     value *places = source_places(r, x->dtype), *below = ir_unary(PRIM_FLOOR, places), *sum = NULL;
     for (int offset = -1; offset <= 2; offset++) {
         value *index = CALL("clamp", ir_add(ir_convert(below, FG_I64), offset), 0, r.from - 1);
-        value *weights = cubic_kernel(ir_sub(ir_sub(places, below), offset));
+        value *weights = cubic_kernel(ir_sub(ir_sub(places, below), offset), SHARP_CUBIC);
         sum = ir_accumulate(sum, weighted_slices(x, r, index, weights));
     }
     return sum;
+}
+
+/* To shrink without aliasing, the kernel is stretched by the step. The weights that fall on the input add up
+ * to 1. */
+static value *resample_smoothly(value *x, resampling r, mode how) {
+    if (r.to == r.from)
+        return x;
+    double step = !r.aligns_corners ? r.step : r.to > 1 ? (double)(r.from - 1) / (double)(r.to - 1) : 0;
+    double stretch = fmax(step, 1), reach = (how == BICUBIC ? 2 : 1) * stretch;
+    int64_t taps = min_i64(2 * (int64_t)ceil(reach) + 1, r.from);
+    value *middles = ir_mul(ir_add(ir_iota(SHAPE(r.to, 1), 0, x->dtype), 0.5), step);
+    value *first = ir_maximum(ir_convert(ir_add(middles, 0.5 - reach), FG_I64), 0);
+    value *index = ir_add(first, ir_iota(SHAPE(taps), 0, FG_I64));
+    value *distance = ir_abs(ir_div(ir_add(ir_sub(index, middles), 0.5), stretch));
+    value *weights = how == BICUBIC ? cubic_kernel(ir_minimum(distance, 2), SMOOTH_CUBIC)
+                                    : ir_maximum(ir_sub(1, distance), 0);
+    weights = ir_where(ir_lt(index, r.from), weights, 0);
+    weights = ir_div(weights, CALL("sum", weights, 1, true));
+    value *terms = weighted_slices(x, r, ir_flatten(ir_minimum(index, r.from - 1)), ir_flatten(weights));
+    return CALL("sum", CALL("unflatten", terms, r.dim, index->shape), r.dim + 1);
 }
 
 static value *resample(value *x, resampling r, mode how) {
@@ -119,8 +139,10 @@ static void check_input(op_args args, mode how) {
     const value *input = get_tensor(args, "input");
     int spatial = required_dims[how];
     require_rank(input, "input", 2 + (spatial ? spatial : 1), 2 + (spatial ? spatial : MAX_SPATIAL_DIMS));
-    if (input->dtype != FG_U8 || how == TRILINEAR || how == BICUBIC)
+    if (input->dtype != FG_U8 || how == TRILINEAR || how == BICUBIC || get_bool(args, "antialias"))
         require_floating(input, "input");
+    REQUIRE(spatial == 2 || !get_bool(args, "antialias"), FG_ERROR_ARGUMENT,
+            "antialias needs the mode \"bilinear\" or \"bicubic\"");
     REQUIRE(spatial || !is_given(args, "align_corners"), FG_ERROR_ARGUMENT,
             "mode \"%s\" takes no align_corners", get_string(args, "mode"));
     REQUIRE(shape_count(shape_without(input->shape, 0)) > 0, FG_ERROR_SHAPE,
@@ -142,7 +164,7 @@ static value *interpolate(op_args args) {
         return average_areas(args);
     value *x = get_tensor(args, "input");
     for (int dim = x->shape.rank - 1; dim >= 2; dim--)
-        x = resample(x, resampling_of(args, dim), how);
+        x = (get_bool(args, "antialias") ? resample_smoothly : resample)(x, resampling_of(args, dim), how);
     return x;
 }
 
@@ -162,7 +184,7 @@ static result_order interpolate_order(op_args args) {
 static const op rows[] = {
     {"interpolate",
      "input: Tensor, size: Ints? = None, scale_factor: Any = None, mode: Str = \"nearest\", "
-     "align_corners: Bool? = None, recompute_scale_factor: Bool? = None",
+     "align_corners: Bool? = None, recompute_scale_factor: Bool? = None, antialias: Bool = False",
      OP_WIDEN, .autocast_of = interpolate_autocast, .order_of = interpolate_order, .decompose = interpolate},
 };
 

@@ -64,12 +64,6 @@ static values factors(value *a, int64_t inner) {
     return TUPLE(q, CALL("triu", first_rows(packed.at[0], inner)));
 }
 
-static values without_derivatives(values made, value *a, const char *message) {
-    EACH (y, made)
-        *y = refuse_derivatives(CALL("tie", *y, a), message);
-    return made;
-}
-
 static values geqrf(op_args args) {
     value *a = get_tensor(args, "input");
     return without_derivatives(packed_factors(a), a, "it has no derivative; use linalg_qr");

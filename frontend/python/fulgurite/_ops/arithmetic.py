@@ -33,6 +33,17 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.div(a, b, rounding_mode=None if dtype.is_floating_point or dtype.is_complex else "trunc")
 
 
+@lowers("prims.var")
+def variance(input: Tensor, dims: Any, correction: float | None = 1) -> Any:
+    return op("var", input, dims, correction=correction)
+
+
+@lowers("polygamma")
+def polygamma(input: Any, n: Any) -> Any:
+    """The method takes the tensor first, and the function the order."""
+    return op("polygamma", n, input) if isinstance(input, Tensor) and isinstance(n, int) else NotImplemented
+
+
 define({f"__{symbol}__": same_as(name) for symbol, name in (_ARITHMETIC | _BITWISE).items()})
 define({f"__r{symbol}__": _reflected(name) for symbol, name in (_ARITHMETIC | _BITWISE).items()})
 define({f"__i{symbol}__": same_as(f"{name}_") for symbol, name in _BITWISE.items()})

@@ -89,6 +89,31 @@ def max_pool_backward(grad_output: Tensor, input: Tensor, *args: Any) -> Any:
     return zeros.scatter_add(-1, args[-1].flatten(-2), grad_output.flatten(-2)).reshape(input.shape)
 
 
+@lowers("ctc_loss")
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: int | str = 1,
+    zero_infinity: bool = False,
+) -> Any:
+    """ATen numbers the reductions that F.ctc_loss names."""
+    how = ("none", "mean", "sum")[reduction] if isinstance(reduction, int) else reduction
+    return op("ctc_loss", log_probs, targets, input_lengths, target_lengths, blank, how, zero_infinity)
+
+
+def _ignoring_input_dtype(backward: Callable[..., Tensor]) -> Callable[..., Any]:
+    """PyTorch's decomposition casts its result to the input's dtype, but its kernel for the CPU does not."""
+
+    def lowering(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Any:
+        dtype = grad_output.dtype
+        return NotImplemented if input_dtype == dtype else backward(grad_output, output, dim, dtype)
+
+    return lowering
+
+
 def _with_indices(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: op(name, *args, **kwargs | {"return_indices": True})
 
@@ -104,6 +129,10 @@ for _dims in ("1d", "2d", "3d"):
 
 define(
     {
+        "fractional_max_pool2d_with_indices": _with_indices("fractional_max_pool2d"),
+        "fractional_max_pool3d_with_indices": _with_indices("fractional_max_pool3d"),
+        "_softmax_backward_data": _ignoring_input_dtype(torch._softmax_backward_data),
+        "_log_softmax_backward_data": _ignoring_input_dtype(torch._log_softmax_backward_data),
         "log_sigmoid": same_as("logsigmoid"),
         "_softmax": lambda input, dim, half_to_float: input.softmax(dim),
         "_safe_softmax": same_as("safe_softmax"),

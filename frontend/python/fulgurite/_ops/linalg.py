@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, same_as
+from fulgurite._tracer import Unsupported
 
 
 @lowers("einsum")
@@ -59,6 +60,41 @@ def triangular_solve(
         unitriangular=unitriangular,
     )
     return x, op("tie", A.expand(*x.shape[:-2], *A.shape[-2:]).clone(), [input])
+
+
+@lowers("_linalg_eigh")
+def eigh(input: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
+    return op("linalg_eigh", input, UPLO)
+
+
+@lowers("_linalg_solve_ex")
+def solve_with_factors(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    solution, info = op("linalg_solve_ex", a, b, left=left, check_errors=check_errors)
+    return solution, *op("linalg_lu_factor_ex", a.detach())[:2], info
+
+
+@lowers("_linalg_check_errors")
+def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
+    op("check", info == 0, f"{api_name}: a matrix is singular, or could not be factored")
+
+
+@lowers("grouped_mm _grouped_mm")
+def grouped_mm(
+    mat_a: Tensor,
+    mat_b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: Any = None,
+) -> Any:
+    if bias is not None or out_dtype not in (None, mat_a.dtype):
+        raise Unsupported("a bias or another out_dtype cannot be compiled")
+    return op("grouped_mm", mat_a, mat_b, offs=offs)
+
+
+@lowers("histogramdd")
+def histogramdd(input: Tensor, bins: Any, range: Any = None, **kwargs: Any) -> Any:
+    histogram, *edges = op("histogramdd", input, bins, range=range, **kwargs)
+    return histogram, tuple(edges)
 
 
 define(

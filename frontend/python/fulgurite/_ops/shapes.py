@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, same_as
+from fulgurite._tracer import Unsupported, current
 
 
 @lowers("unfold")
@@ -20,6 +22,18 @@ def fill_diagonal_(input: Tensor, fill_value: Any) -> Any:
         return NotImplemented
     input.diagonal().fill_(fill_value)
     return input
+
+
+@lowers("as_strided")
+def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Any:
+    """To the table, each of the caller's tensors is at the start of its storage."""
+    tracer = current()
+    for proxy, real in tracer.real.values() if storage_offset is not None else ():
+        if tracer.state(proxy).memory == tracer.state(input).memory and tracer.storage_offset(real):
+            raise Unsupported(
+                "a storage_offset cannot reach into a tensor of the caller's that is itself a slice"
+            )
+    return op("as_strided", input, size, stride, storage_offset)
 
 
 def _scattering(view: str) -> Callable[..., Tensor]:
@@ -37,6 +51,15 @@ def _scattering(view: str) -> Callable[..., Tensor]:
 
 
 define({f"{view}_scatter": _scattering(view) for view in ("diagonal", "select", "slice")})
+
+
+@lowers("as_strided_scatter")
+def as_strided_scatter(input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if input.requires_grad and torch.is_grad_enabled():
+        raise Unsupported(
+            "PyTorch's gradient for its input is not the true one; write to x.clone().as_strided() instead"
+        )
+    return _scattering("as_strided")(input, src, *args, **kwargs)
 
 
 @lowers("prims.broadcast_in_dim")

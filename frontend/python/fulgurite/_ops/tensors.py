@@ -137,7 +137,7 @@ define({f"{name}_": rebinding(name) for name in ("detach", "squeeze", "unsqueeze
 define(
     {
         "data_ptr untyped_storage storage __dlpack__ __reduce_ex__": refusing(NO_MEMORY),
-        "set_ resize_ resize_as_ as_strided as_strided_": refusing(NO_MEMORY),
+        "set_ resize_ resize_as_ as_strided_": refusing(NO_MEMORY),
         "__repr__": _describe,
         "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
         "data": lambda input: current().data.get(input),

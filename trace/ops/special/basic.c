@@ -165,31 +165,6 @@ static value *inverse_erf_slope(const node *n, int operand, value *d) {
     return ir_mul(d, inverse_erf_rate(result_of(n)));
 }
 
-/* For x >= 0. digamma(x) = digamma(x + 1) - 1/x leads to where the asymptotic series is exact to f64:
- * log x - 1/2x - the sum over k of B(2k) / (2k x^2k), with the Bernoulli numbers B. */
-static value *digamma_of_positive(value *x) {
-    enum { STEPS = 10 };
-    static const double coefficients[] = {1. / 12,  -1. / 120,     1. / 252, -1. / 240,
-                                          1. / 132, -691. / 32760, 1. / 12};
-    value *far = ir_add(x, (int)STEPS), *inverse = ir_div(1, far), *step = CALL("square", inverse);
-    value *deficit = ir_like(x, 0);
-    for (int k = LENGTH(coefficients) - 1; k >= 0; k--)
-        deficit = ir_mul(ir_add(deficit, coefficients[k]), step);
-    deficit = ir_add(deficit, ir_mul(inverse, 0.5));
-    for (int i = STEPS - 1; i >= 0; i--)
-        deficit = ir_add(deficit, CALL("reciprocal", i ? ir_add(x, i) : x)); // adding 0 would lose a -0
-    return ir_sub(ir_log(far), deficit);
-}
-
-/* Below 0, digamma(x) = digamma(1 - x) - pi / tan(pi x), and the poles are nan. */
-static value *digamma(op_args args) {
-    value *x = get_tensor(args, "input"), *negative = ir_lt(x, 0);
-    value *fraction = ir_where(negative, ir_sub(x, ir_unary(PRIM_ROUND, x)), 0.25);
-    value *reflection = ir_where(ir_eq(fraction, 0), NAN, ir_div(M_PI, CALL("tan", ir_mul(fraction, M_PI))));
-    value *mirrored = digamma_of_positive(ir_where(negative, ir_sub(1, x), x));
-    return ir_sub(mirrored, ir_where(negative, reflection, 0));
-}
-
 /* Both sides are scaled by a power of two, which rounds nothing, to where their squares are safe. */
 static value *hypotenuse(op_args args) {
     require_floating(get_tensor(args, "input"), "input or other");
@@ -218,6 +193,42 @@ static value *modulus_slope(const node *n, int operand, value *d) {
                   ir_where(is_zero, 0, ir_div(operand_of(n, operand), ir_where(is_zero, 1, result_of(n)))));
 }
 
+/* Neighbouring floats have neighbouring bits. A bf16 is the upper half of an f32, which is how it comes here.
+ */
+static value *next_after(op_args args) {
+    value *input = get_tensor(args, "input"), *other = get_tensor(args, "other");
+    require_floating(input, "input or other");
+    REQUIRE(input->dtype != FG_F16, FG_ERROR_UNSUPPORTED, "f16 is not supported");
+    value *x = widened(input), *toward = widened(other);
+    int64_t unit = input->dtype == FG_BF16 ? 1 << 16 : 1;
+    value *start = ir_where(ir_eq(x, 0), CALL("copysign", x, toward), x),
+          *bits = ir_unary(PRIM_REINTERPRET, start);
+    value *is_outward = ir_eq(ir_lt(toward, x), ir_lt(bits, 0));
+    value *next = ir_unary(PRIM_REINTERPRET, ir_where(is_outward, ir_add(bits, unit), ir_sub(bits, unit)));
+    next = ir_where(ir_or(ir_isnan(x), ir_isnan(toward)), NAN, ir_where(ir_eq(x, toward), toward, next));
+    return ir_convert(next, input->dtype);
+}
+
+static value *next_after_slope(const node *n, int operand, value *d) {
+    return operand ? ir_like(d, 0) : ir_where(ir_ne(operand_of(n, 0), operand_of(n, 1)), d, 0);
+}
+
+/* A subnormal number is first made normal. The power of two is applied in halves, since it could overflow. */
+static values mantissa_and_exponent(op_args args) {
+    enum { LIFT = 64 };
+    value *x = get_tensor(args, "input"), *size = ir_abs(ir_detach(x));
+    require_floating(x, "input");
+    value *is_small = ir_lt(size, 1),
+          *bits = ir_unary(PRIM_REINTERPRET, ir_where(is_small, ir_mul(size, ldexp(1, LIFT)), size));
+    value *field =
+        ir_convert(ir_binary(PRIM_SHIFT_RIGHT, ARG(bits), ARG(DTYPES[x->dtype].precision - 1)), FG_I32);
+    value *exponent =
+        ir_sub(ir_where(is_small, ir_sub(field, (int)LIFT), field), exponent_bias(x->dtype) - 1);
+    exponent = ir_where(ir_and(ir_gt(size, 0), ir_lt(size, INFINITY)), exponent, 0);
+    value *whole = ir_convert(ir_neg(exponent), x->dtype), *half = ir_unary(PRIM_FLOOR, ir_mul(whole, 0.5));
+    return TUPLE(ir_mul(ir_mul(x, power_of_two(half)), power_of_two(ir_sub(whole, half))), exponent);
+}
+
 #define INPUT "input: Tensor"
 #define WITH_SLOPE(function) .decompose = function, .slope = function##_slope
 
@@ -233,8 +244,9 @@ static const op rows[] = {
     {"erfc", "input: Tensor", REAL_FUNCTION, .primitive = PRIM_ERFC, .infer = infer_like_first,
      .slope = erfc_slope},
     {"erfinv", INPUT, REAL_FUNCTION, WITH_SLOPE(inverse_erf)},
-    {"digamma", "input: Tensor", REAL_FUNCTION, .decompose = digamma},
     {"hypot", "input: Tensor, other: Tensor", ARITHMETIC, .decompose = hypotenuse, .slope = hypotenuse_slope},
+    {"nextafter", "input: Tensor, other: Tensor", OP_POINTWISE, WITH_SLOPE(next_after)},
+    {"frexp", INPUT, ARITHMETIC, .decompose_tuple = mantissa_and_exponent},
     {"modulus", "real: Tensor, imag: Tensor", ARITHMETIC | OP_INTERNAL, WITH_SLOPE(modulus)},
 };
 
