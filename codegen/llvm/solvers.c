@@ -1,7 +1,7 @@
 /* The code for small factorizations and triangular solves. Each takes the addresses, and gives the results,
  * of the routine that it stands in for (runtime/routines/routines.h).
  *
- * All three work on a copy of the matrix on the stack, whose rows are padded to whole vectors, and combine
+ * All work on a copy of the matrix on the stack, whose rows are padded to whole vectors, and combine
  * one row with another at a time. They are loops, so the code is as short for 16 rows as for 3. */
 #include "codegen/llvm/forms.h"
 #include "runtime/routines/routines.h"
@@ -9,9 +9,10 @@
 typedef struct workbench {
     const emitter *e;
     fg_dtype dtype;
-    int64_t size;      /* the count of rows */
-    span row;          /* the lanes of one */
-    LLVMValueRef rows; /* their address */
+    int64_t size;       /* the count of rows */
+    span row;           /* the lanes of one */
+    LLVMValueRef rows;  /* their address */
+    LLVMValueRef swaps; /* that of an i32 for each */
 } workbench;
 
 /* Loops whose bounds are known only as they run. They may take no step. */
@@ -183,14 +184,10 @@ static LLVMValueRef find_pivot(const workbench *b, LLVMValueRef k) {
     return best[0];
 }
 
-static void swap_rows(const workbench *b, LLVMValueRef order, LLVMValueRef i, LLVMValueRef j) {
-    LLVMValueRef rows[] = {load_row(b, i), load_row(b, j)};
-    LLVMValueRef places[] = {moved(b->e, order, FG_I64, i, 1), moved(b->e, order, FG_I64, j, 1)};
-    LLVMValueRef numbers[] = {load_one(b->e, places[0], FG_I64), load_one(b->e, places[1], FG_I64)};
-    for (int side = 0; side < 2; side++) {
-        store_row(b, side ? j : i, rows[!side]);
-        store_one(b->e, numbers[!side], places[side]);
-    }
+static void swap_rows(const workbench *b, LLVMValueRef i, LLVMValueRef j) {
+    LLVMValueRef first = load_row(b, i), second = load_row(b, j);
+    store_row(b, i, second);
+    store_row(b, j, first);
 }
 
 /* Takes a multiple of row `k` from each row below it, and leaves the multiplier in the place that it zeroes.
@@ -207,32 +204,117 @@ static void eliminate_below(const workbench *b, LLVMValueRef k, LLVMValueRef piv
     range_close(e, &i);
 }
 
-enum { LU_MATRIX = 1, LU_FACTORS, LU_ORDER, LU_SIGN, LU_INFO };
-
-/* Gaussian elimination with partial pivoting. Below a pivot of zero there are only zeros, which stay. */
-static void emit_lu(const workbench *b, cursor at) {
+/* Gaussian elimination with partial pivoting. Below a pivot of zero there are only zeros, which stay. It
+ * notes in `swaps`, as LAPACK does, one more than the row that each was swapped with. */
+static void emit_lu_with_swaps(const workbench *b, LLVMValueRef a, LLVMValueRef factors, LLVMValueRef swaps,
+                               LLVMValueRef status) {
     const emitter *e = b->e;
-    load_transposed(b, at[LU_MATRIX]);
-    range i = each_row(b, NULL, 0);
-    store_one(e, i.index, moved(e, at[LU_ORDER], FG_I64, i.index, 1));
-    range_close(e, &i);
-
-    LLVMTypeRef integer = memory_type(e, FG_I32);
-    LLVMValueRef found[] = {LLVMConstInt(integer, 1, false), LLVMConstNull(integer)}, *sign = found,
-                 *info = sign + 1;
-    range k = each_row(b, found, LENGTH(found));
+    load_transposed(b, a);
+    LLVMValueRef info = LLVMConstNull(memory_type(e, FG_I32));
+    range k = each_row(b, &info, 1);
     LLVMValueRef best = find_pivot(b, k.index), pivot = element_at(b, best, k.index);
-    swap_rows(b, at[LU_ORDER], k.index, best);
-    *sign = choose(e, LLVMBuildICmp(e->builder, LLVMIntEQ, best, k.index, ""), *sign,
-                   LLVMBuildNeg(e->builder, *sign, ""));
+    swap_rows(b, k.index, best);
+    store_one(e, LLVMBuildTrunc(e->builder, successor(e, best), LLVMTypeOf(info), ""),
+              moved(e, swaps, FG_I32, k.index, 1));
     LLVMValueRef is_zero = test_real(e, pivot, LLVMRealOEQ, 0);
-    *info = noting_failure(e, *info, only_lane(e, is_zero), k.index);
+    info = noting_failure(e, info, only_lane(e, is_zero), k.index);
     eliminate_below(b, k.index, choose(e, is_zero, real_like(pivot, 1), pivot));
     range_close(e, &k);
+    store_transposed(b, factors);
+    store_one(e, info, status);
+}
 
-    store_transposed(b, at[LU_FACTORS]);
-    store_one(e, *sign, at[LU_SIGN]);
-    store_one(e, *info, at[LU_INFO]);
+/* The order that `count` such swaps leave the rows in. One that is out of range is passed over. Gives the
+ * order's sign, as an i32. */
+static LLVMValueRef emit_order(const emitter *e, int64_t count, LLVMValueRef swaps, fg_dtype dtype,
+                               LLVMValueRef order) {
+    LLVMValueRef start = emit_index(e, 0), end = emit_index(e, count);
+    range i = range_open(e, start, end, NULL, 0);
+    store_one(e, i.index, moved(e, order, FG_I64, i.index, 1));
+    range_close(e, &i);
+
+    LLVMValueRef sign = LLVMConstInt(memory_type(e, FG_I32), 1, false);
+    range k = range_open(e, start, end, &sign, 1);
+    LLVMValueRef noted = only_lane(e, load_one(e, moved(e, swaps, dtype, k.index, 1), dtype));
+    noted = LLVMBuildSExtOrBitCast(e->builder, noted, LLVMTypeOf(end), "");
+    LLVMValueRef other = LLVMBuildSub(e->builder, noted, emit_index(e, 1), "");
+    other = choose(e, LLVMBuildICmp(e->builder, LLVMIntULT, other, end, ""), other, k.index);
+    LLVMValueRef here = moved(e, order, FG_I64, k.index, 1), there = moved(e, order, FG_I64, other, 1);
+    LLVMValueRef first = load_one(e, here, FG_I64), second = load_one(e, there, FG_I64);
+    store_one(e, second, here);
+    store_one(e, first, there);
+    LLVMValueRef stays = LLVMBuildICmp(e->builder, LLVMIntEQ, other, k.index, "");
+    sign = choose(e, stays, sign, LLVMBuildNeg(e->builder, sign, ""));
+    range_close(e, &k);
+    return sign;
+}
+
+static void emit_lu(const workbench *b, cursor at) {
+    enum { MATRIX = 1, FACTORS, ORDER, SIGN, INFO };
+    emit_lu_with_swaps(b, at[MATRIX], at[FACTORS], b->swaps, at[INFO]);
+    store_one(b->e, emit_order(b->e, b->size, b->swaps, FG_I32, at[ORDER]), at[SIGN]);
+}
+
+/* QR. The matrix comes transposed, so the workbench's rows are its columns. */
+
+static LLVMValueRef larger(const emitter *e, LLVMValueRef a, LLVMValueRef b) {
+    return choose(e, LLVMBuildFCmp(e->builder, LLVMRealOGT, a, b, ""), a, b);
+}
+
+/* Combines all the lanes of `x` into one element. */
+static LLVMValueRef across_lanes(const emitter *e, LLVMValueRef x,
+                                 LLVMValueRef (*combine)(const emitter *, LLVMValueRef, LLVMValueRef)) {
+    for (int half = lanes_of(x) / 2; half; half /= 2)
+        x = combine(e, emit_lanes(e, x, 0, 1, half), emit_lanes(e, x, half, 1, half));
+    return x;
+}
+
+/* Zeroes column `k` below the diagonal by the reflection I - tau v transpose(v), which LAPACK would choose
+ * too. With x as the column from the diagonal down, and beta as its length with the opposite sign to x[k],
+ *
+ *     tau = (beta - x[k]) / beta,   v = x / (x[k] - beta),   but v[k] = 1.
+ *
+ * x is first scaled to at most 1, so that its squares neither overflow nor vanish. A column that is zero
+ * there already is not reflected. Gives tau. */
+static LLVMValueRef reflect(const workbench *b, LLVMValueRef k) {
+    const emitter *e = b->e;
+    LLVMValueRef at = lanes_where(b, LLVMIntEQ, k), below = lanes_where(b, LLVMIntSGT, k);
+    LLVMValueRef from = lanes_where(b, LLVMIntSGE, k), column = load_row(b, k), zeros = real_like(column, 0);
+    LLVMValueRef reflects = any_lane(e, test_real(e, choose(e, below, column, zeros), LLVMRealUNE, 0));
+    LLVMValueRef x = choose(e, from, column, zeros),
+                 scale = across_lanes(e, INTRINSIC(e, "llvm.fabs", x), larger);
+    x = ratio(e, x, in_every_lane(b, scale));
+    LLVMValueRef first = ratio(e, element_at(b, k, k), scale);
+    LLVMValueRef length = INTRINSIC(e, "llvm.sqrt", across_lanes(e, product(e, x, x), plus));
+    LLVMValueRef beta = LLVMBuildFNeg(e->builder, INTRINSIC(e, "llvm.copysign", length, first), "");
+    LLVMValueRef tau = choose(e, reflects, ratio(e, minus(e, beta, first), beta), real_like(beta, 0));
+    LLVMValueRef v = choose(e, at, real_like(x, 1), ratio(e, x, in_every_lane(b, minus(e, first, beta))));
+    LLVMValueRef packed =
+        choose(e, at, in_every_lane(b, product(e, beta, scale)), choose(e, below, v, column));
+    store_row(b, k, choose(e, reflects, packed, column));
+
+    range j = range_open(e, successor(e, k), choose(e, reflects, emit_index(e, b->size), k), NULL, 0);
+    LLVMValueRef other = load_row(b, j.index);
+    LLVMValueRef along = across_lanes(e, choose(e, from, product(e, v, other), zeros), plus);
+    store_row(b, j.index, choose(e, from, less_multiple(b, other, product(e, tau, along), v), other));
+    range_close(e, &j);
+    return tau;
+}
+
+static void emit_qr(const workbench *b, LLVMValueRef a, LLVMValueRef factors, LLVMValueRef taus) {
+    const emitter *e = b->e;
+    range i = each_row(b, NULL, 0);
+    store_row(b, i.index, emit_load(e, moved(e, a, b->dtype, i.index, b->row.active), b->dtype, 1, b->row));
+    range_close(e, &i);
+
+    range k = each_row_above(b, emit_index(e, min_i64(b->size, b->row.active)), NULL, 0);
+    store_one(e, reflect(b, k.index), moved(e, taus, b->dtype, k.index, 1));
+    range_close(e, &k);
+
+    i = each_row(b, NULL, 0);
+    emit_store(e, load_row(b, i.index), moved(e, factors, b->dtype, i.index, b->row.active), b->dtype, 1,
+               b->row);
+    range_close(e, &i);
 }
 
 /* Substitution, for as many columns as a row of the workbench has:
@@ -288,9 +370,10 @@ static void emit_triangular_solve(const workbench *b, const solver *how, cursor 
 
 void emit_solver(const emitter *e, const nest *n, cursor at) {
     const solver *how = &n->solver;
-    workbench b = {e, n->accesses.at[1].buffer->dtype, how->rows, span_of(how->rows)};
-    b.rows =
-        LLVMBuildAlloca(e->builder, LLVMArrayType2(memory_type(e, b.dtype), how->rows * LARGEST_SOLVER), "");
+    workbench b = {e, n->accesses.at[1].buffer->dtype, how->rows,
+                   span_of(min_i64(how->columns, 2L * LARGEST_SOLVER))};
+    b.rows = LLVMBuildAlloca(e->builder, LLVMArrayType2(memory_type(e, b.dtype), b.size * b.row.lanes), "");
+    b.swaps = LLVMBuildAlloca(e->builder, LLVMArrayType2(memory_type(e, FG_I32), b.size), "");
 
     counted_loop batch = loop_open(e, how->count, 1, NULL, 0);
     LLVMValueRef *each = NEW(LLVMValueRef, n->accesses.count);
@@ -302,6 +385,12 @@ void emit_solver(const emitter *e, const nest *n, cursor at) {
         emit_cholesky(&b, each[1], each[2], each[3]);
     else if (how->kind == SOLVER_LU)
         emit_lu(&b, each);
+    else if (how->kind == SOLVER_LU_WITH_SWAPS)
+        emit_lu_with_swaps(&b, each[1], each[2], each[3], each[4]);
+    else if (how->kind == SOLVER_ORDER_OF_SWAPS)
+        emit_order(e, how->columns, each[1], FG_I64, each[2]);
+    else if (how->kind == SOLVER_QR)
+        emit_qr(&b, each[1], each[2], each[3]);
     else
         emit_triangular_solve(&b, how, each);
     loop_close(e, &batch);

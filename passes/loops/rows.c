@@ -123,7 +123,8 @@ static void tie_solved(classes *c, const node *n) {
     bool is_batch[MAX_RANK] = {false};
     for (int dim = 0; dim < n->operands.at[1]->shape.rank - 2; dim++)
         is_batch[dim] = true;
-    values results = values_part(n->results, 0, n->results.count - (solver_for(n).kind == SOLVER_LU));
+    bool has_scratch = solver_for(n).kind == SOLVER_LU || solver_for(n).kind == SOLVER_QR;
+    values results = values_part(n->results, 0, n->results.count - has_scratch);
     tie_alike(c, values_joined(values_after(n->operands, 1), results), is_batch);
 }
 

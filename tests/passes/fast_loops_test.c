@@ -191,6 +191,28 @@ TEST_LOOP(small_systems_are_solved_by_generated_code, LENGTH(systems)) {
     with_test_arena(check_solvers, &which);
 }
 
+/* The squares in `huge` would overflow, and the first column given to geqrf needs no reflection. */
+static void check_factors(void *context) {
+    int which = *(int *)context;
+    const char *program_text =
+        format("def f(a: '%1$s[2, %2$d, %2$d]', b: '%1$s[2, %2$d, %3$d]'):\n"
+               "    b = narrow(b, 2, 0, %4$d)\n    packed, swaps = linalg_lu_factor(0.1 * a + 3 * "
+               "roll(eye(%2$d), 1, 0))\n"
+               "    wide_q, wide_r = linalg_qr(b)\n    tall_q, tall_r = linalg_qr(transpose(b, 1, 2))\n"
+               "    _, huge = linalg_qr(a * 1e30)\n    reflections, tau = geqrf(a * ne(arange(%2$d), 0))\n"
+               "    return packed, swaps, linalg_lu_solve(packed, swaps, b), wide_q, wide_r, tall_q, tall_r, "
+               "huge * 1e-30, reflections, tau\n",
+               systems[which].dtype, systems[which].size, systems[which].columns,
+               (int)min_i64(systems[which].columns, 32));
+    ck_assert_int_eq(count_functions(lowered(program_text).plan, FUNCTION_ROUTINE), 0);
+    expect_executors_agree(program_text, (test_run){0});
+}
+
+TEST_LOOP(small_matrices_are_factored_by_generated_code, LENGTH(systems)) {
+    int which = _i;
+    with_test_arena(check_factors, &which);
+}
+
 /* Stopping. */
 
 static void *stop_soon(void *flag) {

@@ -106,9 +106,19 @@ typedef enum form {
     FORM_MACHINE_LOOP, /* no pass sees one: it only describes a machine loop to people. See sections.h */
 } form;
 
-typedef enum solver_kind { SOLVER_NONE, SOLVER_CHOLESKY, SOLVER_LU, SOLVER_TRIANGULAR } solver_kind;
+typedef enum solver_kind {
+    SOLVER_NONE,
+    SOLVER_CHOLESKY,
+    SOLVER_LU,
+    SOLVER_LU_WITH_SWAPS,
+    SOLVER_ORDER_OF_SWAPS,
+    SOLVER_QR,
+    SOLVER_TRIANGULAR,
+} solver_kind;
 
-enum { LARGEST_SOLVER = 16 }; /* rows */
+/* In rows. QR's longer side may be twice that, since a square-root filter factors two squares that are
+ * joined. */
+enum { LARGEST_SOLVER = 16 };
 
 /* A routine of runtime/routines/routines.h that is generated, for these sizes, in place of being called. */
 typedef struct solver {
