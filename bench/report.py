@@ -30,7 +30,7 @@ class Result:
     def compiler_seconds(self) -> float:
         """PyTorch itself stands in if no compiling peer ran."""
         compilers = [run.first_seconds for peer, run in self.peers.items() if peer != "eager"]
-        return min(compilers, default=self.peers["eager"].first_seconds)
+        return min(compilers or [self.peers["eager"].first_seconds])
 
     @property
     def leanest_megabytes(self) -> float:
