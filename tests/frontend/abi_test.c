@@ -45,7 +45,8 @@ static void append_assertions(text *out, int row) {
     for (char *rest = format("%s", layouts[row].fields); rest;) {
         const char *field = strsep(&rest, " "), *offset = strsep(&rest, " ");
         append(out, "_Static_assert(offsetof(%s, %s) == %s, \"%s.%s\");\n", name, field, offset, name, field);
-        bool is_aggregate = strstr(" sizes proxy as results derivatives ", format(" %s ", field));
+        bool is_aggregate = strstr(" proxy as results derivatives ", format(" %s ", field)) ||
+                            (strcmp(name, "fg_shape") == 0 && strcmp(field, "sizes") == 0);
         append(&values, "%s", strchr(field, '.') ? "" : is_aggregate ? "{0}, " : "0, ");
     }
     append(out, "%s whole_%d = {%s};\n", name, row, values.at);
