@@ -35,7 +35,7 @@ def saved_bytes(model: Callable[[Tensor], Tensor], x: Tensor) -> int:
     sizes = []
 
     def note(saved: Tensor) -> Tensor:
-        sizes.append(saved.nbytes)
+        sizes.append(saved.untyped_storage().nbytes())
         return saved
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):

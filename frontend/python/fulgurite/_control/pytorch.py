@@ -198,6 +198,7 @@ def associative_scan_operator(
 
 
 def checkpoint(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The compiler draws the same numbers again by itself, so PyTorch need not save the generator."""
-    with current().checkpointing():
+    """The compiler draws the same numbers again by itself, so PyTorch need not save the generator. It does
+    save the arguments. The caller's hooks are kept from those, and get what the compiled call saves."""
+    with current().checkpointing(), torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
         return original(*args, **kwargs | {"preserve_rng_state": False})
