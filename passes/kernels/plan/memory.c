@@ -4,7 +4,10 @@
  *
  * A shared buffer lives from the first wave that touches it to the last. Within a wave nothing is ordered, so
  * memory that one frees is used again only in the next. A scratch buffer belongs to one task at a time, so it
- * lives only from one nest of its kernel to another. */
+ * lives only from one nest of its kernel to another.
+ *
+ * That order reuses what is still in the cache, but leaves gaps. So a program that computes values twice to
+ * save memory has its shared buffers placed again, the largest first, if that takes less. */
 #include "passes/kernels/passes.h"
 #include "passes/kernels/plan/heap.h"
 
@@ -78,6 +81,59 @@ static const lifetime *measure_lifetimes(const plan *p) {
     return lifetimes;
 }
 
+typedef struct tenant {
+    buffer *buffer;
+    lifetime life;
+    int64_t offset;
+} tenant;
+
+static int largest_first(const void *a, const void *b) {
+    const buffer *first = ((const tenant *)a)->buffer, *second = ((const tenant *)b)->buffer;
+    int64_t difference = padded_bytes(second) - padded_bytes(first);
+    return difference ? (difference < 0 ? -1 : 1) : first->id - second->id;
+}
+
+/* Gives the last of the `count` the lowest offset that is free for all of its life. The others are in order
+ * of their offsets, and it takes its place among them. Gives the byte after it. */
+static int64_t place_last(tenant *tenants, int count) {
+    tenant *last = &tenants[count - 1], added = *last;
+    int64_t bytes = padded_bytes(added.buffer);
+    for (const tenant *t = tenants; t < last && t->offset < added.offset + bytes; t++)
+        if (t->life.start <= added.life.end && added.life.start <= t->life.end)
+            added.offset = max_i64(added.offset, t->offset + padded_bytes(t->buffer));
+    for (; last > tenants && last[-1].offset > added.offset; last--)
+        last[0] = last[-1];
+    *last = added;
+    return added.offset + bytes;
+}
+
+static bool repeats_work(const plan *p) {
+    EACH (k, p->kernels)
+        EACH (n, k->untiled)
+            if (nest_is_repeated(*n))
+                return true;
+    return false;
+}
+
+static void tighten_shared_memory(plan *p, const lifetime *lifetimes) {
+    enum { MOST_TENANTS = 10000 }; // the time is quadratic
+    VECTOR(tenant) tenants = {0};
+    EACH (b, p->program->buffers)
+        if ((*b)->kind == BUFFER_SHARED && lifetimes[(*b)->id].is_used)
+            PUSH(tenants, (tenant){*b, lifetimes[(*b)->id]});
+    if (!tenants.count || tenants.count > MOST_TENANTS)
+        return;
+    qsort(tenants.at, (size_t)tenants.count, sizeof(tenant), largest_first);
+    int64_t size = 0;
+    for (int count = 1; count <= tenants.count && size < p->schedule.shared_bytes; count++)
+        size = max_i64(size, place_last(tenants.at, count));
+    if (size >= p->schedule.shared_bytes)
+        return;
+    p->schedule.shared_bytes = size;
+    EACH (t, tenants)
+        t->buffer->offset = t->offset;
+}
+
 void plan_memory(plan *p) {
     p->schedule.checked_wave = last_wave_before_updates(p);
     const lifetime *lifetimes = measure_lifetimes(p);
@@ -104,5 +160,7 @@ void plan_memory(plan *p) {
     p->schedule.literal_bytes = heaps[BUFFER_LITERAL].size;
     p->schedule.shared_bytes = heaps[BUFFER_SHARED].size;
     p->schedule.scratch_bytes = heaps[BUFFER_SCRATCH].size;
+    if (repeats_work(p))
+        tighten_shared_memory(p, lifetimes);
     p->memory_is_planned = true;
 }
