@@ -138,6 +138,23 @@ static void check_attention(void *context) {
     ck_assert_int_lt(usual_plan(ATTENTION)->schedule.shared_bytes, sizeof(float[4][4][200][200]) / 4);
 }
 
+static void check_shared_copy(void *context) {
+    text layers = {0};
+    append(&layers,
+           "def f(h: 'f32[128, 128]', mask: 'f32[128, 128] strides=[1, 128]', w: 'f32[128, 128]'):\n");
+    for (int i = 0; i < 6; i++)
+        append(&layers, "  h = softmax(h @ w + mask, -1)\n");
+    append(&layers, "  return h");
+    const target *machine = library_target("x86_64-linux-gnu", "x86-64-v3");
+    const plan *p = lower(program_new(parse_text(layers.at))->forward, machine).plan;
+    ck_assert_int_eq(count_nests(p, "transposition"), 1);
+    expect_executors_agree(layers.at, (test_run){0});
+}
+
+TEST(layers_share_one_transposed_copy_of_a_mask) {
+    with_test_arena(check_shared_copy, NULL);
+}
+
 TEST(attention_keeps_its_scores_out_of_shared_memory) {
     with_test_arena(check_attention, NULL);
 }
