@@ -281,7 +281,7 @@ views *views_begin(const trace *captured) {
     w->opening.source = captured;
     w->r.source = w->opened = trace_begin(captured->name, KEEP_PURE);
     w->found.trace = w->settled = trace_begin(captured->name, KEEP_PURE);
-    w->settled->thrift = captured->thrift;
+    w->opened->thrift = w->settled->thrift = captured->thrift;
     return &w->found;
 }
 

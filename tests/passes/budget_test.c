@@ -101,6 +101,18 @@ TEST(a_long_loop_fits_a_budget) {
     with_test_arena(fit_loops, NULL);
 }
 
+static void fit_recurrent_layer(void *context) {
+    expect_fit("def f(h: 'f64[400, 2, 40]', w: 'f64[160, 40] requires_grad'):\n    # w in -0.1 .. 0.1\n"
+               "    zero = zeros([1, 2, 40], dtype=f64)\n"
+               "    y, last, c = lstm(h, [zero, zero], [w, w], False, 1, 0, False, False, False)\n"
+               "    return sum(last)\n",
+               LATER_BACKWARD, 4);
+}
+
+TEST(a_recurrent_layer_fits_a_budget) {
+    with_test_arena(fit_recurrent_layer, NULL);
+}
+
 static void compare_checkpoints(void *context) {
     for (gradient_place place = GRAD_INSIDE; place <= LATER_BACKWARD; place++) {
         const char *plain = deep_network("layer(x)", place),

@@ -332,13 +332,14 @@ def test_pytorchs_own(function: Callable[..., Any], backend: bool) -> None:
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2),
+        lambda: nn.LSTM(40, 4, 2, bidirectional=True, proj_size=2),
         lambda: nn.GRU(3, 4, bias=False),
         lambda: nn.RNN(3, 4),
     ],
 )
 def test_a_long_sequence_is_a_loop(make: Callable[[], nn.Module]) -> None:
-    layer, x = make().double(), doubles(300, 2, 3)
+    layer = make().double()
+    x = doubles(300, 2, layer.input_size)
     check(layer, x)
     compiled = fulgurite.jit(layer)
     compiled(x)

@@ -1,7 +1,7 @@
 /* Recurrent cells, and the stacks of layers that run them over a sequence.
  *
- * A cell's weights stack its gates: [gates * width, inputs]. The inputs of all the steps of a sequence are
- * projected in one product. A short sequence is then unrolled, and a long one is a loop. */
+ * A cell's weights stack its gates: [gates * width, inputs]. A short sequence is unrolled, and a long one is
+ * a loop. */
 #include "fulgurite/distributed.h"
 #include "trace/control.h"
 #include "trace/ops/idioms.h"
@@ -108,15 +108,15 @@ static values lstm_cell(op_args args) {
     return TUPLE(after.hidden, after.memory);
 }
 
-/* Sweeps. Each is one direction of one layer, over the projected inputs: [time, batch, gates * width]. It
- * gives the hidden state at each time, and leaves `carried` at the last state. */
+/* Sweeps. Each is one direction of one layer, over x: [time, batch, features]. It gives the hidden
+ * state at each time, and leaves `carried` at the last state. */
 
 /* Steps that are unrolled fuse with each other, but each takes time to compile. */
-enum { MOST_UNROLLED_STEPS = 32 };
+enum { MOST_UNROLLED_STEPS = 32, FEW_FEATURES = 32 };
 
-static value *sweep_unrolled(const cell *kind, const weights *w, value *projected, state *carried,
-                             bool backwards) {
-    values inputs = CALL_TUPLE("unbind", projected), outputs = no_values(inputs.count);
+static value *sweep_unrolled(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
+    values inputs = CALL_TUPLE("unbind", CALL("linear", x, w->input, w->input_bias));
+    values outputs = no_values(inputs.count);
     for (int i = 0; i < inputs.count; i++) {
         int time = backwards ? inputs.count - 1 - i : i;
         *carried = step(kind, w, inputs.at[time], *carried);
@@ -133,13 +133,18 @@ static value *pass_in(value *x, values *operands) {
     return trace_parameter(x->name, x->dtype, x->shape)->value;
 }
 
-static loop_call loop_over_steps(const cell *kind, const weights *w, value *projected, state first) {
+/* If `w` has no input weight, `x` is projected already. */
+static loop_call loop_over_steps(const cell *kind, const weights *w, value *x, state first) {
     trace *outer = current_trace, *body = trace_begin("step", outer->keeps);
     body->autocast = outer->autocast;
-    loop_call call = {LOOP_FOR, .xs = one(projected), .length = projected->shape.at[0], .body = body};
+    loop_call call = {LOOP_FOR, .xs = one(x), .length = x->shape.at[0], .body = body};
     state before = {pass_in(first.hidden, &call.carries)};
     before.memory = pass_in(first.memory, &call.carries);
-    value *from_input = trace_parameter(NULL, projected->dtype, shape_without(projected->shape, 0))->value;
+    value *from_input = trace_parameter(NULL, x->dtype, shape_without(x->shape, 0))->value;
+    if (w->input) {
+        value *weight = pass_in(w->input, &call.captured);
+        from_input = CALL("linear", from_input, weight, pass_in(w->input_bias, &call.captured));
+    }
     weights inner = {.hidden = pass_in(w->hidden, &call.captured)};
     inner.hidden_bias = pass_in(w->hidden_bias, &call.captured);
     inner.projection = pass_in(w->projection, &call.captured);
@@ -155,23 +160,28 @@ static loop_call loop_over_steps(const cell *kind, const weights *w, value *proj
 
 /* Under autocast a step may give the state another dtype, which a carry must have from the start. That
  * changes no result: a state that is narrowed is read only by a product, which would narrow it too. */
-static value *sweep_in_loop(const cell *kind, const weights *w, value *projected, state *carried,
-                            bool backwards) {
-    values after = results_of(loop_over_steps(kind, w, projected, *carried).body);
+static value *sweep_in_loop(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
+    values after = results_of(loop_over_steps(kind, w, x, *carried).body);
     state first = {ir_convert(carried->hidden, after.at[0]->dtype),
                    kind->has_memory ? ir_convert(carried->memory, after.at[1]->dtype) : NULL};
-    loop_call call = loop_over_steps(kind, w, projected, first);
+    loop_call call = loop_over_steps(kind, w, x, first);
     call.reverse = backwards;
     values made = apply_loop(call);
     *carried = (state){made.at[0], kind->has_memory ? made.at[1] : NULL};
     return made.at[made.count - 1];
 }
 
-/* Among ranks, `x` may be what they have exchanged, which a loop cannot depend on. */
-static value *sweep(const cell *kind, const weights *w, value *x, state *carried, bool backwards) {
-    value *projected = CALL("linear", x, w->input, w->input_bias);
-    bool unrolls = x->shape.at[0] <= MOST_UNROLLED_STEPS || fg_rank_count() > 1;
-    return (unrolls ? sweep_unrolled : sweep_in_loop)(kind, w, projected, carried, backwards);
+/* One product over all the steps is the fastest way to project them, but its result and its gradient are
+ * large. So each step projects its own input if that is next to no work, or if memory is short. */
+static value *sweep(const cell *kind, weights w, value *x, state *carried, bool backwards) {
+    // Among ranks, `x` may be what they have exchanged, which a loop cannot depend on.
+    if (x->shape.at[0] <= MOST_UNROLLED_STEPS || fg_rank_count() > 1)
+        return sweep_unrolled(kind, &w, x, carried, backwards);
+    if (x->shape.at[2] > FEW_FEATURES && current_trace->thrift.loop_depth <= 1) {
+        x = CALL("linear", x, w.input, w.input_bias);
+        w.input = NULL;
+    }
+    return sweep_in_loop(kind, &w, x, carried, backwards);
 }
 
 /* `params` lists the weights sweep by sweep: w_ih and w_hh, then any biases, then any projection. */
@@ -219,7 +229,7 @@ static values network(op_args args) {
             weights w = weights_of(args, which, sweeps);
             state carried = {initial_part(initial.hidden, which, sweeps),
                              initial_part(initial.memory, which, sweeps)};
-            outputs.at[which - first] = sweep(kind, &w, x, &carried, which > first);
+            outputs.at[which - first] = sweep(kind, w, x, &carried, which > first);
             hiddens.at[which] = carried.hidden;
             memories.at[which] = carried.memory;
         }
