@@ -9,7 +9,7 @@ export LC_ALL=C # the order of the files decides the library's bytes
 kind=$1 file_name=$2
 shift 2 # what is left is the compiler
 
-flags="-std=gnu11 -O2 -Wno-psabi -fPIC -fvisibility=hidden -ffunction-sections -D_GNU_SOURCE -I. -Iinclude"
+flags="-std=gnu11 -O2 -ffp-contract=off -Wno-psabi -fPIC -fvisibility=hidden -ffunction-sections -D_GNU_SOURCE -I. -Iinclude"
 libraries="-lm -pthread"
 [ -f runtime/pool.c ] || flags="$flags -DSTANDALONE_WITHOUT_POOL"
 [ ! -f runtime/routines/lapack.c ] || libraries="-lopenblas $libraries"

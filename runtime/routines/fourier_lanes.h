@@ -313,9 +313,14 @@ INLINE void transform_with_any_cpu(void *const *data) {
     }
 }
 
-/* Fused multiply-adds are left out, so that both forms give the same bits. */
+/* Fused multiply-adds are left out, so that all forms give the same bits. */
 #ifdef __x86_64__
 __attribute__((target("avx2"))) static void transform_with_avx2(void *const *data) {
+    transform_with_any_cpu(data);
+}
+
+/* This has twice the registers, so a butterfly of eight stays in them. */
+__attribute__((target("avx512vl"))) static void transform_with_avx512(void *const *data) {
     transform_with_any_cpu(data);
 }
 #endif
@@ -323,7 +328,7 @@ __attribute__((target("avx2"))) static void transform_with_avx2(void *const *dat
 static void transform_all(void *const *data) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2")) {
-        transform_with_avx2(data);
+        (__builtin_cpu_supports("avx512vl") ? transform_with_avx512 : transform_with_avx2)(data);
         return;
     }
 #endif
