@@ -218,6 +218,8 @@ static values fractional_max_pool(op_args args) {
     shape kernel = get_per_dim(args, "kernel_size", 1), pooled = x->shape;
     shape drawn = SHAPE(first == 2 ? x->shape.at[0] : 1, x->shape.at[first - 1], spatial);
     samples = samples ? CALL("detach", samples) : CALL("rand", drawn, KEYWORD(dtype, x->dtype));
+    require_rank(samples, "_random_samples", 3, 3);
+    samples = ir_narrow(samples, 0, 0, min_i64(samples->shape.at[0], drawn.at[0])); // it may have more
     require_shape(samples, "_random_samples", drawn);
     int64_t planes = drawn.at[0] * drawn.at[1];
     samples = ir_reshape(samples, SHAPE(planes, spatial));
