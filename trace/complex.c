@@ -85,6 +85,15 @@ static split view_pairs(splitter *s, const node *view, value *pairs) {
     return from_pairs(ir_movedim(viewed, 0, viewed->shape.rank - 1));
 }
 
+static split concat_pairs(splitter *s, const node *n) {
+    EACH (x, n->operands) {
+        if (!s->splits[(*x)->id].pairs)
+            return apply_to_each_part(s, n);
+        s->r.map[(*x)->id] = s->splits[(*x)->id].pairs;
+    }
+    return from_pairs(apply(n->op, rewrite_args(&s->r, n)).at[0]);
+}
+
 /* For a node whose one result is complex. */
 static split split_result(splitter *s, const node *n) {
     const value *x = n->operands.at[0];
@@ -94,6 +103,7 @@ static split split_result(splitter *s, const node *n) {
     case PRIM_AS_COMPLEX: return from_pairs(s->r.map[x->id]);
     case PRIM_CONJUGATE: return (split){{z.parts[0], ir_neg(z.parts[1])}};
     case PRIM_GRAFT: return z;
+    case PRIM_CONCAT: return concat_pairs(s, n);
     default:
         return primitive_is_view(node_primitive(n)) && z.pairs ? view_pairs(s, n, z.pairs)
                                                                : apply_to_each_part(s, n);

@@ -165,10 +165,33 @@ static LLVMValueRef accumulated(const walker *w, const scope *s, const instructi
     return combined(w, combining_step(store->primitive), store->dtype, total, x);
 }
 
+/* Two stores that fill each other's gaps become one, of their lanes in turn. Whether `store` is such a one.
+ */
+static bool store_as_pair(const walker *w, const scope *s, const instruction *store) {
+    if (lane_stride(w, store) != 2 || s->part.lanes == 1)
+        return false;
+    if (w->n->accesses.at[store->access].follows)
+        return true;
+    EACH (odd, w->n->body) {
+        if (odd->opcode != OPCODE_STORE || w->n->accesses.at[odd->access].follows != store->access + 1)
+            continue;
+        int lanes = s->part.lanes, *picks = NEW(int, 2 * lanes);
+        for (int i = 0; i < 2 * lanes; i++)
+            picks[i] = i / 2 + i % 2 * lanes;
+        LLVMValueRef evens = in_lanes(w, s->values[store->in[INPUT_STORED]], lanes);
+        LLVMValueRef both =
+            emit_shuffle(w->e, evens, in_lanes(w, s->values[odd->in[INPUT_STORED]], lanes), picks, 2 * lanes);
+        emit_store(w->e, both, address_of(w, s, store->access), store->dtype, 1,
+                   (span){2 * lanes, 2 * s->part.active});
+        return true;
+    }
+    return false;
+}
+
 static void emit_stores(const walker *w, const scope *s) {
     for (int i = 0; i < w->n->body.count; i++) {
         const instruction *instr = &w->n->body.at[i];
-        if (instr->opcode != OPCODE_STORE)
+        if (instr->opcode != OPCODE_STORE || store_as_pair(w, s, instr))
             continue;
         if (s->totals[i])
             s->totals[i] = accumulated(w, s, instr, s->totals[i]);

@@ -80,6 +80,16 @@ def test_adam_trains_a_complex_weight(compile: Any) -> Any:
     return weight
 
 
+@pytest.mark.parametrize("sizes", [(37,), (64, 40), (5, 129)])
+def test_parts_that_are_stored_together_fill_vectors_and_their_tails(sizes: tuple[int, ...]) -> None:
+    z, w = torch.randn(2, *sizes, dtype=torch.complex64)
+    check(
+        lambda z, w: (z * w, z + w, torch.complex(z.imag, w.real), z.sum(0), w[..., 1:].mul_(2j)),
+        z,
+        w.clone(),
+    )
+
+
 def test_a_loss_that_depends_on_a_phase_has_no_gradient() -> None:
     vectors = fulgurite.jit(lambda z: torch.linalg.eig(z)[1])(complexes(3, 3))
     with pytest.raises(RuntimeError, match="phases"):

@@ -71,6 +71,10 @@ typedef struct access {
      * carry this along, so that the verifier can tell if one has broken a dependence. */
     int version;
 
+    /* Set by choose_functions on a write that fills the gaps of another: 1 + the number of that access, whose
+     * elements are each just before its own. The two are stored together. */
+    int follows;
+
     bool writes;
     bool skips_outside; /* a step whose index is not below the limit is skipped, since it is another tile's */
 } access;

@@ -138,9 +138,23 @@ int contiguous_loop(const nest *n, const access *a) {
     return NONE;
 }
 
+const access *other_of_pair(const nest *n, const access *a) {
+    bool skips = false;
+    for (int l = 0; l < n->loop_count; l++)
+        skips |= a->at.stride[l] == 2;
+    if (!skips || n->form != FORM_LOOPS || !a->buffer || a->index_limit)
+        return NULL;
+    EACH (other, n->accesses)
+        if (other->buffer == a->buffer && other->writes == a->writes && !other->index_limit &&
+            llabs(other->at.offset - a->at.offset) == 1 &&
+            memcmp(other->at.stride, a->at.stride, (size_t)n->loop_count * sizeof *a->at.stride) == 0)
+            return other;
+    return NULL;
+}
+
 /* A loop lengthens the run if its stride is the run so far. */
 static int64_t contiguous_run(const nest *n, const access *a, const int64_t *extents) {
-    int64_t run = max_i64(a->routine_elements, 1);
+    int64_t run = other_of_pair(n, a) ? 2 : max_i64(a->routine_elements, 1);
     for (bool grew = true; grew;) {
         grew = false;
         for (int l = 0; l < n->loop_count && !grew; l++) {

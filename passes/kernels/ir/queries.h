@@ -53,6 +53,10 @@ bool store_is_scatter(const nest *n, const access *written);
 /* The loop along which `a` is contiguous, or NONE. */
 int contiguous_loop(const nest *n, const access *a);
 
+/* The access that takes the element beside each of `a`'s, if some loop takes every other one; or NULL. So it
+ * is with the two parts of complex numbers. */
+const access *other_of_pair(const nest *n, const access *a);
+
 typedef struct footprint {
     double bytes;
     double run_bytes; /* of each contiguous run */

@@ -40,6 +40,7 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
     EACH (a, n->accesses) {
         PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
         PUSH(*words, a->index_stride);
+        PUSH(*words, a->follows);
         PUSH(*words, a->skips_outside ? -a->index_limit : a->index_limit);
     }
     EACH (instr, n->body) {
@@ -102,12 +103,29 @@ static int find_function(chooser *c, const job_step *s) {
     return *(int *)*number;
 }
 
+/* A function sees only its own loops and no offsets, so it is told. Two stores may change places only if
+ * nothing else writes to their buffer. */
+static void pair_stores(nest *n) {
+    EACH (a, n->accesses) {
+        const access *other = a->writes ? other_of_pair(n, a) : NULL;
+        if (!other || other->at.offset > a->at.offset)
+            continue;
+        int stores = 0, plain = 0;
+        EACH (instr, n->body)
+            if (instr->opcode == OPCODE_STORE && n->accesses.at[instr->access].buffer == a->buffer)
+                stores++, plain += instr->primitive == PRIM_NONE;
+        a->follows = stores == 2 && plain == 2 ? 1 + (int)(other - n->accesses.at) : 0;
+    }
+}
+
 void choose_functions(plan *p) {
     chooser c = {p};
     EACH (j, p->jobs) {
         EACH (s, j->steps) {
             if (!s->call)
                 continue;
+            if (!s->call->is_unrolled)
+                pair_stores(s->call);
             if (!s->call->is_unrolled && is_one_variant_too_many(&c, s))
                 load_constants(p, s);
             s->function = find_function(&c, s);

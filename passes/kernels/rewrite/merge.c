@@ -36,10 +36,11 @@ static bool depends_on(const nest *later, const nest *earlier) {
     return false;
 }
 
-/* Whether merging might save a load. A single number that both read does not count. */
+/* Whether merging might save a load, or join two stores. A single number that both read does not count. */
 static bool have_data_in_common(const nest *earlier, const nest *later) {
     EACH (a, earlier->accesses)
-        if (reads_buffer(later, a->buffer) && (a->writes || a->buffer->count > 1))
+        if ((reads_buffer(later, a->buffer) && (a->writes || a->buffer->count > 1)) ||
+            (a->writes && a->buffer == nest_output(later)->buffer))
             return true;
     return false;
 }
@@ -115,6 +116,8 @@ static bool append_body(nest *into, const nest *later) {
         if (a) {
             instr.access = nest_add_access(into, a);
             saves_a_load |= instr.access < old_accesses && moves_at_every_step(into, a);
+            const access *other = other_of_pair(into, a); // the two share their trips to memory
+            saves_a_load |= other && other < into->accesses.at + old_accesses;
         }
         new_place[i] = nest_add_instruction(into, instr);
     }

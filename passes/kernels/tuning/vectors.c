@@ -7,7 +7,8 @@
 /* In cycles. */
 #define INSTRUCTION_CYCLES 0.5 /* a core starts about two vector instructions a cycle */
 #define WHOLE_ACCESS_CYCLES 0.75
-#define LANE_LOAD_CYCLES 1.0 /* when lanes are not neighbours in memory, and are moved one at a time */
+#define PAIRED_ACCESS_CYCLES 2.0 /* for one part of complex numbers: whole accesses and a shuffle */
+#define LANE_LOAD_CYCLES 1.0     /* when lanes are not neighbours in memory, and are moved one at a time */
 #define LANE_STORE_CYCLES 1.5
 #define LOOP_START_CYCLES 3   /* to enter the vector loop */
 #define ACROSS_LANES_CYCLES 8 /* the same for a serial one, whose lanes are then combined into one total */
@@ -36,7 +37,12 @@ static double body_cycles(const nest *n, int l, int lanes) {
             cycles += INSTRUCTION_CYCLES * primitive_work(instr->primitive);
         if (instr->opcode != OPCODE_LOAD && instr->opcode != OPCODE_STORE)
             continue;
-        int64_t stride = l == NONE ? 0 : llabs(n->accesses.at[instr->access].at.stride[l]);
+        const access *a = &n->accesses.at[instr->access];
+        int64_t stride = l == NONE ? 0 : llabs(a->at.stride[l]);
+        if (stride == 2 && other_of_pair(n, a)) {
+            cycles += PAIRED_ACCESS_CYCLES;
+            continue;
+        }
         bool lane_by_lane = stride > 1 || (stride == 0 && instr->in[INPUT_INDEX] != NONE);
         double each_lane = instr->opcode == OPCODE_STORE ? LANE_STORE_CYCLES : LANE_LOAD_CYCLES;
         cycles += lane_by_lane ? lanes * each_lane : WHOLE_ACCESS_CYCLES;
