@@ -38,10 +38,10 @@ typedef struct packed_weight {
     value *stored;
 } packed_weight;
 
-static value *pack(value *weight, int columns, bool has_many_rows, const target *machine) {
+static value *pack(value *weight, int columns, const target *machine) {
     int last = weight->shape.rank - 1;
     int64_t count = weight->shape.at[columns], panel = widest_panel(weight->dtype, machine);
-    bool in_panels = has_many_rows && count % panel == 0 && value_bytes(weight) > machine->l1_bytes;
+    bool in_panels = count % panel == 0 && value_bytes(weight) > machine->l1_bytes;
     weight = ir_movedim(weight, columns, last);
     if (!in_panels || weight->shape.rank == MAX_RANK)
         return weight;
@@ -66,8 +66,7 @@ static packed_weight pack_for(const loop_call *call, const node *n, const bool *
         int columns = is_invariant[weight->id] && !repeats_elements(weight) ? find_columns(n, i) : -1;
         if (columns < 0)
             continue;
-        bool has_many_rows = shape_count(n->results.at[0]->shape) > weight->shape.at[columns];
-        return (packed_weight){i, columns, pack(made_outside(call, weight), columns, has_many_rows, machine)};
+        return (packed_weight){i, columns, pack(made_outside(call, weight), columns, machine)};
     }
     return (packed_weight){0};
 }
