@@ -1,4 +1,4 @@
-/* Fine-tunes all-MiniLM-L6-v2, from its ONNX file, to tell what a sentence asks for. It then writes the
+/* Fine-tunes all-MiniLM-L6-v2, from its ONNX file, to tell what a sentence is about. It then writes the
  * classifier as a library, for serve.c. docs/onnx.md has the commands. */
 #include "../support/example.h"
 #include "words.h"

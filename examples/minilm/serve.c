@@ -1,4 +1,4 @@
-/* Says what each line of its input asks for, with the library that fine_tune.c wrote. It needs nothing of
+/* Says what each line of its input is about, with the library that fine_tune.c wrote. It needs nothing of
  * fulgurite:
  *
  *     cc examples/minilm/serve.c examples/minilm/words.c -Iminilm -Lminilm -lintent -Wl,-rpath,minilm -o
