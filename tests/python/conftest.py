@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Iterator
 
 import pytest
@@ -17,3 +18,9 @@ def traced(caplog: pytest.LogCaptureFixture) -> pytest.LogCaptureFixture:
     """Its `messages` say why functions were traced again."""
     caplog.set_level("INFO", "fulgurite")
     return caplog
+
+
+@pytest.fixture
+def may_run_in_pytorch():
+    """For a test in a file that makes an error of that warning."""
+    warnings.filterwarnings("ignore", ".*has run in PyTorch")

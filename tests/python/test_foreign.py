@@ -109,3 +109,15 @@ def test_a_random_op_of_pytorchs():
     assert not torch.equal(first, second)
     assert_close(first.mean(0), shape, rtol=0.1, atol=0)
     assert_close(torch.autograd.grad(first.mean(0).sum(), shape)[0], torch.ones(2), rtol=0.1, atol=0)
+
+
+@pytest.mark.usefixtures("may_run_in_pytorch")
+def test_an_error_that_the_function_catches_does_not_outlast_its_call():
+    @fulgurite.jit
+    def squares(x):
+        try:
+            return power(x, 2)[0].item()
+        except ValueError:
+            return "caught"
+
+    assert [*map(squares, torch.tensor([[2.0], [torch.nan], [3.0]]))] == [4, "caught", 9]

@@ -309,10 +309,11 @@ def test_what_no_guard_covers_runs_at_each_call(tmp_path, strict):
                 assert function(ONE) == rate
 
 
+@pytest.mark.filterwarnings("ignore:.*traced at every call")
 def test_work_on_another_thread():
     inner = fulgurite.jit(torch.square)
     with ThreadPoolExecutor(1) as pool:
-        function = fulgurite.jit(lambda x: pool.submit(inner, x).result() + 1)
+        function = fulgurite.jit(lambda x: pool.submit(inner, x).result() + 1, strict=True)
         assert [function(ONE * step) for step in (2, 3)] == [5, 10]
         for wrong, reason in (
             (lambda x: pool.submit(torch.square, x + 1).exception(), "another thread uses a tensor"),
@@ -323,7 +324,7 @@ def test_work_on_another_thread():
             (lambda x: x * 2 + pool.submit(x.add_, 1).result(), "written by code that is not traced"),
         ):
             with pytest.raises(fulgurite.TraceError, match=reason):
-                fulgurite.jit(wrong)(torch.ones(1))
+                fulgurite.jit(wrong, strict=True)(torch.ones(1))
 
 
 def test_another_threads_doings_are_not_the_functions():

@@ -134,3 +134,30 @@ def test_a_transform_around_a_call_runs_the_function_in_pytorch():
     x, y = doubles(2, 3), doubles(2)
     with pytest.warns(UserWarning, match="torch.func is around it"):
         assert_close(func.grad(fulgurite.jit(energy))(x, y), func.grad(energy)(x, y))
+
+
+@pytest.mark.usefixtures("may_run_in_pytorch")
+def test_tangents_through_a_later_backward():
+    x, weight, ones = doubles(2), doubles(2), torch.ones(2).double()
+    cubes = fulgurite.jit(lambda x: (x * weight) ** 3)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, ones)
+        (slope,) = torch.autograd.grad(cubes(dual).sum(), dual)
+        assert_close(forward_ad.unpack_dual(slope).tangent, 6 * x * weight**3)
+        (slope,) = torch.autograd.grad(cubes(x), x, forward_ad.make_dual(ones, ones * 2))
+        assert_close(forward_ad.unpack_dual(slope).tangent, 6 * x**2 * weight**3)
+        with pytest.raises(fulgurite.TraceError, match="tangents"):
+            cubes(forward_ad.make_dual(x.detach(), ones)).sum().backward()
+
+
+def test_batched_gradients():
+    def jacobian(function, x):
+        return torch.autograd.functional.jacobian(function, x, vectorize=True)
+
+    x = torch.randn(3)
+    check(
+        lambda x: torch.autograd.grad(x.sin().cumsum(0), x, torch.eye(3), is_grads_batched=True),
+        x.requires_grad_(),
+    )
+    with pytest.raises(fulgurite.TraceError, match="batched gradients"):
+        jacobian(fulgurite.jit(torch.sin), x)

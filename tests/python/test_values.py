@@ -1,9 +1,14 @@
 """Values that Python reads from tensors: deferred ones, branches, and functions that never settle."""
 
+import contextlib
 import copy
+import functools
+import heapq
+import io
 import json
 import logging
 import math
+import queue
 import sys
 import types
 import warnings
@@ -34,6 +39,8 @@ def trace_count(traced):
         lambda x: (np.mean([x[0].item(), 2.0]), np.float32(3) * x[1].item(), np.var(x.numpy() - 1)),
         lambda x: f"{x[0]:.3f} and {x[1].item():>8.2f}" + " %d" % x.argmax() + " {:.1f}".format(x[2]),  # noqa: UP031, UP032
         lambda x: (isinstance(x[0].item(), float), type(x.argmax().item()), torch.equal(x, x.abs())),
+        lambda x: (json.dumps({"top": x.max().item()}), f"{x!r} { {'a': x[0].item()} }", str(x[0])),
+        lambda x: " | ".join(f"{at}: {each:.2f}" for at, each in enumerate(x.tolist())),
         lambda x: x * x.max().item() + (x > x[0].item()) - x.clamp(-1, x[1].item()),
         lambda x: torch.add(x, x, alpha=math.sin(x[0].item())).masked_fill(x < 0, x.argmin().item()),
         lambda x: x * min(0.5, math.exp(x[0].item()) ** -0.5 / max(x[1].item(), 0.1)) * math.erf(x[2].item()),
@@ -65,7 +72,8 @@ def test_totals_and_logs(traced, capsys, caplog):
             run.mean = 0.9 * run.mean + 0.1 * float(loss)
             best = min(best, loss.item())
             run.history.append({"loss": round(loss.item(), 3)})
-            print(f"loss {loss:.3f}", end=";")
+            print("loss", end=" ")
+            print(f"{loss:.3f}", x, end=";")
             logging.getLogger("user").info("best %.3f", best)
 
         for x in torch.randn(6, 4, dtype=torch.float64):
@@ -80,6 +88,7 @@ def test_totals_and_logs(traced, capsys, caplog):
 
     program()
     assert trace_count(traced) == 1
+    assert {record.funcName for record in caplog.records if record.name == "user"} == {"step"}
 
 
 def test_numbers_that_change_become_inputs(traced):
@@ -177,7 +186,7 @@ def test_shapes_that_depend_on_values(function):
     "function",
     [
         lambda x: x[: int(x.sum().abs() * 1000) % 97],
-        lambda x: json.dumps({"sum": round(x.sum().item(), 2)}),
+        lambda x: float(x.sum()).hex(),
         lambda x: x.numpy().__setitem__(0, 1.0) or x,
         lambda x: [x.numpy(), x.add_(1)][0].tolist(),
     ],
@@ -192,12 +201,19 @@ def test_what_never_settles_is_left_to_pytorch(function, traced):
 
 
 @pytest.mark.parametrize(
-    "kind", [torch.optim.RAdam, torch.optim.ASGD, torch.optim.Adafactor, torch.optim.RMSprop]
+    "kind",
+    [
+        functools.partial(torch.optim.NAdam, foreach=True),
+        torch.optim.RAdam,
+        torch.optim.ASGD,
+        torch.optim.Adafactor,
+        torch.optim.RMSprop,
+    ],
 )
 def test_optimizers_that_read_values_under_a_schedule(kind, traced):
     @as_in_eager
     def program(jit):
-        model = nn.Linear(3, 2)
+        model = nn.Linear(3, 2).double()
         optimizer = kind(model.parameters(), lr=0.01)
         scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
 
@@ -207,10 +223,10 @@ def test_optimizers_that_read_values_under_a_schedule(kind, traced):
             model(x).square().mean().backward()
             optimizer.step()
 
-        for x in torch.randn(14, 4, 3):
+        for x in torch.randn(14, 4, 3).double():
             step(x)
             scheduler.step()
-        return model.state_dict()
+        return [round(each, 10) for each in model.weight.flatten().tolist()]
 
     program()
     assert trace_count(traced) <= 6
@@ -279,3 +295,100 @@ def test_a_librarys_recorder_runs_after_each_call(monkeypatch, traced):
     for _ in range(3):
         step(x)
     assert rows == [("x", 0, 0), ("x", 1, 1), ("x", 2, 2)] and trace_count(traced) == 1
+
+
+def _or_else(compute):
+    def function(x, t):
+        try:
+            with torch.no_grad():
+                return compute(x, t)
+        except (ArithmeticError, ValueError, IndexError, torch.linalg.LinAlgError):
+            return "caught"
+
+    return function
+
+
+def _suppressed(x, t):
+    with contextlib.suppress(ValueError):
+        return math.log(x.item())
+    return "caught"
+
+
+@pytest.mark.usefixtures("may_run_in_pytorch")
+@pytest.mark.parametrize(
+    "function",
+    [
+        _or_else(lambda x, t: x * t**-0.5),
+        _or_else(lambda x, t: x * math.log(t)),
+        _or_else(lambda x, t: 1 // x.item()),
+        _or_else(lambda x, t: torch.linalg.cholesky(x.view(1, 1))),
+        _or_else(lambda x, t: torch.arange(20.0)[(20 - x).long().view(1)]),
+        _suppressed,
+    ],
+)
+def test_an_except_is_taken_just_when_eager_takes_it(function):
+    for values in ([5, 4, 3, 2, 0, 4, 16, 0, 1], [0, 1, 4]):
+        as_in_eager(lambda jit, values=values: [*map(jit(function), torch.tensor(values).float(), values)])()
+
+
+@pytest.mark.usefixtures("may_run_in_pytorch")
+@as_in_eager
+def test_values_that_c_code_stores(jit):
+    heap, listed, waiting, captured = [], [], queue.Queue(), io.StringIO()
+
+    def redirected(x):
+        with contextlib.redirect_stdout(captured):
+            print(x.item())
+
+    for function in (
+        lambda x: heapq.heappush(heap, x.item()),
+        lambda x: list(map(listed.append, [x.item()])),
+        lambda x: waiting.put(x.item()),
+        redirected,
+    ):
+        for _ in map(jit(function), torch.arange(4.0)):
+            pass
+    return heap, listed, list(waiting.queue), captured.getvalue()
+
+
+@as_in_eager
+def test_output_on_a_branch_is_made_whenever_that_is_taken(jit):
+    shown = io.StringIO()
+
+    @jit
+    def step(x):
+        if x < 0:
+            print("skipping", file=shown)
+        shown.write(f"{x.item()};")
+
+    for x in torch.tensor([1.0, -1, 2, -2]):
+        step(x)
+    return shown.getvalue()
+
+
+def test_a_step_as_an_index(traced):
+    @as_in_eager
+    def program(jit):
+        table, cache = torch.arange(12.0), torch.zeros(12)
+
+        @jit
+        def step(t, rate):
+            cache[t] = table[t] * rate
+
+        for t in range(12):
+            step(t, np.float64(t) / 4)
+        return cache
+
+    program()
+    assert trace_count(traced) <= 5
+
+
+def test_the_checking_mode_accepts_a_hook_that_reads_a_value():
+    def hooked(x):
+        (hidden := x * 2).register_hook(lambda gradient: seen.append(gradient.sum().item()))
+        return hidden.sum()
+
+    seen, compiled = [], fulgurite.jit(hooked, check=True)
+    for _ in range(3):
+        compiled(torch.ones(2, requires_grad=True)).backward()
+    assert seen == [2, 2, 2]

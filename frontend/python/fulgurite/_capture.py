@@ -1,10 +1,12 @@
 """Traces one call of a function, as often as it takes to learn which shortcuts hold."""
 
 import functools
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from fulgurite import _native as native
 from fulgurite import _private, _settings
@@ -23,10 +25,11 @@ from fulgurite._random import Randomness
 from fulgurite._session import Session, turn_to_trace
 from fulgurite._tracer import Lessons, Retrace, Tracer, Unsettled, can_cross
 from fulgurite._transforms import Transforms
+from fulgurite._values.output import Output
 from fulgurite._values.reader import Reader
 from fulgurite._values.substitutions import Substitutions
 from fulgurite._values.variables import Variables
-from fulgurite._watch import changes
+from fulgurite._watch import changes, objects
 from fulgurite._watch.observer import Observer
 from fulgurite._watch.replay import proxies_in
 from fulgurite._watch.surroundings import Surroundings
@@ -35,6 +38,16 @@ from fulgurite._watch.surroundings import Surroundings
 def _name_of(function: object) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     return name if name.isidentifier() and name.isascii() else "function"
+
+
+def _line_of(error: Exception) -> str:
+    """The user's innermost line that it has passed through."""
+    lines = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not objects.is_library(frame.f_globals.get("__name__"))
+    ]
+    return describe(lines[-1] if lines else (None, 0))
 
 
 class _Attempt:
@@ -48,6 +61,9 @@ class _Attempt:
         self.name, self.patches = _name_of(function), Patches()
         self.surroundings = Surroundings(self.patches.originals)
         self.unrepeatable = ""
+        if lessons.first_hook_number is not None:
+            RemovableHandle.next_id = lessons.first_hook_number
+        self.first_hook_number = RemovableHandle.next_id
         self.cached: list[Proxy] = []
 
     # What the observer reports.
@@ -61,11 +77,15 @@ class _Attempt:
             raise self.tracer.refusal(reason)
         self.tracer.refusals.append(f"{describe(self.tracer.where())}: {reason}")
 
-    def cannot_repeat(self, action: str) -> None:
+    def cannot_repeat(self, action: str, has_effect: bool = True) -> None:
+        """An effect is best not made by a trace, which may be abandoned or may hand it a proxy."""
+        if has_effect and not self.options.strict:
+            raise self.tracer.reader.give_up(f"{action}, which no guard can cover", may_pass=True)
         self.unrepeatable = self.unrepeatable or f"{describe(self.tracer.where())}: it {action}"
 
     def hand_off(self, action: str) -> None:
         """That code runs now, on real tensors, and the trace's own ops only afterwards."""
+        self.cannot_repeat(action)
         if (
             any(self.tracer.state(proxy).writes for proxy, _ in self.tracer.real.values())
             or self.tracer.graph.grads
@@ -74,7 +94,6 @@ class _Attempt:
                 f"`{self.name}` {action}, which would not see what it has written to tensors"
             )
         self.session.has_handed_off = True
-        self.cannot_repeat(action)
 
     def use_generator(self, method: str, args: list[Any]) -> Callable[[Any], None] | None:
         return self.randomness.use(method, args)
@@ -82,7 +101,7 @@ class _Attempt:
     def note_cached(self, result: Any) -> None:
         if proxies := proxies_in(result, self.surroundings):
             self.cached += proxies
-            self.cannot_repeat("puts a tensor in a cache")
+            self.cannot_repeat("puts a tensor in a cache", has_effect=False)
 
     def expect_array(self, array: Any) -> None:
         self.tracer.arrays.expected = array
@@ -101,6 +120,7 @@ class _Attempt:
     def _begin(self, recorder: native.Recorder) -> None:
         tracer = self.tracer = Tracer(recorder, self.surroundings, self.lessons, self.options)
         tracer.reader, tracer.transforms = Reader(tracer), Transforms(tracer)
+        tracer.output, tracer.scope.before_showing = Output(tracer), tracer.reader.before_showing
         tracer.observer, tracer.graph = Observer(self.surroundings, self), Graph(tracer)
         tracer.data, tracer.arrays, tracer.scope.refuse = Data(tracer), Arrays(tracer), tracer.refusal
         self.randomness = tracer.randomness = Randomness(tracer)
@@ -131,6 +151,7 @@ class _Attempt:
         if _private.function_mode_count() != len(self.session.modes) + 1:
             raise Unsupported(f"`{self.name}` leaves a TorchFunctionMode on")
         if not tracer.ending:
+            tracer.output.finish()
             for application in tracer.graph.compiled[::-1]:  # as a later backward would run it
                 application.confirm(grad_enabled=False, autocast=False)
             for sealed in tracer.graph.sealed:
@@ -180,18 +201,18 @@ class _Attempt:
     def record(self) -> native.Program:
         """An error may come from code that has met a deferred value where only a real one will do."""
         try:
-            return native.record(self.name, self.body, self.options.memory_budget or 0)
+            program = native.record(self.name, self.body, self.options.memory_budget or 0)
         except Exception as error:
             reader = self.tracer.reader
             if reader.variables:
                 self.lessons.fixed_numbers.update(each.label for each in reader.variables)
                 raise Retrace from None
             if reader.has_deferred and not isinstance(error, native.TraceError):
-                raise Unsettled(
-                    f"it raises {error!r} when it is given values that are not known yet"
-                ) from error
-            error.add_note("\n".join(self.tracer.refusals)) if self.tracer.refusals else None
+                raise Unsettled(f"{_line_of(error)}: this code cannot take a deferred value", True) from error
+            self.tracer.output.flush()
             raise
+        self.tracer.output.flush()
+        return program
 
 
 def capture(
@@ -216,8 +237,13 @@ def capture(
                     break
                 except Retrace:
                     continue
+                except (native.TraceError, Unsettled) as ending:
+                    for refusal in attempt.tracer.refusals:
+                        ending.add_note(refusal)
+                    raise
         entry = attempt.plan.entry(program, recompute)
     finally:
         _private.set_dynamo_callback(callback)
+    entry.first_hook_number = attempt.first_hook_number
     entry.argument_count, entry.unrepeatable = attempt.argument_count, attempt.unrepeatable
     return entry, attempt.plan.guards.found

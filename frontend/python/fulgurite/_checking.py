@@ -1,11 +1,25 @@
 """The checking mode: a trace that its guards have let through must be the one that tracing gives now."""
 
+import contextlib
 import difflib
+from collections.abc import Iterator
 from typing import Any
+
+from torch.utils.hooks import RemovableHandle
 
 from fulgurite._entry import Entry
 from fulgurite._native import TraceError
 from fulgurite._watch import objects as kinds
+
+
+@contextlib.contextmanager
+def keeping_hook_numbers() -> Iterator[None]:
+    """Around a trace that gives its hooks the numbers that those of an earlier one had."""
+    number = RemovableHandle.next_id
+    try:
+        yield
+    finally:
+        RemovableHandle.next_id = max(number, RemovableHandle.next_id)
 
 
 def _describe(label: str, given: Any) -> str:

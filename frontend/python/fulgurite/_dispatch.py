@@ -418,10 +418,13 @@ class Dispatcher:
         return self.tracer.apply("to", self.tracer.apply(name, *args, **kwargs), wanted)
 
     def _for_each(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}.get(name, name)
         if not hasattr(Tensor, name) or not isinstance(args[0], list | tuple):
             raise Mismatch("")
 
         def call(*row: Any, **options: Any) -> Any:
+            if isinstance(options.get("value"), Tensor):  # which addcmul and addcdiv take only as a number
+                row = row[0], row[1] * options.pop("value"), *row[2:]
             if self._has_deferred(row, options):
                 return operands.call(self.tracer, getattr(Tensor, name), name, row, options)
             return getattr(Tensor, name)(*row, **options)

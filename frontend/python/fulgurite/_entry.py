@@ -40,6 +40,7 @@ class Entry:
     labels: list[str]  # of the guards
     input_labels: list[str]
     replay_source: str
+    first_hook_number: int
     argument_count: int  # the first inputs are the tensors among the arguments
     returned_count: int  # the first results are those that the function returns
     unsteady: list[str]  # what it guards and also changes, so that the next call may not fit

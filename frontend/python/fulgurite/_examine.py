@@ -1,6 +1,7 @@
 """`examine`: all that stands between a function and one compiled call, in one report."""
 
 import contextlib
+import copy
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from fulgurite._native import ATTRIBUTE, ITEM, TraceError, find
 from fulgurite._options import Options
 from fulgurite._private import tree_flatten
 from fulgurite._tracer import Lessons, Unsettled
+from fulgurite._values.settling import Settling
 from fulgurite._watch import changes, objects
 
 # Of the root mean square. Fused code rounds in other places than PyTorch does, and a deep model adds that up.
@@ -37,7 +39,7 @@ class Report:
     in_pytorch: list[str] = field(default_factory=list)
     traced_again: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
-    comparison: str = "Nothing was compared with eager PyTorch, since the function cannot be compiled."
+    comparison: str = "Nothing was compared with eager PyTorch, since this call is not compiled."
 
     def __str__(self) -> str:
         sections = {
@@ -78,9 +80,9 @@ def _restorer(found: Any) -> Callable[[], Any]:
     if type(found) is types.CellType:
         contents = find(ATTRIBUTE, found, "cell_contents")
         return lambda: changes.store(found, ATTRIBUTE, "cell_contents", contents)
-    if objects.is_array(found) and getattr(found, "flags", None) and found.flags.writeable:
-        copy = found.copy()
-        return lambda: found.__setitem__(..., copy)
+    if objects.is_array(found) and getattr(getattr(found, "flags", None), "writeable", True):
+        copied = copy.copy(found)
+        return lambda: changes.fill(found, copied)
     return lambda: None
 
 
@@ -197,12 +199,10 @@ def examine(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         plain = types.MethodType(compiled.__wrapped__, function.__self__)
     try:
         entry, known = capture(plain, args, kwargs, Options(examining=True), recompute, Lessons())
-    except TraceError as refusal:
-        earlier = [line for note in getattr(refusal, "__notes__", ()) for line in note.splitlines()]
-        report.refused += [*dict.fromkeys(earlier), f"{refusal} (nothing after this could be examined)"]
-        return report
-    except Unsettled as ending:
-        report.in_pytorch.append(f"the whole function: {ending}")
+    except (TraceError, Unsettled) as ending:
+        report.refused += dict.fromkeys(getattr(ending, "__notes__", ()))
+        section = report.refused if isinstance(ending, TraceError) else report.in_pytorch
+        section.append(f"{ending} (the whole function is affected, so the rest was not examined)")
         return report
     _describe(report, entry)
     if report.refused:
@@ -211,8 +211,12 @@ def examine(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     given = entry.gather(known)
     inputs = {label: x for label, x in zip(entry.input_labels, given, strict=True) if isinstance(x, Tensor)}
     with _leaving_as_found(known):
-        buffers = entry.run(given, entry.without_grad)
-        assert not isinstance(buffers, str), buffers
+        buffers = (Settling().watch(entry.run, entry.draws) if entry.may_diverge else entry.run)(
+            given, entry.without_grad
+        )
+        if isinstance(buffers, str):
+            report.in_pytorch.append(f"{buffers} (so this call is left to PyTorch)")
+            return report
         got = _observe(entry.finish(known, given, buffers), inputs)
     with _leaving_as_found(known):
         expected = _observe(plain(*args, **kwargs), inputs)

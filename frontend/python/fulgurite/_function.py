@@ -17,7 +17,7 @@ import torch
 from fulgurite import _native as native
 from fulgurite import _private
 from fulgurite._capture import capture
-from fulgurite._checking import require_same
+from fulgurite._checking import keeping_hook_numbers, require_same
 from fulgurite._entry import Entry
 from fulgurite._options import Options
 from fulgurite._session import turn_to_trace
@@ -85,7 +85,7 @@ class Function(Generic[_P, _R]):
 
         # The most recently used first. It is replaced whole, for the sake of other threads.
         self._entries: tuple[Entry, ...] = ()
-        self._last: tuple[Entry, tuple[Any, ...], dict[str, Any]] | None = None
+        self._last: tuple[Entry | None, tuple[Any, ...], dict[str, Any]] | None = None
         self._retraces: collections.Counter[str] = collections.Counter()
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -125,12 +125,15 @@ class Function(Generic[_P, _R]):
             self._told.add(topic)
             _warn_at_users_line(message)
 
-    def _run_in_pytorch(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
+    def _run_in_pytorch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str, warns: bool = True
+    ) -> Any:
         """An error of the function's own is raised by this too, and then needs no warning."""
         returned = self.__wrapped__(*args, **kwargs)
         name = getattr(self.__wrapped__, "__name__", type(self.__wrapped__).__name__)
         _log.info("`%s` has run in PyTorch: %s", name, reason)
-        self._warn("", f"`{name}` has run in PyTorch, and is not compiled for such calls: {reason}")
+        if warns:
+            self._warn("", f"`{name}` has run in PyTorch, and is not compiled for such calls: {reason}")
         return returned
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Entry, list[Any]]:
@@ -162,15 +165,16 @@ class Function(Generic[_P, _R]):
                     entry, objects = self._capture(args, kwargs)
                     self._keep(entry)
         except Unsettled as ending:
-            reason = str(ending)
+            reason, may_pass = str(ending), ending.may_pass
         else:
-            if (
-                entry is None
-            ):  # another thread is in the way, or has just traced what may be this kind of call
-                return (self if has_turn else self.__wrapped__)(*args, **kwargs)
-            return self._run_new(entry, objects, args, kwargs)
-        returned = self._run_in_pytorch(args, kwargs, reason)
-        settling.stop_tracing(reason)
+            if entry:
+                return self._run_new(entry, objects, args, kwargs)
+            # Another thread is in the way, or has just traced what may be this kind of call.
+            return (self if has_turn else self.__wrapped__)(*args, **kwargs)
+        self._last = self._last or (None, args, kwargs)
+        is_first = may_pass and settling.may_spare_a_trace  # it may be only a library's setting itself up
+        returned = self._run_in_pytorch(args, kwargs, reason, warns=not is_first)
+        settling.count_divergence(reason, is_costly=True) if may_pass else settling.stop_tracing(reason)
         return returned
 
     def _run_new(
@@ -212,9 +216,12 @@ class Function(Generic[_P, _R]):
     ) -> None:
         if entry.program.fits(entry.gather(objects)):
             with turn_to_trace() as has_turn, contextlib.suppress(Unsettled):
-                lessons = Lessons(varying_numbers=set(entry.variables))
                 if has_turn:
-                    fresh = capture(self.__wrapped__, args, kwargs, self._options, recompute, lessons)
+                    lessons = Lessons(
+                        varying_numbers=set(entry.variables), first_hook_number=entry.first_hook_number
+                    )
+                    with keeping_hook_numbers():
+                        fresh = capture(self.__wrapped__, args, kwargs, self._options, recompute, lessons)
                     require_same(entry, objects, *fresh)
 
     def _explain(self, refusal: object) -> None:
@@ -257,9 +264,12 @@ class Function(Generic[_P, _R]):
 def recompute(program: native.Program, request: Any, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
     """The backward of a call as a compiled function of its own, which is how it gets a backward in turn."""
     tracer = current()
-    gradients = tracer.recorder.backward_of(
-        program, request, [tracer.lift(each).trace_handle for each in tensors]
-    )
+    handles = [tracer.lift(each).trace_handle for each in tensors]
+    gradients = tracer.recorder.backward_of(program, request, handles)
+    for spread in tracer.transforms.spreads:
+        spread.note(
+            "backward", [(native.ARG_TENSOR, x) for x in handles], [*filter(None, gradients)], writes=False
+        )
     return [gradient and tracer.proxy(gradient) for gradient in gradients]  # type: ignore[misc]
 
 
@@ -324,7 +334,7 @@ def function_behind(compiled: Any) -> Function[..., Any] | None:
     return next((each for each in candidates if isinstance(each, Function)), None)
 
 
-def last_call(compiled: Any) -> tuple[Function[..., Any], Entry, tuple[Any, ...], dict[str, Any]]:
+def last_call(compiled: Any) -> tuple[Function[..., Any], Entry | None, tuple[Any, ...], dict[str, Any]]:
     function = function_behind(getattr(compiled, "__func__", compiled))
     if function is None:
         raise TypeError(f"expected what fulgurite.jit returns, not a {type(compiled).__name__}")
@@ -344,7 +354,9 @@ def last_traces(compiled: Callable[..., Any], /, *, backward: bool = False) -> l
 
     With `backward`, those of what a later `backward()` through that call runs.
     """
-    program, stages = last_call(compiled)[1].program, []
+    if (entry := last_call(compiled)[1]) is None:
+        raise ValueError("the function has only run in PyTorch; fulgurite.examine says why")
+    program, stages = entry.program, []
     for name in native.STAGES[native.STAGES.index("differentiated") if backward else 0 :]:
         stages.append(Stage(program.inspect(name, backward)))
         stages[-1].name = name

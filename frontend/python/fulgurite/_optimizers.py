@@ -47,6 +47,19 @@ def zero_grad(original: Callable[..., None], owner: Any, set_to_none: bool = Tru
         parameter.grad = None
 
 
+def number_of(original: object, given: Any) -> Any:
+    """Under torch.compile, PyTorch's optimizers keep a count of steps as an f32 tensor, which rounds their
+    bias corrections. Eagerly it is a float, so a strict function has it as an f64 tensor."""
+    if not isinstance(given, Tensor):
+        return given
+    tracer = current()
+    return given.double() if tracer.options.strict or tracer.reader.is_in_body else given.item()
+
+
+def list_of(original: object, numbers: Any) -> Any:
+    return numbers
+
+
 def _step_scheduler(scheduler: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     scheduler.step(*args, **kwargs)
 
@@ -144,7 +157,12 @@ class _Group:
         state: Any = dict.get(self.states, parameter, {})
         if missing := [name for name in names if state.get(name) is None]:
             place = self.surroundings.place(self.states)
-            is_read = place is None or place.is_wholly_read or (native.ITEM, parameter) in place.readings
+            is_read = (
+                self.tracer.options.examining
+                or place is None
+                or place.is_wholly_read
+                or (native.ITEM, parameter) in place.readings
+            )
             if is_read or not self.surroundings.place(parameter):
                 for name in missing:
                     self.store(parameter, name, _zeros(parameter, name))

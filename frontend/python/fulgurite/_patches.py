@@ -77,6 +77,8 @@ _CONTROL: list[tuple[Any, Any, Callable[..., Any], Callable[..., Any]]] = [
 def _diversions() -> Iterator[tuple[Any, Callable[..., Any]]]:
     """Functions that programs import by name, so that only their code can be replaced."""
     yield inspect.unwrap(torch.utils.checkpoint.checkpoint), control.checkpoint
+    yield _private.OPTIMIZERS_NUMBER, _optimizers.number_of
+    yield _private.OPTIMIZERS_LIST, _optimizers.list_of
     for function, _, replacement, _ in _CONTROL:
         yield inspect.unwrap(function), replacement
 

@@ -310,6 +310,7 @@ class Plan:
             self._joints,
             self._watches_state,
             callees=tracer.callees,
+            takes_tangents=tracer.takes_tangents,
             rebound=[
                 slots[id(real)] for proxy, real in tracer.real.values() if id(proxy) in tracer.data.bindings
             ],

@@ -21,6 +21,8 @@ from torch._higher_order_ops.map import map_impl
 from torch._higher_order_ops.scan import scan, scan_op
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch._ops import OpOverload, OpOverloadPacket
+from torch.optim.optimizer import _get_value as optimizer_number
+from torch.optim.optimizer import _stack_if_compiling as optimizer_list
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
@@ -159,6 +161,14 @@ LOGGING_MODULE = "torch._logging"
 set_dynamo_callback = _C._dynamo.eval_frame.set_eval_frame
 
 
+def is_in_dual_level() -> bool:
+    return bool(forward_mode_globals[forward_mode_level] >= 0)
+
+
+def is_batched(tensor: Tensor) -> bool:
+    return bool(_C._functorch.is_batchedtensor(tensor) or _C._functorch.is_legacy_batchedtensor(tensor))
+
+
 def dynamo_source() -> types.CodeType | None:
     """The code that Dynamo is compiling."""
     context = torch._guards.TracingContext.try_get()
@@ -250,6 +260,7 @@ def dims_by_result(out_dims: Any, returned: Any, spec: Any) -> list[Any]:
 CAUSAL_MASK_TEST = torch.nn.modules.transformer, "_detect_is_causal_mask"
 BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
 MAKE_SUBCLASS = "_make_subclass"
+OPTIMIZERS_NUMBER, OPTIMIZERS_LIST = optimizer_number, optimizer_list
 GATHER_GROUP = "_init_group"
 
 # Each loop or branch: the function that users call, and the operator that Dynamo makes of it.

@@ -24,11 +24,16 @@ class Mismatch(Unsupported):
     """Arguments that the table's op does not take."""
 
 
-def locate() -> Location:
-    """The innermost line that is the user's."""
+def users_frame() -> types.FrameType | None:
+    """The innermost one."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
+    return frame
+
+
+def locate() -> Location:
+    frame = users_frame()
     return (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 0)
 
 
@@ -42,6 +47,7 @@ class Scope:
     def __init__(self) -> None:
         self.constants = Constants()
         self.refuse: Callable[[str], TraceError] | None = None  # while the trace is in progress
+        self.before_showing: Callable[[], None] = lambda: None  # a proxy as text, with no elements
 
 
 class Proxy(Tensor):
@@ -61,6 +67,10 @@ class Proxy(Tensor):
         return func(*args, **kwargs)
 
     def __repr__(self) -> str:  # type: ignore[override]
+        self.trace_scope.before_showing()
+        return self.trace_text()
+
+    def trace_text(self) -> str:
         return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
 
 
@@ -91,6 +101,6 @@ def outside(proxy: Proxy) -> Tensor:
             "another thread uses a tensor that is being traced. Do that work on the function's own thread"
         )
     raise TraceError(
-        f"{describe(locate())}: {Proxy.__repr__(proxy)} has escaped from a function that fulgurite traced, "
+        f"{describe(locate())}: {proxy.trace_text()} has escaped from a function that fulgurite traced, "
         "and has no elements. Return it from that function instead"
     )

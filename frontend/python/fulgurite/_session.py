@@ -95,3 +95,4 @@ class Session:
             _private.push_function_mode(mode)
         self.patches.remove()
         _Process.session = thread.tracer = self.tracer.scope.refuse = None
+        self.tracer.scope.before_showing = lambda: None

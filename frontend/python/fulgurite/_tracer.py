@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from fulgurite._foreign.callees import Callee
     from fulgurite._random import Randomness
     from fulgurite._transforms import Transforms
+    from fulgurite._values.output import Output
     from fulgurite._values.reader import Reader
     from fulgurite._watch.observer import Observer
 
@@ -59,7 +60,12 @@ class Retrace(BaseException):
 
 
 class Unsettled(BaseException):
-    """Ends the trace of a function that reads values in a way that no trace can keep up with."""
+    """Ends the trace of a call that is better left to PyTorch."""
+
+    def __init__(self, reason: str, may_pass: bool = False) -> None:
+        """It `may_pass` if a later call may well be different."""
+        super().__init__(reason)
+        self.may_pass = may_pass
 
 
 @dataclass
@@ -69,6 +75,8 @@ class Lessons:
     stepwise_functions: set[type] = field(default_factory=set)  # whose backward cannot be compiled ahead
     hooked_births: set[tuple[Location, str]] = field(default_factory=set)  # of tensors that are hooked late
     steps_schedulers_inside: bool = False
+    repeats_output: bool = False
+    first_hook_number: int | None = None  # for a trace that is to be compared with an earlier one
 
     # Python's own numbers, by their labels: those that differ from call to call, and so are to be deferred;
     # and those whose values a trace has turned out to need.
@@ -134,6 +142,7 @@ class Tracer:
     arrays: "Arrays"
     randomness: "Randomness"
     reader: "Reader"
+    output: "Output"
     transforms: "Transforms"
 
     def __init__(
@@ -146,6 +155,7 @@ class Tracer:
             options,
         )
         self.may_diverge = False  # the code may find, as it runs, that it does not fit a call
+        self.takes_tangents = False
         self.callees: list[Callee] = []
         self.foreign_ops: dict[str, str] = {}  # with the line of each one's first use
         self.refusals: list[str] = []  # those that an examination has gone past
@@ -266,7 +276,7 @@ class Tracer:
                     f"dense CPU tensors of {names} can be compiled"
                 )
             given, tangent = tensor, None
-            if _private.forward_mode_globals[_private.forward_mode_level] >= 0:
+            if _private.is_in_dual_level():
                 with torch.enable_grad():
                     tangent = self.surroundings.read(place, native.CALL_WITH, _tangent, f"{label}.tangent")
                     given = (
@@ -281,6 +291,11 @@ class Tracer:
             self._versions[id(made)] = _private.version_of(given)
         self.real[id(made)] = made, given
         if tangent is not None:
+            if self.state(made).requires_grad and not self.options.strict:
+                raise self.reader.give_up(
+                    f"is given `{label}` with a tangent, and requiring grad too", may_pass=True
+                )
+            self.takes_tangents = True
             with torch.enable_grad():
                 return self.transforms.make_dual(made, tangent)
         self.negated += [made] * (given is not tensor)
@@ -364,6 +379,8 @@ class Tracer:
             self.log.append(
                 (name, encoded, list(kwargs), autocast, made if isinstance(made, list) else [made])
             )
+        if not (self.may_diverge or self.options.strict):
+            self.may_diverge = self.observer.may_catch()
         for spread in self.transforms.spreads:
             spread.note(
                 name, encoded, made if isinstance(made, list) else [made], _writes_first(name, kwargs)

@@ -93,6 +93,7 @@ class Backward:
     order: list[int]  # parents first
     recompute: Callable[..., Gradients]
     callees: list[Any]
+    takes_tangents: bool
 
     def flags(self, slots: Any) -> bytes:
         made = bytearray(self.slot_count)
@@ -108,10 +109,16 @@ class Backward:
     def run(self, ctx: Any, cotangents: dict[int, Tensor], stops: set[int], to_stops: bool) -> Gradients:
         """By slot. `ctx` is of the part that the cotangents arrive at."""
         ctx.call.box.check_state(self.name)
+        is_in_forward_mode = _private.is_in_dual_level()
+        if (is_in_forward_mode and self.takes_tangents) or any(map(_private.is_batched, cotangents.values())):
+            raise native.TraceError(
+                f"the backward of `{self.name}` cannot take batched gradients, or pass on its call's "
+                "tangents. Take those derivatives inside the compiled function, with torch.func"
+            )
         held = ctx.call.held_results() if torch.is_grad_enabled() else {}
         request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops, self.flags(held)
         given = [_as_memory(each) for each in cotangents.values()]
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or is_in_forward_mode:  # a cotangent may have a tangent
             return self.recompute(self.program, request, *self._sources(ctx), *given, *held.values())
         tensors = [*self._saved(ctx, request), *given]
         try:

@@ -69,6 +69,7 @@ class Boundary(NamedTuple):
     watches_state: bool  # a compiled backward has read Python's state, which must not change before it runs
     carried: list[tuple[int, str]]  # the inputs that have a history, with their labels
     updates_weights: bool
+    takes_tangents: bool  # which its backward would not pass on
     callees: list[Any]  # which must live for as long as a backward may run
     rebound: list[int]  # the inputs that are given other memory after the call
 
@@ -115,7 +116,17 @@ class Tape:
         parents = {slot: lineages[slot][0] for slot in historic if not effects[slot].released}
         order = list(graphlib.TopologicalSorter(parents).static_order())
         self._backward = Backward(
-            program, name, first, len(effects), saved, sources, parents, order, recompute, boundary.callees
+            program,
+            name,
+            first,
+            len(effects),
+            saved,
+            sources,
+            parents,
+            order,
+            recompute,
+            boundary.callees,
+            boundary.takes_tangents,
         )
         self._levels = [_Level() for _ in range(len(self._joints) + 1)]
         self._plan(order, lineages)

@@ -46,7 +46,7 @@ class _Host:
     def __init__(self, tracer: Tracer, outside: _Outside) -> None:
         self.tracer, self.outside = tracer, outside
 
-    def cannot_repeat(self, action: str) -> NoReturn:
+    def cannot_repeat(self, action: str, has_effect: bool = True) -> NoReturn:
         raise refusal(self.tracer, action, advice="Do that outside it")
 
     hand_off = cannot_repeat

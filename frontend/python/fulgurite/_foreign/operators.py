@@ -77,7 +77,25 @@ def _rehearse(
     if operands and not call.autocast:  # which leaves meta tensors alone
         with contextlib.suppress(NotImplementedError, RuntimeError):
             return run(metas)
-    return run([tracer.reader.preview(x) for x in operands])
+    examples = [tracer.reader.preview(x) for x in operands]
+    try:
+        return run(examples)
+    except Exception as error:  # the function may catch it, but a later call may not raise it
+        raise tracer.reader.give_up(f"gets {error!r} from {call.op}", may_pass=True) from None
+
+
+def _laid_out_like(tracer: Tracer, result: Any, model: Tensor, has_history: bool) -> Any:
+    with in_pytorch():
+        order = (
+            [*range(model.dim())]
+            if model.is_contiguous()
+            else sorted(range(model.dim()), key=lambda dim: -model.stride(dim))
+        )
+    record = tracer.record
+    dense = record(
+        "contiguous", record("permute", result if has_history else record("detach", result), order)
+    )
+    return record("clone", record("permute", dense, [order.index(dim) for dim in range(len(order))]))
 
 
 def apply(tracer: Tracer, op: OpOverload, args: Any, kwargs: Any, autocast: torch.dtype | None) -> Any:
@@ -105,8 +123,7 @@ def apply(tracer: Tracer, op: OpOverload, args: Any, kwargs: Any, autocast: torc
 
     made = callees.call(tracer, str(op), call, operands, likes, wanted)
     made = tuple(
-        y if flag else tracer.record("clone", tracer.record("detach", y))
-        for y, flag in zip(made, flags, strict=True)
+        _laid_out_like(tracer, y, model, flag) for y, model, flag in zip(made, models, flags, strict=True)
     )
     tracer.foreign_ops.setdefault(str(op), describe(tracer.where()))
     traced: dict[int, Tensor] = {id(model): y for model, y in zip(models, made, strict=True)}

@@ -35,7 +35,9 @@ def grad(input: Any, *args: Any, **kwargs: Any) -> Any:
 @lowers("grad= _grad=")
 def set_grad(input: Tensor, value: Tensor | None = None) -> None:
     if value is not None and (value.shape, value.dtype) != (input.shape, input.dtype):
-        raise RuntimeError(f"assigned grad has data of a different size or type: {value!r} for {input!r}")
+        raise RuntimeError(
+            f"assigned grad has data of a different size or type: {list(value.shape)} for {list(input.shape)}"
+        )
     current().graph.set_grad(current().identify(input), value)
 
 
@@ -90,7 +92,15 @@ def gradients(
     materialize_grads: bool = False,
 ) -> tuple[Tensor | None, ...]:
     if is_grads_batched:
-        raise Unsupported("is_grads_batched cannot be compiled")
+        return _batched_gradients(
+            outputs,
+            _listed(inputs),
+            _listed(grad_outputs),
+            retain_graph,
+            create_graph,
+            allow_unused,
+            materialize_grads,
+        )
     inputs, seeds = _listed(inputs), None if grad_outputs is None else _listed(grad_outputs)
     retains = create_graph if retain_graph is None else retain_graph
     found = current().graph.gradients(_listed(outputs), inputs, seeds, retains, create_graph)
@@ -106,6 +116,23 @@ def gradients(
             "allow_unused=True if this is the desired behavior."
         )
     return tuple(found)
+
+
+def _batched_gradients(
+    outputs: Any,
+    inputs: list[Tensor],
+    batches: list[Tensor],
+    retains: bool | None,
+    creates: bool,
+    allows_unused: bool | None,
+    fills: bool,
+) -> tuple[Tensor | None, ...]:
+    if current().graph.joints:
+        raise Unsupported("batched gradients cannot pass through a backward that runs in Python")
+    rows = [current().record("stand_in", each[0]) for each in batches]
+    found = gradients(outputs, inputs, rows, retains, creates, True, allows_unused, False, fills)
+    stacked = iter(current().record("vmap", [each for each in found if each is not None], rows, batches))
+    return tuple(None if each is None else next(stacked) for each in found)
 
 
 @lowers("backward")

@@ -8,16 +8,16 @@ from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op, refusing
 from fulgurite._private import untraced
-from fulgurite._proxy import Proxy
 from fulgurite._tracer import Unsupported, current
 
 NO_MEMORY = "a traced tensor has no memory to look at or to replace"
 
 
-def _describe(input: Tensor, *args: Any, **kwargs: Any) -> str:
+def describe(input: Tensor, *args: Any, **kwargs: Any) -> str:
     proxy = current().lift(input)
+    current().reader.before_showing(depth=1)
     with untraced():
-        return Proxy.__repr__(proxy)
+        return proxy.trace_text()
 
 
 def _channels_last(input: Tensor) -> Tensor:
@@ -138,7 +138,7 @@ define(
     {
         "data_ptr untyped_storage storage __dlpack__ __reduce_ex__": refusing(NO_MEMORY),
         "set_ resize_ resize_as_ as_strided_": refusing(NO_MEMORY),
-        "__repr__": _describe,
+        "__repr__": describe,
         "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
         "data": lambda input: current().data.get(input),
         "data=": lambda input, data: current().data.set(input, data),

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op
+from fulgurite._ops.tensors import describe
 from fulgurite._private import tree_map_only, untraced
-from fulgurite._proxy import Proxy
 from fulgurite._tracer import Unsupported, current
 
 _LONGEST_DEFERRED_LIST = 1024  # each of its numbers costs a microsecond or two at every call
@@ -83,10 +83,8 @@ def array(input: Tensor, dtype: Any = None) -> Any:
 @lowers("__format__")
 def format_(input: Tensor, format_spec: str = "") -> str:
     tracer = current()
-    if input.dim() or (tracer.options.strict and _constant(input) is None):
-        proxy = tracer.lift(input)
-        with untraced():
-            return Proxy.__repr__(proxy)
+    if input.dim() or ((tracer.options.strict or tracer.reader.is_in_body) and _constant(input) is None):
+        return describe(input)
     return format(item(input), format_spec)
 
 

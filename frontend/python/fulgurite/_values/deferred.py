@@ -25,7 +25,7 @@ from fulgurite._watch.surroundings import Reading
 class Settler(Protocol):
     def defer(self, function: Callable[..., Any], *args: Any, sample: Any = MISSING) -> Any: ...
     def settle(self, deferred: "Deferred") -> Any: ...
-    def give_up(self, action: str) -> BaseException: ...
+    def give_up(self, action: str, may_pass: bool = False) -> BaseException: ...
 
 
 @dataclass(eq=False, frozen=True)
@@ -66,10 +66,19 @@ def has_deferred(given: Any) -> bool:
 
 
 def settled(given: Any) -> Any:
-    """`given` itself, if nothing in it is deferred."""
+    """A list or a dict stays the same object, with the values put in it, since C code may be about to change
+    it."""
+    if is_deferred(given):
+        return given.reader.settle(given)
     if not has_deferred(given):
         return given
-    return mapped(given, lambda each: each.reader.settle(each) if is_deferred(each) else each)
+    if type(given) is slice:
+        return slice(*settled((given.start, given.stop, given.step)))
+    if type(given) is tuple:
+        return tuple([settled(item) for item in given])
+    for key in list(given) if type(given) is dict else range(len(given)):
+        given[key] = settled(given[key])
+    return given
 
 
 def with_samples(given: Any) -> Any:
@@ -118,9 +127,9 @@ class Deferred:
             raise AttributeError(f"'{type(self.sample).__name__}' object has no attribute '{name}'")
         if name in ("shape", "dtype", "ndim", "size"):
             return getattr(self.sample, name)
-        if name in REDUCTIONS:
+        if name in REDUCTIONS or name in _RESHAPINGS:
             return lambda *args, **kwargs: self.reader.defer(
-                operator.methodcaller(name, *args, **kwargs), self
+                operator.methodcaller(name, *settled(args), **settled(kwargs)), self
             )
         return getattr(settled(self), name)
 
@@ -191,6 +200,7 @@ def class_for(sample: Any) -> type[Deferred]:
 
 # NumPy's functions and methods whose result has a type and a shape that no element decides.
 REDUCTIONS = words("mean sum prod var std min max median argmin argmax any all item")
+_RESHAPINGS = words("astype copy flatten ravel reshape squeeze")
 
 
 def _deferring(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:

@@ -85,11 +85,19 @@ def _filled(tracer: Tracer, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return made.copy_(numbers.view(made.shape if len(contents) > 1 else ()))
 
 
-def _assigned(tracer: Tracer, target: Tensor, key: Any, value: Any) -> Any:
-    if not _is_number(value):
-        return NotImplemented
-    target[settled(key)] = tracer.reader.tensor(value).to(target.dtype)
-    return None
+def _key(tracer: Tracer, key: Any) -> Any:
+    """An int of Python's own that varies, as in `betas[t]`, becomes an index tensor."""
+
+    def convert(part: Any) -> Any:
+        is_varying = is_deferred(part) and type(part.sample) is int and not part.reads_tensor
+        return tracer.reader.tensor(part).long() if is_varying else settled(part)
+
+    return tuple(map(convert, key)) if type(key) is tuple else convert(key)
+
+
+def _assigned(tracer: Tracer, target: Tensor, key: Any, value: Any) -> None:
+    is_exact = _is_number(value) and (target.is_floating_point() or target.dtype == torch.int64)
+    target[_key(tracer, key)] = tracer.reader.tensor(value).to(target.dtype) if is_exact else settled(value)
 
 
 def call(tracer: Tracer, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -101,5 +109,7 @@ def call(tracer: Tracer, function: Any, name: str, args: Any, kwargs: dict[str, 
     elif name in _FACTORIES and has_deferred(args[-1:]):
         made = _filled(tracer, function, args, kwargs)
     elif name == "__setitem__":
-        made = _assigned(tracer, *args)
+        return _assigned(tracer, *args)
+    elif name == "__getitem__":
+        made = args[0][_key(tracer, args[1])]
     return function(*settled(args), **settled(kwargs)) if made is NotImplemented else made

@@ -7,7 +7,7 @@ A call whose check fails has changed nothing, so it can go on to another trace. 
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -61,7 +61,7 @@ class Computation(NamedTuple):
     formula: Callable[..., Any]
     readings: list[Reading]
     value: Any  # in this call
-    is_condition: bool  # the trace holds only while it has that value; if not, it is an input
+    is_condition: bool  # the trace holds only while it has that value; else, while it raises no error
 
 
 class Reader:
@@ -78,11 +78,19 @@ class Reader:
         self._preview_count = self._previewed_ops = 0
         self._shared: list[tuple[Proxy, int]] = []  # with NumPy arrays, and their counts of writes
 
-    def give_up(self, action: str) -> BaseException:
-        ending: BaseException = self.tracer.end_with(
-            Unsettled(f"{describe(self.tracer.where())}: it {action}")
-        )
+    def give_up(self, action: str, may_pass: bool = False) -> BaseException:
+        """To be raised."""
+        ending = Unsettled(f"{describe(self.tracer.where())}: it {action}", may_pass)
+        self.tracer.end_with(ending)
         return ending
+
+    def before_showing(self, depth: int = 0) -> None:
+        """The user's code is about to get text in which a tensor's elements are missing."""
+        tracer = self.tracer
+        is_users = tracer.scope.refuse and tracer.depth == depth and (depth or tracer.observer.is_watching)
+        if is_users and not (tracer.options.strict or self.is_in_body):
+            tracer.graph.note_effect()
+            raise self.give_up("makes text of an object that holds a tensor", may_pass=True)
 
     # Reading tensors.
 
@@ -134,7 +142,9 @@ class Reader:
     def variable(self, reading: Reading) -> Any:
         reading.is_variable = True
         self.variables.append(reading)
-        return self._new(SAMPLES[type(reading.found)], same, Variable(reading))
+        return self._new(
+            SAMPLES.get(type(reading.found)) or type(reading.found)(0.5), same, Variable(reading)
+        )
 
     # Computing.
 
@@ -147,9 +157,11 @@ class Reader:
             parts = parts_of(args)
             if sample is MISSING and any(map(is_deferred, parts)) and self._is_deferrable(function, parts):
                 sample = deferrals.sample_of(function, args)
-            if sample is not MISSING:
-                self._rule_out_zero_divisor(function, args)
-                return self._new(sample, function, *args)
+            if sample is not MISSING and any(is_deferred(x) or issubclass(type(x), Proxy) for x in parts):
+                made = self._new(sample, function, *args)
+                if not forms.is_total(function, [each.__class__ for each in parts]):
+                    self._rule_out_errors(made)
+                return made
         return function(*deferrals.settled(args))
 
     @staticmethod
@@ -169,15 +181,26 @@ class Reader:
             is_deferred(each) or deferrals.is_numpy(each) or objects.is_value(type(each)) for each in parts
         )
 
-    def _rule_out_zero_divisor(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        """The function may be ready to catch that error, so it cannot be left for after the call."""
-        divides = function in (operator.truediv, operator.floordiv, operator.mod) and is_deferred(args[1])
-        if divides and all(each.__class__ in (bool, int, float) for each in args):
-            is_nonzero = self._new(True, operator.ne, args[1], 0)
-            if self._variables_only(is_nonzero):
-                self.settle(is_nonzero)
-            else:
-                self.guard(self.tensor(is_nonzero), is_branch=False)
+    def _rule_out_errors(self, deferred: Deferred) -> None:
+        """A call in which this would raise an error must not take this trace. If the value is a tensor's,
+        finding that out takes a call back to Python, which is worth it only if the error may be caught."""
+        if found := self._variables_only(deferred):
+            formula, readings = found
+            try:
+                value = formula(*[each.found for each in readings])
+            except Exception:
+                self._need_values(readings)
+            self.computations += [Computation(formula, readings, value, is_condition=False)] * bool(readings)
+        elif self.tracer.observer.may_catch():
+            self._computed_by_python(self._new(True, operator.is_, deferred, None))
+        elif deferred.function is operator.truediv and is_deferred(divisor := deferred.args[1]):
+            is_plain = all(each.__class__ in (bool, int, float) for each in deferred.args)
+            if is_plain:  # its form as an op relies on this
+                self.guard(self.tensor(self._new(True, operator.ne, divisor, 0)), is_branch=False)
+
+    def _need_values(self, readings: list[Reading]) -> NoReturn:
+        self.tracer.lessons.fixed_numbers.update(each.label for each in readings)
+        self.tracer.retrace()
 
     # Back to tensors.
 
@@ -189,7 +212,10 @@ class Reader:
         def compute(*values: Any) -> float:
             return _as_float(formula(*values))
 
-        value = compute(*[each.found for each in readings])
+        try:
+            value = compute(*[each.found for each in readings])
+        except OverflowError:
+            self._need_values(readings)
         self.computations.append(Computation(compute, readings, value, is_condition=False))
         return self.tracer.add_input(
             Input(value, readings[0].label if readings else "number", self.computations[-1])
@@ -247,7 +273,9 @@ class Reader:
             with callees.in_pytorch():
                 found, ops = tracer.recorder.preview(handle, tracer.randomness.seed_of_call())
         except FAILURES as failure:  # PyTorch will raise it at its own line
-            raise self.give_up(f"reads a value that follows from an error: {failure}") from None
+            raise self.give_up(
+                f"reads a value that follows from an error: {failure}", may_pass=True
+            ) from None
         self._previewed_ops += ops
         return found
 
@@ -296,9 +324,8 @@ class Reader:
         is_discrete = issubclass(type(deferred), deferrals.DeferredInteger) or kind.__name__ == "bool"
         if found := self._variables_only(deferred):
             formula, readings = found
-            if not is_discrete or deferred.function is same:
-                tracer.lessons.fixed_numbers.update(each.label for each in readings)
-                tracer.retrace()
+            if readings and (not is_discrete or deferred.function is same):
+                self._need_values(readings)
             value = formula(*[each.found for each in readings])
             self.computations += [Computation(formula, readings, value, is_condition=True)] * bool(readings)
             return value

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fulgurite import _native as native
 
-# So many traces may be made because a value has changed. A float that Python has read is unlikely ever to be
-# the same again, so a trace that rests on one counts for more.
-_MOST_TRACES, _WEIGHT_OF_A_FLOAT = 8, 4
+# So many traces may be made because a value has changed. One counts for more if it is unlikely ever to be
+# used: if it rests on the value of a float, or was abandoned.
+_MOST_TRACES, _COSTLY = 8, 4
 
 # A run whose guard fails is wasted. Each call that a trace serves pays for one of those.
 _MOST_UNPAID_RUNS = 32
@@ -36,10 +36,14 @@ class Settling:
     def may_trace(self) -> bool:
         return self._traces < _MOST_TRACES
 
-    def count_divergence(self, divergence: Divergence, pins_a_float: bool) -> None:
+    @property
+    def may_spare_a_trace(self) -> bool:
+        return self._traces + _COSTLY < _MOST_TRACES
+
+    def count_divergence(self, reason: str, is_costly: bool) -> None:
         """For a call that no trace has fitted."""
-        self._traces += _WEIGHT_OF_A_FLOAT if pins_a_float else 1
-        self.reason = divergence
+        self._traces += _COSTLY if is_costly else 1
+        self.reason = reason
 
     def stop_tracing(self, reason: str) -> None:
         self._traces, self.reason = _MOST_TRACES, reason
@@ -53,13 +57,14 @@ class Settling:
             try:
                 buffers = run(inputs, without_grad)
             except FAILURES as failure:
+                divergence = Divergence(str(failure).replace(": check: ", ": "))
                 if state is not None:
                     torch.set_rng_state(state)
                 self._unpaid_runs += 1
                 if self._unpaid_runs > _MOST_UNPAID_RUNS:
                     self.is_hopeless = True
-                    self.stop_tracing(str(failure))
-                return Divergence(failure)
+                    self.stop_tracing(divergence)
+                return divergence
             if self._unpaid_runs and type(buffers) is list:
                 self._unpaid_runs -= 1
             return buffers

@@ -4,6 +4,8 @@ C code is handed the value settled."""
 
 import collections
 import functools
+import io
+import json
 import math
 import operator
 import types
@@ -15,17 +17,32 @@ from torch import Tensor
 
 from fulgurite._proxy import PlainProxy
 from fulgurite._tracer import Tracer
-from fulgurite._values import output
 from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, mapped, parts_of, settled
 from fulgurite._watch import objects
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, PlainProxy)
 _PURE = (float, int, round, min, max)
-_TEXTUAL = (str, repr, format, str.format, str.join)
+_TEXTUAL = (str, repr, format, str.format, json.dumps)
 
 # These reach a value only through its own methods, or only keep it.
 _POLITE = (sum, abs, pow, divmod, sorted, any, all, map, filter, functools.reduce, bool, isinstance)
 _KEEPERS = (*objects.CONTAINERS, tuple, types.SimpleNamespace, collections.abc.Iterator)
+
+
+def _unbound(function: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A built-in method as its class has it, and its object; or else the function itself."""
+    owner = function.__self__ if type(function) is types.BuiltinMethodType else None
+    if isinstance(owner, str | io.TextIOBase):
+        return getattr(type(owner), function.__name__), (owner,)
+    return function, ()
+
+
+def _spread(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _formatted(conversion: Callable[[Any], Any], value: Any, specification: str) -> str:
+    return format(conversion(value), specification)
 
 
 class _Blank:
@@ -47,39 +64,49 @@ class Substitutions:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.reader = tracer, tracer.reader
 
-    def _is_readable_scalar(self, given: Any) -> bool:
-        if type(given) not in _PLAIN_TENSORS or self.tracer.options.strict:
-            return False
-        with self.tracer.as_user(False):
-            return (
-                not self.reader.is_in_body
-                and not given.dim()
-                and not self.tracer.scope.constants.has_all(given)
-            )
-
-    def _text(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self.tracer.as_user(False):
-            args = mapped(args, lambda x: self.reader.snapshot(x) if self._is_readable_scalar(x) else x)
-        is_plain = all(
-            is_deferred(each) or type(each) is PlainProxy or objects.is_value(type(each))
-            for each in parts_of(args)
-        )
-        return self.reader.defer(function, *args, sample="1") if is_plain else function(*settled(args))
+    def _is_readable(self, given: Any) -> bool:
+        return type(given) in _PLAIN_TENSORS and not self.reader.is_in_body
 
     def _shows_a_value(self, given: Any) -> bool:
+        """And nothing that could change before the call ends."""
         parts = parts_of(given)
-        shown = [each for each in parts if is_deferred(each) or self._is_readable_scalar(each)]
-        return bool(shown) and not any(
-            isinstance(x, Tensor) and all(x is not y for y in shown) for x in parts
-        )
+        others = [each for each in parts if not is_deferred(each) and not self._is_readable(each)]
+        return len(others) < len(parts) and all(objects.is_value(type(each)) for each in others)
+
+    def _text(self, function: Callable[..., Any], *args: Any) -> Any:
+        if not self._shows_a_value(args):
+            return function(*settled(args))
+        with self.tracer.as_user(False):
+            args = mapped(args, lambda x: self.reader.snapshot(x) if self._is_readable(x) else x)
+        return self.reader.defer(function, *args, sample="1")
+
+    def _joined(self, separator: Any, parts: Any) -> Any:
+        return self._text(str.join, separator, list(parts))
+
+    def _for_text(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        method, bound = _unbound(function)
+        if function is print:
+            return self.tracer.output.print
+        if (
+            getattr(method, "__name__", "") == "write"
+            and len(operands := [*bound, *args]) == 2
+            and not kwargs
+        ):
+            is_stream = isinstance(operands[0], io.TextIOBase) and type(method) is types.MethodDescriptorType
+            return functools.partial(self.tracer.output.write, *bound) if is_stream else None
+        if method is str.join and not kwargs:  # the parts may be yet to come, from a generator
+            return functools.partial(self._joined, *bound) if self.reader.has_deferred else None
+        if not any(method is each for each in _TEXTUAL) or not self._shows_a_value((bound, args, kwargs)):
+            return None
+        return lambda *args, **kwargs: self._text(functools.partial(_spread, method), (*bound, *args), kwargs)
 
     # Each of these gives what is to take an operand's place, or None.
 
-    def for_format(self, value: Any, specification: Any = "") -> tuple[Any, Any] | None:
+    def for_format(self, value: Any, specification: Any, conversion: Any) -> tuple[Any, Any] | None:
         """And what is to take the result's."""
-        if not (is_deferred(value) or self._is_readable_scalar(value)):
+        if not self._shows_a_value(value):
             return None
-        return _Blank(), self._text(format, value, specification)
+        return _Blank(), self._text(functools.partial(_formatted, conversion), value, specification)
 
     def for_joining(self, parts: list[Any]) -> Any:
         return self._text(str.join, "", parts) if self.reader.has_deferred and has_deferred(parts) else None
@@ -90,20 +117,16 @@ class Substitutions:
 
     def for_callee(self, function: Any, args: list[Any], kwargs: dict[str, Any], is_in_c: bool) -> Any:
         if (function is float or function is int) and len(args) == 1 and type(args[0]) in _PLAIN_TENSORS:
-            is_read = not self.tracer.options.strict and args[0].numel() == 1
+            is_read = args[0].numel() == 1
             return (lambda tensor: self.reader.defer(function, tensor.item())) if is_read else None
-        if function is str.format and not kwargs and self._shows_a_value(args):
-            return functools.partial(self._text, function)
+        if callee := self._for_text(function, args, kwargs):
+            return callee
         if not self.reader.has_deferred:
             return None
         if function is type and len(args) == 1 and is_deferred(args[0]):
             return operator.attrgetter("__class__")
-        if function is print:
-            return functools.partial(output.show, print)
         if not is_in_c or self._needs_no_help(function, args) or not has_deferred((args, kwargs)):
             return None
-        if any(function is each for each in _TEXTUAL) and not kwargs:
-            return functools.partial(self._text, function)
         if (
             self._is_pure(function)
             and not has_deferred(kwargs)

@@ -7,7 +7,8 @@ from typing import Any
 
 from fulgurite import _native as native
 from fulgurite._tracer import Tracer
-from fulgurite._watch import changes
+from fulgurite._watch import changes, objects
+from fulgurite._watch.accesses import slots_of
 from fulgurite._watch.surroundings import Reading
 
 
@@ -18,7 +19,7 @@ class Variables:
     def _varies(self, reading: Reading) -> bool:
         label, lessons = reading.label, self.lessons
         return (
-            type(reading.found) in (int, float)
+            objects.is_number(reading.found)
             and label in lessons.varying_numbers
             and label not in lessons.fixed_numbers
         )
@@ -39,11 +40,8 @@ class Variables:
         """Comes just before Python reads a number. The store is taken back like any other."""
         tracer, place = self.tracer, reading.owner
         assert place
-        holds_it = (
-            isinstance(place.found, dict)
-            if reading.how == native.ITEM
-            else type(place.found) is types.CellType
-        )
+        has_slot = type(place.found) is types.CellType or reading.key in slots_of(type(place.found))
+        holds_it = isinstance(place.found, dict) if reading.how == native.ITEM else has_slot
         may_store = not (place.is_library or tracer.graph.is_rehearsing or tracer.observer.of_body)
         if not (self._varies(reading) and holds_it and may_store):
             return reading.found

@@ -5,6 +5,7 @@ on which method that is, since the method's own instructions are observed in tur
 """
 
 import collections
+import functools
 import io
 import operator
 import types
@@ -26,7 +27,7 @@ _ARRAY_LAYOUT = ("shape", "dtype", "ndim", "size", "strides", "itemsize", "nbyte
 
 class Verdicts(Protocol):
     def refuse_draw(self, source: str) -> None: ...
-    def cannot_repeat(self, action: str) -> None: ...
+    def cannot_repeat(self, action: str, has_effect: bool = True) -> None: ...
 
 
 def _is_hashable(key: object) -> bool:
@@ -279,6 +280,10 @@ class Accesses:
                 pending += dict.values(each)
             elif issubclass(cls, (tuple, frozenset, *objects.CONTAINERS)):
                 pending += objects.items_of(each)
+            elif cls in (types.BuiltinMethodType, types.MethodWrapperType):  # as in `map(out.append, ...)`
+                pending += [each.__self__] * isinstance(each.__self__, objects.CONTAINERS)
+            elif cls is functools.partial and type(each.func) is not types.FunctionType:
+                pending += [each.func, each.args]
             elif issubclass(cls, objects.DICT_VIEWS):
                 pending.append(objects.viewed_dict(each))
             elif (with_attributes or cls is types.SimpleNamespace) and not issubclass(

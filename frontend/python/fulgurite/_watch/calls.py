@@ -115,6 +115,7 @@ class Calls:
         self.settings: dict[Any, None] = {}  # PyTorch's, that the user's code has asked for
         self.globals: dict[str, Any] = {}  # of the frame that is calling
         self.is_foreign = False  # the latest call was of C code that may look into what callbacks give it
+        self.cached_depth = 0  # of the calls in progress that a functools.cache will not make again
         self.has_stored = False  # a call has changed a container, other than by putting a tensor in it
 
     def call(
@@ -177,7 +178,7 @@ class Calls:
         if name in ("urandom", "getrandom"):
             self.verdicts.refuse_draw("the system's random numbers")
         elif module in _OUTSIDE and name not in _HARMLESS:
-            self.verdicts.cannot_repeat(_OUTSIDE[module])
+            self.verdicts.cannot_repeat(_OUTSIDE[module], has_effect=module not in ("time", "datetime"))
         elif name == "input":
             self.verdicts.cannot_repeat("reads the terminal")
         elif name == "Random" and not args:
@@ -239,7 +240,10 @@ class Calls:
         misses, label = function.cache_info().misses, f"{_name_of(function)}()"
         self.surroundings.pin((*args, *kwargs.values()))
 
+        self.cached_depth += 1
+
         def hold(result: Any) -> None:
+            self.cached_depth -= 1
             if function.cache_info().maxsize == 0:
                 return
             if function.cache_info().misses != misses:
@@ -273,7 +277,7 @@ class Calls:
         elif cls is contextvars.ContextVar and place:
             self._context_method(place, name)
         elif name in ("now", "utcnow", "today") and isinstance(receiver, type):
-            self.verdicts.cannot_repeat(_OUTSIDE["datetime"])
+            self.verdicts.cannot_repeat(_OUTSIDE["datetime"], has_effect=False)
         elif name == "seed" and objects.is_random_generator(receiver) and not place and args in ([], [None]):
             self.verdicts.refuse_draw("the system's random numbers")
         elif name not in ("__new__", "__init__", "__get__", "__init_subclass__"):

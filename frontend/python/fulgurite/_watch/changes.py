@@ -38,7 +38,7 @@ class Change:
         """Whether it replaces a number that it has read with one that will differ at each call."""
         if not (pair := self._replaces()) or not is_deferred(pair[1]):
             return False
-        return type(pair[0].found) in (int, float) and not pair[0].is_variable and pair[1].value is MISSING
+        return objects.is_number(pair[0].found) and not pair[0].is_variable and pair[1].value is MISSING
 
     def defeats_guard(self) -> bool:
         """Whether it replaces a plain value that the trace depends on."""
@@ -69,7 +69,7 @@ def count(owner: Any, how: int, key: Any, *increments: Any) -> None:
     store(owner, how, key, total)
 
 
-def _fill(array: Any, contents: Any) -> None:
+def fill(array: Any, contents: Any) -> None:
     array[... if hasattr(array, "dtype") else slice(None)] = contents
 
 
@@ -112,9 +112,9 @@ def _changes_in(place: Place) -> Iterator[Change]:
             yield Change(
                 place,
                 place.label,
-                _fill,
+                fill,
                 (found.copy() if hasattr(found, "dtype") else found[:],),
-                (_fill, before),
+                (fill, before),
             )
     elif place.is_wholly_read:
         now = objects.items_of(found)

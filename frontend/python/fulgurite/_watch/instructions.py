@@ -47,7 +47,7 @@ _KINDS = {
     "hand_back": "RETURN_VALUE YIELD_VALUE",
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-_VARIANTS = {"GET_LEN": "length", "CALL_KW": "keywords", "YIELD_VALUE": "yield", "CONVERT_VALUE": "converts"}
+_VARIANTS = {"GET_LEN": "length", "CALL_KW": "keywords", "YIELD_VALUE": "yield"}
 _OPERAND_COUNTS = {
     "STORE_ATTR": 2,
     "STORE_SUBSCR": 3,
@@ -188,8 +188,8 @@ def _decode(
             len(after) == 2 and after[1].name == "BINARY_OP" and _OPERATORS[after[1].argument] in ("+=", "-=")
         )
         return made._replace(is_augmented=counts and after[0].name in _CONSTANT_LOADS)
-    if this.name == "FORMAT_VALUE" and this.argument & 3:
-        made = made._replace(name="converts")
+    if this.name in ("FORMAT_VALUE", "CONVERT_VALUE"):
+        made = made._replace(name=("", "str", "repr", "ascii")[this.argument & 3])
     has_spec = this.name == "FORMAT_WITH_SPEC" or (this.name == "FORMAT_VALUE" and this.argument & 4)
     return made._replace(operand_count=2 if has_spec else _OPERAND_COUNTS.get(this.name, 1))
 

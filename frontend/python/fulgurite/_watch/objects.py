@@ -165,3 +165,9 @@ def reorder(target: Any, *keys: Any) -> None:
         value = dict.__getitem__(target, key)
         put_item(target, key, native.MISSING)
         put_item(target, key, value)
+
+
+def is_number(found: object) -> bool:
+    """An int or a float. NumPy's f64 is a float."""
+    cls = type(found)
+    return cls is int or cls is float or (issubclass(cls, float) and cls.__module__ == "numpy")

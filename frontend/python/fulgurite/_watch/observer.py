@@ -1,7 +1,9 @@
 """Follows a function while it is traced, and tells the surroundings what each instruction reads and
 writes."""
 
+import builtins
 import contextlib
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -11,8 +13,8 @@ import torch
 from fulgurite import _native as native
 from fulgurite._native import ATTRIBUTE, ITEM
 from fulgurite._private import LOGGING_MODULE
-from fulgurite._values.deferred import is_deferred, settled
-from fulgurite._watch import calls, objects
+from fulgurite._values.deferred import is_deferred, same, settled
+from fulgurite._watch import calls, handlers, objects
 from fulgurite._watch.accesses import Accesses, Verdicts
 from fulgurite._watch.instructions import Instruction, Reporter
 from fulgurite._watch.surroundings import Reading, Surroundings
@@ -69,6 +71,8 @@ class Observer:
 
         self._reporter = Reporter(self)
         self._hidden: Frame | None = None  # nothing is observed while this frame runs
+        self._outermost: Frame | None = None
+        self._has_catching_manager = False  # a `with` block may swallow errors, from here on
         self._modules: dict[str, str] = {}
         self._made: dict[int, types.CodeType] = {}  # the code of the functions that were made while tracing
         self._counting: dict[Frame, Reading] = {}  # the target of the augmented assignment in progress
@@ -77,14 +81,15 @@ class Observer:
 
     def watch(self, function: Callable[[], Any]) -> Any:
         try:
+            self._outermost = sys._getframe()
             self._reporter.begin()
             return function()
         finally:
             if not self.stop():
-                self.host.cannot_repeat("was stopped by a debugger")
+                self.host.cannot_repeat("was stopped by a debugger", has_effect=False)
 
     def stop(self) -> bool:
-        self._hidden = None
+        self._hidden = self._outermost = None
         for frames in (self._counting, self._sequels, self._in_foreign_call):
             frames.clear()
         return self._reporter.end()
@@ -97,10 +102,18 @@ class Observer:
         finally:
             self.is_paused = was_paused
 
+    def may_catch(self) -> bool:
+        """Whether the function is ready for an error at this point."""
+        return self._has_catching_manager or bool(self._outermost and handlers.is_caught(self._outermost))
+
     def _is_hidden(self) -> bool:
         if self._hidden and not native.is_running(self._hidden):
             self._hidden = None
         return self._hidden is not None
+
+    @property
+    def is_watching(self) -> bool:
+        return self._outermost is not None and not self.is_paused and not self._is_hidden()
 
     @property
     def is_importing(self) -> bool:
@@ -300,7 +313,10 @@ class Observer:
         self.accesses.expose(operands)
         if len(operands) == 2 and is_deferred(operands[1]):
             instruction.swap(frame, 1, operands[1], settled(operands[1]))
-        if self.substitutions and not instruction.name and (pair := self.substitutions.for_format(*operands)):
+        conversion = getattr(builtins, instruction.name, same)
+        if self.substitutions and (
+            pair := self.substitutions.for_format(operands[0], [*operands, ""][1], conversion)
+        ):
             instruction.swap(frame, len(operands), operands[0], pair[0])
             self._sequels[frame] = instruction.offset, _Instead(pair[1])
 
@@ -338,6 +354,7 @@ class Observer:
     def _begin_call(
         self, frame: Frame, instruction: Instruction, function: Any, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
+        self._has_catching_manager |= handlers.swallows(function) and self.surroundings.is_user_running
         self.calls.globals, self.calls.has_stored = frame.f_globals, False
         if sequel := self.calls.call(function, args, kwargs, instruction.is_on_literal):
             self._sequels[frame] = instruction.offset, sequel
@@ -373,6 +390,7 @@ class Observer:
 
     def _hand_back(self, frame: Frame, instruction: Instruction) -> None:
         """What a generator or a callback gives to C code, that code may look into."""
+        self._has_catching_manager |= instruction.name == "yield" and handlers.is_caught_in(frame)
         if (
             instruction.name == "yield"
             or frame.f_back in self._in_foreign_call

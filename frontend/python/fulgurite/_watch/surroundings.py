@@ -172,7 +172,7 @@ class Surroundings:
                 self.hold(found, earlier.label)  # an import or another thread has put it there
         elif (how, key) not in place.written:
             self._add_reading(place, how, key, found, label)
-            if type(found) in (int, float):
+            if objects.is_number(found):
                 return self.vary(place.readings[how, key])
         return found
 
