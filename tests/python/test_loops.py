@@ -364,3 +364,17 @@ def test_ctrl_c_ends_a_loop_that_never_would() -> None:
         compiled(count, torch.tensor(5.0))
     assert count == 1
     assert compiled(count, torch.tensor(1.0))[0] == 2
+
+
+@torch.library.custom_op("loops_test::interrupted", mutates_args=())
+def interrupted(x: Tensor) -> Tensor:
+    signal.raise_signal(signal.SIGINT)
+    return x.clone()
+
+
+interrupted.register_fake(torch.empty_like)
+
+
+def test_ctrl_c_in_a_foreign_op_ends_its_loop() -> None:
+    with pytest.raises(KeyboardInterrupt):
+        fulgurite.jit(lambda x: while_loop(lambda x: x < 1, interrupted, x))(torch.zeros(()))

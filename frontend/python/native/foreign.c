@@ -21,15 +21,17 @@ static PyObject *tensors_on(const fg_array *arrays, int count) {
     return list;
 }
 
-/* On any thread of the call, none of which holds the GIL. The callable keeps its own errors. */
+/* On any thread of the call, none of which holds the GIL. The callable keeps its own errors, but not a
+ * KeyboardInterrupt. That comes on the thread that made the call, where it is left for the call to raise. */
 static int call_python(void *context, const fg_array *inputs, const fg_array *results) {
     const foreign_function *called = context;
+    bool is_caller = PyGILState_GetThisThreadState() != NULL;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *given = tensors_on(inputs, called->input_count);
+    PyObject *given = PyErr_Occurred() ? NULL : tensors_on(inputs, called->input_count);
     PyObject *to_fill = given ? tensors_on(results, called->result_count) : NULL;
     PyObject *answer = to_fill ? PyObject_CallFunctionObjArgs(called->callable, given, to_fill, NULL) : NULL;
     int status = answer != Py_True;
-    if (!answer)
+    if (!answer && !is_caller)
         PyErr_WriteUnraisable(called->callable);
     Py_XDECREF(answer);
     Py_XDECREF(to_fill);

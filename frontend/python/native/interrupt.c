@@ -2,7 +2,10 @@
  * interpreter, which is not running. So for as long as the call runs, another handler goes before it. */
 #include "frontend/python/native/native.h"
 
+#include "runtime/schedule.h"
+
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Only the main thread uses these, as only it can change Python's handlers or run them. */
@@ -14,8 +17,9 @@ static void stop_the_call(int number) {
     pythons_action.sa_handler(number);
 }
 
+/* A call that a foreign op makes is stopped by the handler of the call around it. */
 static bool begin_listening(void) {
-    if (gettid() != getpid() || sigaction(SIGINT, NULL, &pythons_action) != 0 ||
+    if (stop_request || gettid() != getpid() || sigaction(SIGINT, NULL, &pythons_action) != 0 ||
         pythons_action.sa_flags & SA_SIGINFO || pythons_action.sa_handler == SIG_DFL ||
         pythons_action.sa_handler == SIG_IGN)
         return false;
@@ -36,16 +40,24 @@ static bool end_listening(void) {
 
 /* A call that was stopped has changed nothing. So if Python's handler raises nothing, it starts again. */
 bool run_without_gil(const variant *chosen, fg_tensor **tensors) {
+    if (chosen->has_loops && PyErr_CheckSignals() < 0) // it may have come while the call was compiled
+        return false;
     for (;;) {
-        if (chosen->has_loops &&
-            PyErr_CheckSignals() < 0) // it may also have come while the call was compiled
-            return false;
         bool listens = chosen->has_loops && begin_listening();
         PyThreadState *paused = PyEval_SaveThread();
         fg_status status = variant_allocate(chosen, tensors);
         status = status ? status : variant_run(chosen, tensors);
         PyEval_RestoreThread(paused);
-        if (!(listens && end_listening() && status))
-            return !status || raise_status(status);
+        bool has_heard = listens && end_listening();
+        if (!status)
+            return true;
+        if (PyErr_Occurred()) // the handler has run already, in a foreign op
+            return false;
+        if (!strstr(fg_last_error(), SCHEDULE_STOPPED))
+            return raise_status(status);
+        if (PyErr_CheckSignals() < 0)
+            return false;
+        if (!has_heard)
+            return raise_status(status);
     }
 }
