@@ -110,6 +110,7 @@ enum { MAX_OPS = 1000000, MAX_NODES = 5000000 };
 typedef struct thrift {
     int dropped_parts; /* how much of what a backward reads is computed again, of all that could be */
     int loop_depth;    /* a long loop becomes loops that are nested so deep */
+    bool stacks_least; /* a loop stacks next to nothing merely to save time */
 } thrift;
 
 struct trace {

@@ -98,7 +98,8 @@ static void describe_parameter(key *words, const parameter *p) {
 }
 
 void describe_trace(key *words, const trace *t) {
-    int counts[] = {t->parameters.count, t->nodes.count, t->results.count, t->keeps, t->thrift.dropped_parts};
+    int counts[] = {t->parameters.count,     t->nodes.count,        t->results.count, t->keeps,
+                    t->thrift.dropped_parts, t->thrift.stacks_least};
     for (int i = 0; i < LENGTH(counts); i++)
         PUSH(*words, counts[i]);
     EACH (p, t->parameters)

@@ -137,6 +137,7 @@ static derivative return_gradients(const program *p, values gradients) {
 derivative program_backward(const program *p, derivative_request wanted) {
     joint j = joint_trace(p, wanted);
     rewrite r = begin_backward(&j);
+    current_trace->thrift.stacks_least = p->forward->thrift.stacks_least;
     bool *given = NEW(bool, j.trace->value_count), *read = joint_roots(p, &j);
     EACH (saved, p->saved) {
         result kept = saved_value(p, *saved);

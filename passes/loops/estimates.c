@@ -8,12 +8,13 @@
 
 enum {
     INSTRUCTIONS_PER_CYCLE = 2,
-    ROUTINE_CYCLES = 40,   /* for each element */
-    GUESSED_STEPS = 32,    /* of a `while` */
-    LONGEST_CODE = 4000,   /* nodes in one machine loop */
-    SHORTEST_TASK = 2000,  /* cycles; claiming a shorter one would show */
-    FREE_STACKS = 1 << 25, /* bytes that any loop may stack */
-    STACK_GROWTH = 4,      /* and beyond that, so many times what it goes along anyway */
+    ROUTINE_CYCLES = 40,      /* for each element */
+    GUESSED_STEPS = 32,       /* of a `while` */
+    LONGEST_CODE = 4000,      /* nodes in one machine loop */
+    SHORTEST_TASK = 2000,     /* cycles; claiming a shorter one would show */
+    FREE_STACKS = 1 << 25,    /* bytes that any loop may stack */
+    THRIFTY_STACKS = 1 << 16, /* unless it is to save memory */
+    STACK_GROWTH = 4,         /* and beyond that, so many times what it goes along anyway */
 };
 
 /* The steps of the nest that would compute `n` by itself. */
@@ -56,7 +57,13 @@ double loop_cycles(const loop_call *call, const target *machine) {
     return (double)steps * step_cycles(call, machine);
 }
 
+static bool is_repeated(const node *n) {
+    return n->origin.is_repeated;
+}
+
 int64_t stacking_allowance(const loop_call *call) {
+    if (call->body->thrift.stacks_least || find_nested_node(call->body, is_repeated))
+        return THRIFTY_STACKS;
     int64_t bytes = 0;
     EACH (x, call->xs)
         bytes += value_bytes(*x);

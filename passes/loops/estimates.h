@@ -23,7 +23,8 @@ double node_cycles(const node *n, const target *machine);
 double step_cycles(const loop_call *call, const target *machine);
 double loop_cycles(const loop_call *call, const target *machine);
 
-/* The most bytes that a pass may have a LOOP_FOR stack, to save time. */
+/* The most bytes that a pass may have a LOOP_FOR stack, to save time. They are few under a tight memory
+ * budget, and for a body with a checkpoint, which stacking would undo. */
 int64_t stacking_allowance(const loop_call *call);
 
 /* It has no precompiled routine, and is not so long that LLVM would be slow over it as one function. */

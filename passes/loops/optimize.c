@@ -20,7 +20,9 @@ static const trace *rewrite_nested(const trace *source, const loop_rewriter *how
         }
         n.args = rewrite_args(&r, &n);
         loop_call call = loop_call_of(&n);
-        call.body = trace_has_loops(call.body) ? rewrite_nested(call.body, how) : call.body;
+        trace *body = COPY(trace, call.body, 1);
+        body->thrift = source->thrift; // for stacking_allowance
+        call.body = trace_has_loops(body) ? rewrite_nested(body, how) : body;
         call.body = how->for_bodies ? how->for_bodies(call.body, how->machine) : call.body;
         current_trace = rewritten;
         rewrite_enter(&n);

@@ -6,7 +6,14 @@
 
 #include <inttypes.h>
 
-enum { DEEPEST_CHUNKS = 3 };
+/* What may be done about loops, from what costs the least time to what saves the most memory. */
+static const thrift loop_thrifts[] = {
+    {.loop_depth = 1},
+    {.loop_depth = 2},
+    {.loop_depth = 1, .stacks_least = true},
+    {.loop_depth = 2, .stacks_least = true},
+    {.loop_depth = 3, .stacks_least = true},
+};
 
 static void watch_nothing(void *context, const char *pass, plan *so_far) {}
 
@@ -53,26 +60,38 @@ static bool fits(search *s, thrift tried) {
     return needed <= s->captured->memory_budget;
 }
 
+static thrift dropping(thrift base, int parts) {
+    base.dropped_parts = parts;
+    return base;
+}
+
 /* Given that it fits with all parts dropped, and does not with none. */
-static int fewest_parts(search *s, int loop_depth) {
+static thrift drop_fewest(search *s, thrift base) {
     int too_few = 0, enough = ALL_PARTS;
     while (enough - too_few > 1) {
         int middle = (too_few + enough) / 2;
-        *(fits(s, (thrift){middle, loop_depth}) ? &enough : &too_few) = middle;
+        *(fits(s, dropping(base, middle)) ? &enough : &too_few) = middle;
     }
-    return enough;
+    return dropping(base, enough);
+}
+
+static bool can_matter(thrift tried, const trace *functional) {
+    if (tried.loop_depth > 1)
+        return find_nested_node(functional, is_worth_chunking);
+    return !tried.stacks_least || trace_has_loops(functional);
 }
 
 const program *program_within_budget(const program *p, const target *machine) {
     search s = {p->stages[STAGE_CAPTURED], machine, INT64_MAX};
     if (!s.captured->memory_budget)
         return p;
-    int deepest = find_nested_node(p->stages[STAGE_FUNCTIONAL], is_worth_chunking) ? DEEPEST_CHUNKS : 1;
-    for (int depth = 1; depth <= deepest; depth++) {
-        if (fits(&s, (thrift){0, depth}))
-            return program_with(s.captured, (thrift){0, depth});
-        if (fits(&s, (thrift){ALL_PARTS, depth}))
-            return program_with(s.captured, (thrift){fewest_parts(&s, depth), depth});
+    for (const thrift *base = loop_thrifts; base < loop_thrifts + LENGTH(loop_thrifts); base++) {
+        if (!can_matter(*base, p->stages[STAGE_FUNCTIONAL]))
+            continue;
+        if (fits(&s, *base))
+            return program_with(s.captured, *base);
+        if (fits(&s, dropping(*base, ALL_PARTS)))
+            return program_with(s.captured, drop_fewest(&s, *base));
     }
     current_origin = (origin){0};
     fail(FG_ERROR_LIMIT,

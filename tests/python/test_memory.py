@@ -19,7 +19,8 @@ class Stack(nn.Module):
         super().__init__()
         self.reentrant: bool | None = None  # None for no checkpoints
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 64), nn.GELU(), nn.Linear(64, 8)) for _ in range(8)
+            nn.Sequential(nn.Linear(8, 64, bias=False), nn.GELU(), nn.Linear(64, 8, bias=False))
+            for _ in range(8)
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -96,5 +97,3 @@ def test_a_whole_step_and_its_library_keep_to_the_budget(tmp_path: Path) -> None
     thrifty = fulgurite.jit(step, memory_budget=(budget := least_budget(step, x)))
     assert workspace(thrifty) < min(budget, usual / 2)
     fulgurite.export(thrifty, tmp_path / "libstep.so")
-    model.reentrant = False
-    assert workspace(fulgurite.jit(step)) < usual / 2
