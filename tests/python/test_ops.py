@@ -74,7 +74,7 @@ EXPRESSIONS = """
 (x.detach().as_strided_scatter(y[:2, :2], (2, 2), (1, 4), 2), F.rrelu(x), x[:, :3].matrix_power(-2))
 [F.interpolate((x.T @ y)[None, None], (2, 5), mode=how, antialias=True) for how in ("bilinear", "bicubic")]
 F.fractional_max_pool2d(x[None], 2, (2, 2), None, True, y[None, :1, :2].sigmoid().detach())
-torch._softmax_backward_data(x, y, 1, torch.float32)
+(torch._softmax_backward_data(x, y, 1, torch.float32), torch.ops.aten.copy(x.detach(), y[0].detach()))
 (torch._foreach_mul([x, y], 2), torch.embedding(x, i % 3))
 """
 

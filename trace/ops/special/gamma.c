@@ -111,7 +111,8 @@ static value *gamma_density(value *power, value *a, value *x) {
 /* P over the density where `is_left`, and Q over it elsewhere. The first is the sum of x^k / (a ... (a + k)),
  * and the second is Legendre's continued fraction, by Lentz's method. Both take about sqrt(a) steps. */
 static value *share_of_density(value *a, value *x, value *is_left) {
-    enum { GOES_ON, COUNT, TERM, SUM, UPPER, LOWER, FRACTION, MOST_STEPS = 10000 };
+    enum { GOES_ON, COUNT, TERM, SUM, UPPER, LOWER, FRACTION };
+    enum { MOST_STEPS = 10000 };
     value *first = ir_div(1, a), *start = ir_add(ir_sub(x, a), 1), *inverse = ir_div(1, start);
     values before = TUPLE(ir_full((shape){0}, FG_BOOL, 1), ir_full((shape){0}, FG_I64, 0), first, first,
                           ir_like(x, INFINITY), inverse, inverse);

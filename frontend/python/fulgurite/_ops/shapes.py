@@ -91,6 +91,7 @@ define(
         "view_as": lambda input, other: input.view(other.shape),
         "reshape_as": lambda input, other: input.reshape(other.shape),
         "fill": lambda input, value: input.clone().fill_(value),
+        "copy": lambda input, src: input.clone().copy_(src),
         "ravel": lambda input: input.flatten(),
         # Code may rely on strides that PyTorch's results have, such as attention's, and ours lack.
         "view _unsafe_view": same_as("reshape"),
