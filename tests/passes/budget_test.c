@@ -23,7 +23,7 @@ static const char *deep_network(const char *call, gradient_place place) {
                  "        narrow = wide @ w / 64\n"
                  "        return [x + narrow - amax(narrow, 0)]\n"
                  "    x = h\n");
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < 12; i++)
         append(&out, "    x, = %s\n", call);
     append(&out, "    loss = mean(x * x)\n%s", ending(place));
     return out.at;

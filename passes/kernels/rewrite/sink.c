@@ -52,9 +52,42 @@ static moves find_moves(const loop_program *program) {
     return m;
 }
 
+static bool reads_repeated_value(const nest *n) {
+    EACH (a, n->accesses) {
+        const value *held = a->buffer && !a->writes ? a->buffer->holds : NULL;
+        if (held && held->node && held->node->origin.is_repeated)
+            return true;
+    }
+    return false;
+}
+
+static bool is_next_to_its_user(const moves *m, int moved, int count) {
+    for (int i = 0; moved + 1 < count && i < m->moved_before[moved + 1].count; i++)
+        if (m->moved_before[moved + 1].at[i] == moved)
+            return true;
+    return false;
+}
+
+/* A gradient that stayed in its place would end the wave of the repeated values that it reads, and so free
+ * their memory for the next ones. Once it has moved, the repeats of all the layers could be one kernel, and
+ * live at once. */
+static void keep_repeats_apart(const loop_program *program, const moves *m) {
+    bool is_due = false;
+    for (int i = 0; i < program->nests.count; i++) {
+        nest *n = program->nests.at[i];
+        if (nest_is_repeated(n)) {
+            n->follows_repeats = is_due;
+            is_due = false;
+        } else if (m->is_moved[i] && !is_next_to_its_user(m, i, program->nests.count)) {
+            is_due |= reads_repeated_value(n);
+        }
+    }
+}
+
 void sink_gradients(loop_program *program) {
     int count = program->nests.count;
     moves m = find_moves(program);
+    keep_repeats_apart(program, &m);
     nest **nests = COPY(nest *, program->nests.at, count);
 
     // The list is filled from its end: each nest that stays, then those that move before it, then theirs.
