@@ -15,8 +15,7 @@
 #define LINEAR_GRAPH                                                                                         \
     PORT("input", "x", NAMED("rows") FIXED(2))                                                               \
     WEIGHT("onnx::w", "2, 2", "1, 2, 3, 4")                                                                  \
-    WEIGHT("b", "2", "10, 20") NODE("p", "MatMul", "'x', 'onnx::w'") NODE("y", "Add", "'p', 'b'")            \
-        OUTPUT("y")
+    WEIGHT("b", "2", "10, 20") NODE("p", "MatMul", "'x', 'onnx::w'") NODE("y", "Add", "'p', 'b'") OUTPUT("y")
 
 /* `graph` has the fields of the model's graph, and `rest` any more of the model's own. */
 void write_model(const char *path, const char *graph, const char *rest);
