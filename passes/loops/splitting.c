@@ -37,6 +37,7 @@ typedef struct splitter {
 typedef struct step_costs {
     double divided, repeated; /* cycles of what has rows, and of what every block does in full */
     int64_t common_bytes;     /* of weights and sums, which every block goes through at each step */
+    int64_t stacked_bytes;    /* of the stacked results that have rows, which joining the blocks copies */
     int64_t partial_bytes;    /* of what each block gives a part of */
 } step_costs;
 
@@ -53,8 +54,11 @@ static step_costs measure_step(const loop_call *call, const loop_rows *rows, con
         costs.common_bytes += rows->dims[input->value->id] < 0 ? value_bytes(input->value) : 0;
     for (int i = 0; i < call->body->results.count; i++) {
         const value *y = call->body->results.at[i].value;
-        costs.partial_bytes +=
-            rows->dims[y->id] >= 0 ? 0 : value_bytes(y) * (i < call->carries.count ? 1 : call->length);
+        bool is_carry = i < call->carries.count;
+        if (rows->dims[y->id] < 0)
+            costs.partial_bytes += value_bytes(y) * (is_carry ? 1 : call->length);
+        else if (!is_carry)
+            costs.stacked_bytes += value_bytes(y) * call->length;
     }
     return costs;
 }
@@ -62,6 +66,8 @@ static step_costs measure_step(const loop_call *call, const loop_rows *rows, con
 /* The rows of one block; or 0 if the loop is better left whole. */
 static int64_t choose_block_size(const loop_call *call, const loop_rows *rows, const target *machine) {
     step_costs costs = measure_step(call, rows, machine);
+    if (call->body->thrift.stacks_least && costs.stacked_bytes > stacking_allowance(call))
+        return 0;
     int64_t most_blocks =
         min_i64(rows->count, (int64_t)(costs.divided / (SHORTEST_BLOCK_STEP + costs.repeated)));
     most_blocks = min_i64(most_blocks, stacking_allowance(call) / max_i64(costs.partial_bytes, 1));

@@ -47,12 +47,21 @@ def test_symbolic_sizes_numbers_and_graph_breaks() -> None:
         assert_close(compiled(x, scale), function(x, scale))
 
 
+@torch.library.custom_op("tests::tripled", mutates_args=())
+def tripled(x: Tensor) -> Tensor:
+    return x * 3
+
+
+tripled.register_fake(torch.empty_like)
+tripled.register_autograd(lambda ctx, gradient: gradient * 3)
+
+
 def test_an_unsupported_op_runs_in_pytorch_with_one_warning() -> None:
     def function(x: Tensor) -> Any:
-        y = torch.special.erfcx(x.sin()) * 2
+        y = tripled(x.sin()) * 2
         y[0] += 1
         with torch.no_grad(), torch.autocast("cpu"):
-            plain = torch.special.erfcx(y).float() @ y.float()
+            plain = tripled(y).float() @ y.float()
         return y.cos(), plain
 
     compiled = torch.compile(function, backend="fulgurite")
@@ -66,7 +75,7 @@ def test_an_unsupported_op_runs_in_pytorch_with_one_warning() -> None:
             assert_close(torch.autograd.grad(got[0].sum(), x), torch.autograd.grad(expected[0].sum(), x))
     (message,) = [str(each.message) for each in caught if "fulgurite" in str(each.message)]
     assert message.startswith(line_of(function, 1))
-    assert "erfcx" in message
+    assert "tripled" in message
 
 
 class Doubled(torch.autograd.Function):
@@ -81,7 +90,7 @@ class Doubled(torch.autograd.Function):
 
 def refused_under_autocast(x: Tensor) -> Tensor:
     with torch.autocast("cpu"):
-        y = torch.special.erfcx(x.float()) @ x.float().T
+        y = tripled(x.float()) @ x.float().T
     return y.float() @ x.float()
 
 

@@ -97,3 +97,5 @@ def test_a_whole_step_and_its_library_keep_to_the_budget(tmp_path: Path) -> None
     thrifty = fulgurite.jit(step, memory_budget=(budget := least_budget(step, x)))
     assert workspace(thrifty) < min(budget, usual / 2)
     fulgurite.export(thrifty, tmp_path / "libstep.so")
+    model.reentrant = False
+    assert workspace(fulgurite.jit(step)) < usual / 2

@@ -195,6 +195,7 @@ set_forward_grad = _C._set_fwd_grad_enabled
 increment_versions = _C._increment_version
 keeps_graph = _C._autograd._get_current_graph_task_keep_graph
 graph_task_id = _C._current_graph_task_id
+softmax_backward, log_softmax_backward = torch._softmax_backward_data, torch._log_softmax_backward_data
 failing_node = _C._functions.DelayedError
 HOOKS, POST_ACCUMULATE_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
 

@@ -66,9 +66,10 @@ static const variant *compiled_variant(specialization *traced, variant_kind kind
     PyThreadState *paused = PyEval_SaveThread();
     fg_status status = specialization_variant(traced, kind, false, wanted, &chosen);
     PyEval_RestoreThread(paused);
-    if (status)
-        raise_status(status);
-    return status ? NULL : chosen;
+    if (!status)
+        return chosen;
+    (void)raise_status(status);
+    return NULL;
 }
 
 /* Has PyTorch make some of the buffers. They go in `objects`, and their memory in `buffers`. */

@@ -30,12 +30,12 @@ static void add_needed_by(wave_order *o, const nest *n) {
 
 void find_needed_groups(wave_order *o, nest_run nests) {
     o->needed.count = 0;
-    o->writes_parameter = o->is_repeated = o->follows_repeats = false;
+    o->writes_parameter = o->is_repeated = o->starts_wave = false;
     EACH (n, nests) {
         add_needed_by(o, *n);
         o->writes_parameter |= nest_writes_parameter(*n);
         o->is_repeated |= nest_is_repeated(*n);
-        o->follows_repeats |= (*n)->follows_repeats;
+        o->starts_wave |= (*n)->starts_wave;
     }
 }
 
@@ -43,8 +43,8 @@ void find_needed_groups(wave_order *o, nest_run nests) {
  * read between waves, so a write to a parameter cannot share one with them, even in the same group. */
 static int earliest_wave(const wave_order *o, const group *g) {
     int64_t wave = max_i64(g ? g->wave : 0, o->is_repeated ? o->latest_wave : 0);
-    if (o->follows_repeats && o->last_repeat)
-        wave = max_i64(wave, o->last_repeat->wave + 1);
+    if (o->starts_wave && o->in_latest_wave)
+        wave = max_i64(wave, o->in_latest_wave->wave + 1);
     EACH (other, o->needed)
         if (*other != g)
             wave = max_i64(wave, (*other)->wave + 1);
@@ -54,7 +54,7 @@ static int earliest_wave(const wave_order *o, const group *g) {
 }
 
 static bool may_join(const wave_order *o, const group *g) {
-    return !g->is_closed && !(o->follows_repeats && g == o->last_repeat) &&
+    return !g->is_closed && !(o->starts_wave && g == o->in_latest_wave) &&
            (!g->wave_is_fixed || earliest_wave(o, g) == g->wave);
 }
 
@@ -96,10 +96,10 @@ static void record_nest(wave_order *o, const nest *n, group *g) {
 void place_in_wave(wave_order *o, nest_run nests, group *g) {
     g->wave = earliest_wave(o, g);
     o->latest_wave = (int)max_i64(o->latest_wave, g->wave);
-    if (o->follows_repeats && o->last_repeat)
-        o->last_repeat->wave_is_fixed = true;
-    if (o->is_repeated)
-        o->last_repeat = g;
+    if (o->starts_wave && o->in_latest_wave)
+        o->in_latest_wave->wave_is_fixed = true;
+    if (g->wave == o->latest_wave)
+        o->in_latest_wave = g;
     EACH (other, o->needed)
         (*other)->wave_is_fixed |= *other != g;
     EACH (n, nests)

@@ -15,12 +15,12 @@ typedef struct wave_order {
     buffer_history *histories; /* by buffer */
     group_list before_updates; /* those with a nest that must precede every write to a parameter */
     group *last_collective;    /* each has a wave after the one before, so all ranks keep one order */
-    group *last_repeat;
+    group *in_latest_wave;     /* the last that was placed there */
     int latest_wave;
 
     /* Of the nests that are being placed. */
     group_list needed;
-    bool writes_parameter, follows_repeats;
+    bool writes_parameter, starts_wave;
     bool is_repeated; /* to run those early would hold the very memory that repeating them is to save */
 } wave_order;
 

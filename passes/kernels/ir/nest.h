@@ -158,9 +158,9 @@ typedef struct nest {
     solver solver;
 
     fusion_wish wish;
-    bool follows_repeats; /* it needs a later wave than every repeated nest before it: see sink_gradients */
-    bool prefetches;      /* set by plan_prefetching: this product also fetches for later calls */
-    bool is_unrolled;     /* set by unroll_tiny_nests: its code is in line, and has no loops */
+    bool starts_wave; /* set by sink_gradients: it needs a later wave than every nest before it */
+    bool prefetches;  /* set by plan_prefetching: this product also fetches for later calls */
+    bool is_unrolled; /* set by unroll_tiny_nests: its code is in line, and has no loops */
     VECTOR(const value *) computes; /* the values that it was made for, by which people know it */
 } nest;
 

@@ -52,15 +52,6 @@ static moves find_moves(const loop_program *program) {
     return m;
 }
 
-static bool reads_repeated_value(const nest *n) {
-    EACH (a, n->accesses) {
-        const value *held = a->buffer && !a->writes ? a->buffer->holds : NULL;
-        if (held && held->node && held->node->origin.is_repeated)
-            return true;
-    }
-    return false;
-}
-
 static bool is_next_to_its_user(const moves *m, int moved, int count) {
     for (int i = 0; moved + 1 < count && i < m->moved_before[moved + 1].count; i++)
         if (m->moved_before[moved + 1].at[i] == moved)
@@ -68,7 +59,7 @@ static bool is_next_to_its_user(const moves *m, int moved, int count) {
     return false;
 }
 
-/* A gradient that stayed in its place would end the wave of the repeated values that it reads, and so free
+/* A gradient that stayed in its place would end the wave of the activations that it reads, and so free
  * their memory for the next ones. Once it has moved, the repeats of all the layers could be one kernel, and
  * live at once. */
 static void keep_repeats_apart(const loop_program *program, const moves *m) {
@@ -76,10 +67,10 @@ static void keep_repeats_apart(const loop_program *program, const moves *m) {
     for (int i = 0; i < program->nests.count; i++) {
         nest *n = program->nests.at[i];
         if (nest_is_repeated(n)) {
-            n->follows_repeats = is_due;
+            n->starts_wave = is_due;
             is_due = false;
         } else if (m->is_moved[i] && !is_next_to_its_user(m, i, program->nests.count)) {
-            is_due |= reads_repeated_value(n);
+            is_due = true;
         }
     }
 }

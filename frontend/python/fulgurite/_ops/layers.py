@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fulgurite import _private
 from fulgurite._ops.registry import define, lowers, op, refusing, same_as
 from fulgurite._tracer import Mismatch, Unsupported
 
@@ -131,8 +132,8 @@ define(
     {
         "fractional_max_pool2d_with_indices": _with_indices("fractional_max_pool2d"),
         "fractional_max_pool3d_with_indices": _with_indices("fractional_max_pool3d"),
-        "_softmax_backward_data": _ignoring_input_dtype(torch._softmax_backward_data),
-        "_log_softmax_backward_data": _ignoring_input_dtype(torch._log_softmax_backward_data),
+        "_softmax_backward_data": _ignoring_input_dtype(_private.softmax_backward),
+        "_log_softmax_backward_data": _ignoring_input_dtype(_private.log_softmax_backward),
         "log_sigmoid": same_as("logsigmoid"),
         "_softmax": lambda input, dim, half_to_float: input.softmax(dim),
         "_safe_softmax": same_as("safe_softmax"),
