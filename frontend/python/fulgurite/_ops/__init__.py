@@ -10,6 +10,7 @@ from fulgurite._ops import (  # noqa: F401
     indexing,
     layers,
     linalg,
+    packed,
     shapes,
     tensors,
     values,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fulgurite import _private
-from fulgurite._ops.registry import define, lowers, op, refusing, same_as
+from fulgurite._ops.registry import define, lowers, op, same_as
 from fulgurite._tracer import Mismatch, Unsupported
 
 
@@ -142,8 +142,5 @@ define(
         "_adaptive_avg_pool2d": same_as("adaptive_avg_pool2d"),
         "_adaptive_avg_pool3d": same_as("adaptive_avg_pool3d"),
         "_weight_norm": same_as("weight_norm"),
-        "_pack_padded_sequence": refusing(
-            "the shape of a packed sequence depends on its lengths; pad and mask instead"
-        ),
     }
 )

@@ -30,7 +30,7 @@ def item(input: Tensor) -> Any:
     return current().reader.elements(input)[0]
 
 
-def _elements_now(input: Tensor) -> Tensor:
+def elements_now(input: Tensor) -> Tensor:
     value = _constant(input)
     return current().reader.pin(input) if value is None else value
 
@@ -52,7 +52,7 @@ def truth(input: Tensor) -> bool:
 @lowers("tolist")
 def tolist(input: Tensor) -> Any:
     if input.numel() > _LONGEST_DEFERRED_LIST or _constant(input) is not None:
-        value = _elements_now(input)
+        value = elements_now(input)
         with untraced():
             return value.tolist()
     nested = current().reader.elements(input)
@@ -94,7 +94,7 @@ def _size(count: Tensor) -> int:
             "the shape of its result depends on a tensor's values, which a function that is strict or "
             "exported cannot read. Keep the shape, and mask with torch.where"
         )
-    value = _elements_now(count)
+    value = elements_now(count)
     with untraced():
         return int(value)
 
