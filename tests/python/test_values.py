@@ -392,3 +392,23 @@ def test_the_checking_mode_accepts_a_hook_that_reads_a_value():
     for _ in range(3):
         compiled(torch.ones(2, requires_grad=True)).backward()
     assert seen == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "sized",
+    [
+        lambda x, n: x.new_zeros((3, n + 1, 2)),
+        lambda x, n: torch.ones([n, 2]) * x[0],
+        lambda x, n: torch.full((n,), 2.0),
+        lambda x, n: x.view(n, -1),
+        lambda x, n: x.reshape((-1, n)),
+        lambda x, n: x.expand(n, 12),
+        lambda x, n: x.repeat([n, 1]),
+        lambda x, n: x.split([n, 12 - n]),
+        lambda x, n: F.pad(x, (n, 1)),
+    ],
+)
+def test_a_tensor_as_a_size(sized):
+    compiled, x = fulgurite.jit(sized), torch.randn(12)
+    for n in map(torch.tensor, (2, 3, 2)):
+        assert_close(compiled(x, n), sized(x, n))

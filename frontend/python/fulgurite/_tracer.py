@@ -355,6 +355,8 @@ class Tracer:
         if isinstance(given, NestedTrace):
             return native.ARG_TRACE, given.handle
         if isinstance(given, list | tuple | range):
+            if any(isinstance(x, Tensor) for x in given) and any(isinstance(x, int) for x in given):
+                raise Mismatch("it cannot take a list of tensors and numbers")  # PyTorch reads them as sizes
             return [self._encode(item) for item in given]
         if isinstance(given, torch.dtype):
             if given not in DTYPES:
