@@ -4,6 +4,7 @@ import copy
 import warnings
 from typing import Any
 
+import fulgurite
 import pytest
 import torch
 from support import assert_same_state, doubles, line_of, pull_back
@@ -111,3 +112,94 @@ def test_what_a_graph_may_hold(function: Any) -> None:
         assert not torch.is_autocast_enabled("cpu")
         assert_close(got, expected)
         assert_close(*[torch.autograd.grad(y.sum(), x) for y in (got, expected)], atol=0.1, rtol=0.02)
+
+
+def through_backend(function: Any) -> Any:
+    return torch.compile(function, backend="fulgurite")
+
+
+def scale(weight: Tensor) -> None:
+    weight.data.mul_(3)
+
+
+def zero_a_row(weight: Tensor) -> None:
+    weight.data[1].zero_()
+
+
+def replace(weight: Tensor) -> None:
+    weight.data = weight.data * 3
+
+
+@pytest.mark.parametrize("change", [scale, zero_a_row, replace])
+@pytest.mark.parametrize("is_backward_inside", [False, True])
+def test_a_backward_sees_what_was_written_through_data(change: Any, is_backward_inside: bool) -> None:
+    def step(x: Tensor, weight: Tensor) -> Tensor:
+        loss = (x * weight).sin().sum()
+        change(weight)
+        if is_backward_inside:
+            loss.backward()
+        return loss
+
+    def outcome(function: Any) -> list[Any]:
+        torch.manual_seed(1)
+        x, weight = doubles(3, 2), doubles(3, 2)
+        loss = function(x, weight)
+        if not is_backward_inside:
+            loss.backward()
+        return [loss, weight, x.grad, weight.grad]
+
+    assert_close(outcome(through_backend(step)), outcome(step))
+
+
+@pytest.mark.parametrize("compile", [through_backend, fulgurite.jit])
+def test_a_function_with_effects_may_be_defined_at_each_call(compile: Any) -> None:
+    def run(x: Tensor, total: Tensor) -> Tensor:
+        class Summing(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx: Any, x: Tensor) -> Tensor:
+                return x * 2
+
+            @staticmethod
+            def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+                total.add_(grad.sum())
+                return grad * 2
+
+        return (Summing.apply(x) * 5).sum()
+
+    x, total = doubles(3), torch.zeros((), dtype=torch.float64)
+    compile(run)(x, total).backward()
+    assert total.item() == 15
+    assert x.grad.tolist() == [10, 10, 10]
+
+
+class Recording(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, record: Tensor) -> Tensor:
+        ctx.record = record
+        return x + 1
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        ctx.record.copy_(grad)
+        return grad, None
+
+
+def test_a_backward_in_the_graph_may_write() -> None:
+    x, record = doubles(3), torch.zeros(3, dtype=torch.float64)
+    through_backend(lambda x: Recording.apply(x, record).square().sum())(x).backward()
+    assert_close(record, 2 * (x.detach() + 1))
+    assert_close(x.grad, record)
+
+
+def test_dynamo_does_not_compile_our_own_backward() -> None:
+    graphs = []
+
+    def counting(graph: Any, inputs: Any) -> Any:
+        graphs.append(graph)
+        return graph.forward
+
+    x = doubles(3)
+    loss = fulgurite.jit(lambda x: x.square().sum())(x)
+    torch.compile(lambda: loss.backward(), backend=counting)()
+    assert not graphs
+    assert_close(x.grad, 2 * x.detach())

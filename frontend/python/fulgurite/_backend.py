@@ -40,6 +40,24 @@ def _evaluate(graph: GraphModule, node: Node, values: Values) -> None:
         values[node] = (graph.get_submodule(target) if node.op == "call_module" else target)(*args, **kwargs)
 
 
+def _assign_data(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    tensor.data = data
+    return tensor
+
+
+def _restore_data(module: GraphModule) -> None:
+    """Dynamo reads `.data` by a builtin that no mode can intercept, and assigns it by `set_` and a step back
+    of the version. The tracer must see both as they were written, since a backward reads the new elements."""
+    for node in list(module.graph.nodes):
+        if node.target is _private.DYNAMOS_DATA_GETTER:
+            node.target, node.args = getattr, (*node.args, "data")
+        elif getattr(node.target, "__name__", "") == _private.DYNAMOS_VERSION_SETBACK:
+            (assignment,) = node.all_input_nodes
+            assignment.target = _assign_data
+            module.graph.erase_node(node)
+    module.recompile()
+
+
 def _unwraps_number(node: Node) -> bool:
     """Dynamo passes a float that varies as a tensor."""
     source = node.target == "item" and node.all_input_nodes[0].meta.get("grapharg")
@@ -148,6 +166,9 @@ class _Backend:
                     stacklevel=1,
                 )
 
+        for module in graph.modules():
+            if isinstance(module, GraphModule):
+                _restore_data(module)
         return _Graph(graph, warn)
 
     def reset(self) -> None:

@@ -159,6 +159,15 @@ is_jit_tracing = _C._is_tracing
 forward_mode_globals, forward_mode_level = vars(torch.autograd.forward_ad), "_current_level"
 LOGGING_MODULE = "torch._logging"
 set_dynamo_callback = _C._dynamo.eval_frame.set_eval_frame
+DYNAMOS_DATA_GETTER = _C._autograd._get_data_attr  # type: ignore[attr-defined]
+DYNAMOS_VERSION_SETBACK = "_lower_version_count_by_1"  # a local function, which follows `.data =`
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """With all that it calls. `torch.compiler.disable` would import Dynamo, and add to each call's cost."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def is_in_dual_level() -> bool:

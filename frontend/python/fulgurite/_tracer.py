@@ -72,7 +72,7 @@ class Unsettled(BaseException):
 class Lessons:
     """The shortcuts that earlier attempts at a trace have ruled out."""
 
-    stepwise_functions: set[type] = field(default_factory=set)  # whose backward cannot be compiled ahead
+    stepwise_backwards: set[object] = field(default_factory=set)  # which cannot be compiled ahead
     hooked_births: set[tuple[Location, str]] = field(default_factory=set)  # of tensors that are hooked late
     steps_schedulers_inside: bool = False
     repeats_output: bool = False

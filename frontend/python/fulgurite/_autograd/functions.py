@@ -35,6 +35,13 @@ class Rehearsal(NamedTuple):
     trace: NestedTrace
 
 
+def backward_key(function: type) -> object:
+    """What a Function is known by in the next attempt at a trace. Its class will not do, since the traced
+    code may define that anew each time, as Dynamo's graphs do."""
+    methods = [inspect.unwrap(getattr(function, name)) for name in ("backward", "vjp")]
+    return tuple(getattr(method, "__code__", type(method)) for method in methods)
+
+
 def _numbered(log: list[Any], own: list[Proxy]) -> list[Any]:
     """The ops, with the values that they made known by their order, rather than by their addresses."""
     numbers = {proxy.trace_handle: index for index, proxy in enumerate(own)}
@@ -92,7 +99,7 @@ class Application:
     # Compiling the backward ahead.
 
     def give_up(self) -> NoReturn:
-        self.tracer.lessons.stepwise_functions.add(self.function)
+        self.tracer.lessons.stepwise_backwards.add(backward_key(self.function))
         self.tracer.retrace()
 
     def _placeholders(self, likes: list[Proxy]) -> list[Proxy]:
@@ -258,7 +265,7 @@ def _give_history(tracer: Tracer, context: Context, args: tuple[Any, ...], outpu
     ]
     if not places:
         return outputs
-    is_stepwise = node.function in tracer.lessons.stepwise_functions
+    is_stepwise = backward_key(node.function) in tracer.lessons.stepwise_backwards
     with tracer.lowering(node.function.__name__):
         refuse_custom_backward(tracer, node.function.__name__, inputs, is_stepwise)
     for place, result in zip(

@@ -64,7 +64,7 @@ def register(tracer: Tracer, tensor: Tensor, kind: str, hook: Callable[..., Any]
         make_hookable(tracer, tensor, hooks)
     elif id(owner) in graph.used and graph.used[id(owner)][1] not in tracer.lessons.hooked_births:
         tracer.lessons.hooked_births.add(graph.used[id(owner)][1])
-        tracer.lessons.stepwise_functions.add(Hooked)
+        tracer.lessons.stepwise_backwards.add(functions.backward_key(Hooked))
         tracer.retrace()
     else:
         raise Unsupported(

@@ -295,3 +295,8 @@ class Resumed(torch.autograd.Function):
         if not _private.keeps_graph():
             ctx.box = None
         return None, None, *gradients
+
+
+# A `backward()` inside torch.compile reaches these with Dynamo still on, which would compile their Python.
+for _node in (Compiled, Tap, Resumed):
+    _private.hide_from_dynamo(_node.backward)
