@@ -46,11 +46,13 @@ def _assign_data(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
 
 
 def _restore_data(module: GraphModule) -> None:
-    """Dynamo reads `.data` by a builtin that no mode can intercept, and assigns it by `set_` and a step back
-    of the version. The tracer must see both as they were written, since a backward reads the new elements."""
+    """Dynamo reads and assigns `.data` by calls of its own. The tracer must see both as they were written,
+    since a backward reads the new elements."""
     for node in list(module.graph.nodes):
         if node.target is _private.DYNAMOS_DATA_GETTER:
             node.target, node.args = getattr, (*node.args, "data")
+        elif node.target is _private.DYNAMOS_DATA_SETTER:
+            node.target = _assign_data
         elif getattr(node.target, "__name__", "") == _private.DYNAMOS_VERSION_SETBACK:
             (assignment,) = node.all_input_nodes
             assignment.target = _assign_data

@@ -160,7 +160,10 @@ forward_mode_globals, forward_mode_level = vars(torch.autograd.forward_ad), "_cu
 LOGGING_MODULE = "torch._logging"
 set_dynamo_callback = _C._dynamo.eval_frame.set_eval_frame
 DYNAMOS_DATA_GETTER = _C._autograd._get_data_attr  # type: ignore[attr-defined]
-DYNAMOS_VERSION_SETBACK = "_lower_version_count_by_1"  # a local function, which follows `.data =`
+
+# Later versions assign `.data` by one op. Earlier ones call `set_`, and then a local function of this name.
+DYNAMOS_DATA_SETTER = getattr(torch.ops.aten, "shallow_copy_data_", None)
+DYNAMOS_VERSION_SETBACK = "_lower_version_count_by_1"
 
 
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
