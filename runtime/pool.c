@@ -43,6 +43,7 @@ static struct {
     int64_t first_task;
     femode_t mode; /* the caller's: how to round, and whether to flush subnormal numbers to zero */
     atomic_bool stopping;
+    atomic_int callers_core; /* when it last woke the workers */
 
     _Alignas(CACHE_LINE) atomic_int unfinished;
 
@@ -105,6 +106,21 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+/* Linux often wakes a thread on the core of the thread that woke it, above all in a virtual machine, where an
+ * idle core may not look available. The caller then does all the work, so the worker sleeps again before the
+ * load is ever balanced, and the two can share a core for good. A worker therefore moves itself, by ruling
+ * that core out for a moment. */
+static void leave_callers_core(void) {
+    int core = sched_getcpu();
+    cpu_set_t allowed;
+    if (core < 0 || core != pool.callers_core || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) // which fails if there are no others
+        (void)sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void wait_until_needed(int worker) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned turn = 1; !is_needed(worker); turn++) {
@@ -113,13 +129,16 @@ static void wait_until_needed(int worker) {
         pool.asleep = 1;
         if (!is_needed(worker))
             syscall(SYS_futex, &pool.asleep, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+        leave_callers_core();
         deadline = nanoseconds() + SPIN_NANOSECONDS; // even if it woke too late for this job, more are coming
     }
 }
 
 static void wake_workers(void) {
-    if (pool.asleep && atomic_exchange(&pool.asleep, 0))
-        syscall(SYS_futex, &pool.asleep, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    if (!pool.asleep || !atomic_exchange(&pool.asleep, 0))
+        return;
+    pool.callers_core = sched_getcpu();
+    syscall(SYS_futex, &pool.asleep, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 static void *work(void *number) {

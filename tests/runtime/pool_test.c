@@ -137,3 +137,15 @@ TEST(workers_do_not_share_the_core_of_a_pinned_caller) {
     ck_assert_int_eq(seen.cores[0], 1);
     ck_assert_int_eq(seen.cores[1], CPU_COUNT(&all));
 }
+
+/* A worker that wakes on the caller's core rules that core out, and must then take it back. */
+TEST(workers_keep_all_their_cores_after_waking) {
+    cpu_set_t all;
+    ck_assert_int_eq(sched_getaffinity(0, sizeof all, &all), 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        surroundings seen = {0};
+        parallel_for(look_around, &seen, 2, 2);
+        ck_assert_int_eq(seen.cores[1], CPU_COUNT(&all));
+        usleep(1000);
+    }
+}
