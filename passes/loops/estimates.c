@@ -57,6 +57,19 @@ double loop_cycles(const loop_call *call, const target *machine) {
     return (double)steps * step_cycles(call, machine);
 }
 
+/* Threads share the wait for a slice that comes from far away, as they share arithmetic. Reading is half of
+ * a stacked byte's cost. */
+double shareable_step_cycles(const loop_call *call, const target *machine) {
+    double cycles = 0, stacked_bytes = 0;
+    EACH (n, call->body->nodes)
+        cycles += node_is_loop(*n) ? 0 : node_cycles(*n, machine);
+    EACH (x, call->xs)
+        stacked_bytes += (double)value_bytes(*x);
+    if (call->kind == LOOP_FOR && call->length > 0 && stacked_bytes > (double)machine->l2_bytes)
+        cycles += stacked_bytes / (double)call->length * STACKED_CYCLES_PER_BYTE / 2;
+    return cycles;
+}
+
 static bool is_repeated(const node *n) {
     return n->origin.is_repeated;
 }
@@ -89,14 +102,12 @@ bool can_be_machine_loop(const loop_call *call) {
 
 /* No part of the body has enough work for threads to share. */
 static bool has_small_steps(const loop_call *call, const target *machine) {
-    double cycles = 0;
     EACH (n, call->body->nodes) {
         loop_call inner = node_is_loop(*n) ? loop_call_of(*n) : (loop_call){0};
         if (inner.body && !has_small_steps(&inner, machine))
             return false;
-        cycles += inner.body ? 0 : node_cycles(*n, machine);
     }
-    return cycles < SHARED_STEP_CYCLES;
+    return shareable_step_cycles(call, machine) < SHARED_STEP_CYCLES;
 }
 
 /* Each thread has its own copy of what a task makes. A scan may well be there to keep that small. */

@@ -23,6 +23,10 @@ double node_cycles(const node *n, const target *machine);
 double step_cycles(const loop_call *call, const target *machine);
 double loop_cycles(const loop_call *call, const target *machine);
 
+/* What threads could share in one step, with the reading of its slices. Inner loops are left out, since they
+ * decide for themselves. */
+double shareable_step_cycles(const loop_call *call, const target *machine);
+
 /* The most bytes that a pass may have a LOOP_FOR stack, to save time. They are few under a tight memory
  * budget, and for a body with a checkpoint, which stacking would undo. */
 int64_t stacking_allowance(const loop_call *call);

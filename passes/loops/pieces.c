@@ -284,9 +284,7 @@ static piece_role role_of_body(const frame *f, const loop_call *call, loop_drive
         bool is_one_piece = call->kind != LOOP_IF && !trace_has_loops(call->body);
         return (piece_role){PLACE_IN_MACHINE_LOOP, is_one_piece ? call->carries.count : 0};
     }
-    double cycles = 0; // of what lies between the inner loops, which decide for themselves
-    EACH (n, call->body->nodes)
-        cycles += node_is_loop(*n) ? 0 : node_cycles(*n, f->cutter->machine);
+    double cycles = shareable_step_cycles(call, f->cutter->machine);
     bool repeats = call->kind != LOOP_IF || f->role.place == PLACE_IN_SHARED_LOOP;
     return (piece_role){repeats && cycles >= SHARED_STEP_CYCLES ? PLACE_IN_SHARED_LOOP : PLACE_OUTSIDE_LOOPS};
 }
