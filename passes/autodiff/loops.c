@@ -224,8 +224,29 @@ values map_over_loop(const node *n, values batches, int64_t size) {
 
 /* Gradients that are taken inside a body. */
 
+/* At the first step of a Python loop, a carry is the very tensor that the loop was given. A gradient by it
+ * would also count that tensor's other ways into the body: from outside, or by another carry or a slice. */
+static void check_first_carry(outward_grad taken, const loop_call *call, values parameters, int carry) {
+    values operands = values_joined(call->carries, call->xs), reached = taken.outputs;
+    subgraph used = subgraph_between(parameters, taken.outputs, carries_gradient);
+    for (int i = 0; i < parameters.count; i++)
+        if (i != carry && table_get(&used.upstream, parameters.at[i]))
+            reached = values_joined(reached, values_part(operands, i, 1));
+    subgraph around = subgraph_between(values_part(operands, carry, 1), reached, carries_gradient);
+    EACH (y, reached)
+        REQUIRE(!table_get(&around.downstream, *y), FG_ERROR_UNSUPPORTED,
+                "this gradient is by a carry whose first value also comes into the body by another way; pass "
+                "the loop a clone of it");
+}
+
 outward_grad check_outward_grad(outward_grad taken, const loop_call *call, values parameters, values results,
                                 int first_node) {
+    current_origin = taken.origin;
+    for (int i = 0; i < call->carries.count; i++)
+        EACH (x, taken.inputs)
+            if (*x == parameters.at[i])
+                check_first_carry(taken, call, parameters, i);
+
     values outer = {.at = NEW(value *, taken.inputs.count)};
     EACH (x, taken.inputs)
         if (!(*x)->node || (*x)->node->index < first_node)
@@ -244,14 +265,12 @@ outward_grad check_outward_grad(outward_grad taken, const loop_call *call, value
     subgraph used = subgraph_between(sources, taken.outputs, carries_gradient);
     VECTOR(value *) reaches = {0};
     bool reads_carry = false;
-    current_origin = taken.origin;
     for (int i = 0; i < parameters.count; i++) {
         if (!table_get(&used.upstream, parameters.at[i]))
             continue;
         REQUIRE(!leads_to_inputs[i], FG_ERROR_UNSUPPORTED,
                 "a gradient that is taken in a body cannot go back through %s, and this one would have to; "
-                "detach "
-                "that, or take the gradient after the loop",
+                "detach that, or take the gradient after the loop",
                 i < call->carries.count ? "a carry into earlier steps" : "a slice into the xs");
         reads_carry |= i < call->carries.count;
         PUSH(reaches, operands.at[i]);

@@ -123,6 +123,13 @@ static const struct {
       ":4:|grad|earlier steps"}},
     {FG_ERROR_UNSUPPORTED,
      {X, "def f(a):\n  return grad(a * sum(x), [x])\nscan(f, [], [x])", ":3:|into the xs"}},
+    {FG_ERROR_UNSUPPORTED,
+     {X, "def f(h):\n  return grad(sum(h * x), [h])\nscan(f, [x], length=2)", ":3:|grad|another way"}},
+    {FG_ERROR_UNSUPPORTED,
+     {X, "k = x * 2\ndef f(h):\n  return grad(sum(h * k), [h])\nscan(f, [x], length=2)", ":4:|another way"}},
+    {FG_ERROR_UNSUPPORTED,
+     {X, "def f(p, q):\n  g, = grad(sum(p * q), [p])\n  return p, g\nscan(f, [x, sin(x)], length=2)",
+      ":3:|another way"}},
     {FG_ERROR_CHECK,
      {X, "def c(h):\n  return ones([])\ndef f(h):\n  return h\nwhile_loop(c, f, [x], 5)", ":6:|max_steps=5"}},
 };

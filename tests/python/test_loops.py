@@ -378,3 +378,16 @@ interrupted.register_fake(torch.empty_like)
 def test_ctrl_c_in_a_foreign_op_ends_its_loop() -> None:
     with pytest.raises(KeyboardInterrupt):
         fulgurite.jit(lambda x: while_loop(lambda x: x < 1, interrupted, x))(torch.zeros(()))
+
+
+def test_a_gradient_by_a_carry_that_is_also_closed_over_needs_a_clone() -> None:
+    def run(h: Tensor, first: Any) -> Tensor:
+        def body(a: Tensor) -> Tensor:
+            return torch.autograd.grad((a * a * h).sum(), a, create_graph=True)[0]
+
+        return fulgurite.scan(body, first(h), length=2)[0]
+
+    h = torch.tensor([3.0], requires_grad=True)
+    with pytest.raises(fulgurite.TraceError, match="pass the loop a clone"):
+        fulgurite.jit(run)(h, lambda h: h)
+    assert fulgurite.jit(run)(h, torch.clone).item() == run(h, torch.clone).item() == 108
