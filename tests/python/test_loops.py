@@ -352,7 +352,15 @@ def test_a_long_sequence_under_autocast() -> None:
         assert_close(fulgurite.jit(layer)(x), layer(x), atol=0.02, rtol=0)
 
 
-def test_ctrl_c_ends_a_loop_that_never_would() -> None:
+@pytest.fixture
+def ctrl_c() -> Any:
+    """A shell starts a background job with the signal ignored, and Python then leaves it so."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_ends_a_loop_that_never_would(ctrl_c: None) -> None:
     def spin(count: Tensor, limit: Tensor) -> Any:
         count.add_(1)
         return while_loop(lambda x: x < limit, lambda x: x.cos() + 1, torch.zeros(()))
@@ -375,7 +383,7 @@ def interrupted(x: Tensor) -> Tensor:
 interrupted.register_fake(torch.empty_like)
 
 
-def test_ctrl_c_in_a_foreign_op_ends_its_loop() -> None:
+def test_ctrl_c_in_a_foreign_op_ends_its_loop(ctrl_c: None) -> None:
     with pytest.raises(KeyboardInterrupt):
         fulgurite.jit(lambda x: while_loop(lambda x: x < 1, interrupted, x))(torch.zeros(()))
 
