@@ -206,6 +206,21 @@ static void run_concat(const interpreter *in, const node *n, const value *out) {
     }
 }
 
+element unspecified_element(fg_dtype dtype) {
+    return dtype_is_float(dtype) ? (element){.real = NAN} : (element){.integer = DTYPES[dtype].highest};
+}
+
+static void run_prefix(const interpreter *in, const node *n, const value *out) {
+    int dim = (int)get_int(n, "dim");
+    int64_t count = load(in, get_tensor(n, "count"), 0).integer;
+    element fill =
+        is_given(n, "fill") ? arg_element(get_arg(n, "fill"), out->dtype) : unspecified_element(out->dtype);
+    copy_whole(in, out, get_tensor(n, "input"));
+    for (cursor at = cursor_over(out->shape, dense_strides(out->shape)); at.position < at.count; advance(&at))
+        if (at.index[dim] >= count)
+            store(in, out, at.position, fill);
+}
+
 /* A running sum, product or extreme. Floats are kept wider than any dtype, so that order hardly matters. */
 typedef struct total {
     long double real;
@@ -483,6 +498,7 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_PUT_MUL:
     case PRIM_PUT_MAX:
     case PRIM_PUT_MIN: run_combining_put(in, n, out); break;
+    case PRIM_PREFIX: run_prefix(in, n, out); break;
     case PRIM_REDUCE_SUM:
     case PRIM_REDUCE_PROD:
     case PRIM_REDUCE_MAX:

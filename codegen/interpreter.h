@@ -14,3 +14,6 @@ element interpret_pointwise(primitive p, fg_dtype from, fg_dtype to, const eleme
 
 /* Runs a `loop`. `data` has the elements of its operands and room for its results, by id. It unwinds. */
 void interpret_loop(const node *n, void *const *data);
+
+/* What stands for an unspecified element: the likeliest to show if it is used. */
+element unspecified_element(fg_dtype dtype);

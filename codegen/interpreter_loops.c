@@ -13,6 +13,18 @@ static size_t bytes_of(const value *x) {
     return (size_t)(shape_count(x->shape) * dtype_size(x->dtype));
 }
 
+/* Of a LOOP_FOR. */
+static int64_t count_steps(const loop_call *call, void *const *data) {
+    if (!call->steps)
+        return call->length;
+    return max_i64(min_i64(element_load(FG_I64, data[call->steps->id], 0).integer, call->length), 0);
+}
+
+static void spoil_stack(const value *stack, void *elements) {
+    for (int64_t i = 0, count = shape_count(stack->shape); i < count; i++)
+        element_store(stack->dtype, elements, i, unspecified_element(stack->dtype));
+}
+
 static bool takes_step(const loop_call *call, int64_t taken, void *const *carries) {
     if (call->kind == LOOP_FOR)
         return taken < call->length;
@@ -41,6 +53,10 @@ void interpret_loop(const node *n, void *const *data) {
         arguments[i] = returned[i] =
             memcpy(data[n->results.at[i]->id], arguments[i], bytes_of(results.at[i]));
 
+    for (int i = call.carries.count; call.steps && i < results.count; i++)
+        spoil_stack(n->results.at[i], data[n->results.at[i]->id]);
+
+    call.length = count_steps(&call, data);
     for (int64_t taken = 0; takes_step(&call, taken, arguments); taken++) {
         REQUIRE(!stop_request || !*stop_request, FG_ERROR_CHECK, SCHEDULE_STOPPED);
         size_t row = (size_t)(call.reverse ? call.length - 1 - taken : taken);

@@ -49,7 +49,8 @@ typedef enum loop_kind {
 } loop_kind;
 
 /* The operands of the node and the parameters of the body are both in this order: carries, xs, captured. The
- * results of both are the carries, then what is stacked. */
+ * results of both are the carries, then what is stacked. The node's `steps`, if it has any, is one more
+ * operand after those. */
 typedef struct loop_call {
     loop_kind kind;
     values carries, xs;
@@ -57,6 +58,11 @@ typedef struct loop_call {
     bool reverse;
     values captured;
     const trace *body;
+
+    /* NULL, or for a LOOP_FOR a 0-dim i64, which is clamped between 0 and `length`. The loop then goes over
+     * only so many first slices, in either direction, and the rest of each stack is unspecified. It is set
+     * after differentiation. */
+    value *steps;
 } loop_call;
 
 static inline bool node_is_loop(const node *n) {

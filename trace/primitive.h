@@ -97,6 +97,7 @@ typedef enum primitive {
     PRIM_PUT_MUL,
     PRIM_PUT_MAX, /* nan if any is */
     PRIM_PUT_MIN,
+    PRIM_PREFIX, /* prefix_of(x, dim, count, fill): see trace/prefixes.h */
 
     /* Reductions keep the dtype, and drop `dims`, which ascend. Over no elements they give their identity. */
     PRIM_REDUCE_SUM, /* reduce_sum(x, dims) */

@@ -55,6 +55,14 @@ void emit_function_call(const emitter *e, const char *name, LLVMValueRef address
     LLVMBuildCall2(e->builder, function_type(e), function, &addresses, 1, "");
 }
 
+void emit_return_unless(const emitter *e, LLVMValueRef condition) {
+    LLVMBasicBlockRef goes_on = block_at_end(e, "needed"), returns = block_at_end(e, "needless");
+    LLVMBuildCondBr(e->builder, condition, goes_on, returns);
+    LLVMPositionBuilderAtEnd(e->builder, returns);
+    LLVMBuildRetVoid(e->builder);
+    LLVMPositionBuilderAtEnd(e->builder, goes_on);
+}
+
 cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps) {
     if (LLVMIsNull(steps))
         return at;

@@ -16,6 +16,9 @@ LLVMValueRef emit_address_at(const emitter *e, LLVMValueRef array, int64_t numbe
 /* Calls a `schedule_function` of this module or of another. */
 void emit_function_call(const emitter *e, const char *name, LLVMValueRef addresses);
 
+/* Ends the call here unless the i1 `condition` holds. */
+void emit_return_unless(const emitter *e, LLVMValueRef condition);
+
 /* `at`, moved `steps` along loop `l`. */
 cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValueRef steps);
 

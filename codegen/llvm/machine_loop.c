@@ -214,14 +214,30 @@ static LLVMValueRef emit_condition(driver *d, const section *s, const running_pi
                          : load_truth(d->e, address_of(d, s->condition));
 }
 
+/* The steps of a `for` are numbered in the order in which they would all be taken. */
+typedef struct step_range {
+    LLVMValueRef first, end;
+} step_range;
+
+static step_range emit_step_range(driver *d, const section *s, const loop_call *call) {
+    const emitter *e = d->e;
+    LLVMValueRef zero = emit_index(e, 0), length = emit_index(e, call->length);
+    if (!call->steps)
+        return (step_range){zero, length};
+    LLVMValueRef count = LLVMBuildLoad2(e->builder, memory_type(e, FG_I64), address_of(d, s->steps), "");
+    count = INTRINSIC(e, "llvm.smin", INTRINSIC(e, "llvm.smax", count, zero), length);
+    return call->reverse ? (step_range){LLVMBuildSub(e->builder, length, count, ""), length}
+                         : (step_range){zero, count};
+}
+
 /* Takes at least one step. */
-static void emit_repetition(driver *d, const section *s, const loop_call *call) {
+static void emit_repetition(driver *d, const section *s, const loop_call *call, step_range steps) {
     const emitter *e = d->e;
     running_piece only = begin_only_piece(d, s);
     LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder), head = block_at_end(e, "step");
     LLVMBuildBr(e->builder, head);
     LLVMPositionBuilderAtEnd(e->builder, head);
-    LLVMValueRef step = phi_starting(e, before, emit_index(e, 0));
+    LLVMValueRef step = phi_starting(e, before, steps.first);
     begin_step(d, s, step);
     if (only.section) {
         registers_carry(only.registers, before, head, only.addresses);
@@ -231,9 +247,8 @@ static void emit_repetition(driver *d, const section *s, const loop_call *call) 
     }
 
     LLVMValueRef next = LLVMBuildAdd(e->builder, step, emit_index(e, 1), "");
-    LLVMValueRef goes_on = call->kind == LOOP_FOR
-                               ? LLVMBuildICmp(e->builder, LLVMIntNE, next, emit_index(e, call->length), "")
-                               : emit_condition(d, s, &only);
+    LLVMValueRef goes_on = call->kind == LOOP_FOR ? LLVMBuildICmp(e->builder, LLVMIntNE, next, steps.end, "")
+                                                  : emit_condition(d, s, &only);
     phi_from(step, LLVMGetInsertBlock(e->builder), next);
     if (only.section)
         registers_hand_on(only.registers);
@@ -247,19 +262,36 @@ static void emit_repetition(driver *d, const section *s, const loop_call *call) 
 static void emit_loop(driver *d, const section *s) {
     const emitter *e = d->e;
     loop_call call = loop_call_of(s->loop);
-    if (call.kind == LOOP_FOR) {
-        emit_repetition(d, s, &call);
+    step_range steps = emit_step_range(d, s, &call);
+    if (call.kind == LOOP_FOR && !call.steps) {
+        emit_repetition(d, s, &call, steps);
         return;
     }
+    LLVMValueRef starts = call.steps ? LLVMBuildICmp(e->builder, LLVMIntNE, steps.first, steps.end, "")
+                                     : load_truth(e, address_of(d, s->condition));
     LLVMBasicBlockRef taken = block_at_end(e, "taken"), after = block_at_end(e, "passed");
-    LLVMBuildCondBr(e->builder, load_truth(e, address_of(d, s->condition)), taken, after);
+    LLVMBuildCondBr(e->builder, starts, taken, after);
     LLVMPositionBuilderAtEnd(e->builder, taken);
-    if (call.kind == LOOP_WHILE)
-        emit_repetition(d, s, &call);
-    else
+    if (call.kind == LOOP_IF)
         emit_sections(d, s->body);
+    else
+        emit_repetition(d, s, &call, steps);
     LLVMBuildBr(e->builder, after);
     LLVMPositionBuilderAtEnd(e->builder, after);
+}
+
+/* One step of a loop whose steps are tasks. */
+static void emit_task(driver *d, const section *s) {
+    const emitter *e = d->e;
+    loop_call call = loop_call_of(s->loop);
+    LLVMValueRef step = LLVMBuildPtrToInt(e->builder, d->given[MACHINE_TASK], memory_type(e, FG_I64), "");
+    if (call.steps) {
+        step_range steps = emit_step_range(d, s, &call);
+        emit_return_unless(e, call.reverse ? LLVMBuildICmp(e->builder, LLVMIntSGE, step, steps.first, "")
+                                           : LLVMBuildICmp(e->builder, LLVMIntSLT, step, steps.end, ""));
+    }
+    begin_step(d, s, step);
+    emit_sections(d, s->body);
 }
 
 void emit_machine_loop(const emitter *e, const section *outermost, const char *const *symbols) {
@@ -274,11 +306,8 @@ void emit_machine_loop(const emitter *e, const section *outermost, const char *c
     LLVMBuildBr(e->builder, start);
     LLVMPositionBuilderAtEnd(e->builder, start);
 
-    if (outermost->driver == DRIVER_TASKS) {
-        begin_step(&d, outermost,
-                   LLVMBuildPtrToInt(e->builder, d.given[MACHINE_TASK], memory_type(e, FG_I64), ""));
-        emit_sections(&d, outermost->body);
-    } else {
+    if (outermost->driver == DRIVER_TASKS)
+        emit_task(&d, outermost);
+    else
         emit_loop(&d, outermost);
-    }
 }

@@ -242,11 +242,16 @@ static void point(joiner *j, int64_t pointer, location to) {
         j, (schedule_command){COMMAND_POINT, .pointer = pointer, .from = to.pointer, .number = to.bytes});
 }
 
+/* Gives the command's number, for its target to be set. */
+static int leave_unless(joiner *j, location condition) {
+    return add_command(
+        j, (schedule_command){COMMAND_LEAVE_UNLESS, .from = condition.pointer, .number = condition.bytes});
+}
+
 /* Adds the command that leaves the loop once it is over, and gives its number. */
 static int add_test(joiner *j, const loop_call *call, location condition) {
     if (call->kind != LOOP_FOR)
-        return add_command(j, (schedule_command){COMMAND_LEAVE_UNLESS, .from = condition.pointer,
-                                                 .number = condition.bytes});
+        return leave_unless(j, condition);
     int64_t steps_left = j->pointer_count++;
     point(j, steps_left, (location){BASE_POSITION, call->length});
     return add_command(j, (schedule_command){COMMAND_COUNT_DOWN, .pointer = steps_left});
@@ -257,7 +262,10 @@ static void join_loop(joiner *j, const section *at) {
     EACH (each, at->sliders)
         point(j, each->pointer, each->first);
     int test = add_test(j, &call, at->condition);
+    int skip = call.steps ? leave_unless(j, at->condition) : NONE;
     join_sections(j, at->body);
+    if (skip != NONE)
+        j->commands.at[skip].target = j->commands.count;
     EACH (each, at->sliders)
         point(j, each->pointer, (location){each->pointer, each->pitch});
     if (call.kind != LOOP_IF)

@@ -13,6 +13,7 @@
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
 #include "runtime/image.h"
+#include "trace/build.h"
 
 #include <stdlib.h>
 
@@ -289,6 +290,26 @@ static piece_role role_of_body(const frame *f, const loop_call *call, loop_drive
     return (piece_role){repeats && cycles >= SHARED_STEP_CYCLES ? PLACE_IN_SHARED_LOOP : PLACE_OUTSIDE_LOOPS};
 }
 
+/* The schedule's commands read only bools. So a piece of its own makes one for each step of a loop that has
+ * `steps`, which says whether that step is taken, and a slider goes along those. Gives their home. */
+static home flag_steps(frame *f, section *loop) {
+    trace *flagging = trace_begin("steps", KEEP_PRIMITIVES);
+    value *steps = trace_parameter("steps", FG_I64, (shape){0})->value;
+    value *is_taken = ir_lt(ir_iota(SHAPE(loop_call_of(loop->loop).length), 0, FG_I64), steps);
+    trace_return(is_taken);
+    home flags = new_home(f, is_taken);
+    const location arguments[] = {loop->steps, flags.at};
+    PUSH(f->sections, (section){f->cutter->plan_piece(flagging, (piece_role){0}, f->cutter->context),
+                                COPY(location, arguments, LENGTH(arguments))});
+    loop->condition = go_along(f->cutter, loop, is_taken, flags).at;
+    return flags;
+}
+
+static void give_back(const frame *f, home own) {
+    if (own.owned_bytes)
+        heap_give(&f->waiting->memory, (gap){own.at.bytes, own.at.bytes + own.owned_bytes});
+}
+
 static void run_loop(frame *f, const node *n) {
     cutter *c = f->cutter;
     loop_call call = loop_call_of(n);
@@ -303,11 +324,13 @@ static void run_loop(frame *f, const node *n) {
     bool is_in_code = f->role.place == PLACE_IN_MACHINE_LOOP;
     section loop = {.loop = n, .driver = is_in_code ? DRIVER_CODE : choose_driver(&call, c->machine)};
     loop.condition = call.kind == LOOP_FOR ? (location){0} : given[0].at;
+    loop.steps = call.steps ? given[n->operands.count - 1].at : (location){0};
+    home flags = call.steps && loop.driver == DRIVER_SCHEDULE ? flag_steps(f, &loop) : (home){0};
     for (int i = carries; i < first_captured(&call); i++)
         given[i] = go_along(c, &loop, n->operands.at[i], given[i]);
     for (int i = carries; i < n->results.count; i++)
         stacked[i - carries] = go_along(c, &loop, n->results.at[i], *f->homes[n->results.at[i]->id]);
-    values results = results_of(call.body), finals = no_values(n->operands.count);
+    values results = results_of(call.body), finals = no_values(call.body->parameters.count);
     for (int i = 0; i < carries; i++)
         finals.at[i] = results.at[i] == call.body->parameters.at[i].value ? NULL : results.at[i];
 
@@ -324,6 +347,7 @@ static void run_loop(frame *f, const node *n) {
     loop.waiting_pointer = own.pointer;
     loop.waiting_bytes = own.memory.size;
     PUSH(f->sections, loop);
+    give_back(f, flags);
 }
 
 /* Gives back the memory of the values that are not `needed`, which may be NULL. Parameters keep their homes.
@@ -334,8 +358,7 @@ static void release(frame *f, const bool *needed) {
             home *own = f->homes[(*x)->id];
             if (!own || (needed && needed[(*x)->id]))
                 continue;
-            if (own->owned_bytes)
-                heap_give(&f->waiting->memory, (gap){own->at.bytes, own->at.bytes + own->owned_bytes});
+            give_back(f, *own);
             f->homes[(*x)->id] = NULL;
             f->is_kept[(*x)->id] = false;
         }

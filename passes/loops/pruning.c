@@ -4,7 +4,7 @@
 
 /* Of a loop, by the position of each in its body. */
 typedef struct needs {
-    bool *results, *parameters;
+    bool *results, *parameters; /* after the parameters comes one more, for the loop's `steps` */
 } needs;
 
 /* How far pruning goes. Inner loops are left whole for as long as a backward may still want their stacks. */
@@ -53,7 +53,8 @@ static const bool *find_live_values(const trace *t, const bool *kept, reach how_
 /* Each round but the last keeps one more carry, so there are no more rounds than carries. */
 static needs find_needs(const loop_call *call, const bool *used, reach how_far) {
     const trace *body = call->body;
-    needs found = {NEW(bool, body->results.count), NEW(bool, body->parameters.count)};
+    needs found = {NEW(bool, body->results.count), NEW(bool, body->parameters.count + 1)};
+    found.parameters[body->parameters.count] = true;
     int steering = call->kind == LOOP_WHILE ? 2 : call->kind == LOOP_IF; // carries that the loop itself reads
     for (int i = 0; i < body->results.count; i++)
         found.results[i] = !used || used[i] || i < steering;

@@ -27,7 +27,7 @@ static value *twin_of_operand(const node *earlier, const value *x, bool is_slice
     for (int i = call.carries.count; is_sliced && i < earlier->results.count; i++)
         if (earlier->results.at[i] == x)
             return call.body->results.at[i].value;
-    for (int i = call.carries.count; i < earlier->operands.count; i++)
+    for (int i = call.carries.count; i < call.body->parameters.count; i++)
         if (earlier->operands.at[i] == x && is_sliced == (i < first_captured(&call)))
             return call.body->parameters.at[i].value;
     return NULL;
@@ -55,7 +55,7 @@ static const node *find_twin(const sequel *s, table *earlier_nodes, const node *
 static sequel find_twins(const node *later, const node *earlier) {
     loop_call call = loop_call_of(later);
     sequel s = {call, earlier, NEW(value *, call.body->value_count), NEW(bool, call.body->nodes.count)};
-    for (int i = call.carries.count; i < later->operands.count; i++)
+    for (int i = call.carries.count; i < call.body->parameters.count; i++)
         s.twins[call.body->parameters.at[i].value->id] =
             twin_of_operand(earlier, later->operands.at[i], i < first_captured(&call));
     table earlier_nodes = {0};
@@ -71,11 +71,12 @@ static sequel find_twins(const node *later, const node *earlier) {
     return s;
 }
 
-/* The loop that stacked the first of the xs of `n` that any loop did, or NULL. */
+/* The loop that stacked the first of the xs of `n` that any loop of the same `steps` did, or NULL. */
 static const node *find_earlier(const node *n) {
     loop_call call = loop_call_of(n);
     EACH (x, call.xs)
-        if (loop_repeats(&call) && node_is_loop((*x)->node) && twin_of_operand((*x)->node, *x, true))
+        if (loop_repeats(&call) && node_is_loop((*x)->node) && loop_call_of((*x)->node).steps == call.steps &&
+            twin_of_operand((*x)->node, *x, true))
             return (*x)->node;
     return NULL;
 }

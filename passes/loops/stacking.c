@@ -13,6 +13,7 @@
 #include "passes/loops/passes.h"
 #include "trace/arguments.h"
 #include "trace/build.h"
+#include "trace/prefixes.h"
 
 #include <string.h>
 
@@ -73,6 +74,8 @@ static value *product_over_steps(const stacker *s, const node *product, bool sum
         terms[i] = format("%s%s", s->is_invariant[x->id] ? "" : step, letters.term[i]);
     }
     rewrite_enter(product);
+    for (int i = 0; i < 2 && sums && s->call.steps; i++)
+        operands[i] = ir_prefix(operands[i], 0, s->call.steps, ARG(0));
     return ir_contract(operands[0], operands[1],
                        format("%s,%s->%s%s", terms[0], terms[1], sums ? "" : step, letters.term[2]));
 }

@@ -19,6 +19,9 @@ trace *simplify(const trace *source);
 /* For `simplify`: something cheaper that equals `n`, whose operands are already simple; or NULL. */
 value *find_identity(const node *n);
 
+/* Leaves: no prefix_of, and views that simplify can remove. */
+trace *expand_prefixes(const trace *source);
+
 /* Gives contractions the shapes that the kernels like.
  * Requires: simplify, so that a value's count of uses is true and no operand is empty.
  * Leaves: only contractions of floats, with several rows, columns and summed elements; and dead code. */

@@ -80,6 +80,7 @@ static const char *const samples[PRIM_COUNT] = {
     [PRIM_PUT_MUL] = "multiply_along(x, 1, tensor([[2, 2, 2], [1, 0, 1]]), zeros) * y",
     [PRIM_PUT_MAX] = "maximum_along(x, 1, tensor([[2, 2, 0], [1, 0, 1]]), y)",
     [PRIM_PUT_MIN] = "minimum_along(x, 1, tensor([[2, 2, 0], [1, 0, 1]]), y)",
+    [PRIM_PREFIX] = SEEN_ONLY_BY_PASSES,
     [PRIM_REDUCE_SUM] = "reduce_sum(x, [0]), reduce_sum(y, [0, 1])",
     [PRIM_REDUCE_PROD] = "reduce_prod(x, [0]), reduce_prod(zeros, [1]), reduce_prod(y, [0, 1])",
     [PRIM_REDUCE_MAX] = "reduce_max(x, [1]), reduce_max(y, [0, 1])",

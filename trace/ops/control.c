@@ -142,6 +142,9 @@ static values infer_loop(op_args args) {
             FG_ERROR_ARGUMENT, "this kind has only carries, and the first must be bool[]");
     REQUIRE(kind != LOOP_WHILE || starts_with_scalar(carries, 1, FG_I64), FG_ERROR_ARGUMENT,
             "the second carry must be an i64[] that counts the steps");
+    value *steps = get_tensor(args, "steps");
+    REQUIRE(!steps || (kind == LOOP_FOR && starts_with_scalar(one(steps), 0, FG_I64)), FG_ERROR_ARGUMENT,
+            "only a \"for\" has `steps`, and they must be an i64[]");
     return results;
 }
 
@@ -162,7 +165,7 @@ static const op rows[] = {
                             OP_INTERNAL | OP_COMPLEX, .infer = infer_checkpoint},
     [CONTROL_LOOP] = {"loop",
                       "kind: Str, body: Trace, carries: Tensors, xs: Tensors? = None, length: Int = 0, "
-                      "reverse: Bool = False, " CAPTURED,
+                      "reverse: Bool = False, " CAPTURED ", steps: Data? = None",
                       OP_INTERNAL | OP_COMPLEX, .infer = infer_loop},
 };
 
@@ -197,13 +200,14 @@ values apply_with_bodies(op_args args, const traced_body *bodies) {
 loop_call loop_call_of(const node *n) {
     return (loop_call){kind_of(node_args(n)), get_tensors(n, "carries"), get_tensors(n, "xs"),
                        get_int(n, "length"),  get_bool(n, "reverse"),    get_tensors(n, "captured"),
-                       get_body(n, "body")};
+                       get_body(n, "body"),   get_tensor(n, "steps")};
 }
 
 values apply_loop(loop_call call) {
-    return apply(&rows[CONTROL_LOOP], (arg[]){ARG(kind_names[call.kind]), arg_trace(call.body),
-                                              ARG(call.carries), call.xs.count ? ARG(call.xs) : arg_none(),
-                                              ARG(call.length), arg_bool(call.reverse), ARG(call.captured)});
+    return apply(&rows[CONTROL_LOOP],
+                 (arg[]){ARG(kind_names[call.kind]), arg_trace(call.body), ARG(call.carries),
+                         call.xs.count ? ARG(call.xs) : arg_none(), ARG(call.length), arg_bool(call.reverse),
+                         ARG(call.captured), ARG(call.steps)});
 }
 
 bool trace_has_loops(const trace *t) {

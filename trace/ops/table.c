@@ -64,6 +64,7 @@
     X(source_primitive) \
     X(view_primitive) \
     X(movement_primitive) \
+    X(prefix_primitive) \
     X(reduction_primitive) \
     X(effect_primitive)
 // clang-format on

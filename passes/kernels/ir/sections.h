@@ -41,7 +41,8 @@ struct section {
     /* ...or a loop. */
     const node *loop;
     loop_driver driver; /* inside a machine loop it is always DRIVER_CODE */
-    location condition; /* of a `while` or an `if` */
+    location condition; /* of a `while` or an `if`; or whether the schedule is to take this one of `steps` */
+    location steps;     /* of a `for` that has them */
     VECTOR(slider) sliders;
     section_list body;
 
