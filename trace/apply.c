@@ -39,7 +39,7 @@ static bool is_atomic(const call *c) {
 static bool has_rules(const call *c) {
     const op *row = c->row;
     bool hold = !c->is_complex || row->flags & (OP_COMPLEX | OP_HOLOMORPHIC);
-    return hold && (row->slope || row->vjp || row->jvp || row->flags & OP_LINEAR);
+    return hold && (row->slope || row->vjp || row->jvp || row->flags & (OP_LINEAR | OP_STAYS_WHOLE));
 }
 
 static bool is_kept(const call *c, granularity keeps) {

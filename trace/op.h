@@ -34,6 +34,9 @@ typedef enum op_flags {
     OP_COMPLEX = 1 << 11, /* its definition and its rules are right for them as they stand */
     OP_HOLOMORPHIC =
         1 << 12, /* likewise, but its rules do not conjugate: reverse mode does that around them */
+
+    /* It has no rules, but is kept as if it had: only a sweep that meets it decomposes it before lowering. */
+    OP_STAYS_WHOLE = 1 << 15,
 } op_flags;
 
 typedef enum autocast_class {

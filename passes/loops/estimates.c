@@ -110,16 +110,24 @@ static bool has_small_steps(const loop_call *call, const target *machine) {
     return shareable_step_cycles(call, machine) < SHARED_STEP_CYCLES;
 }
 
-/* Each thread has its own copy of what a task makes. A scan may well be there to keep that small. */
-static bool fits_in_cache(const trace *body, const target *machine) {
+static bool makes_at_most(const trace *body, int64_t bytes) {
     EACH (n, body->nodes) {
-        if (node_is_loop(*n) && !fits_in_cache(loop_call_of(*n).body, machine))
+        if (node_is_loop(*n) && !makes_at_most(loop_call_of(*n).body, bytes))
             return false;
         EACH (y, (*n)->results)
-            if (!node_is_loop(*n) && !node_is_free(*n) && value_bytes(*y) > machine->l2_bytes)
+            if (!node_is_loop(*n) && !node_is_free(*n) && value_bytes(*y) > bytes)
                 return false;
     }
     return true;
+}
+
+/* Each thread has its own copy of what a task makes. A scan may well be there to keep that small. So it must
+ * fit the cache, or be no larger than a result of an inner loop, which each step stacks anyway. */
+static bool makes_little(const trace *body, const target *machine) {
+    int64_t allowed = machine->l2_bytes;
+    EACH (stacked, body->results)
+        allowed = max_i64(allowed, node_is_loop(stacked->value->node) ? value_bytes(stacked->value) : 0);
+    return makes_at_most(body, allowed);
 }
 
 static bool runs_as_tasks(const loop_call *call, const target *machine) {
@@ -127,7 +135,7 @@ static bool runs_as_tasks(const loop_call *call, const target *machine) {
         step_cycles(call, machine) < SHORTEST_TASK || loop_cycles(call, machine) < SHARED_LOOP_CYCLES)
         return false;
     return has_small_steps(call, machine) ||
-           (call->length >= machine->cores && fits_in_cache(call->body, machine));
+           (call->length >= machine->cores && makes_little(call->body, machine));
 }
 
 static bool has_tasks_inside(const loop_call *call, const target *machine) {

@@ -1,25 +1,13 @@
-/* Attention, in blocks. The forward takes a block of queries at a time. The backward takes a block of keys,
- * and computes its scores again. So fusion never has to keep more than one block of one head. Scores that a
- * causal mask hides from a whole block are never computed.
+/* Attention, and its algorithm for short sequences, which is a few blocks with no loop. The forward takes a
+ * block of queries at a time. The backward takes a block of keys, and computes its scores again. So fusion
+ * never has to keep more than one block of one head. Scores that a causal mask hides from a whole block are
+ * never computed.
  *
- * The letters of contractions are a for the batch, h for the head, i for the query, j for the key and d for
- * the feature. The dim that is cut into blocks comes last in the scores. Sums then run down the columns, and
- * only the block's own operand needs transposing. */
-#include "trace/ops/idioms.h"
+ * The dim that is cut into blocks comes last in the scores. Sums then run down the columns, and only the
+ * block's own operand needs transposing. */
+#include "trace/ops/layers/attention.h"
 
-enum { QUERY, KEY, VALUE, BIAS }; /* the first operands of `attend` */
-enum { OUTPUT, PEAK, LOG_TOTAL }; /* and its results */
-enum { ROWS = 2, COLUMNS = 3 };
 enum { SHORTEST_BLOCK = 32, MOST_BLOCKS = 8 };
-
-/* The arguments of `attend`. The first three are [a, h, rows, d], and the next two [a, h, i, j] or NULL. */
-typedef struct attention {
-    value *query, *key, *value;
-    value *bias; /* added to the scores */
-    value *keep; /* dropout's factor for each weight */
-    bool causal;
-    double scale;
-} attention;
 
 static attention attention_of(op_args args) {
     return (attention){get_tensor(args, "query"), get_tensor(args, "key"),  get_tensor(args, "value"),
@@ -33,8 +21,22 @@ typedef struct range {
 
 typedef VECTOR(value *) block_list;
 
-static int64_t length_of(const value *x) {
-    return x->shape.at[ROWS];
+/* A block here is an eighth of a head's scores, which grows with the product of the lengths. Once both are
+ * long, attention is streamed instead. Dropout's factors are as many as the scores in any case. */
+static bool is_long(const attention *a) {
+    enum { LONGEST_UNSTREAMED = 1024 };
+    return !a->keep && shape_count(a->query->shape) > 0 &&
+           min_i64(length_of(a->query), length_of(a->key)) > LONGEST_UNSTREAMED;
+}
+
+/* Only the code that runs is streamed. A sweep that has no rule for an op goes through its decomposition,
+ * and reverse mode cannot go through a loop of unknown length. */
+static bool is_streamed(const attention *a) {
+    return is_long(a) && current_trace->keeps == KEEP_PRIMITIVES;
+}
+
+static shape scores_shape(const attention *a) {
+    return shape_with(a->query->shape, COLUMNS, length_of(a->key));
 }
 
 /* Shorter blocks skip more of a causal mask, but each then has a shape of its own to compile. */
@@ -57,8 +59,10 @@ static value *scores_of(const attention *a, range queries, range keys, bool by_k
     value *scores = ir_contract(rows_of(a->query, queries), rows_of(a->key, keys),
                                 by_key ? "ahid,ahjd->ahji" : "ahid,ahjd->ahij");
     scores = ir_mul(scores, a->scale);
-    if (a->bias)
-        scores = ir_add(scores, part_of(a->bias, queries, keys, by_key));
+    if (a->bias) {
+        value *bias = ir_broadcast(additive(a->bias, scores->dtype), scores_shape(a));
+        scores = ir_add(scores, part_of(bias, queries, keys, by_key));
+    }
     if (!a->causal)
         return scores;
     fg_dtype dtype = position_dtype(max_i64(length_of(a->query), length_of(a->key)));
@@ -85,6 +89,8 @@ static value *joined(const block_list *blocks, int dim) {
  * is only a shift, and counts as a constant. A query that sees no key gets zeros. */
 static values attend(op_args args) {
     attention a = attention_of(args);
+    if (is_streamed(&a))
+        return attend_streamed(&a);
     int64_t length = length_of(a.query), block = block_length(&a, length), seen = length_of(a.key);
     block_list outputs = {0}, peaks = {0}, log_totals = {0};
     for (int64_t start = 0; start < max_i64(length, 1); start += block) {
@@ -112,17 +118,19 @@ typedef struct key_block {
     value *weights, *d_scores, *d_products; /* the last is for the scores before they were scaled */
 } key_block;
 
-/* Softmax's derivative is weight * (d_weight - d_mean), where d_mean is a query's mean of d_weight under its
- * weights. */
-static key_block key_block_of(const node *n, const attention *a, range keys, value *d_output, value *d_mean) {
+static value *column_of(value *note, range queries) {
+    return ir_unsqueeze(rows_of(note, queries), COLUMNS);
+}
+
+static key_block key_block_of(const attention *a, const query_notes *notes, range keys) {
     int64_t length = length_of(a->query), first = a->causal ? min_i64(keys.start, length) : 0;
     range queries = {first, length - first};
-    value *peak = ir_unsqueeze(rows_of(n->results.at[PEAK], queries), COLUMNS);
-    value *log_total = ir_unsqueeze(rows_of(n->results.at[LOG_TOTAL], queries), COLUMNS);
+    value *peak = column_of(notes->peak, queries), *log_total = column_of(notes->log_total, queries);
     value *weights = ir_exp(ir_sub(ir_sub(scores_of(a, queries, keys, false), peak), log_total));
-    value *d_weights = ir_contract(rows_of(d_output, queries), rows_of(a->value, keys), "ahid,ahjd->ahij");
+    value *d_weights =
+        ir_contract(rows_of(notes->d_output, queries), rows_of(a->value, keys), "ahid,ahjd->ahij");
     d_weights = after_dropout(a, d_weights, queries, keys, false);
-    value *d_scores = ir_mul(weights, ir_sub(d_weights, rows_of(d_mean, queries)));
+    value *d_scores = ir_mul(weights, ir_sub(d_weights, column_of(notes->d_mean, queries)));
     return (key_block){queries, keys, weights, d_scores, ir_mul(d_scores, a->scale)};
 }
 
@@ -153,37 +161,68 @@ static value *block_cotangent(const attention *a, const key_block *b, int operan
     return pad_dim(b->d_scores, ROWS, b->queries.start, 0);
 }
 
-static values attend_vjp(const node *n, value *const *cotangents, const bool *wanted) {
-    attention a = attention_of(node_args(n));
-    value *d_output = cotangents[OUTPUT] ? cotangents[OUTPUT] : ir_like(n->results.at[OUTPUT], 0);
-    // The mean equals the dot product of the output and its cotangent, which needs no scores.
-    value *d_mean = ir_reduce(PRIM_REDUCE_SUM, ir_mul(d_output, n->results.at[OUTPUT]), SHAPE(COLUMNS));
-    d_mean = ir_unsqueeze(cotangents[LOG_TOTAL] ? ir_sub(d_mean, cotangents[LOG_TOTAL]) : d_mean, COLUMNS);
-
+/* The cotangents of the queries, the keys, the values and the bias, or those of them that are `wanted`. */
+static values pull_back_blocks(const attention *a, const query_notes *notes, const bool *wanted) {
     // A block is used as soon as it is made: in that order, fusion puts the whole backward in one kernel.
     VECTOR(key_block) blocks = {0};
     query_sum d_query = {0};
-    int64_t length = length_of(a.key), block = block_length(&a, length);
+    int64_t length = length_of(a->key), block = block_length(a, length);
     for (int64_t start = 0; start < max_i64(length, 1); start += block) {
-        key_block b = key_block_of(n, &a, (range){start, min_i64(block, length - start)}, d_output, d_mean);
+        key_block b = key_block_of(a, notes, (range){start, min_i64(block, length - start)});
         PUSH(blocks, b);
         if (wanted[QUERY])
-            add_to_queries(&d_query, &a, &b);
+            add_to_queries(&d_query, a, &b);
     }
 
-    values made = no_values(n->operands.count);
+    values made = no_values(BIAS + 1);
     if (wanted[QUERY]) {
         PUSH(d_query.finished, d_query.pending);
         made.at[QUERY] = joined(&d_query.finished, ROWS);
     }
-    for (int operand = KEY; operand <= (a.bias ? BIAS : VALUE); operand++) {
+    for (int operand = KEY; operand <= BIAS; operand++) {
         if (!wanted[operand])
             continue;
         block_list parts = {0};
         EACH (b, blocks)
-            PUSH(parts, block_cotangent(&a, b, operand, d_output));
-        made.at[operand] = joined(&parts, operand == BIAS ? COLUMNS : ROWS);
+            PUSH(parts, block_cotangent(a, b, operand, notes->d_output));
+        made.at[operand] =
+            operand == BIAS ? ir_sum_to(joined(&parts, COLUMNS), a->bias->shape) : joined(&parts, ROWS);
     }
+    return made;
+}
+
+/* The cotangents of the queries, the keys and the values. It is an op so that it stays whole until it is
+ * known whether it will be differentiated in turn. */
+static values attend_backward(op_args args) {
+    attention a = attention_of(args);
+    query_notes notes = {get_tensor(args, "peak"), get_tensor(args, "log_total"), get_tensor(args, "d_mean"),
+                         get_tensor(args, "d_output")};
+    if (is_streamed(&a))
+        return attend_streamed_backward(&a, &notes);
+    return tuple(pull_back_blocks(&a, &notes, (bool[]){true, true, true, false}).at, VALUE + 1);
+}
+
+static values attend_vjp(const node *n, value *const *cotangents, const bool *wanted) {
+    attention a = attention_of(node_args(n));
+    query_notes notes = {n->results.at[PEAK], n->results.at[LOG_TOTAL]};
+    notes.d_output = cotangents[OUTPUT] ? cotangents[OUTPUT] : ir_like(n->results.at[OUTPUT], 0);
+    // The mean equals the dot product of the output and its cotangent, which needs no scores.
+    notes.d_mean = ir_reduce(PRIM_REDUCE_SUM, ir_mul(notes.d_output, n->results.at[OUTPUT]), SHAPE(COLUMNS));
+    if (cotangents[LOG_TOTAL])
+        notes.d_mean = ir_sub(notes.d_mean, cotangents[LOG_TOTAL]);
+
+    bool wants_bias = a.bias && wanted[BIAS];
+    values found;
+    if (is_long(&a) && !wants_bias) {
+        arg given[] = {ARGS(a.query, a.key, a.value, a.bias, a.keep, a.causal, a.scale),
+                       ARGS(notes.peak, notes.log_total, notes.d_mean, notes.d_output)};
+        found = apply_named("attend_backward", given, LENGTH(given));
+    } else {
+        found = pull_back_blocks(&a, &notes, (bool[]){wanted[QUERY], wanted[KEY], wanted[VALUE], wants_bias});
+    }
+    values made = no_values(n->operands.count);
+    for (int operand = QUERY; operand <= (wants_bias ? BIAS : VALUE); operand++)
+        made.at[operand] = found.at[operand];
     return made;
 }
 
@@ -217,12 +256,22 @@ static value *with_heads_of(value *x, const value *query) {
     return heads == shared ? x : CALL("repeat_interleave", x, heads / shared, -3);
 }
 
-static value *additive_mask(value *mask, const value *query) {
-    REQUIRE(mask->dtype == FG_BOOL || mask->dtype == FG_F32 || mask->dtype == query->dtype, FG_ERROR_DTYPE,
-            "attn_mask must be bool, f32 or %s, not %s", dtype_name(query->dtype), dtype_name(mask->dtype));
-    fg_dtype dtype = dtype_is_half(query->dtype) ? FG_F32 : query->dtype;
-    return mask->dtype == FG_BOOL ? ir_where(mask, ir_full((shape){0}, dtype, 0), -INFINITY)
-                                  : ir_convert(mask, dtype);
+/* The mask as the bias of `a`. It is broadcast only as far as joining the dims of the batch requires. */
+static value *bias_of(value *mask, const attention *a, shape batch, fg_dtype given_dtype) {
+    REQUIRE(mask->dtype == FG_BOOL || mask->dtype == FG_F32 || mask->dtype == given_dtype, FG_ERROR_DTYPE,
+            "attn_mask must be bool, f32 or %s, not %s", dtype_name(given_dtype), dtype_name(mask->dtype));
+    shape all = shape_joined(batch, SHAPE(length_of(a->query), length_of(a->key)));
+    ir_broadcast(mask, all); // refuses one that does not fit
+    shape own = shape_joined(shape_filled(all.rank - mask->shape.rank, 1), mask->shape);
+    int joined_dims = batch.rank ? batch.rank - 1 : 0;
+    if (shape_count(shape_part(own, 0, joined_dims)) != 1)
+        own = shape_joined(shape_part(all, 0, joined_dims), shape_part(own, joined_dims, own.rank));
+
+    // Streaming copies the bias into blocks, and bools are the smaller. Otherwise each head would convert
+    // them.
+    if (mask->dtype != FG_BOOL || !is_long(a))
+        mask = ir_convert(additive(mask, a->query->dtype), a->query->dtype);
+    return with_four_dims(mask, shape_part(own, 0, batch.rank), own.at[batch.rank], own.at[batch.rank + 1]);
 }
 
 /* Whether PyTorch would take its fused kernel, whose result lies in memory as the query does. The kernel also
@@ -257,20 +306,18 @@ static value *scaled_dot_product_attention(op_args args) {
     for (int i = QUERY; i <= VALUE; i++)
         x[i] = with_four_dims(x[i], batch, x[i]->shape.at[x[i]->shape.rank - 2],
                               x[i]->shape.at[x[i]->shape.rank - 1]);
-    int64_t queries = length_of(x[QUERY]), keys = length_of(x[KEY]), width = x[QUERY]->shape.at[COLUMNS];
+    int64_t keys = length_of(x[KEY]), width = x[QUERY]->shape.at[COLUMNS];
     REQUIRE(x[KEY]->shape.at[COLUMNS] == width && length_of(x[VALUE]) == keys, FG_ERROR_SHAPE,
             "query %s, key %s and value %s must have the shapes [..., L, E], [..., S, E] and [..., S, V]",
             shape_text(query->shape), shape_text(given[KEY]->shape), shape_text(given[VALUE]->shape));
 
-    value *mask = get_tensor(args, "attn_mask"), *keep = NULL;
-    mask = mask ? with_four_dims(additive_mask(mask, query), batch, queries, keys) : NULL;
-    double dropped = get_float(args, "dropout_p");
-    if (dropped != 0)
-        keep =
-            CALL("dropout", ir_full(shape_with(x[QUERY]->shape, COLUMNS, keys), x[QUERY]->dtype, 1), dropped);
-    double scale = is_given(args, "scale") ? get_float(args, "scale") : 1 / sqrt((double)max_i64(width, 1));
-    value *output =
-        CALL("attend", x[QUERY], x[KEY], x[VALUE], mask, keep, get_bool(args, "is_causal"), scale);
+    attention a = {x[QUERY], x[KEY], x[VALUE], .causal = get_bool(args, "is_causal")};
+    a.scale = is_given(args, "scale") ? get_float(args, "scale") : 1 / sqrt((double)max_i64(width, 1));
+    if (get_float(args, "dropout_p") != 0)
+        a.keep = CALL("dropout", ir_full(scores_shape(&a), a.query->dtype, 1), get_float(args, "dropout_p"));
+    if (is_given(args, "attn_mask"))
+        a.bias = bias_of(get_tensor(args, "attn_mask"), &a, batch, query->dtype);
+    value *output = CALL("attend", a.query, a.key, a.value, a.bias, a.keep, a.causal, a.scale);
     output = ir_reshape(output, shape_joined(batch, shape_part(output->shape, ROWS, COLUMNS + 1)));
     output = ir_convert(output, query->dtype);
     if (suits_fused_kernel(args))
@@ -278,14 +325,17 @@ static value *scaled_dot_product_attention(op_args args) {
     return CALL("clone", output); // which is no view of anything
 }
 
+#define ATTENDED                                                                                             \
+    "query: Tensor, key: Tensor, value: Tensor, bias: Tensor?, keep: Data?, causal: Bool, scale: Float"
+
 static const op rows[] = {
     {"scaled_dot_product_attention",
      "query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor? = None, dropout_p: Float = 0.0, "
      "is_causal: Bool = False, scale: Float? = None, enable_gqa: Bool = False",
      OP_SEE_THROUGH, AUTOCAST_LOWER, .decompose = scaled_dot_product_attention},
-    {"attend",
-     "query: Tensor, key: Tensor, value: Tensor, bias: Tensor?, keep: Data?, causal: Bool, scale: Float",
-     OP_INTERNAL, .check = check_attend, .decompose_tuple = attend, .vjp = attend_vjp},
+    {"attend", ATTENDED, OP_INTERNAL, .check = check_attend, .decompose_tuple = attend, .vjp = attend_vjp},
+    {"attend_backward", ATTENDED ", peak: Tensor, log_total: Tensor, d_mean: Tensor, d_output: Tensor",
+     OP_INTERNAL | OP_STAYS_WHOLE, .check = check_attend, .decompose_tuple = attend_backward},
     {"attention_result", "query: Data, key: Data, value: Data, output: Tensor", OP_INTERNAL,
      .order = ORDER_OF_FIRST_ROWS, .decompose = attention_result},
 };
