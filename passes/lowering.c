@@ -19,7 +19,7 @@
 static const trace *optimize(const trace *t, const target *machine) {
     t = shape_products(t);
     t = split_reductions(t);
-    t = simplify(expand_prefixes(t));
+    t = simplify(t);
     t = share_checks(t);
     return decode_for_each_reader(t, machine);
 }

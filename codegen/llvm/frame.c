@@ -93,6 +93,32 @@ counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueR
     return opened;
 }
 
+counted_loop loop_open_until(const emitter *e, LLVMValueRef end, int64_t step, LLVMValueRef *carried,
+                             int carried_count) {
+    enum { SEVERAL = 2 };
+    const LLVMValueRef *initial = COPY(LLVMValueRef, carried, carried_count);
+    LLVMBasicBlockRef tested = LLVMGetInsertBlock(e->builder), starts = block_at_end(e, "starts"),
+                      past = block_at_end(e, "past");
+    LLVMBuildCondBr(e->builder, LLVMBuildIsNull(e->builder, end, ""), past, starts);
+    LLVMPositionBuilderAtEnd(e->builder, starts);
+    counted_loop opened = loop_open(e, SEVERAL, step, carried, carried_count);
+    opened.end = end, opened.tested = tested, opened.past = past, opened.initial = initial;
+    return opened;
+}
+
+/* Joins the path that took no step. */
+static void join_past(const emitter *e, const counted_loop *opened) {
+    LLVMBasicBlockRef after = LLVMGetInsertBlock(e->builder);
+    LLVMBuildBr(e->builder, opened->past);
+    LLVMPositionBuilderAtEnd(e->builder, opened->past);
+    for (int i = 0; i < opened->carried_count; i++) {
+        if (!opened->phis[i])
+            continue;
+        opened->carried[i] = phi_starting(e, after, opened->carried[i]);
+        phi_from(opened->carried[i], opened->tested, opened->initial[i]);
+    }
+}
+
 void loop_close(const emitter *e, const counted_loop *opened) {
     if (opened->count == 1)
         return;
@@ -105,6 +131,8 @@ void loop_close(const emitter *e, const counted_loop *opened) {
     LLVMValueRef more = LLVMBuildICmp(e->builder, LLVMIntNE, next, opened->end, "");
     LLVMBuildCondBr(e->builder, more, opened->head, after);
     LLVMPositionBuilderAtEnd(e->builder, after);
+    if (opened->past)
+        join_past(e, opened);
 }
 
 /* So that registers are saved around the calls on the rare path, and not on the common one. */

@@ -35,10 +35,20 @@ typedef struct counted_loop {
     LLVMBasicBlockRef head;
     LLVMValueRef *carried, *phis;
     int carried_count;
+
+    /* If it may take no step: the block that branches past it, where to, and what it would have carried in.
+     */
+    LLVMBasicBlockRef tested, past;
+    const LLVMValueRef *initial;
 } counted_loop;
 
 counted_loop loop_open(const emitter *e, int64_t count, int64_t step, LLVMValueRef *carried,
                        int carried_count);
+
+/* One that stops at `end`, a multiple of `step` that is known only at run time. It may take no step at all.
+ */
+counted_loop loop_open_until(const emitter *e, LLVMValueRef end, int64_t step, LLVMValueRef *carried,
+                             int carried_count);
 void loop_close(const emitter *e, const counted_loop *opened);
 
 /* What is emitted between these two runs only if the i1 `condition` holds. Closing gives `rare` if it did. */

@@ -8,8 +8,13 @@
  * invariant. It has one lane unless the vector loop is among them. Unrolling is a vector wider than a
  * register, and the steps left over at a loop's end are one more pass with some lanes masked.
  *
- * An unrolled nest is emitted in the same way, but with a copy of what is inside a loop for each pass. */
+ * Limits end the loops, and the vector loop at the end of a pass. The lanes of that pass that are beyond an
+ * exact limit leave their totals as they were.
+ *
+ * An unrolled nest is emitted in the same way, but with a copy of what is inside a loop for each pass. It
+ * takes every step, and so has only that second way to keep to a limit. */
 #include "codegen/llvm/forms.h"
+#include "codegen/llvm/limits.h"
 #include "runtime/table.h"
 
 typedef struct walker {
@@ -165,6 +170,31 @@ static LLVMValueRef accumulated(const walker *w, const scope *s, const instructi
     return combined(w, combining_step(store->primitive), store->dtype, total, x);
 }
 
+/* Whether no step beyond the limit is ever taken: it is the same in all lanes, and it ends a loop that is
+ * inside any other that moves it. */
+static bool loops_keep_to(const walker *w, const access *limit) {
+    int level = w->n->loop_count - 1;
+    while (level >= 0 && !limit->at.stride[w->order[level]])
+        level--;
+    return level >= 0 && limit_ends_loop(w->n, limit, w->order[level]) &&
+           (w->vector.loop == NONE || !limit->at.stride[w->vector.loop]);
+}
+
+/* `changed` in the lanes that are within the exact limits, and `old` in the others. */
+static LLVMValueRef within_limits(const walker *w, const scope *s, LLVMValueRef changed, LLVMValueRef old) {
+    const nest *n = w->n;
+    for (int i = 0; i < n->accesses.count; i++) {
+        const access *limit = &n->accesses.at[i];
+        if (!limit->is_exact || (!s->moved && loops_keep_to(w, limit)))
+            continue;
+        LLVMValueRef *at = COPY(LLVMValueRef, s->at, n->accesses.count);
+        at[i] = address_of(w, s, i);
+        changed =
+            choose(w->e, emit_lanes_within(w->e, n, at, limit, w->vector.loop, lanes_of(old)), changed, old);
+    }
+    return changed;
+}
+
 /* Two stores that fill each other's gaps become one, of their lanes in turn. Whether `store` is such a one.
  */
 static bool store_as_pair(const walker *w, const scope *s, const instruction *store) {
@@ -194,15 +224,16 @@ static void emit_stores(const walker *w, const scope *s) {
         if (instr->opcode != OPCODE_STORE || store_as_pair(w, s, instr))
             continue;
         if (s->totals[i])
-            s->totals[i] = accumulated(w, s, instr, s->totals[i]);
+            s->totals[i] = within_limits(w, s, accumulated(w, s, instr, s->totals[i]), s->totals[i]);
         if (primitive_is_reduction(instr->primitive))
             continue;
         place to = place_of(w, s, instr);
         LLVMValueRef x =
             s->totals[i] ? s->totals[i] : in_lanes(w, s->values[instr->in[INPUT_STORED]], s->part.lanes);
-        if (primitive_is_put(instr->primitive))
-            x = combined(w, combining_step(instr->primitive), instr->dtype, load_from(w, to, instr, s->part),
-                         x);
+        if (primitive_is_put(instr->primitive)) {
+            LLVMValueRef old = load_from(w, to, instr, s->part);
+            x = within_limits(w, s, combined(w, combining_step(instr->primitive), instr->dtype, old, x), old);
+        }
         store_to(w, to, instr, x, s->part);
     }
 }
@@ -242,7 +273,8 @@ static void emit_passes(const walker *w, scope s, int64_t first, int64_t count, 
         return;
     }
     s.at = cursor_moved(w->e, w->n, s.at, l, emit_index(w->e, first));
-    counted_loop passes = loop_open(w->e, count, part.active, s.totals, s.totals ? w->n->body.count : 0);
+    counted_loop passes =
+        limited_loop_open(w->e, w->n, s.at, l, count, part.active, s.totals, s.totals ? w->n->body.count : 0);
     s.at = cursor_moved(w->e, w->n, s.at, l, passes.index);
     emit_scope(w, s);
     loop_close(w->e, &passes);
@@ -340,11 +372,13 @@ static void emit_nest(walker w, scope outside) {
 }
 
 void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at) {
+    at = begin_limits(e, n, at);
+    return_if_needless(e, n, at);
     emit_nest((walker){e, n, tuning}, (scope){.at = at});
 }
 
 void emit_unrolled(const emitter *e, const nest *n, vector_tuning tuning, cursor at,
                    register_file *registers) {
     emit_nest((walker){e, n, tuning, .registers = registers, .made = NEW(table, 1)},
-              (scope){.at = at, .moved = NEW(int64_t, n->accesses.count)});
+              (scope){.at = begin_limits(e, n, at), .moved = NEW(int64_t, n->accesses.count)});
 }

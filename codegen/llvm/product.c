@@ -1,6 +1,7 @@
 /* The inner part of a product. A block of C stays in registers while each step of the sum loads one row of B,
  * and multiplies it by one element of A for each row of the block. All strides are constants. */
 #include "codegen/llvm/forms.h"
+#include "codegen/llvm/limits.h"
 #include "codegen/llvm/object.h"
 
 typedef struct multiplier {
@@ -93,15 +94,16 @@ static LLVMValueRef emit_fetch(const emitter *e, LLVMValueRef list) {
     return rest;
 }
 
-/* The steps of the innermost sum between two fetches, from step `first` on. The last stretch may be
- * shorter. */
-static void emit_stretch(const multiplier *m, cursor at, LLVMValueRef first, carried_values carried) {
+/* The steps of the innermost sum between two fetches, from step `first` on. The last stretch may be shorter.
+ * The sum ends at `limit`, unless that is NULL. */
+static void emit_stretch(const multiplier *m, cursor at, LLVMValueRef first, LLVMValueRef limit,
+                         carried_values carried) {
     int l = m->n->loop_count - 2, unroll = m->block.unroll;
     int64_t extent = m->n->loops[l].extent, length = m->tuning->steps_per_fetch;
     LLVMValueRef end = NULL;
-    if (extent % length != 0)
+    if (limit || extent % length != 0)
         end = INTRINSIC(m->e, "llvm.umin", emit_index(m->e, length),
-                        LLVMBuildSub(m->e->builder, emit_index(m->e, extent), first, ""));
+                        LLVMBuildSub(m->e->builder, limit ? limit : emit_index(m->e, extent), first, ""));
     counted_loop steps = loop_open(m->e, length / unroll, unroll, carried, count_registers(m));
     steps.end = end ? end : steps.end;
     at = cursor_moved(m->e, m->n, at, l, steps.index);
@@ -110,20 +112,53 @@ static void emit_stretch(const multiplier *m, cursor at, LLVMValueRef first, car
     loop_close(m->e, &steps);
 }
 
+static LLVMValueRef rounded_down(const emitter *e, LLVMValueRef x, int64_t multiple) {
+    return LLVMBuildSub(e->builder, x, LLVMBuildURem(e->builder, x, emit_index(e, multiple), ""), "");
+}
+
+/* The innermost sum up to `limit`, which is a multiple of the steps of one pass; or all of it, for NULL. */
+static void emit_stretches(const multiplier *m, cursor at, LLVMValueRef limit, carried_values carried) {
+    const emitter *e = m->e;
+    int l = m->n->loop_count - 2, count = count_registers(m);
+    int64_t step = m->tuning->steps_per_fetch;
+    LLVMValueRef end =
+        limit ? rounded_down(e, LLVMBuildAdd(e->builder, limit, emit_index(e, step - 1), ""), step) : NULL;
+    counted_loop sum = end ? loop_open_until(e, end, step, carried, count + 1)
+                           : loop_open(e, ceil_div(m->n->loops[l].extent, step), step, carried, count + 1);
+    at = cursor_moved(e, m->n, at, l, sum.index);
+    if (carried[count])
+        carried[count] = emit_fetch(e, carried[count]);
+    emit_stretch(m, at, sum.index, limit, carried);
+    loop_close(e, &sum);
+}
+
+/* A limit may end it within a pass, whose steps are then taken one by one. */
+static void emit_innermost_sum(const multiplier *m, cursor at, carried_values carried) {
+    const emitter *e = m->e;
+    int l = m->n->loop_count - 2;
+    LLVMValueRef limit = emit_loop_end(e, m->n, at, l, m->n->loops[l].extent, 1);
+    if (!limit || m->block.unroll == 1) {
+        emit_stretches(m, at, limit, carried);
+        return;
+    }
+    LLVMValueRef in_passes = rounded_down(e, limit, m->block.unroll);
+    emit_stretches(m, at, in_passes, carried);
+    at = cursor_moved(e, m->n, at, l, in_passes);
+    counted_loop rest =
+        loop_open_until(e, LLVMBuildSub(e->builder, limit, in_passes, ""), 1, carried, count_registers(m));
+    emit_step(m, cursor_moved(e, m->n, at, l, rest.index), carried);
+    loop_close(e, &rest);
+}
+
 /* The loops of the sum from `l` on. */
 static void emit_sum(const multiplier *m, cursor at, int l, carried_values carried) {
-    bool innermost = l == m->n->loop_count - 2;
-    int64_t step = innermost ? m->tuning->steps_per_fetch : 1;
-    LLVMValueRef *list = &carried[count_registers(m)];
+    if (l == m->n->loop_count - 2) {
+        emit_innermost_sum(m, at, carried);
+        return;
+    }
     counted_loop sum =
-        loop_open(m->e, ceil_div(m->n->loops[l].extent, step), step, carried, count_registers(m) + 1);
-    at = cursor_moved(m->e, m->n, at, l, sum.index);
-    if (innermost && *list)
-        *list = emit_fetch(m->e, *list);
-    if (innermost)
-        emit_stretch(m, at, sum.index, carried);
-    else
-        emit_sum(m, at, l + 1, carried);
+        limited_loop_open(m->e, m->n, at, l, m->n->loops[l].extent, 1, carried, count_registers(m) + 1);
+    emit_sum(m, cursor_moved(m->e, m->n, at, l, sum.index), l + 1, carried);
     loop_close(m->e, &sum);
 }
 
@@ -152,7 +187,7 @@ static void add_earlier_parts(const multiplier *m, cursor at, carried_values tot
 /* All the blocks of one kind. */
 static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef *list) {
     int count = count_registers(m), vectors = m->tuning->vectors, row_loop = m->tuning->row_loop;
-    counted_loop blocks = loop_open(m->e, m->block.count, m->block.rows, list, 1);
+    counted_loop blocks = limited_loop_open(m->e, m->n, at, row_loop, m->block.count, m->block.rows, list, 1);
     at = cursor_moved(m->e, m->n, at, row_loop, blocks.index);
     carried_values carried = NEW(LLVMValueRef, count + 1);
     for (int i = 0; i < count; i++)
@@ -167,11 +202,22 @@ static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef *list) {
     loop_close(m->e, &blocks);
 }
 
+/* A part of the sum that has no terms has nothing to add. But the first must still store its zeros. */
+static void return_if_sum_has_ended(const emitter *e, const nest *n, cursor at) {
+    EACH (a, n->accesses)
+        if (a->is_exact)
+            emit_return_unless(e, LLVMBuildOr(e->builder, emit_is_within(e, n, at, a),
+                                              LLVMBuildIsNull(e->builder, at[ACCESS_SUM_POSITION], ""), ""));
+}
+
 void emit_product(const emitter *e, const nest *n, const product_tuning *tuning, cursor at) {
+    at = begin_limits(e, n, at);
+    return_if_needless(e, n, at);
+    return_if_sum_has_ended(e, n, at);
     LLVMValueRef list = n->prefetches ? at[n->accesses.count] : NULL;
     counted_loop outer[MAX_LOOPS];
     for (int l = 0; l < tuning->row_loop; l++) {
-        outer[l] = loop_open(e, n->loops[l].extent, 1, &list, 1);
+        outer[l] = limited_loop_open(e, n, at, l, n->loops[l].extent, 1, &list, 1);
         at = cursor_moved(e, n, at, l, outer[l].index);
     }
     multiplier m = {e, n, tuning, n->accesses.at[ACCESS_C].buffer->dtype};

@@ -1,6 +1,7 @@
 /* A copy between layouts, by square blocks that are transposed in registers. Copying an element twice does no
  * harm, so the last block along each side is moved back to end at the edge, and nothing is ragged. */
 #include "codegen/llvm/forms.h"
+#include "codegen/llvm/limits.h"
 
 enum {
     GROUP_BYTES = 16, /* shuffles are cheapest within a group of lanes, or of whole groups */
@@ -47,17 +48,19 @@ void emit_transposition(const emitter *e, const nest *n, transposition_tuning tu
     fg_dtype dtype = to->buffer->dtype;
     int sides[] = {tuning.write_loop, tuning.read_loop}, size = tuning.side;
 
+    at = begin_limits(e, n, at);
+    return_if_needless(e, n, at);
     counted_loop loops[MAX_LOOPS];
     int open = 0;
     for (int l = 0; l < n->loop_count; l++) {
         if (l != sides[0] && l != sides[1]) {
-            loops[open] = loop_open(e, n->loops[l].extent, 1, NULL, 0);
+            loops[open] = limited_loop_open(e, n, at, l, n->loops[l].extent, 1, NULL, 0);
             at = cursor_moved(e, n, at, l, loops[open++].index);
         }
     }
     for (int i = 0; i < 2; i++) {
         int64_t extent = n->loops[sides[i]].extent;
-        loops[open] = loop_open(e, ceil_div(extent, size), size, NULL, 0);
+        loops[open] = limited_loop_open(e, n, at, sides[i], ceil_div(extent, size), size, NULL, 0);
         LLVMValueRef start = loops[open++].index;
         start = extent % size ? INTRINSIC(e, "llvm.umin", start, emit_index(e, extent - size)) : start;
         at = cursor_moved(e, n, at, sides[i], start);

@@ -76,6 +76,8 @@ static shape layout_of(const node *n, const value *made, const shape *layouts, s
         if (follow_view(n, &viewed, &(int64_t){0}))
             return viewed;
     }
+    if (p == PRIM_PREFIX) // most are gone before anything is stored
+        return layouts[n->operands.at[0]->id];
     if (p == PRIM_IOTA) // it is in no memory, so it has no preference
         return SHAPE(0);
     if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || primitive_is_scan(p))
@@ -99,7 +101,8 @@ static shape layout_of(const node *n, const value *made, const shape *layouts, s
 static shape wanted_of_operand(const node *n, int operand, shape strides) {
     primitive p = node_primitive(n);
     shape sizes = n->results.at[0]->shape, reshaped;
-    if (primitive_is_pointwise(p) || p == PRIM_CONCAT || (p == PRIM_PUT_ADD && operand == 0))
+    if (primitive_is_pointwise(p) || p == PRIM_CONCAT ||
+        ((p == PRIM_PUT_ADD || p == PRIM_PREFIX) && operand == 0))
         return strides;
     if (p == PRIM_PERMUTE)
         return shape_permuted(strides, shape_inverse(get_ints(n, "order")));

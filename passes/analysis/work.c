@@ -13,6 +13,7 @@ static const struct {
     [PRIM_DECODE_E4M3] = {5, false},
     [PRIM_DECODE_E5M2] = {5, false},
     [PRIM_DECODE_E2M1] = {10, false},
+    [PRIM_PREFIX] = {2, false},
     [PRIM_DIV] = {16, false},
     [PRIM_SQRT] = {16, true},
     [PRIM_EXP] = {16, true},

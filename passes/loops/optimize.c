@@ -54,5 +54,5 @@ const trace *optimize_loops(const trace *source, const target *machine) {
     t = prune_loops(rewrite_loops(t, hoist_invariants, machine));
     t = prune_loops(rewrite_loops(t, stack_products, machine));
     t = tidy(rewrite_loops(t, pack_weights, machine));
-    return tidy(rewrite_loops(t, split_rows, machine));
+    return tidy(rewrite_loops(mark_loops(t), split_rows, machine));
 }

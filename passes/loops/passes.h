@@ -33,8 +33,12 @@ loop_pass stack_products;
  * Requires: hoist_invariants, which must not run again, since it would undo this. */
 loop_pass pack_weights;
 
+/* Leaves: markers on each loop's operands and on its body's results, wherever less than all is needed. */
+const trace *mark_loops(const trace *source);
+
 /* Makes a loop whose rows are independent into a loop over blocks of them, around the same loop for one
- * block. Requires: hoist_invariants. */
+ * block.
+ * Requires: hoist_invariants; mark_loops, to skip the blocks that are not needed. */
 loop_pass split_rows;
 
 /* What those passes share. */
@@ -54,8 +58,10 @@ value *made_outside(const loop_call *call, const value *x);
 typedef const trace *body_pass(const trace *body, const target *machine);
 const trace *rewrite_bodies(const trace *source, body_pass *pass, const target *machine);
 
-/* A view or a source. It costs nothing where it is read, so it is made again there and never kept. */
+/* A view, a source or a prefix_of. It costs nothing where it is read, so it is made again there and never
+ * kept. */
 static inline bool node_is_free(const node *n) {
     primitive p = node_primitive(n);
-    return primitive_is_view(p) || p == PRIM_CONSTANT || p == PRIM_IOTA || p == PRIM_LITERAL;
+    return primitive_is_view(p) || p == PRIM_CONSTANT || p == PRIM_IOTA || p == PRIM_LITERAL ||
+           p == PRIM_PREFIX;
 }

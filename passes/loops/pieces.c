@@ -4,9 +4,13 @@
  *
  * The last piece gives the results, and it alone writes to parameters. So a check that fails in any step of
  * any loop has changed nothing. A body is cut in the same way: its carries are parameters that its last piece
- * writes. */
+ * writes.
+ *
+ * A piece is planned with no view of the later ones, so it is told by markers how much of its results they
+ * need. */
 #include "passes/loops/pieces.h"
 
+#include "passes/analysis/demands.h"
 #include "passes/analysis/dim_order.h"
 #include "passes/analysis/liveness.h"
 #include "passes/kernels/plan/heap.h"
@@ -47,6 +51,8 @@ typedef struct frame {
     values results;
     const home *destinations; /* by result */
 
+    bool has_counts;
+    demands demands;
     home **homes;  /* by id; NULL for a value that is not computed yet, or no longer kept */
     bool *is_kept; /* by id: it has a home */
     int next;      /* the first node whose check has not been made, or whose loop has not run */
@@ -70,6 +76,20 @@ static void mark(bool *marked, values some) {
     EACH (x, some)
         if (*x)
             marked[(*x)->id] = true;
+}
+
+/* A marker takes no memory of its own: what is kept or returned is the value behind it. */
+static value *unmarked(value *x) {
+    while (node_is_marker(x->node))
+        x = x->node->operands.at[0];
+    return x;
+}
+
+static values all_unmarked(values some) {
+    values found = tuple(some.at, some.count);
+    EACH (x, found)
+        *x = unmarked(*x);
+    return found;
 }
 
 /* By id: what is read from node `first` on by loops and checks, or at the end, with what those are made from.
@@ -98,10 +118,33 @@ typedef struct piece {
     bool is_last;
 } piece;
 
+/* Whether a piece can have this count for next to nothing. Recurses as deep as its arithmetic. */
+static bool is_at_hand(const frame *f, const value *count, int depth) {
+    enum { DEEPEST_ARITHMETIC = 8 };
+    if (f->is_kept[count->id])
+        return true;
+    bool at_hand = depth < DEEPEST_ARITHMETIC && shape_count(count->shape) == 1 &&
+                   (node_is_free(count->node) || primitive_is_pointwise(node_primitive(count->node)));
+    EACH (x, count->node->operands)
+        at_hand = at_hand && is_at_hand(f, *x, depth + 1);
+    return at_hand;
+}
+
+/* Each piece that reads its result runs it. That way a piece can still see how its counts are related. */
+static bool is_made_again(const frame *f, const node *n) {
+    const value *made = n->results.count == 1 ? n->results.at[0] : NULL;
+    return node_is_free(n) || (f->has_counts && made && made->dtype == FG_I64 && is_at_hand(f, made, 0));
+}
+
 /* The piece that makes `wanted`, and the checks before node `end`. */
 static piece piece_for(frame *f, values wanted, int end) {
     piece p = {NEW(bool, f->source->value_count)};
     mark(p.values, wanted);
+    EACH (x, wanted)
+        for (int i = 0; *x && i < f->demands.needed[(*x)->id].count; i++) {
+            const value *count = f->demands.needed[(*x)->id].at[i].count;
+            p.values[count->id] |= is_at_hand(f, count, 0);
+        }
     for (int index = f->next; index < end; index++)
         if (f->source->nodes.at[index]->can_fail)
             mark(p.values, f->source->nodes.at[index]->operands);
@@ -143,7 +186,8 @@ static void run_piece(frame *f, const piece *p) {
     for (int i = 0; p->is_last && i < f->finals.count; i++)
         writes |= (cut->parameters.at[i].final = f->finals.at[i] ? r.map[f->finals.at[i]->id] : NULL) != NULL;
     EACH (each, p->outputs) {
-        PUSH(cut->results, (result){r.map[each->x->id], each->to.strides});
+        PUSH(cut->results, (result){apply_markers(r.map[each->x->id], f->demands.needed[each->x->id], r.map),
+                                    each->to.strides});
         PUSH(arguments, each->to.at);
     }
     if (!writes && !cut->results.count && !cut->nodes.count)
@@ -170,6 +214,7 @@ static bool is_overwritten_unread(const loop_call *call, const int *uses, int ca
 
 /* The value behind the views that make `x`, and where `x` lies in it. NULL if strides cannot say that. */
 static value *find_viewed(const frame *f, value *x, shape *strides, int64_t *offset) {
+    x = unmarked(x);
     if (f->is_kept[x->id] || !primitive_is_view(node_primitive(x->node))) {
         *strides = f->is_kept[x->id] ? f->homes[x->id]->strides : dense_strides(x->shape);
         *offset = 0;
@@ -206,20 +251,20 @@ static home home_of_view(const frame *f, value *x) {
  * the loop writes to it; that is the one that it has already, if nothing else will read it there. */
 static home *prepare_operands(frame *f, const node *n) {
     loop_call call = loop_call_of(n);
-    values read = tuple(n->operands.at, n->operands.count);
+    values read = all_unmarked(n->operands);
     for (int i = call.carries.count; i < first_captured(&call); i++)
         read.at[i] = source_of_slices(f, read.at[i]);
     piece p = piece_for(f, read, n->index);
     bool *will_be_kept = COPY(bool, f->is_kept, f->source->value_count);
     EACH (each, f->source->nodes)
-        if ((p.nodes[(*each)->index] && !node_is_free(*each)) || *each == n)
+        if ((p.nodes[(*each)->index] && !is_made_again(f, *each)) || *each == n)
             mark(will_be_kept, (*each)->results);
     const bool *needed_later = find_needed(f, n->index + 1, will_be_kept);
 
     home *homes = NEW(home, n->operands.count);
     const int *uses = count_uses(call.body);
     for (int i = 0; i < call.carries.count; i++) {
-        const value *x = call.carries.at[i];
+        const value *x = read.at[i];
         home *own = f->homes[x->id];
         if (own && own->owned_bytes && !needed_later[x->id] && count_among(read, x) == 1) {
             homes[i] = *own;
@@ -275,7 +320,8 @@ static home go_along(cutter *c, section *loop, const value *stack, home whole) {
 /* A stack that the function returns is written straight to where it is due. */
 static home home_of_stack(const frame *f, const value *stack) {
     for (int i = 0; i < f->results.count; i++)
-        if (f->results.at[i] == stack && shape_equal(f->destinations[i].strides, dense_strides(stack->shape)))
+        if (unmarked(f->results.at[i]) == stack &&
+            shape_equal(f->destinations[i].strides, dense_strides(stack->shape)))
             return f->destinations[i];
     return new_home(f, stack);
 }
@@ -332,7 +378,7 @@ static void run_loop(frame *f, const node *n) {
         stacked[i - carries] = go_along(c, &loop, n->results.at[i], *f->homes[n->results.at[i]->id]);
     values results = results_of(call.body), finals = no_values(call.body->parameters.count);
     for (int i = 0; i < carries; i++)
-        finals.at[i] = results.at[i] == call.body->parameters.at[i].value ? NULL : results.at[i];
+        finals.at[i] = unmarked(results.at[i]) == call.body->parameters.at[i].value ? NULL : results.at[i];
 
     bool starts_code = !is_in_code && loop.driver != DRIVER_SCHEDULE;
     waiting_room own = {starts_code ? c->pointer_count++ : 0};
@@ -371,6 +417,8 @@ static bool is_at(const frame *f, const value *x, location where) {
 
 /* Recurses as deep as loops nest. */
 static section_list cut_function(frame f, const home *parameters) {
+    f.has_counts = trace_has_counts(f.source);
+    f.demands = find_demands(f.source);
     f.homes = NEW(home *, f.source->value_count);
     f.is_kept = NEW(bool, f.source->value_count);
     for (int i = 0; i < f.source->parameters.count; i++)
@@ -383,7 +431,7 @@ static section_list cut_function(frame f, const home *parameters) {
     piece last = piece_for(&f, values_joined(f.results, f.finals), f.source->nodes.count);
     last.is_last = true;
     for (int i = 0; i < f.results.count; i++)
-        if (!is_at(&f, f.results.at[i], f.destinations[i].at))
+        if (!is_at(&f, unmarked(f.results.at[i]), f.destinations[i].at))
             PUSH(last.outputs, (output){f.results.at[i], f.destinations[i]});
     run_piece(&f, &last);
     release(&f, NULL);

@@ -3,6 +3,8 @@
  * the rows are a class that has a carry's dim and no forbidden one. */
 #include "passes/loops/rows.h"
 
+#include "passes/analysis/demands.h"
+#include "passes/analysis/liveness.h"
 #include "passes/kernels/lower/solvers.h"
 #include "passes/loops/passes.h"
 
@@ -64,7 +66,7 @@ static bool keeps_index(const node *n, int dim) {
         return dim != get_int(n, "dim");
     if (p == PRIM_DIAGONAL)
         return dim < n->operands.at[0]->shape.rank - 2;
-    return primitive_is_pointwise(p);
+    return primitive_is_pointwise(p) || p == PRIM_PREFIX; // splitting.c gives each block its own count
 }
 
 /* Cutting a dim cuts the row-major order in a way that depends only on the count of elements outside it. */
@@ -208,6 +210,8 @@ static bool keeps_parts_apart(const loop_rows *rows, const node *n) {
         return true;
     if (n->results.count != 1 || rows->dims[n->results.at[0]->id] >= 0)
         return false;
+    if (node_is_marker(n))
+        return !rows->is_partial[get_tensor(n, "count")->id];
     if (primitive_is_view(p) || (primitive_is_reduction(p) && can_be_partial(n)))
         return true;
     const value *a = n->operands.at[0], *b = n->operands.at[n->operands.count - 1];
@@ -229,6 +233,38 @@ static bool uses_parts_rightly(const loop_rows *rows, const trace *body) {
     return true;
 }
 
+/* The count below which the rows of `x` are needed, if that is the same at every step; or NULL. */
+static const value *needed_rows_of(const loop_rows *rows, const value *x, cutoffs needed) {
+    int dim = rows->dims[x->id];
+    shape one_step = shape_with(shape_filled(x->shape.rank, 0), dim, 1);
+    EACH (each, needed)
+        if (rows->is_given[each->count->id] && each->scale == x->shape.at[dim] / rows->count &&
+            each->offset >= 0 && shape_equal(each->steps, one_step))
+            return each->count;
+    return NULL;
+}
+
+/* A sum over the rows that did not leave out those beyond the count would need all of its operand. So if no
+ * value is needed beyond it, such rows add nothing to a partial result either. A marker's own result does not
+ * count. */
+static const value *find_needed_rows(const loop_rows *rows, const trace *body) {
+    demands found = find_demands(body);
+    const int *uses = count_uses(body);
+    values all = parameters_of(body);
+    EACH (n, body->nodes)
+        all = node_is_marker(*n) ? all : values_joined(all, (*n)->results);
+    const value *count = NULL;
+    EACH (x, all) {
+        if (rows->dims[(*x)->id] < 0 || !uses[(*x)->id])
+            continue;
+        const value *own = needed_rows_of(rows, *x, found.needed[(*x)->id]);
+        if (!own || (count && own != count))
+            return NULL;
+        count = own;
+    }
+    return count;
+}
+
 static loop_rows try_class(const loop_call *call, const classes *c, int chosen, bool *is_given) {
     const trace *body = call->body;
     loop_rows rows = {0, NEW(int, body->value_count), NEW(bool, body->value_count), is_given};
@@ -241,11 +277,15 @@ static loop_rows try_class(const loop_call *call, const classes *c, int chosen, 
     if (!fits || rows.count < 2)
         return (loop_rows){0};
     mark_partial_values(&rows, call);
-    return uses_parts_rightly(&rows, body) ? rows : (loop_rows){0};
+    if (!uses_parts_rightly(&rows, body))
+        return (loop_rows){0};
+    rows.needed = trace_has_counts(body) ? find_needed_rows(&rows, body) : NULL;
+    return rows;
 }
 
 /* A value that is given can be cut along any dim, however it was made. That is so for the counters of random
- * numbers, say. A broadcast is made again for each block instead, since it would otherwise be stored. */
+ * numbers, say. A broadcast or a prefix_of is made again for each block instead, since it would otherwise be
+ * stored. */
 loop_rows find_rows(const loop_call *call) {
     const trace *body = call->body;
     classes c = {NEW(int, 1 + body->value_count * MAX_RANK)};
@@ -253,7 +293,7 @@ loop_rows find_rows(const loop_call *call) {
         c.parents[i] = i;
     bool *is_given = COPY(bool, find_invariant(call), body->value_count);
     EACH (n, body->nodes) {
-        if (node_primitive(*n) == PRIM_BROADCAST)
+        if (node_primitive(*n) == PRIM_BROADCAST || node_primitive(*n) == PRIM_PREFIX)
             is_given[(*n)->results.at[0]->id] = false;
         if (!(*n)->results.count || !is_given[(*n)->results.at[0]->id])
             tie_node(&c, *n);

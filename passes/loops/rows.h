@@ -18,6 +18,9 @@ typedef struct loop_rows {
     bool *is_partial;
 
     bool *is_given; /* it is the same at every step, and is taken from outside the loop as it is */
+
+    /* NULL, or a count that is given: the rows from there on are not needed, and add nothing to any sum. */
+    const value *needed;
 } loop_rows;
 
 /* Requires: hoist_invariants. */

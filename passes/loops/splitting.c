@@ -7,18 +7,23 @@
  * The outer loop has no carries, so its steps can be tasks. Threads then never wait for each other within the
  * loop, and a block stays in one core's cache. A sum over the rows is kept apart for each block, and those
  * are added at the end. The blocks follow from the shapes and the target, and not from the count of threads.
+ *
+ * If only the rows below some count are needed, the outer loop has `steps`, and skips the blocks beyond it.
  */
+#include "passes/analysis/demands.h"
 #include "passes/loops/builder.h"
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
 #include "passes/loops/rows.h"
-#include "trace/build.h"
+#include "passes/optimize/optimize.h"
 #include "trace/ops/routines.h"
+#include "trace/prefixes.h"
 
 enum {
     FULL_BLOCK = 32,           /* rows, from which on a product runs at full speed wherever its weight is */
     SHORTEST_BLOCK_STEP = 100, /* cycles; a shorter step mostly waits for the one before it */
-    EVEN_ROUNDS = 4,           /* with so many blocks for each core, their count need not be a multiple */
+    FEWEST_NEEDED = 4, /* the cores should all have a block even if only one row in so many is needed */
+    EVEN_ROUNDS = 4,   /* with so many blocks for each core, their count need not be a multiple */
 };
 
 /* `count` blocks of `size` rows, from row `first` on. */
@@ -30,6 +35,8 @@ typedef struct splitter {
     const loop_call *call;
     const loop_rows *rows;
     blocks range;
+    value *steps;     /* of the loop over blocks, or NULL if it takes all */
+    value *first_row; /* inside that loop, if the body has counts */
 } splitter;
 
 /* Choosing the blocks. */
@@ -78,6 +85,8 @@ static int64_t choose_block_size(const loop_call *call, const loop_rows *rows, c
     if (costs.divided >= SHARED_STEP_CYCLES &&
         (count < machine->cores || (!weights_stay && size < FULL_BLOCK)))
         return 0;
+    if (rows->needed)
+        size = max_i64(size / FEWEST_NEEDED, rows->count / max_i64(most_blocks, 1));
     while (weights_stay && size >= 2 * FULL_BLOCK && rows->count / (size / 2) <= most_blocks)
         size /= 2;
     if (size == rows->count)
@@ -132,11 +141,23 @@ static value *join_blocks(const splitter *s, int i, value *by_block) {
         return ir_reshape(ir_movedim(by_block, 0, dim),
                           shape_with(sizes, dim, sizes.at[dim] * s->range.count));
     }
-    return is_partial_result(s, i) ? ir_reduce(PRIM_REDUCE_SUM, by_block, SHAPE(0))
-                                   : ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
+    if (!is_partial_result(s, i))
+        return ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
+    return ir_reduce(PRIM_REDUCE_SUM, s->steps ? ir_prefix(by_block, 0, s->steps, ARG(0)) : by_block,
+                     SHAPE(0));
 }
 
 /* The loops. */
+
+static bool counts_rows(const splitter *s, const node *n) {
+    return node_primitive(n) == PRIM_PREFIX && get_int(n, "dim") == s->rows->dims[n->results.at[0]->id];
+}
+
+/* The count of such a node, from the start of the block. */
+static value *count_in_block(const splitter *s, const node *n, value *count) {
+    int64_t each_row = n->results.at[0]->shape.at[get_int(n, "dim")] / s->rows->count;
+    return ir_sub(count, ir_mul(s->first_row, each_row));
+}
 
 /* `n` for one block. Only these primitives are told their sizes. */
 static values apply_to_block(const splitter *s, const node *n, values operands) {
@@ -144,6 +165,8 @@ static values apply_to_block(const splitter *s, const node *n, values operands) 
     if (p == PRIM_ROUTINE)
         return call_routine(n->op->name, operands.at[1], operands.count > 2 ? operands.at[2] : NULL,
                             get_int(n, "option"));
+    if (counts_rows(s, n))
+        operands.at[1] = count_in_block(s, n, operands.at[1]);
     op_args args = {n->op, args_with_operands(n, operands.at)};
     if (p == PRIM_RESHAPE || p == PRIM_BROADCAST || p == PRIM_SLICE)
         args = args_with(args, "sizes", ARG(sizes_in_block(s, n->results.at[0])));
@@ -156,6 +179,17 @@ static values in_block(const splitter *s, const rewrite *r, values some) {
         if (!r->map[(*x)->id])
             r->map[(*x)->id] = made_outside(s->call, *x);
     return values_mapped(r, some);
+}
+
+/* Each block's counts are then worked out once, before its steps. Equal ones must first be made one value,
+ * since the body could not tell that two values that it captures are equal. */
+static values apply_with_counts_hoisted(loop_call call) {
+    trace *around = current_trace;
+    node marks = current_marks();
+    call.body = simplify(call.body);
+    current_trace = around;
+    rewrite_enter(&marks);
+    return hoist_invariants(call, NULL);
 }
 
 /* `r` comes with the block's part of each of the loop's operands, by the parameter that stands for it. */
@@ -175,7 +209,8 @@ static values apply_loop_to_block(const splitter *s, rewrite *r) {
         if (!n->results.count || !s->rows->is_given[n->results.at[0]->id])
             rewrite_bind(r, n, apply_to_block(s, n, in_block(s, r, n->operands)));
     }
-    return loop_end(&steps, in_block(s, r, results_of(call.body)));
+    values results = in_block(s, r, results_of(call.body));
+    return s->first_row ? apply_with_counts_hoisted(loop_cut(&steps, results)) : loop_end(&steps, results);
 }
 
 /* What the loop over blocks goes along for a value of the body, or NULL if every block is given the same. */
@@ -192,13 +227,22 @@ static value *blocks_for(const splitter *s, const value *x, int parameter) {
     return dim >= 0 ? in_blocks(s, start, dim) : s->rows->is_partial[x->id] ? first_parts(s, start) : NULL;
 }
 
-static values apply_in_blocks(const splitter *s) {
+/* Those that have a row that is needed. The first is always taken, for what is the same in every block. */
+static value *count_needed_blocks(const splitter *s) {
+    if (!s->rows->needed || s->range.count == 1)
+        return NULL;
+    value *rows = ir_minimum(made_outside(s->call, s->rows->needed), s->rows->count);
+    return ir_binary(PRIM_QUOTIENT, ARG(ir_add(ir_maximum(rows, 1), s->range.size - 1)), ARG(s->range.size));
+}
+
+static values apply_in_blocks(splitter *s) {
     const trace *body = s->call->body;
     values all = parameters_of(body), cut = {0};
     EACH (n, body->nodes)
         if ((*n)->results.count && s->rows->is_given[(*n)->results.at[0]->id])
             all = values_joined(all, (*n)->results);
-    loop_call outer = {LOOP_FOR, .length = s->range.count};
+    s->steps = count_needed_blocks(s);
+    loop_call outer = {LOOP_FOR, .length = s->range.count, .steps = s->steps};
     for (int i = 0; i < all.count; i++) {
         value *by_block = blocks_for(s, all.at[i], i < body->parameters.count ? i : -1);
         if (by_block) {
@@ -207,7 +251,14 @@ static values apply_in_blocks(const splitter *s) {
         }
     }
 
+    bool has_counts = trace_has_counts(body);
+    if (has_counts) {
+        value *numbers = ir_iota(SHAPE(s->range.count), 0, FG_I64);
+        outer.xs = values_joined(outer.xs, one(ir_add(ir_mul(numbers, s->range.size), s->range.first)));
+    }
+
     loop_builder each_block = loop_begin(outer);
+    s->first_row = has_counts ? each_block.slices.at[cut.count] : NULL;
     rewrite r = {body, NEW(value *, body->value_count)};
     for (int i = 0; i < cut.count; i++)
         r.map[cut.at[i]->id] = each_block.slices.at[i];

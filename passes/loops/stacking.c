@@ -30,19 +30,22 @@ typedef struct stacker {
     int64_t allowed; /* bytes that may still be stacked */
 } stacker;
 
-static bool rearranges(const node *n) {
+/* Whether `n` can as well be applied to a whole stack, or to a sum over the steps. */
+static bool rearranges(const stacker *s, const node *n) {
+    if (node_primitive(n) == PRIM_PREFIX)
+        return s->is_invariant[get_tensor(n, "count")->id] && get_float(n, "fill") == 0;
     return node_primitive(n) == PRIM_PERMUTE || node_primitive(n) == PRIM_RESHAPE;
 }
 
-static value *before_rearranging(value *x) {
-    while (rearranges(x->node) && x->shape.rank < MAX_RANK)
+static value *before_rearranging(const stacker *s, value *x) {
+    while (rearranges(s, x->node) && x->shape.rank < MAX_RANK)
         x = x->node->operands.at[0];
     return x;
 }
 
 /* The product that `x` is, perhaps rearranged, if nothing else needs it; or NULL. */
 static const node *product_in(const stacker *s, const value *x) {
-    while (s->uses[x->id] == 1 && rearranges(x->node) && x->shape.rank < MAX_RANK)
+    while (s->uses[x->id] == 1 && rearranges(s, x->node) && x->shape.rank < MAX_RANK)
         x = x->node->operands.at[0];
     return s->uses[x->id] == 1 && node_primitive(x->node) == PRIM_CONTRACT ? x->node : NULL;
 }
@@ -88,6 +91,9 @@ static value *at_every_step(const stacker *s, const value *x, bool sums) {
     if (node_primitive(n) == PRIM_CONTRACT)
         return product_over_steps(s, n, sums);
     value *viewed = at_every_step(s, n->operands.at[0], sums);
+    if (node_primitive(n) == PRIM_PREFIX)
+        return ir_prefix(viewed, (int)get_int(n, "dim") + !sums,
+                         made_outside(&s->call, get_tensor(n, "count")), get_arg(n, "fill"));
     if (sums)
         return apply(n->op, args_with_operands(n, &viewed)).at[0];
     if (node_primitive(n) == PRIM_RESHAPE)
@@ -102,8 +108,8 @@ static value *at_every_step(const stacker *s, const value *x, bool sums) {
 static bool stack_factors(stacker *s, const node *product, int64_t avoided, int ratio) {
     values wanted = {0};
     EACH (x, product->operands)
-        if (!s->is_invariant[(*x)->id] && !s->stacks[before_rearranging(*x)->id])
-            wanted = values_joined(wanted, one(before_rearranging(*x)));
+        if (!s->is_invariant[(*x)->id] && !s->stacks[before_rearranging(s, *x)->id])
+            wanted = values_joined(wanted, one(before_rearranging(s, *x)));
     values all = values_united(s->factors, wanted), added = values_after(all, s->factors.count);
     int64_t bytes = 0;
     EACH (x, added)
@@ -131,7 +137,7 @@ static values project_slices(stacker *s) {
     EACH (each, s->call.body->nodes) {
         const node *n = *each;
         int weight = weight_of(s, n);
-        if (weight < 0 || !s->stacks[before_rearranging(n->operands.at[!weight])->id] ||
+        if (weight < 0 || !s->stacks[before_rearranging(s, n->operands.at[!weight])->id] ||
             !has_room_for_a_dim(n))
             continue;
         value *made = n->results.at[0];

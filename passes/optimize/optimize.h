@@ -19,8 +19,8 @@ trace *simplify(const trace *source);
 /* For `simplify`: something cheaper that equals `n`, whose operands are already simple; or NULL. */
 value *find_identity(const node *n);
 
-/* Leaves: no prefix_of, and views that simplify can remove. */
-trace *expand_prefixes(const trace *source);
+/* For `simplify`: the trace without the markers that others imply; `source` itself if it has none. */
+const trace *drop_implied_markers(const trace *source);
 
 /* Gives contractions the shapes that the kernels like.
  * Requires: simplify, so that a value's count of uses is true and no operand is empty.

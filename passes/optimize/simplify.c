@@ -77,7 +77,7 @@ static values simplify_node(simplifier *s, const node *old, value *const *map) {
     return n->results;
 }
 
-trace *simplify(const trace *source) {
+static trace *number_values(const trace *source) {
     simplifier s = {0};
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
     EACH (input, current_trace->parameters)
@@ -91,4 +91,12 @@ trace *simplify(const trace *source) {
             rewrite_bind(&r, *old, simplify_node(&s, *old, r.map));
     }
     return eliminate_dead_code(rewrite_end(&r));
+}
+
+/* Markers can be compared only once equal counts are one value, and dropping them lets more identities apply.
+ */
+trace *simplify(const trace *source) {
+    trace *numbered = number_values(source);
+    const trace *unmarked = drop_implied_markers(numbered);
+    return unmarked == numbered ? numbered : number_values(unmarked);
 }

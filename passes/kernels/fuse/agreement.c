@@ -87,7 +87,7 @@ static nest_axis start_axis(const trial *t, const nest *n, int number, const axi
 
 static bool has_buffer_in_common(const trial *t, const nest *n) {
     EACH (a, n->accesses)
-        if (find_use(t, a->buffer))
+        if (!a->is_count && find_use(t, a->buffer))
             return true;
     return false;
 }

@@ -16,6 +16,7 @@
 /* Tasks. */
 #define TASK_CYCLES 150       /* to claim one and start on it */
 #define INDEX_TEST_CYCLES 3   /* to see whether an index of a scatter is this tile's */
+#define IDLE_CALL_CYCLES 60   /* for a nest to find that its tile is beyond a limit */
 #define WAVE_CYCLES 5000      /* to wake the other threads and wait for them */
 #define SPEED_SPREAD 0.05     /* by which the speeds of cores differ */
 #define LONGEST_WAIT 0.3      /* of a task: the most that threads wait for the last one, on average */
@@ -24,6 +25,15 @@
 
 static double count_tasks(const tiling *t) {
     return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
+}
+
+/* The tiles along a cut in which a nest has work, at typical counts. */
+static double count_busy_tiles(const member *m, cut c) {
+    return (double)cut_tiles(c) * (cut_is_limited(m, c) ? TYPICAL_FILL : 1);
+}
+
+static double count_busy_tasks(const member *m, const tiling *t) {
+    return count_busy_tiles(m, t->cuts[0]) * count_busy_tiles(m, t->cuts[1]);
 }
 
 /* The share of a working set of `bytes` that is gone from the second-level cache when it is next needed.
@@ -63,23 +73,53 @@ static double count_rounds(double tasks, double full_tasks, int cores) {
     return fmin(ceil(tasks / cores), with_short_round);
 }
 
-double elapsed_cycles(const candidate *c, const target *machine) {
-    double tasks = count_tasks(&c->tiling), cycles = total_cycles(c, machine);
-    if (tasks == 1) // no other thread is involved
-        return cycles;
+/* The time for which the cores are held, and the work that they do meanwhile. Both are in tasks of full size.
+ */
+typedef struct sharing {
+    double time, work;
+} sharing;
 
-    // The work in tasks of full size, with a short last tile counted as the fraction that it is.
-    cut first = c->tiling.cuts[0];
-    double full_tasks = (double)first.units / (double)first.per_tile * (double)cut_tiles(c->tiling.cuts[1]);
-    double rounds = count_rounds(tasks, full_tasks, machine->cores);
+/* If each count is the share `fill` of its bound. A short last tile counts as the fraction that it is, unless
+ * it is the only one along its cut. */
+static sharing share_tasks(const candidate *c, double fill, int cores) {
+    double tasks = 1, full_tasks = 1;
+    for (int i = 0; i < TILE_LOOPS; i++) {
+        cut along = c->tiling.cuts[i];
+        double tiles = (double)along.units / (double)along.per_tile;
+        tiles = c->is_limited[i] ? fmax(fill * tiles, 1) : tiles;
+        tasks *= ceil(tiles);
+        full_tasks *= tiles;
+    }
+    double rounds = count_rounds(tasks, full_tasks, cores);
 
     // The others then wait for the last core. Cores drift apart with each round, but a quick one claims more
     // tasks, so the gap stays a fraction of one task. That is why smaller tasks can be quicker.
     double waiting = fmin(SPEED_SPREAD * (1 + rounds), LONGEST_WAIT);
 
-    // One task takes cycles / full_tasks, and even with cores to spare there is one round.
-    double penalty = full_tasks < tasks ? RAGGED_PENALTY : 1;
-    return penalty * cycles * (fmax(rounds, 1) + waiting) / full_tasks + WAVE_CYCLES;
+    // Even with cores to spare there is one round.
+    return (sharing){fmax(rounds, 1) + waiting, full_tasks};
+}
+
+/* The time for each unit of work, on average over counts from a quarter of their bounds up. The fills are
+ * evenly spaced in their logarithms, and so only the ends fall on the edges of tiles. */
+static sharing share_limited_tasks(const candidate *c, int cores) {
+    static const double fills[] = {0.25, 0.33, 0.44, 0.57, 0.76, 1};
+    sharing mean = {.work = LENGTH(fills)};
+    for (int i = 0; i < LENGTH(fills); i++) {
+        sharing each = share_tasks(c, fills[i], cores);
+        mean.time += each.time / each.work;
+    }
+    return mean;
+}
+
+double elapsed_cycles(const candidate *c, const target *machine) {
+    double cycles = total_cycles(c, machine);
+    if (count_tasks(&c->tiling) == 1) // no other thread is involved
+        return cycles;
+    sharing shared = c->is_limited[0] || c->is_limited[1] ? share_limited_tasks(c, machine->cores)
+                                                          : share_tasks(c, 1, machine->cores);
+    double penalty = cut_is_ragged(c->tiling.cuts[0]) ? RAGGED_PENALTY : 1;
+    return penalty * cycles * shared.time / shared.work + WAVE_CYCLES;
 }
 
 /* What one nest adds to those sums. */
@@ -89,12 +129,12 @@ static void add_traffic(traffic *to, double cycles_each, const tiling *t, const 
                         const target *machine) {
     // Along a cut on which the access does not depend, all tiles touch the same part, as blocks of a
     // product's rows all read the whole of B.
-    double tasks = count_tasks(t), distinct_parts = tasks;
+    double tasks = count_busy_tasks(m, t), distinct_parts = tasks;
     bool same_part[TILE_LOOPS];
     for (int i = 0; i < TILE_LOOPS; i++) {
         nest_axis axis = m->axes[t->cuts[i].axis];
         same_part[i] = t->cuts[i].units == 1 || (stride_along(a, axis) == 0 && axis.loop != BY_INDEX);
-        distinct_parts /= same_part[i] ? (double)cut_tiles(t->cuts[i]) : 1;
+        distinct_parts /= same_part[i] ? count_busy_tiles(m, t->cuts[i]) : 1;
     }
     to->cycles += cycles_each * tasks;
 
@@ -152,8 +192,9 @@ static double index_test_cycles(const member *m, const tiling *t) {
     if (!by_index)
         return 0;
     double cycles = INDEX_TEST_CYCLES;
+    loop_extents extents = nest_typical_extents(m->nest);
     for (int l = 0; l < m->nest->loop_count; l++)
-        cycles *= nest_output(m->nest)->at.stride[l] ? 1 : (double)m->nest->loops[l].extent;
+        cycles *= nest_output(m->nest)->at.stride[l] ? 1 : (double)extents.at[l];
     return cycles;
 }
 
@@ -179,7 +220,7 @@ static void add_access_cost(candidate *c, const member *m, int number, const til
     const access *a = &m->nest->accesses.at[number];
     footprint part = data->by_access[number];
     bool is_product = m->nest->form == FORM_PRODUCT, is_shared = a->buffer->kind == BUFFER_SHARED;
-    double tasks = count_tasks(&c->tiling);
+    double tasks = count_busy_tasks(m, &c->tiling);
 
     // Every byte costs at least its trip from the second-level cache, unless it is always at hand.
     c->cycles += a->buffer->stays_in_cache ? 0 : tasks * part.bytes * NEAR_CYCLES_PER_BYTE;
@@ -212,7 +253,7 @@ static void add_access_cost(candidate *c, const member *m, int number, const til
 void add_cost(candidate *c, const member *m, const int64_t *extents, const bool *is_near,
               const target *machine) {
     const nest *n = m->nest;
-    double tasks = count_tasks(&c->tiling);
+    double tasks = count_busy_tasks(m, &c->tiling);
     double arithmetic =
         tasks * arithmetic_cycles(n, extents, machine) * part_full_vectors(m, &c->tiling, machine);
     if (n->form == FORM_PRODUCT) {
@@ -222,6 +263,10 @@ void add_cost(candidate *c, const member *m, const int64_t *extents, const bool 
         c->cycles += arithmetic;
         c->cycles += tasks * index_test_cycles(m, &c->tiling);
     }
+
+    c->cycles += (count_tasks(&c->tiling) - tasks) * IDLE_CALL_CYCLES;
+    for (int i = 0; i < TILE_LOOPS; i++)
+        c->is_limited[i] |= cut_is_limited(m, c->tiling.cuts[i]);
 
     tile_data data;
     measure_tile(&data, n, extents, is_near);

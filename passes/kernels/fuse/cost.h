@@ -2,7 +2,10 @@
  * rank one tiling against another, and a fused kernel against its parts.
  *
  * Data is near if it is in the core's own caches, and else far. A kernel's cost is its work on near data,
- * which the tuner estimates, plus the time that it waits for far data, plus the overhead of its tasks. */
+ * which the tuner estimates, plus the time that it waits for far data, plus the overhead of its tasks.
+ *
+ * A nest with limits is priced at typical counts. How evenly the cores share it is averaged over a range of
+ * them. */
 #pragma once
 
 #include "passes/kernels/fuse/tiles.h"
@@ -22,7 +25,8 @@ typedef struct candidate {
     double cycles;         /* that neither prefetching nor the order of tasks can change */
     double product_cycles; /* the part of those in which products multiply, and can fetch for later calls */
     traffic prefetchable, on_demand;
-    double tile_bytes; /* that one tile touches */
+    double tile_bytes;           /* that one tile touches */
+    bool is_limited[TILE_LOOPS]; /* by cut: for some nest, its later tiles may have nothing to do */
 } candidate;
 
 /* Adds a nest whose tile has `extents`. `is_near` says, by access, whether the kernel has touched that

@@ -19,6 +19,7 @@ static void add_member(trial *t, const member *m, const target *machine) {
         loop_extents extents;
         if (!tile_extents(m, &c->tiling, &extents))
             continue;
+        shorten_limited_loops(m, &c->tiling, &extents);
         add_cost(c, m, extents.at, is_near, machine);
         t->candidates.at[kept++] = *c;
     }
@@ -65,7 +66,7 @@ void try_group(trial *t, group *into, nest_run nests, const target *machine) {
     t->into = into;
     t->members.count = t->candidates.count = t->uses.count = 0;
     EACH (n, nests)
-        PUSH(t->members, (member){.nest = *n});
+        PUSH(t->members, (member){.nest = *n, .limited = nest_limited_loops(*n)});
     if (into) {
         EACH (c, into->candidates)
             PUSH(t->candidates, *c);

@@ -1,6 +1,7 @@
 /* Decides whether a program is worth several threads at all. A small one's data would spend longer going from
  * core to core than being worked on. It is then planned for one core, which gives it fewer and larger
  * tiles. For a piece of a loop, that has been decided with the loop. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/tuner.h"
 
@@ -9,7 +10,7 @@ enum { FEWEST_THREADED_CYCLES = 100000 };
 void choose_threading(loop_program *program) {
     double cycles = 0;
     EACH (n, program->nests)
-        cycles += arithmetic_cycles(*n, nest_extents(*n).at, program->machine);
+        cycles += arithmetic_cycles(*n, nest_typical_extents(*n).at, program->machine);
     program->one_thread = program->role.place == PLACE_OUTSIDE_LOOPS
                               ? cycles < FEWEST_THREADED_CYCLES
                               : program->role.place == PLACE_IN_MACHINE_LOOP;

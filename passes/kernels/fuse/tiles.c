@@ -35,6 +35,20 @@ bool tile_extents(const member *m, const tiling *t, loop_extents *extents) {
     return loop != BY_INDEX && m->axes[outer.axis].span / outer.units % m->axes[inner.axis].span == 0;
 }
 
+bool cut_is_limited(const member *m, cut c) {
+    nest_axis axis = m->axes[c.axis];
+    return c.units > 1 && axis.loop != BY_INDEX && m->limited >> axis.loop & 1 &&
+           axis.span == m->nest->loops[axis.loop].extent;
+}
+
+void shorten_limited_loops(const member *m, const tiling *t, loop_extents *extents) {
+    loop_set uncut = m->limited;
+    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++)
+        if (cut_is_limited(m, *c))
+            uncut &= ~(1U << m->axes[c->axis].loop);
+    shorten_to_typical(extents, uncut);
+}
+
 /* A scratch buffer has only one tile's elements: of each `period` of the whole buffer, it keeps `kept`. The
  * longer period comes first, so that shrinking by it leaves the other as it was. */
 typedef struct shrinkage {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/kernels/fuse/periods.h"
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/ir/plan.h"
 
 /* An axis is taken as `units` equal parts, with `per_tile` of them to a tile. A cut of 1 unit cuts
@@ -28,10 +29,17 @@ static inline bool cut_is_ragged(cut c) {
 typedef struct member {
     nest *nest;
     nest_axis axes[MAX_AXES]; /* by the kernel's numbers for them */
+    loop_set limited;         /* see nest_limited_loops */
 } member;
 
 /* False if the nest cannot be cut so. Else it sets the extents of the loops in a tile of full size. */
 bool tile_extents(const member *m, const tiling *t, loop_extents *extents);
+
+/* Whether a limit of the nest leaves the later tiles of this cut with nothing to do. */
+bool cut_is_limited(const member *m, cut c);
+
+/* Shortens the `extents` of a tile along the limited loops that `t` does not cut, to what is typical. */
+void shorten_limited_loops(const member *m, const tiling *t, loop_extents *extents);
 
 /* The elements that one tile needs of the buffer that `a` accesses. */
 int64_t tile_elements(const member *m, const access *a, const tiling *t);

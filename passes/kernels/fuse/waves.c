@@ -66,7 +66,8 @@ group_list list_joinable_groups(const wave_order *o, nest_run nests) {
     int wave = earliest_wave(o, NULL);
     EACH (n, nests) {
         EACH (a, (*n)->accesses) {
-            group *latest = a->buffer && a->buffer->count > 1 ? o->histories[a->buffer->id].latest : NULL;
+            bool is_data = a->buffer && a->buffer->count > 1 && !a->is_count;
+            group *latest = is_data ? o->histories[a->buffer->id].latest : NULL;
             if (latest && latest->wave == wave && may_join(o, latest))
                 add_once(&found, latest);
         }

@@ -1,7 +1,7 @@
 /* Making and changing nests. */
 #include "passes/kernels/ir/nest.h"
 
-#include "passes/kernels/ir/queries.h"
+#include "passes/kernels/ir/limits.h"
 
 #include <string.h>
 
@@ -74,10 +74,24 @@ void nest_remove_loop(nest *n, int l) {
         a->at.stride[n->loop_count] = 0;
 }
 
+/* A limit on rows can count their elements instead: i < n is 8 i + j < 8 n, for j < 8. */
+static bool can_count_inner_steps(const access *a, int outer, int inner) {
+    return access_is_limit(a) && a->at.stride[outer] == 1 && a->at.stride[inner] == 0;
+}
+
+static void count_inner_steps(access *limit, int inner, int64_t extent) {
+    limit->limit_scale *= extent;
+    limit->at.offset *= extent;
+    for (int l = 0; l < MAX_LOOPS; l++)
+        limit->at.stride[l] *= extent;
+    limit->at.stride[inner] = 1;
+}
+
 static bool walks_as_one(const nest *n, int outer, int inner) {
     bool joins = n->loops[outer].serial == n->loops[inner].serial;
     EACH (a, n->accesses)
-        joins &= a->at.stride[outer] == a->at.stride[inner] * n->loops[inner].extent;
+        joins &= a->at.stride[outer] == a->at.stride[inner] * n->loops[inner].extent ||
+                 can_count_inner_steps(a, outer, inner);
     return joins;
 }
 
@@ -86,6 +100,9 @@ void nest_coalesce(nest *n, int first) {
         if (n->loops[l].extent == 1) {
             nest_remove_loop(n, l);
         } else if (l + 1 < n->loop_count && walks_as_one(n, l, l + 1)) {
+            EACH (a, n->accesses)
+                if (can_count_inner_steps(a, l, l + 1))
+                    count_inner_steps(a, l + 1, n->loops[l + 1].extent);
             n->loops[l + 1].extent *= n->loops[l].extent;
             nest_remove_loop(n, l);
         }
@@ -167,6 +184,8 @@ void nest_prune(nest *n) {
         new_place[i] = n->body.count;
         n->body.at[n->body.count++] = instr;
     }
+    if (n->body.count)
+        nest_copy_limits(n, &old);
 }
 
 nest *copying_nest(const nest *like, const access *from, const access *to) {

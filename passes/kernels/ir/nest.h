@@ -75,6 +75,10 @@ typedef struct access {
      * elements are each just before its own. The two are stored together. */
     int follows;
 
+    /* A position that is a limit has a scale above 0, and the access after it is its count. See limits.h. */
+    int64_t limit_scale;
+    bool is_exact, is_count;
+
     bool writes;
     bool skips_outside; /* a step whose index is not below the limit is skipped, since it is another tile's */
 } access;
@@ -131,8 +135,8 @@ typedef struct solver {
     int64_t count, rows, columns;
 } solver;
 
-/* The accesses of a product. Blocking adds the last, a position that is 0 in the first block of the sum. That
- * block overwrites C, and the others add to it. */
+/* The accesses of a product, before its limits. Blocking adds the last, a position that is 0 in the first
+ * block of the sum. That block overwrites C, and the others add to it. */
 enum { ACCESS_A, ACCESS_B, ACCESS_C, ACCESS_SUM_POSITION };
 
 typedef struct loop {
@@ -231,9 +235,9 @@ int nest_add_load(nest *n, fg_dtype dtype, const access *from, int index);
 int nest_add_apply(nest *n, primitive p, fg_dtype dtype, int first, int second, int third);
 void nest_add_store(nest *n, primitive combine, access to, int index, int stored);
 
-/* Drops the instructions and accesses that no store needs. */
+/* Drops the instructions and accesses that no store needs. The limits then come last. */
 void nest_prune(nest *n);
 
 /* A nest that copies `from`, an access of `like`, to `to`. It has the loops of `like` along which `to`
- * moves. */
+ * moves, and no limits. */
 nest *copying_nest(const nest *like, const access *from, const access *to);

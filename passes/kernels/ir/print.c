@@ -1,5 +1,7 @@
 #include "passes/kernels/ir/print.h"
 
+#include "passes/kernels/ir/limits.h"
+
 typedef struct printer {
     text out;
     int indent;
@@ -51,7 +53,18 @@ static const char *expression_text(printer *p, const nest *n, const instruction 
     return format("%s(%s)", primitive_op(instr->primitive)->name, inputs.at);
 }
 
+/* Such as "while i0 < n[0]" for a hint, and "only if 8 i0 + i1 < 8 n[0]" for an exact one. */
+static void print_limit(printer *p, const nest *n, int number) {
+    const access *limit = &n->accesses.at[number];
+    add_line(p, format("%s %s < %s%s", limit->is_exact ? "only if" : "while", access_text(p, n, number, NONE),
+                       limit->limit_scale == 1 ? "" : format("%lld ", (long long)limit->limit_scale),
+                       access_text(p, n, number + 1, NONE)));
+}
+
 static void print_body(printer *p, const nest *n) {
+    for (int i = 0; i < n->accesses.count; i++)
+        if (access_is_limit(&n->accesses.at[i]))
+            print_limit(p, n, i);
     for (int i = 0; i < n->body.count; i++) {
         const instruction *instr = &n->body.at[i];
         const char *expression = expression_text(p, n, instr);

@@ -65,6 +65,13 @@ bool nest_precedes_updates(const nest *n) {
     return false;
 }
 
+bool nest_stores_totals(const nest *n) {
+    EACH (instr, n->body)
+        if (primitive_is_reduction(instr->primitive))
+            return true;
+    return n->form == FORM_PRODUCT;
+}
+
 bool nest_is_repeated(const nest *n) {
     EACH (x, n->computes)
         if ((*x)->node && (*x)->node->origin.is_repeated)
@@ -121,6 +128,7 @@ const char *nest_kind(const nest *n) {
 
 bool access_equal(const access *a, const access *b) {
     return a->buffer == b->buffer && a->index_limit == b->index_limit && a->index_stride == b->index_stride &&
+           a->limit_scale == b->limit_scale && a->is_count == b->is_count &&
            !memcmp(&a->at, &b->at, sizeof a->at);
 }
 

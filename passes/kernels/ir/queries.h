@@ -26,6 +26,7 @@ bool nest_writes_parameter(const nest *n);
 bool nest_precedes_updates(const nest *n); /* it writes a buffer that does */
 bool nest_communicates(const nest *n);     /* it starts or awaits a collective */
 bool nest_is_repeated(const nest *n);      /* it computes a value for the second time, for a backward */
+bool nest_stores_totals(const nest *n);    /* it is a product, or has a reduction */
 bool nest_is_copy(const nest *n);          /* one load, stored as it is */
 
 /* A copy that is contiguous along one loop as it reads and along another as it writes, with room for a square

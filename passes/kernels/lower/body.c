@@ -1,5 +1,6 @@
 #include "passes/kernels/lower/body.h"
 
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/lower/stores.h"
 #include "trace/arguments.h"
 
@@ -134,6 +135,36 @@ static int add_take(body_builder *b, const node *take, const affine *position) {
     return nest_add_load(b->nest, source->dtype, &read, body_value(b, take->operands.at[1], position));
 }
 
+/* `inside` at the steps whose `position` is below `end`, an i64, and `fill` at the others. Positions are
+ * compared as i32 where they fit, since a vector then has as many of them as of floats. */
+static int add_mask(nest *n, const affine *position, int end, int inside, element fill) {
+    int64_t least = position->offset, most = position->offset;
+    for (int l = 0; l < n->loop_count; l++)
+        *(position->stride[l] < 0 ? &least : &most) += position->stride[l] * (n->loops[l].extent - 1);
+    fg_dtype counted = least >= INT32_MIN && most < INT32_MAX ? FG_I32 : FG_I64,
+             dtype = n->body.at[inside].dtype;
+    if (counted == FG_I32) {
+        int lowest = nest_add_constant(n, FG_I64, (element){.integer = INT32_MIN});
+        int highest = nest_add_constant(n, FG_I64, (element){.integer = INT32_MAX});
+        end = nest_add_apply(n, PRIM_MAXIMUM, FG_I64, end, lowest, NONE);
+        end = nest_add_apply(n, PRIM_MINIMUM, FG_I64, end, highest, NONE);
+        end = nest_add_apply(n, PRIM_CONVERT, FG_I32, end, NONE, NONE);
+    }
+    int is_within = nest_add_apply(n, PRIM_LT, FG_BOOL, nest_add_position(n, counted, position), end, NONE);
+    return nest_add_apply(n, PRIM_WHERE, dtype, is_within, inside, nest_add_constant(n, dtype, fill));
+}
+
+static int add_prefix(body_builder *b, const node *mask, const affine *position) {
+    const value *x = get_tensor(mask, "input");
+    placement along_dim = {.strides =
+                               shape_with(shape_filled(x->shape.rank, 0), (int)get_int(mask, "dim"), 1)};
+    affine index = locate(b, mask->results.at[0], *position, along_dim);
+    int inside = body_value(b, x, position), count = body_value(b, get_tensor(mask, "count"), &(affine){0});
+    return b->is_stale
+               ? NONE
+               : add_mask(b->nest, &index, count, inside, arg_element(get_arg(mask, "fill"), x->dtype));
+}
+
 /* Which operand of a sum is a multiplication to fuse into it, or NONE. This depends on the trace alone, so a
  * value that several nests compute is rounded alike in all. */
 static int fused_operand(const lowerer *l, const node *n) {
@@ -188,5 +219,44 @@ int body_value(body_builder *b, const value *x, const affine *position) {
         return nest_add_position(b->nest, x->dtype, position);
     if (p == PRIM_TAKE)
         return add_take(b, x->node, position);
+    if (p == PRIM_PREFIX)
+        return add_prefix(b, x->node, position);
     return primitive_is_view(p) ? add_view(b, x->node, position) : add_pointwise(b, x->node, position);
+}
+
+/* Cutoffs. */
+
+/* Its buffer is NULL if the nests so far have not stored it. */
+static access count_access(const body_builder *b, const cutoff *c) {
+    placement found = find_placement(b->lowerer, b->lowerer->source.values[c->count->id]);
+    return (access){found.buffer, {found.offset}, .version = found.version};
+}
+
+int body_zero_beyond(body_builder *b, const cutoff *by, int inside) {
+    nest *n = b->nest;
+    access count = count_access(b, by);
+    affine position = body_affine(b, by->offset, by->steps.at);
+    int scale = nest_add_constant(n, FG_I64, (element){.integer = by->scale});
+    int end = nest_add_apply(n, PRIM_MUL, FG_I64, nest_add_load(n, FG_I64, &count, NONE), scale, NONE);
+    return add_mask(n, &position, end, inside, (element){0});
+}
+
+static void add_limits(body_builder *b, cutoffs list, bool are_exact) {
+    EACH (each, list) {
+        access count = count_access(b, each);
+        access limit = {.at = body_affine(b, each->offset, each->steps.at),
+                        .limit_scale = each->scale,
+                        .is_exact = are_exact};
+        REQUIRE(count.buffer || !are_exact, FG_ERROR_INTERNAL, "a sum comes before its count");
+        if (count.buffer)
+            nest_add_limit(b->nest, limit, count);
+    }
+}
+
+void body_add_hints(body_builder *b, cutoffs list) {
+    add_limits(b, list, false);
+}
+
+void body_add_exact_limits(body_builder *b, cutoffs list) {
+    add_limits(b, list, true);
 }

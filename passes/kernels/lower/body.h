@@ -40,6 +40,15 @@ access body_access(const body_builder *b, placement where);
 /* The instruction that gives `x` at `position`. */
 int body_value(body_builder *b, const value *x, const affine *position);
 
+/* The instruction that gives `inside` within a cutoff, which is by the dims that the nest walks, and else 0.
+ */
+int body_zero_beyond(body_builder *b, const cutoff *by, int inside);
+
+/* Give the finished nest a limit for each cutoff, which is by the dims that it walks. A hint whose count has
+ * not been computed yet is left out. */
+void body_add_hints(body_builder *b, cutoffs list);
+void body_add_exact_limits(body_builder *b, cutoffs list);
+
 /* Whether the body must be built again; if so, it has been emptied. This ends, since each restart either adds
  * a loop, of which there is a limit, or makes one more value row-major, which any position can address. */
 bool body_must_restart(body_builder *b);

@@ -94,16 +94,21 @@ static void lower_write_back(lowerer *l, const write_back *w) {
     body_add_loops(&b, sizes, order);
     access from = body_access(&b, as_written_so_far(l, w->from)), to = body_access(&b, w->to);
     nest *copy = copying_nest(b.nest, &from, &to);
+    b.nest = copy;
+    body_add_hints(&b, needed_of(l, w->x));
     PUSH(copy->computes, w->x);
     add_nest(l, copy);
 }
 
 loop_program *lower_to_nests(const trace *simplified, const target *machine) {
+    unmasked source = unmask(simplified);
+    simplified = source.trace;
     int count = simplified->value_count;
     lowerer l = {.program = NEW(loop_program, 1),
+                 .source = source,
                  .uses = count_uses(simplified),
                  .layouts = choose_layouts(simplified),
-                 .is_stored = choose_stored_values(simplified, machine),
+                 .is_stored = choose_stored_values(source, machine),
                  .required = NEW(required_place *, count),
                  .destinations = NEW(placement, count),
                  .loadable = NEW(placement, count)};

@@ -2,6 +2,7 @@
  * walks the trace and makes the nests. */
 #pragma once
 
+#include "passes/analysis/demands.h"
 #include "passes/kernels/lower/placement.h"
 #include "runtime/table.h"
 
@@ -12,9 +13,18 @@ typedef struct required_place {
     struct required_place *next;
 } required_place;
 
+/* A trace as lowering takes it. */
+typedef struct unmasked {
+    const trace *trace;
+    demands demands;
+    value *const
+        *values; /* by id: what stands for each of the old trace, such as a count; NULL if it has none */
+} unmasked;
+
 /* Its arrays are by value id. */
 typedef struct lowerer {
     loop_program *program;
+    unmasked source;
     const int *uses;
     const shape *layouts;
     const bool *is_stored;
@@ -24,8 +34,19 @@ typedef struct lowerer {
     table pairs;             /* by value and dim: the placements that store_pairs has made */
 } lowerer;
 
+static inline cutoffs needed_of(const lowerer *l, const value *x) {
+    return l->source.demands.needed[x->id];
+}
+
+static inline cutoffs masked_terms_of(const lowerer *l, const node *sum) {
+    return l->source.demands.masked_terms[sum->results.at[0]->id];
+}
+
+/* unmasking.c */
+unmasked unmask(const trace *source);
+
 /* stored_values.c: by id, whether a value gets a nest that stores it. */
-bool *choose_stored_values(const trace *source, const target *machine);
+bool *choose_stored_values(unmasked source, const target *machine);
 
 /* destinations.c: fills in `destinations`, given the required places. */
 void choose_destinations(lowerer *l, const trace *source);
@@ -39,5 +60,9 @@ void lower_contraction(lowerer *l, const node *n, placement to);
 /* pairs.c: the summed letter along which a contraction takes its bf16 operands two at a time, or 0. */
 char paired_letter(const node *contraction, const target *machine);
 
-/* pairs.c: stores the bf16 that `x` was cast from, with each two neighbours along `dim` in one i32. */
-placement store_pairs(lowerer *l, const value *x, int dim);
+/* pairs.c: stores the bf16 that `x` was cast from, with each two neighbours along `dim` in one i32. Those
+ * beyond `zeros` are stored as 0. */
+placement store_pairs(lowerer *l, const value *x, int dim, cutoffs zeros);
+
+/* pairs.c: cutoffs that hold each such pair of which the first element is within `list`. */
+cutoffs cutoffs_of_pairs(cutoffs list, int dim);

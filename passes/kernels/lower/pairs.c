@@ -58,7 +58,21 @@ static int add_pair(nest *n, int first, int second) {
     return add_on_i32(n, PRIM_ADD, lower, add_on_i32(n, PRIM_REINTERPRET, second, NONE));
 }
 
-static placement add_pairing_nest(lowerer *l, const value *x, int dim) {
+/* For the `half` of each pair, 0 or 1, by the index of the pair. */
+static cutoff cutoff_of_half(cutoff c, int dim, int half) {
+    c.offset += half * c.steps.at[dim];
+    c.steps.at[dim] *= 2;
+    return c;
+}
+
+cutoffs cutoffs_of_pairs(cutoffs list, int dim) {
+    cutoff *of_pairs = NEW(cutoff, list.count);
+    for (int i = 0; i < list.count; i++)
+        of_pairs[i] = cutoff_of_half(list.at[i], dim, 0);
+    return (cutoffs){of_pairs, list.count};
+}
+
+static placement add_pairing_nest(lowerer *l, const value *x, int dim, cutoffs zeros) {
     shape order = order_of(x->shape, l->layouts[x->id]);
     shape sizes = shape_with(x->shape, dim, x->shape.at[dim] / 2);
     placement to = {buffer_new(l->program, BUFFER_SHARED, FG_I32, shape_count(sizes)), 0,
@@ -75,16 +89,29 @@ static placement add_pairing_nest(lowerer *l, const value *x, int dim) {
         }
     } while (body_must_restart(&b));
 
+    EACH (each, zeros) {
+        cutoff second = cutoff_of_half(*each, dim, 1);
+        halves[1] = body_zero_beyond(&b, &second, halves[1]);
+    }
     nest_add_store(b.nest, PRIM_NONE, body_access(&b, to), NONE, add_pair(b.nest, halves[0], halves[1]));
+    body_add_hints(&b, cutoffs_of_pairs(needed_of(l, x), dim));
     add_nest(l, b.nest);
     return as_written_so_far(l, to);
 }
 
-placement store_pairs(lowerer *l, const value *x, int dim) {
-    int words[] = {x->id, dim};
-    void **made = table_insert(&l->pairs, words, sizeof words);
+placement store_pairs(lowerer *l, const value *x, int dim, cutoffs zeros) {
+    zeros = cutoffs_across(zeros, SHAPE(dim), x->shape); // any other holds both of a pair, or neither
+    key words = {0};
+    PUSH(words, x->id);
+    PUSH(words, dim);
+    EACH (each, zeros) {
+        shape numbers = SHAPE(each->count->id, each->scale, each->offset);
+        for (int i = 0; i < numbers.rank + x->shape.rank; i++)
+            PUSH(words, i < numbers.rank ? numbers.at[i] : each->steps.at[i - numbers.rank]);
+    }
+    void **made = table_insert_key(&l->pairs, &words);
     if (!*made) {
-        placement to = add_pairing_nest(l, x, dim);
+        placement to = add_pairing_nest(l, x, dim, zeros);
         *made = COPY(placement, &to, 1);
     }
     return *(placement *)*made;

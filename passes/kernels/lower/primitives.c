@@ -28,19 +28,25 @@ static void lower_reduction(lowerer *l, const node *n, placement to) {
     shape dims = get_ints(n, "dims");
     for (int i = 0; i < dims.rank; i++)
         to.strides = shape_inserted(to.strides, (int)dims.at[i], 0);
-    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
+    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims,
+                                         .needed = demand_on_terms(n, needed_of(l, n->results.at[0])),
+                                         .masked = masked_terms_of(l, n)});
 }
 
 static void lower_scan(lowerer *l, const node *n, placement to) {
     const value *x = n->operands.at[0];
     shape dims = SHAPE(get_int(n, "dim"));
-    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims});
+    add_storing_nest(l, &(store_request){x, to, reading_order(l, x), node_primitive(n), .serial_dims = dims,
+                                         .needed = needed_of(l, n->results.at[0])});
 }
 
 static void lower_concat(lowerer *l, const node *n, placement to) {
     int64_t start = 0;
-    EACH (part, n->operands)
-        store_value(l, *part, next_part(n, *part, to, &start));
+    EACH (part, n->operands) {
+        cutoffs needed =
+            cutoffs_shifted(needed_of(l, n->results.at[0]), (int)get_int(n, "dim"), start, (*part)->shape);
+        store_needed_part(l, *part, next_part(n, *part, to, &start), needed);
+    }
 }
 
 static void fill_with_zeros(lowerer *l, const value *x, placement to) {
@@ -48,6 +54,7 @@ static void fill_with_zeros(lowerer *l, const value *x, placement to) {
     body_add_loops(&b, x->shape, order_of(x->shape, to.strides));
     int zero = nest_add_constant(b.nest, x->dtype, (element){0});
     nest_add_store(b.nest, PRIM_NONE, body_access(&b, to), NONE, zero);
+    body_add_hints(&b, needed_of(l, x));
     add_nest(l, b.nest);
 }
 
@@ -60,7 +67,7 @@ static void lower_update(lowerer *l, const node *n, placement to) {
     if (p == PRIM_FOLD)
         fill_with_zeros(l, made, to);
     else
-        store_value(l, n->operands.at[0], to);
+        store_needed_part(l, n->operands.at[0], to, needed_of(l, made));
     nest *base = added_since(l, count);
     if (base)
         base->wish = FUSE_WITH_NEXT_IF_IT_PAYS;
@@ -68,7 +75,9 @@ static void lower_update(lowerer *l, const node *n, placement to) {
     store_request update = {x, to,
                             .combine = p == PRIM_FOLD      ? PRIM_PUT_ADD
                                        : combining_step(p) ? p
-                                                           : PRIM_NONE};
+                                                           : PRIM_NONE,
+                            .needed = demand_on_terms(n, needed_of(l, made)),
+                            .masked = masked_terms_of(l, n)};
     if (p == PRIM_FOLD || p == PRIM_PLACE) {
         index_map map = index_map_of(n);
         follow_index_map(&map, x->shape.rank, &update.to.strides, &update.to.offset);

@@ -10,6 +10,8 @@ typedef struct product_builder {
     body_builder body;
     char letters[MAX_LOOPS + 1]; /* the dims that the nest walks: the result's, and then the summed ones */
     char paired;                 /* see paired_letter */
+    cutoffs masked;              /* of its terms, by the dims of the first operand */
+    const char *first_term;
 } product_builder;
 
 static void add_letter(product_builder *b, char letter, int64_t extent, bool summed) {
@@ -44,7 +46,8 @@ static void copy_reordering_reshapes(lowerer *l, const value *x) {
 static access operand_access(product_builder *b, const value *x, const char *term) {
     lowerer *l = b->body.lowerer;
     if (b->paired) {
-        placement pairs = store_pairs(l, x, (int)(strchr(term, b->paired) - term));
+        placement pairs = store_pairs(l, x, (int)(strchr(term, b->paired) - term),
+                                      cutoffs_by_letters(b->masked, b->first_term, term, x->shape));
         return (access){pairs.buffer, address_by_letters(b, term, pairs), .version = pairs.version};
     }
     element number;
@@ -54,6 +57,27 @@ static access operand_access(product_builder *b, const value *x, const char *ter
     int load = body_value(&b->body, x, &position);
     const nest *n = b->body.nest;
     return b->body.is_stale ? (access){0} : n->accesses.at[n->body.at[load].access];
+}
+
+/* The same cutoffs of a tensor whose dims have the letters of `term`, but by the dims that the nest walks. */
+static cutoffs by_own_dims(const product_builder *b, cutoffs list, const char *term) {
+    cutoff *moved = COPY(cutoff, list.at, list.count);
+    for (int i = 0; i < list.count; i++) {
+        moved[i].steps = shape_filled((int)strlen(b->letters), 0);
+        for (int dim = 0; term[dim]; dim++)
+            moved[i].steps.at[strchr(b->letters, term[dim]) - b->letters] = list.at[i].steps.at[dim];
+    }
+    return (cutoffs){moved, list.count};
+}
+
+/* A sum of pairs can end only between two, so store_pairs has made the odd one out zero. */
+static void add_limits(product_builder *b, const node *n) {
+    cutoffs masked = b->masked;
+    if (b->paired)
+        masked = cutoffs_of_pairs(masked, (int)(strchr(b->first_term, b->paired) - b->first_term));
+    cutoffs needed = needed_of(b->body.lowerer, n->results.at[0]);
+    body_add_hints(&b->body, by_own_dims(b, needed, equation_of(n).term[2]));
+    body_add_exact_limits(&b->body, by_own_dims(b, masked, b->first_term));
 }
 
 /* Vectors hold neighbouring elements of C. B must be the operand that changes from one to the next. */
@@ -79,7 +103,8 @@ static void order_summing_loops(nest *n) {
 void lower_contraction(lowerer *l, const node *n, placement to) {
     const value *made = n->results.at[0], *left = n->operands.at[0];
     equation e = equation_of(n);
-    product_builder b = {body_begin(l), .paired = paired_letter(n, l->program->machine)};
+    product_builder b = {body_begin(l), .paired = paired_letter(n, l->program->machine),
+                         .masked = masked_terms_of(l, n), .first_term = e.term[0]};
     shape order = order_of(made->shape, to.strides);
     for (int i = 0; i < order.rank; i++)
         add_letter(&b, e.term[2][order.at[i]], made->shape.at[order.at[i]], false);
@@ -103,6 +128,7 @@ void lower_contraction(lowerer *l, const node *n, placement to) {
     product->accesses.count = product->body.count = 0;
     for (int i = 0; i < LENGTH(accesses); i++)
         PUSH(product->accesses, accesses[i]);
+    add_limits(&b, n);
     choose_b(product);
     order_summing_loops(product);
     add_nest(l, product);

@@ -37,7 +37,7 @@ typedef struct expression {
 
 static bool fits_in_a_body(primitive p) {
     return primitive_is_pointwise(p) || primitive_is_view(p) || p == PRIM_CONSTANT || p == PRIM_IOTA ||
-           p == PRIM_TAKE;
+           p == PRIM_TAKE || p == PRIM_PREFIX;
 }
 
 static void store_what_is_viewed(const value *x, bool *is_stored) {
@@ -74,6 +74,16 @@ static void store_what_must_be(const trace *source, bool *is_stored, readers *re
             store_what_is_viewed(n->operands.at[0], is_stored);
         if (multiplies)
             store_what_is_viewed(n->operands.at[1], is_stored);
+    }
+}
+
+/* A limit reads its count from memory. */
+static void store_counts(unmasked source, bool *is_stored) {
+    for (int id = 0; id < source.trace->value_count; id++) {
+        EACH (each, source.demands.needed[id])
+            store_what_is_viewed(source.values[each->count->id], is_stored);
+        EACH (each, source.demands.masked_terms[id])
+            store_what_is_viewed(source.values[each->count->id], is_stored);
     }
 }
 
@@ -141,12 +151,14 @@ static bool is_worth_storing(const node *n, const expression *e, const readers *
     return e->work > (leaves_cache ? WORK_TO_SAVE : WORK_TO_REPEAT);
 }
 
-bool *choose_stored_values(const trace *source, const target *machine) {
+bool *choose_stored_values(unmasked given, const target *machine) {
+    const trace *source = given.trace;
     bool *is_stored = NEW(bool, source->value_count);
     readers *read_by = NEW(readers, source->value_count);
     for (int id = 0; id < source->value_count; id++)
         read_by[id].only = NO_READER;
     store_what_must_be(source, is_stored, read_by, machine);
+    store_counts(given, is_stored);
     for (int i = source->nodes.count - 1; i >= 0; i--)
         note_reader(source->nodes.at[i], is_stored, read_by);
 

@@ -46,13 +46,20 @@ void add_storing_nest(lowerer *l, const store_request *request) {
     to.index_stride = request->index_stride;
     to.index_limit = request->index_limit;
     nest_add_store(b.nest, request->combine, to, index, stored);
+    body_add_hints(&b, request->needed);
+    body_add_exact_limits(&b, request->masked);
     PUSH(b.nest->computes, x);
     add_nest(l, b.nest);
 }
 
-void store_value(lowerer *l, const value *x, placement to) {
+void store_needed_part(lowerer *l, const value *x, placement to, cutoffs needed) {
     if (shape_count(x->shape) > 0 && !placement_equal(x->shape, find_placement(l, x), to))
-        add_storing_nest(l, &(store_request){x, to, .order = order_of(x->shape, to.strides)});
+        add_storing_nest(l,
+                         &(store_request){x, to, .order = order_of(x->shape, to.strides), .needed = needed});
+}
+
+void store_value(lowerer *l, const value *x, placement to) {
+    store_needed_part(l, x, to, needed_of(l, x));
 }
 
 placement store_row_major(lowerer *l, const value *x) {

@@ -15,6 +15,9 @@ placement find_placement(const lowerer *l, const value *x);
 /* Adds a nest that stores `x` at `to`, unless it is there already. */
 void store_value(lowerer *l, const value *x, placement to);
 
+/* The same for as much of it as is `needed` there, which may be less than its other readers need. */
+void store_needed_part(lowerer *l, const value *x, placement to, cutoffs needed);
+
 /* Stores `x` in row-major order, and loads it from there from now on. */
 placement store_row_major(lowerer *l, const value *x);
 
@@ -28,6 +31,8 @@ typedef struct store_request {
 
     const value *index; /* for a scatter. It has the shape of x; see `access` for the rest */
     int64_t index_stride, index_limit;
+
+    cutoffs needed, masked; /* by the dims of x: they become hints, and exact limits */
 } store_request;
 
 void add_storing_nest(lowerer *l, const store_request *request);

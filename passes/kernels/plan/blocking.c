@@ -12,6 +12,7 @@
  *
  * Each of those functions takes the nest as the loops around it have left it, and the `depth` that they
  * reach. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/packed_layout.h"
 #include "passes/kernels/tuning/products.h"
@@ -86,6 +87,7 @@ static void pack(blocker *b, nest *n, int depth, int operand, int innermost) {
 
     // The copy goes through its source in order, since that is the side that may be far away.
     nest *copy = copying_nest(n, source, &packed);
+    nest_copy_limits_as_hints(copy, n);
     const int64_t *strides = copy->accesses.at[0].at.stride;
     for (int next = depth + 1; next < copy->loop_count; next++)
         for (int l = next; l > depth && strides[l] > strides[l - 1]; l--)
@@ -157,7 +159,7 @@ static void multiply_whole_sum(blocker *b, nest *n, int depth) {
 
 static void multiply_batch(blocker *b, nest *n, int depth) {
     for (int l = depth; l < n->loop_count - 1; l++) {
-        if (!n->loops[l].serial && n->accesses.at[ACCESS_B].at.stride[l] != 0) {
+        if (!n->loops[l].serial && (n->accesses.at[ACCESS_B].at.stride[l] != 0 || sum_ends_along(n, l))) {
             in_schedule_loop(b, n, l, depth, multiply_batch);
             return;
         }
@@ -194,6 +196,17 @@ static void order_product_loops(nest *n, int rows, int columns) {
     make_last(n, columns, false); // it was before the sum, so moving that did not renumber it
 }
 
+/* It has a place of its own, before the limits. */
+static void add_sum_position(nest *n) {
+    access sum_position = {0};
+    for (int l = 0; l < n->loop_count; l++)
+        sum_position.at.stride[l] = n->loops[l].serial;
+    const nest *before = nest_copy(n);
+    n->accesses.count = ACCESS_SUM_POSITION;
+    PUSH(n->accesses, sum_position);
+    nest_copy_limits(n, before);
+}
+
 static void block_product(blocker *b, nest *n) {
     nest_coalesce(n, TILE_LOOPS);
     const nest *tile = nest_tail(n, TILE_LOOPS);
@@ -201,11 +214,7 @@ static void block_product(blocker *b, nest *n) {
     int rows = b->blocks.row_loop, columns = b->blocks.column_loop;
     order_product_loops(n, rows == NONE ? NONE : TILE_LOOPS + rows,
                         columns == NONE ? NONE : TILE_LOOPS + columns);
-
-    access sum_position = {0};
-    for (int l = 0; l < n->loop_count; l++)
-        sum_position.at.stride[l] = n->loops[l].serial;
-    PUSH(n->accesses, sum_position);
+    add_sum_position(n);
     multiply_batch(b, n, TILE_LOOPS);
 }
 

@@ -41,6 +41,7 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
         PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
         PUSH(*words, a->index_stride);
         PUSH(*words, a->follows);
+        PUSH(*words, a->is_exact ? -a->limit_scale : a->limit_scale);
         PUSH(*words, a->skips_outside ? -a->index_limit : a->index_limit);
     }
     EACH (instr, n->body) {

@@ -1,6 +1,7 @@
 /* Finds the memory that a call will probably not have in its core's cache, for the products before it to
  * fetch. Products leave the memory system idle, so that is nearly free. Memory is cold if the job has not
  * touched it yet, and neither has a kernel shortly before. runtime/schedule.c does the fetching. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 #include "runtime/table.h"
 
@@ -83,11 +84,20 @@ static bool find_region(const nest *n, const access *a, int first, schedule_regi
     return 2 * run_bytes >= SCHEDULE_PIECE;
 }
 
+/* The schedule does not know the counts, so it would fetch what lies beyond them too. */
+static bool may_be_beyond_limit(const nest *n, const access *a) {
+    EACH (limit, n->accesses)
+        for (int l = 0; l < n->loop_count && access_is_limit(limit); l++)
+            if (limit->at.stride[l] && a->at.stride[l])
+                return true;
+    return false;
+}
+
 /* NULL if there is nothing worth fetching. */
 static const schedule_region *cold_region(cache_model *cache, const job_step *s, const access *a,
                                           bool tile_fits) {
     if (!may_be_cold(a) || a->index_limit || job_has_touched(cache, s->call, a) ||
-        was_used_lately(cache, a->buffer))
+        was_used_lately(cache, a->buffer) || may_be_beyond_limit(s->call, a))
         return NULL;
     // If a call's runs are too short, the first call of the loop around it fetches for them all.
     schedule_region region;

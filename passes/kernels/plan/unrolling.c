@@ -2,6 +2,7 @@
  * nests whose code is written out in line, step by step, and then the buffers that can stay in registers,
  * which are those that only such nests touch. */
 #include "passes/kernels/tuning/unrolling.h"
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 
 #include <math.h>
@@ -23,6 +24,7 @@ static nest *as_loops(const nest *tiled) {
             b = nest_add_load(n, dtype, &old[ACCESS_B], NONE);
         nest_add_store(n, PRIM_REDUCE_SUM, old[ACCESS_C], NONE,
                        nest_add_apply(n, PRIM_MUL, dtype, a, b, NONE));
+        nest_copy_limits(n, tiled);
     }
     nest_coalesce(n, TILE_LOOPS);
     return n;
@@ -79,7 +81,7 @@ static void choose_registers(const plan *p) {
     EACH (k, p->kernels)
         EACH (n, k->nests)
             EACH (a, (*n)->accesses)
-                if (a->buffer && (!(*n)->is_unrolled || a->index_limit))
+                if (a->buffer && (!(*n)->is_unrolled || a->index_limit || a->is_count))
                     a->buffer->in_registers = false;
 }
 

@@ -1,5 +1,6 @@
 /* Attaches to a product the nests that decode its operand: from quantized codes, or from a parameter of 16
  * bits. They then share a kernel whatever the cost model says, so at most a tile is ever at full size. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 
 enum { MANY = -2 };
@@ -45,7 +46,7 @@ static bool decodes(const nest *n) {
         if (instr->opcode == OPCODE_APPLY && decoded_format(instr->primitive))
             return true;
     const buffer *source = n->accesses.at[0].buffer;
-    return n->accesses.count == 2 && source && source->kind == BUFFER_PARAMETER &&
+    return n->accesses.count == 2 + 2 * nest_count_limits(n) && source && source->kind == BUFFER_PARAMETER &&
            dtype_is_half(source->dtype);
 }
 

@@ -3,6 +3,7 @@
  * into one shortly before it. */
 #include "passes/kernels/rewrite/merge.h"
 
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 
 enum {
@@ -73,6 +74,19 @@ static bool align_serial_loops(nest *a, const nest *b) {
     return true;
 }
 
+/* Gives `a` the limits of both. Each must then still take every step that it needs, and a reduction must
+ * leave out the very same terms. A nest that would have to go further than by itself is better left so. */
+static bool align_limits(nest *a, const nest *b) {
+    if (!limits_lie_within(a, b) || !limits_lie_within(b, a))
+        return false;
+    bool both_reduce = nest_has_serial_loops(a) && nest_has_serial_loops(b);
+    for (int l = 0; l < a->loop_count && both_reduce; l++)
+        if (sum_ends_along(a, l) != sum_ends_along(b, l))
+            return false;
+    nest_copy_limits(a, b);
+    return true;
+}
+
 enum { NOT_STORED = -1, STORED_AT_ANOTHER_STEP = -2 };
 
 /* The instruction, among the first `count` of `n`, whose value `read` would load. */
@@ -123,7 +137,8 @@ static bool append_body(nest *into, const nest *later) {
     }
     EACH (x, later->computes)
         PUSH(into->computes, *x);
-    return saves_a_load && into->body.count <= LONGEST_BODY && into->accesses.count <= MOST_ACCESSES;
+    return saves_a_load && into->body.count <= LONGEST_BODY &&
+           into->accesses.count - nest_count_limits(into) <= MOST_ACCESSES;
 }
 
 /* One nest that does the work of both, or NULL. */
@@ -134,7 +149,7 @@ static nest *merged(const nest *earlier, const nest *later) {
         return NULL;
     arena mark = arena_mark();
     nest *a = nest_copy(earlier), *b = nest_copy(later);
-    if (align_loops(a, b) && align_serial_loops(a, b) && append_body(a, b))
+    if (align_loops(a, b) && align_limits(a, b) && align_serial_loops(a, b) && append_body(a, b))
         return a;
     arena_rewind(mark);
     return NULL;

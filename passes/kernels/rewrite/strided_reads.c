@@ -2,6 +2,7 @@
  * neighbours, if the copy is cheap: much smaller than the nest, or a transposition, which is done in
  * registers. Each load has a copy of its own, which can stay in a tile, unless many read the same small
  * thing, as each layer does an attention mask. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/passes.h"
 #include "passes/kernels/tuning/packed_layout.h"
 #include "passes/kernels/tuning/vectors.h"
@@ -86,6 +87,8 @@ static void read_copy(loop_program *program, const nest *n, strided_read r) {
     if (!is_shared || !r.copy->made) {
         r.compact.buffer = r.copy->made = buffer_new(program, BUFFER_SHARED, source->dtype, r.copy->count);
         nest *copy = copying_nest(n, r.read, &r.compact);
+        if (!is_shared)
+            nest_copy_limits_as_hints(copy, n);
         // A large one is best done a tile at a time.
         copy->wish = r.is_small || is_shared ? FUSE_FREELY : FUSE_WITH_NEXT_IF_IT_PAYS;
         PUSH(program->nests, copy);

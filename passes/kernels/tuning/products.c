@@ -1,5 +1,6 @@
 #include "passes/kernels/tuning/products.h"
 
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/tuning/registers.h"
 
 #include <math.h>
@@ -38,7 +39,8 @@ static int64_t summing_pitch(const nest *n, int operand) {
 }
 
 /* Columns run along the loop where C is contiguous and A stays put. Rows run along any where B stays put, and
- * blocks are cut from the innermost of those that is long enough. The remaining loops are a batch. */
+ * blocks are cut from the innermost of those that is long enough. The remaining loops are a batch, and so is
+ * any along which the sum has different lengths. */
 static product_blocks find_sizes(const nest *n, const int64_t *extents) {
     const access *a = &n->accesses.at[ACCESS_A], *b = &n->accesses.at[ACCESS_B],
                  *c = &n->accesses.at[ACCESS_C];
@@ -46,6 +48,8 @@ static product_blocks find_sizes(const nest *n, const int64_t *extents) {
     for (int l = 0; l < n->loop_count; l++) {
         if (n->loops[l].serial) {
             blocks.k *= extents[l];
+        } else if (sum_ends_along(n, l)) {
+            continue;
         } else if (c->at.stride[l] == 1 && a->at.stride[l] == 0) {
             blocks.column_loop = l;
             blocks.n = extents[l];

@@ -1,6 +1,7 @@
 #include "passes/kernels/tuning/vectors.h"
 
 #include "passes/analysis/work.h"
+#include "passes/kernels/ir/limits.h"
 
 #include <stdlib.h>
 
@@ -70,10 +71,13 @@ static int registers_per_pass(const nest *n) {
     return cycles > LONG_MAP_CYCLES ? 1 : 2;
 }
 
-static int pass_width(const nest *n, int64_t extent, int lanes) {
+static int pass_width(const nest *n, int l, int64_t extent, int lanes) {
     enum { MANY_PASSES = 8 };
     int width = lanes * registers_per_pass(n);
     while (width > 1 && width >= 2 * extent) // half of it would cover the loop
+        width /= 2;
+    // A limit ends the loop only after a whole pass, which must therefore be a small part of it.
+    while (width > lanes && nest_limited_loops(n) >> l & 1 && extent < MANY_PASSES * width)
         width /= 2;
     // A last pass that is only part full is a second copy of the body. A narrower pass that divides the loop
     // avoids that, and costs little except in a long reduction.
@@ -106,7 +110,7 @@ static vector_loop cheapest_vector_loop(const nest *n, const int64_t *extents, i
 
 vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine) {
     int lanes = count_lanes(n, machine), l = cheapest_vector_loop(n, extents, lanes).loop;
-    return (vector_tuning){l, l == NONE ? 1 : pass_width(n, extents[l], lanes)};
+    return (vector_tuning){l, l == NONE ? 1 : pass_width(n, l, extents[l], lanes)};
 }
 
 double vectorized_cycles(const nest *n, const int64_t *extents, const target *machine) {

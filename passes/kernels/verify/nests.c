@@ -1,4 +1,5 @@
 /* Verifies one nest by itself: its body, its bounds, and that its own steps and tasks are independent. */
+#include "passes/kernels/ir/limits.h"
 #include "passes/kernels/verify/elements.h"
 
 static void verify_memory_instruction(const verifier *v, const call *c, const instruction *instr) {
@@ -36,6 +37,32 @@ static void verify_loops(const verifier *v, const call *c) {
         EACH (a, c->nest->accesses)
             VERIFY(v, l < c->nest->loop_count || !a->at.stride[l], "%s moves along a loop that it lacks",
                    call_text(c));
+    }
+}
+
+/* A product keeps several rows and columns in registers at once, and all their sums must end alike. */
+static bool is_within_register_block(const call *c, int l) {
+    const nest *n = c->nest;
+    bool is_blocked = n->form == FORM_PRODUCT && n->accesses.count % 2 == 0; // it has the position of its sum
+    return is_blocked && !n->loops[l].serial && l >= c->depth;
+}
+
+static void verify_limit(const verifier *v, const call *c, const access *limit) {
+    const nest *n = c->nest;
+    const access *count = count_of_limit(limit);
+    VERIFY(v,
+           n->form != FORM_ROUTINE && !limit->buffer && count < n->accesses.at + n->accesses.count &&
+               count->is_count && count->buffer && count->buffer->dtype == FG_I64 && !count->writes &&
+               !count->buffer->in_registers,
+           "%s has a limit with no count to read", call_text(c));
+    for (int l = 0; l < n->loop_count; l++) {
+        int64_t stride = c->extents.at[l] > 1 ? limit->at.stride[l] : 0;
+        VERIFY(v, stride >= 0 && !count->at.stride[l],
+               "%s has a limit that does not end loop %d once and for all", call_text(c), l);
+        VERIFY(v,
+               !stride || (limit->is_exact ? !is_within_register_block(c, l)
+                                           : !n->loops[l].serial || !nest_stores_totals(n)),
+               "%s has a limit that would end some sums at the wrong step of loop %d", call_text(c), l);
     }
 }
 
@@ -84,6 +111,8 @@ void verify_call(const verifier *v, const call *c) {
     EACH (a, c->nest->accesses)
         if (a->buffer)
             verify_bounds(v, c, a);
+        else if (access_is_limit(a))
+            verify_limit(v, c, a);
     EACH (written, c->nest->accesses) {
         if (!written->writes)
             continue;
