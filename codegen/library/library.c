@@ -78,8 +78,7 @@ static void compile_entries(library *made) {
             current_origin = (origin){0};
             REQUIRE(!called || !called->communicates, FG_ERROR_UNSUPPORTED,
                     "`%s` has collectives, which a compiled library cannot run", entry->source->name);
-            made->sorts |=
-                called && (called->run == routine_sorted_order || called->run == routine_selected_order);
+            made->sorts |= called && called->run == routine_order;
             made->transforms |= called && called->run == routine_fourier;
             made->calls_lapack |= called && routine_calls_lapack(called->run);
         }

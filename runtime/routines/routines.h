@@ -10,7 +10,7 @@
 typedef struct routine_sizes {
     int64_t count;         /* of matrices */
     int64_t rows, columns; /* of the last operand's matrices */
-    int64_t is_f64;        /* otherwise f32; for keys, i64 */
+    int64_t is_f64;        /* otherwise f32 */
     int64_t option;
 } routine_sizes;
 
@@ -18,16 +18,13 @@ typedef struct routine_sizes {
  * it gives is complex too, but for the eigenvalues of routine_eigen and for singular values. */
 enum { MATRICES_COMPLEX = 256 };
 
-/* keys[1, n] -> i64 order[n], scratch. The sort is stable, and descends if `option` is 1. Nan is largest. */
-void routine_sorted_order(void *const *data);
-
-/* keys[1, n] -> i64 order[count], scratch: that part of the sorted order, in expected linear time. Its sizes
- * are a `selection_sizes`, and its scratch is that of a sort. */
-typedef struct selection_sizes {
-    routine_sizes keys;
-    int64_t first, count;
-} selection_sizes;
-void routine_selected_order(void *const *data);
+/* i64 keys[length] -> i64 order[count], scratch[2 * length]: the positions of the keys whose ranks are
+ * `first` to `first + count - 1`, of which there is at least one. Equal keys keep their order. Unlike the
+ * others, it has sizes of its own and takes one row. */
+typedef struct order_sizes {
+    int64_t length, first, count;
+} order_sizes;
+void routine_order(void *const *data);
 
 /* a[n, n] -> factor[n, n], i32 info. Only the lower triangles are meaningful. As in LAPACK, here and below,
  * `info` is 0 for success. */
@@ -71,7 +68,6 @@ void routine_general_eigen(void *const *data);
 void routine_svd(void *const *data);
 
 /* Scratch memory, in units of 8 bytes. */
-int64_t sorted_order_scratch(const routine_sizes *sizes);
 int64_t lu_scratch(const routine_sizes *sizes);
 int64_t eigen_scratch(const routine_sizes *sizes);
 int64_t general_eigen_scratch(const routine_sizes *sizes);

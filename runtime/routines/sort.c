@@ -1,168 +1,207 @@
-/* A stable argsort, whole or in part. Keys become unsigned integers in the wanted order, so one merge sort
- * serves them all. */
+/* A stable argsort of integers, whole or in part, in linear time.
+ *
+ * Everything here works on a list of positions in one row of keys. Selecting thins the list and keeps it
+ * ascending, and the sort is stable, so equal keys end in the order of their positions. */
 #include "routines.h"
 
-#include <math.h>
 #include <string.h>
 
-typedef struct item {
-    uint64_t key;
-    int64_t position;
-} item;
+enum {
+    DIGIT_BITS = 8,
+    DIGITS = 1 << DIGIT_BITS,
+    WIDE_DIGIT_BITS = 11, /* for a list that is long enough to pay for the larger table of counts */
+    LONG_LIST = 1 << 13,
+    PREFIX_DIGITS = 3, /* by which one round sorts; they tell most keys apart */
+    SHORT_LIST = 32,   /* up to here, comparing all pairs is quicker than counting digits */
+    GROUP = 16,        /* neighbours in a row that are passed over together */
+};
 
-enum { RUN_LENGTH = 8 }; /* runs this short are sorted by insertion */
+typedef struct list {
+    const int64_t *keys;
+    uint64_t *positions, *spare; /* both have room for `count` */
+    int64_t count;
+} list;
 
-static const uint64_t SIGN_BIT = UINT64_C(1) << 63;
+/* Where a list's keys lie. Their distances from the least are below 2 to the power of `bits`. */
+typedef struct spread {
+    uint64_t least;
+    int bits;
+} spread;
 
-static uint64_t key_of_real(double real) {
-    if (isnan(real))
-        return UINT64_MAX;
-    if (real == 0)
-        return SIGN_BIT; /* -0.0 ties with 0.0 */
-    uint64_t bits;
-    memcpy(&bits, &real, sizeof bits);
-    return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
+static int bits_of(uint64_t number) {
+    return number ? 64 - __builtin_clzll(number) : 0;
 }
 
-static void insert_in_runs(item *items, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        item moved = items[i];
-        int64_t hole = i;
-        for (; hole % RUN_LENGTH != 0 && items[hole - 1].key > moved.key; hole--)
-            items[hole] = items[hole - 1];
-        items[hole] = moved;
+static spread spread_of(list l) {
+    int64_t least = INT64_MAX, most = INT64_MIN;
+    for (int64_t i = 0; i < l.count; i++) {
+        int64_t key = l.keys[l.positions[i]];
+        least = key < least ? key : least;
+        most = key > most ? key : most;
     }
+    return (spread){(uint64_t)least, bits_of((uint64_t)most - (uint64_t)least)};
 }
 
-/* Merges each pair of sorted runs of `width` items. */
-static void merge_runs(item *to, const item *from, int64_t count, int64_t width) {
-    for (int64_t start = 0; start < count; start += 2 * width) {
-        int64_t middle = start + width < count ? start + width : count;
-        int64_t end = middle + width < count ? middle + width : count;
-        for (int64_t i = start, left = start, right = middle; i < end; i++) {
-            int takes_right = left == middle || (right < end && from[right].key < from[left].key);
-            to[i] = from[takes_right ? right++ : left++];
-        }
+/* The leading `bits` of a key's distance from the least, or all of it if it has no more. */
+static uint64_t prefix_of(int64_t key, spread s, int bits) {
+    return ((uint64_t)key - s.least) >> (s.bits > bits ? s.bits - bits : 0);
+}
+
+/* Sorting. */
+
+/* A key's place is the number of those that come before it. Counting takes no branch on the keys, which could
+ * not be predicted. */
+static void sort_short_list(list l) {
+    int64_t keys[SHORT_LIST], places[SHORT_LIST];
+    for (int64_t i = 0; i < l.count; i++)
+        keys[i] = l.keys[l.positions[i]];
+    for (int64_t i = 0; i < l.count; i++) {
+        int64_t place = 0;
+        for (int64_t earlier = 0; earlier < i; earlier++)
+            place += keys[earlier] <= keys[i];
+        for (int64_t later = i + 1; later < l.count; later++)
+            place += keys[later] < keys[i];
+        places[i] = place;
+        l.spare[i] = l.positions[i];
     }
+    for (int64_t i = 0; i < l.count; i++)
+        l.positions[places[i]] = l.spare[i];
 }
 
-static const item *sort_items(item *items, item *spare, int64_t count) {
-    insert_in_runs(items, count);
-    for (int64_t width = RUN_LENGTH; width < count; width *= 2) {
-        item *merged = spare;
-        merge_runs(merged, items, count, width);
-        spare = items;
-        items = merged;
+/* A stable sort by the digit of `width` bits that starts at bit `shift`. */
+static void sort_by_digit(uint64_t *to, const uint64_t *from, int64_t count, int shift, int width) {
+    enum { BATCH = 4 };
+    uint64_t mask = (UINT64_C(1) << width) - 1;
+    int64_t next[(1 << WIDE_DIGIT_BITS) + 1], i = 0;
+    memset(next, 0, (mask + 2) * sizeof *next);
+    for (int64_t counted = 0; counted < count; counted++)
+        next[(from[counted] >> shift & mask) + 1]++;
+    for (uint64_t digit = 1; digit <= mask; digit++)
+        next[digit] += next[digit - 1];
+
+    // A load may have to wait for the addresses of earlier stores, so several places are found before any is
+    // used.
+    for (; i + BATCH <= count; i += BATCH) {
+        uint64_t words[BATCH] = {from[i], from[i + 1], from[i + 2], from[i + 3]};
+        int64_t places[BATCH];
+#pragma GCC unroll 4
+        for (int k = 0; k < BATCH; k++)
+            places[k] = next[words[k] >> shift & mask]++;
+#pragma GCC unroll 4
+        for (int k = 0; k < BATCH; k++)
+            to[places[k]] = words[k];
     }
-    return items;
+    for (; i < count; i++)
+        to[next[from[i] >> shift & mask]++] = from[i];
 }
 
-/* The items that are left of a row, where equal keys are in the order of their positions, and the first rank
- * wanted among them. */
-typedef struct candidates {
-    item *at;
-    int64_t count, first;
-} candidates;
-
-/* Whether item `i` comes before item `pivot`, whose key is `key`. A tie goes to the earlier. */
-static int64_t precedes(const item *items, int64_t i, int64_t pivot, uint64_t key) {
-    return (items[i].key < key) | ((items[i].key == key) & (i < pivot));
-}
-
-/* The median of three items. They are chosen by a fixed generator, so that no usual pattern of keys is slow.
- */
-static int64_t choose_pivot(const candidates *left, uint64_t *seed) {
-    int64_t picks[3];
-    for (int i = 0; i < 3; i++) {
-        *seed = *seed * UINT64_C(6364136223846793005) + 1;
-        picks[i] = (int64_t)((*seed >> 16) % (uint64_t)left->count);
-    }
-    uint64_t a = left->at[picks[0]].key, b = left->at[picks[1]].key, c = left->at[picks[2]].key;
-    return (a < b) != (a < c) ? picks[0] : (b < a) != (b < c) ? picks[1] : picks[2];
-}
-
-/* Keeps the side of the pivot that holds all the `wanted` ranks, if one does. */
-static void narrow(candidates *left, int64_t wanted, int64_t pivot) {
-    uint64_t key = left->at[pivot].key;
-    int64_t before = 0, kept = 0;
-    for (int64_t i = 0; i < left->count; i++)
-        before += precedes(left->at, i, pivot, key);
-    int64_t keeps_earlier = left->first + wanted <= before;
-    if (!keeps_earlier && left->first < before)
+/* A radix sort of words that hold a key's prefix above its position. Keys that share a prefix are then sorted
+ * in the same way. Their spread is smaller by the prefix's bits, so this recurses only a few times. */
+static void sort_list(list l) {
+    if (l.count <= SHORT_LIST) {
+        sort_short_list(l);
         return;
-    for (int64_t i = 0; i < left->count; i++) { /* with no branch, which could not be predicted */
-        int64_t stays = precedes(left->at, i, pivot, key) == keeps_earlier;
-        left->at[kept] = left->at[i];
-        kept += stays;
     }
-    left->count = kept;
-    left->first -= keeps_earlier ? 0 : before;
-}
-
-/* Quickselect, until few enough are left to sort. If its pivots are bad for too long, it sorts them all the
- * same, so no input takes more than n log n. */
-static const item *select_items(candidates left, item *spare, int64_t wanted) {
-    enum { MOST_PASSES = 12 }; /* over the whole row */
-    uint64_t seed = 1;
-    for (int64_t budget = MOST_PASSES * left.count; left.count > 2 * wanted + RUN_LENGTH && budget > 0;) {
-        budget -= left.count;
-        narrow(&left, wanted, choose_pivot(&left, &seed));
+    spread s = spread_of(l);
+    int width = l.count > LONG_LIST ? WIDE_DIGIT_BITS : DIGIT_BITS, low = bits_of(l.positions[l.count - 1]);
+    int bits = low + PREFIX_DIGITS * width <= 64 ? PREFIX_DIGITS * width : 64 - low;
+    uint64_t *words = l.positions, *other = l.spare;
+    for (int64_t i = 0; i < l.count; i++)
+        words[i] |= prefix_of(l.keys[words[i]], s, bits) << low;
+    for (int sorted = 0; sorted < bits && sorted < s.bits; sorted += width) {
+        sort_by_digit(other, words, l.count, low + sorted, width);
+        uint64_t *emptied = words;
+        words = other;
+        other = emptied;
     }
-    return sort_items(left.at, spare, left.count) + left.first;
-}
-
-int64_t sorted_order_scratch(const routine_sizes *sizes) {
-    return 2 * sizes->columns * (int64_t)(sizeof(item) / 8);
-}
-
-static uint64_t key_at(const routine_sizes *sizes, const void *keys, int64_t at) {
-    uint64_t key =
-        sizes->is_f64 ? key_of_real(((const double *)keys)[at]) : ((const uint64_t *)keys)[at] ^ SIGN_BIT;
-    return sizes->option ? ~key : key;
-}
-
-/* Reads those items of a row that may be among its `needed` first, and returns their number. If few are
- * needed, it drops the worse half whenever it holds twice as many. From then on, most keys lose to the worst
- * that was kept, and cost one comparison. */
-static int64_t read_candidates(item *items, void *const *data, int64_t row, int64_t needed) {
-    enum { FEW = 16 }; /* as a share of the row */
-    const routine_sizes sizes = *(const routine_sizes *)data[0];
-    const void *keys = data[1];
-    int64_t length = sizes.columns, count = 0;
-    int64_t room = needed > 0 && needed < length / FEW ? 2 * needed : -1;
-    uint64_t worst = UINT64_MAX;
-    for (int64_t i = 0; i < length; i++) {
-        uint64_t key = key_at(&sizes, keys, row * length + i);
-        if (key > worst)
-            continue;
-        items[count++] = (item){key, i};
-        if (count == room) {
-            memmove(items, sort_items(items, items + length, count), (size_t)needed * sizeof *items);
-            count = needed;
-            worst = items[needed - 1].key;
-        }
-    }
-    return count;
-}
-
-static void order_rows(void *const *data, int64_t first, int64_t wanted) {
-    const routine_sizes *sizes = data[0];
-    int64_t *order = data[2];
-    item *items = data[3];
-    for (int64_t row = 0; row < sizes->count; row++) {
-        candidates left = {items, read_candidates(items, data, row, first + wanted), first};
-        const item *sorted = select_items(left, items + sizes->columns, wanted);
-        for (int64_t i = 0; i < wanted; i++)
-            order[row * wanted + i] = sorted[i].position;
+    for (int64_t start = 0, end = 0; start < l.count; start = end) {
+        uint64_t prefix = words[start] >> low;
+        for (; end < l.count && words[end] >> low == prefix; end++)
+            l.positions[end] = words[end] ^ prefix << low;
+        if (s.bits > bits && end - start > 1)
+            sort_list((list){l.keys, l.positions + start, l.spare + start, end - start});
     }
 }
 
-void routine_sorted_order(void *const *data) {
-    const routine_sizes *sizes = data[0];
-    order_rows(data, 0, sizes->columns);
+/* Selecting. */
+
+/* Keeps the keys whose leading digits are those of the ranks `first` to `first + wanted - 1`. Returns how
+ * many smaller ones it dropped. */
+static int64_t keep_digits_of_ranks(list *l, int64_t first, int64_t wanted) {
+    const list all = *l;
+    spread s = spread_of(all);
+    int64_t counts[DIGITS] = {0}, dropped = 0, kept = 0;
+    for (int64_t i = 0; i < all.count; i++)
+        counts[prefix_of(all.keys[all.positions[i]], s, DIGIT_BITS)]++;
+    uint64_t lowest = 0, digits = 0;
+    while (dropped + counts[lowest] <= first)
+        dropped += counts[lowest++];
+    for (int64_t reached = dropped; reached < first + wanted;)
+        reached += counts[lowest + digits++];
+    for (int64_t i = 0; i < all.count; i++) {
+        uint64_t position = all.positions[kept] = all.positions[i];
+        kept += prefix_of(all.keys[position], s, DIGIT_BITS) - lowest < digits;
+    }
+    l->count = kept;
+    return dropped;
 }
 
-void routine_selected_order(void *const *data) {
-    const selection_sizes *sizes = data[0];
-    order_rows(data, sizes->first, sizes->count);
+/* Gives the positions of those ranks, in order. Thinning stalls if many keys are equal, and so it is tried
+ * only a few times. */
+static const uint64_t *select_from_list(list l, int64_t first, int64_t wanted) {
+    enum { MOST_PASSES = 4 };
+    for (int pass = 0; pass < MOST_PASSES && l.count > SHORT_LIST && l.count > 2 * wanted; pass++)
+        first -= keep_digits_of_ranks(&l, first, wanted);
+    sort_list(l);
+    return l.positions + first;
+}
+
+static list list_all(list l) {
+    for (int64_t i = 0; i < l.count; i++)
+        l.positions[i] = (uint64_t)i;
+    return l;
+}
+
+static int64_t least_of_group(const int64_t *keys) {
+    int64_t least = keys[0];
+#pragma GCC unroll 16
+    for (int i = 1; i < GROUP; i++)
+        least = keys[i] < least ? keys[i] : least;
+    return least;
+}
+
+static void list_up_to(list *l, int64_t bound, int64_t start, int64_t end) {
+    int64_t count = l->count;
+    for (int64_t position = start; position < end; position++) {
+        l->positions[count] = (uint64_t)position;
+        count += l->keys[position] <= bound;
+    }
+    l->count = count;
+}
+
+/* Lists little more than the `needed` first keys of a whole row. If that many groups each have a key up to
+ * some bound, none above it is needed, and most groups need no second look. */
+static list list_few(list row, int64_t needed) {
+    int64_t groups = row.count / GROUP, *leasts = (int64_t *)row.spare;
+    for (int64_t group = 0; group < groups; group++)
+        leasts[group] = least_of_group(row.keys + group * GROUP);
+    list of_groups = list_all((list){leasts, row.positions, row.spare + groups, groups});
+    int64_t bound = leasts[*select_from_list(of_groups, needed - 1, 1)];
+
+    list few = {row.keys, row.positions, row.spare};
+    for (int64_t group = 0; group < groups; group++)
+        if (leasts[group] <= bound)
+            list_up_to(&few, bound, group * GROUP, (group + 1) * GROUP);
+    list_up_to(&few, bound, groups * GROUP, row.count);
+    return few;
+}
+
+void routine_order(void *const *data) {
+    const order_sizes *sizes = data[0];
+    uint64_t *scratch = data[3];
+    list row = {data[1], scratch, scratch + sizes->length, sizes->length};
+    int64_t needed = sizes->first + sizes->count;
+    list candidates = 2 * needed <= row.count / GROUP ? list_few(row, needed) : list_all(row);
+    memcpy(data[2], select_from_list(candidates, sizes->first, sizes->count),
+           (size_t)sizes->count * sizeof(int64_t));
 }

@@ -38,6 +38,40 @@ static const op_refusal refusals[] = {
 
 TEST_REFUSALS(bad_ranks_and_shapes_are_refused, refusals)
 
+/* Each length takes another algorithm: counting in vectors, narrow digits and wide ones. */
+static const int lengths[] = {7, 32, 33, 700, 9000};
+
+/* Keys of every width: floats with ties, both zeros, infinities and nans; floats that differ only in their
+ * last bits, beside one far off; integers that span all of i64; and bytes. */
+static const char *const keys[] = {
+    "to(where(gt(x, 1.8), -nan, where(lt(x, -1.8), nan, round(x * 2) / round(x * 5 + 3))), f32)",
+    "where(gt(x, 1.9), -1e300, 1 + round(x * 100) * 1e-15)",
+    "to(x * 1e18, i64) * 4",
+    "to(x * 50, i8)",
+    "to(x, f16)",
+};
+
+/* Each element must be below the next, or equal to it and earlier. A nan is above all else. */
+static void check_order(void *context) {
+    int round = *(int *)context;
+    const char *program = format("def f(x: 'f64[2, %d]'):\n"
+                                 "    y = %s\n"
+                                 "    ordered, order = sort(y)\n"
+                                 "    a, b = slice(ordered, 1, 0, -1), slice(ordered, 1, 1)\n"
+                                 "    rises = logical_or(lt(a, b), gt(isnan(b), isnan(a)))\n"
+                                 "    ties = logical_or(eq(a, b), logical_and(isnan(a), isnan(b)))\n"
+                                 "    is_earlier = lt(slice(order, 1, 0, -1), slice(order, 1, 1))\n"
+                                 "    _, top = topk(y, 2)\n"
+                                 "    return (all(logical_or(rises, logical_and(ties, is_earlier))),\n"
+                                 "            all(eq(top, narrow(argsort(y, 1, True), 1, 0, 2))))\n",
+                                 lengths[round % LENGTH(lengths)], keys[round / LENGTH(lengths)]);
+    expect_outputs(run_text(program, (test_run){FG_EXECUTOR_JIT}), "out0 = [1]; out1 = [1]");
+}
+
+TEST_LOOP(sorting_is_stable_at_every_length_and_width, LENGTH(lengths) * LENGTH(keys)) {
+    with_test_arena(check_order, &_i);
+}
+
 /* Rows long enough for many rounds of selection: distinct, with many ties, all equal, and already in order.
  */
 static const char *const rows[] = {"x", "round(x)", "x * 0", "cumsum(abs(x), 1)"};

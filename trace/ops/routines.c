@@ -106,33 +106,27 @@ static value *scratch(int64_t count) {
     return value_new(FG_I64, SHAPE(count));
 }
 
-/* `count` indices for each row of keys, and scratch. */
-static values order_of_keys(op_args args, const routine_sizes *sizes, int64_t count) {
-    REQUIRE(dtype_size(get_tensor(args, "a")->dtype) == 8 && sizes->rows == 1 &&
-                !(sizes->option & MATRICES_COMPLEX),
-            FG_ERROR_ARGUMENT, "keys must be single rows of i64 or f64");
-    value *order = per_matrix(args, FG_I64, SHAPE(count));
-    return TUPLE(order, scratch(sorted_order_scratch(sizes)));
+value *call_order(value *keys, int64_t first, int64_t count) {
+    int last = keys->shape.rank - 1;
+    shape found = shape_with(keys->shape, last, count);
+    if (shape_count(found) == 0)
+        return ir_full(found, FG_I64, 0);
+    order_sizes sizes = {keys->shape.at[last], first, count};
+    keys = ir_reshape(keys, SHAPE(shape_count(shape_without(found, last)), sizes.length));
+    return ir_reshape(CALL("order_of_keys", routine_literal(&sizes, sizeof sizes), keys, first, count),
+                      found);
 }
 
-static values infer_sorted_order(op_args args) {
-    routine_sizes sizes = checked_sizes(args, false);
-    return order_of_keys(args, &sizes, sizes.columns);
-}
-
-values call_selection(value *keys, bool descending, int64_t first, int64_t count) {
-    selection_sizes sizes = {sizes_of(keys, NULL, descending), first, count};
-    return CALL_TUPLE("selected_order", routine_literal(&sizes, sizeof sizes), keys, descending, first,
-                      count);
-}
-
-static values infer_selected_order(op_args args) {
-    selection_sizes sizes = {sizes_of(get_tensor(args, "a"), NULL, get_bool(args, "descending")),
-                             get_int(args, "first"), get_int(args, "count")};
+static values infer_order(op_args args) {
+    const value *keys = get_tensor(args, "keys");
+    REQUIRE(keys->dtype == FG_I64 && keys->shape.rank == 2 && keys->shape.at[0] > 0, FG_ERROR_ARGUMENT,
+            "keys must be rows of i64");
+    order_sizes sizes = {keys->shape.at[1], get_int(args, "first"), get_int(args, "count")};
     require_literal_sizes(args, &sizes, sizeof sizes);
-    REQUIRE(sizes.first >= 0 && sizes.count >= 0 && sizes.count <= sizes.keys.columns - sizes.first,
+    REQUIRE(sizes.first >= 0 && sizes.count > 0 && sizes.count <= sizes.length - sizes.first,
             FG_ERROR_ARGUMENT, "the ranks must be among those of a row");
-    return order_of_keys(args, &sizes.keys, sizes.count);
+    value *order = value_new(FG_I64, shape_with(keys->shape, 1, sizes.count));
+    return TUPLE(order, value_new(FG_I64, shape_with(keys->shape, 1, 2 * sizes.length)));
 }
 
 static values infer_cholesky(op_args args) {
@@ -254,10 +248,10 @@ static values batch_routine(const node *n, op_args args) {
     return as_batched_results(n, args, call_on_reals(n->op->name, a, b, get_int(args, "option")));
 }
 
-static values batch_selection(const node *n, op_args args) {
-    int64_t first = get_int(args, "first"), count = get_int(args, "count");
-    return as_batched_results(
-        n, args, call_selection(get_tensor(args, "a"), get_bool(args, "descending"), first, count));
+/* Nothing reads the scratch memory, so zeros can stand for it. */
+static values batch_order(const node *n, op_args args) {
+    value *order = call_order(get_tensor(args, "keys"), get_int(args, "first"), get_int(args, "count"));
+    return TUPLE(order, ir_full(shape_inserted(n->results.at[1]->shape, 0, order->shape.at[0]), FG_I64, 0));
 }
 
 #define ROUTINE(name, function)                                                                              \
@@ -265,10 +259,10 @@ static values batch_selection(const node *n, op_args args) {
         .routine = &(const routine){#function, function}, .batch = batch_routine
 
 static const op rows[] = {
-    {ROUTINE("sorted_order", routine_sorted_order), .infer = infer_sorted_order},
-    {"selected_order", "sizes: Data, a: Data, descending: Bool, first: Int, count: Int", OP_INTERNAL,
-     .primitive = PRIM_ROUTINE, .routine = &(const routine){"routine_selected_order", routine_selected_order},
-     .infer = infer_selected_order, .batch = batch_selection},
+    {"order_of_keys", "sizes: Data, keys: Data, first: Int, count: Int", OP_INTERNAL,
+     .primitive = PRIM_ROUTINE,
+     .routine = &(const routine){"routine_order", routine_order, .whole_operands = 1}, .infer = infer_order,
+     .batch = batch_order},
     {ROUTINE("lapack_cholesky", routine_cholesky), .infer = infer_cholesky},
     {ROUTINE("lapack_lu", routine_lu), .infer = infer_lu},
     {ROUTINE("lapack_lu_with_swaps", routine_lu_with_swaps), .infer = infer_lu_with_swaps},

@@ -11,8 +11,8 @@ extern const op_group routines_ops;
  * routine's, in its order. Complex matrices are handed over as pairs, and come back complex. */
 values call_routine(const char *name, value *a, value *b, int64_t option);
 
-/* The indices of the keys whose ranks are `first` to `first + count - 1`, and the routine's scratch. */
-values call_selection(value *keys, bool descending, int64_t first, int64_t count);
+/* Along the last dim of i64 `keys`: the indices of those whose ranks are `first` to `first + count - 1`. */
+value *call_order(value *keys, int64_t first, int64_t count);
 
 /* A routine's first operand, from a struct of i64s. */
 value *routine_literal(const void *sizes, size_t bytes);

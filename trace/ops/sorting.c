@@ -1,7 +1,7 @@
 /* Ops on the order of elements: sorting, selecting by rank, and searching what is sorted.
  *
  * Every order is stable, whatever `stable` says, and nan is its largest element. An op that needs only a few
- * ranks selects them in linear time. */
+ * ranks selects them, and sorts no more. */
 #include "trace/ops/idioms.h"
 #include "trace/ops/routines.h"
 
@@ -18,14 +18,39 @@ static lines lines_of(op_args args) {
     return (lines){x, dim, x->shape.at[dim]};
 }
 
+/* An integer for each element, in the same order. The bits of a float's magnitude ascend with it, and those
+ * of every nan are above infinity's. Both zeros get one key, and so do all nans. */
+static value *keys_of(value *x) {
+    if (!dtype_is_float(x->dtype))
+        return ir_convert(x, x->dtype == FG_I64 ? FG_I64 : FG_I32);
+    bool is_f64 = x->dtype == FG_F64;
+    value *bits = ir_unary(PRIM_REINTERPRET, widened(ir_detach(x)));
+    int64_t infinity = is_f64 ? INT64_C(0x7FF0000000000000) : 0x7F800000;
+    value *magnitude = ir_binary(PRIM_BIT_AND, ARG(bits), ARG(is_f64 ? INT64_MAX : INT32_MAX));
+    value *keys = ir_where(ir_lt(bits, 0), ir_neg(magnitude), magnitude);
+    return ir_where(ir_gt(magnitude, infinity), infinity + 1, keys);
+}
+
+/* The order of rows so short that calling a routine for each would cost more than comparing all pairs, in
+ * vectors. A key's rank is the number of those that come before it. */
+static value *order_by_counting(value *keys) {
+    int last = keys->shape.rank - 1;
+    value *own = ir_unsqueeze(keys, last), *other = ir_unsqueeze(keys, last + 1);
+    value *place = ir_iota(SHAPE(keys->shape.at[last]), 0, FG_I32);
+    value *precedes = ir_where(ir_lt(ir_unsqueeze(place, 1), place), ir_le(other, own), ir_lt(other, own));
+    value *rank = ir_convert(ir_reduce(PRIM_REDUCE_SUM, ir_convert(precedes, FG_I32), SHAPE(last)), FG_I64);
+    return ir_put(PRIM_PUT, ir_like(rank, 0), last, rank, ir_iota(rank->shape, last, FG_I64));
+}
+
 /* The indices of the elements whose ranks are `first` to `first + count - 1`, in order. */
 static value *ranked_indices(lines along, bool descending, int64_t first, int64_t count) {
+    enum { SHORT_ROW = 32 };
     int last = along.x->shape.rank - 1;
-    value *keys = ir_movedim(along.x, along.dim, last);
-    keys = ir_unsqueeze(ir_convert(keys, dtype_is_float(keys->dtype) ? FG_F64 : FG_I64), last);
-    values found = count == along.length ? call_routine("sorted_order", keys, NULL, descending)
-                                         : call_selection(keys, descending, first, count);
-    return ir_movedim(found.at[0], last, along.dim);
+    value *keys = keys_of(ir_movedim(along.x, along.dim, last));
+    keys = descending ? ir_sub(-1, keys) : keys;
+    value *found = along.length <= SHORT_ROW ? ir_narrow(order_by_counting(keys), last, first, count)
+                                             : call_order(ir_convert(keys, FG_I64), first, count);
+    return ir_movedim(found, last, along.dim);
 }
 
 static value *argsort(op_args args) {

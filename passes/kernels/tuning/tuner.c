@@ -6,17 +6,23 @@
 #include "passes/kernels/tuning/vectors.h"
 
 enum {
-    CALL_CYCLES = 40,    /* for the schedule to work out a call's addresses and make it */
-    ROUTINE_CYCLES = 40, /* for each element of its last result: a guess, since routines differ widely */
-    PIECE_CYCLES = 3,    /* the same for the first result of one that works in pieces, a Fourier transform */
+    CALL_CYCLES = 40,         /* for the schedule to work out a call's addresses and make it */
+    ROUTINE_CYCLES = 40,      /* for each element of its last result: a guess, since routines differ widely */
+    PIECE_CYCLES = 3,         /* the same for a piece of one that works in pieces, such as a sort */
     TRANSPOSED_PER_CYCLE = 2, /* elements */
 };
+
+/* A piece is as long as the routine's last operand or its first result, which are neighbours. */
+static double piece_cycles(const nest *n) {
+    const access *result = nest_output(n), *operand = result - 1;
+    return PIECE_CYCLES * (double)max_i64(operand->routine_elements, result->routine_elements);
+}
 
 double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine) {
     if (n->form == FORM_PRODUCT)
         return CALL_CYCLES + product_cycles(n, extents, machine);
     if (n->form == FORM_ROUTINE && n->routine && n->routine->whole_operands)
-        return PIECE_CYCLES * count_steps(n, extents) * (double)nest_output(n)->routine_elements;
+        return count_steps(n, extents) * piece_cycles(n);
     if (n->form == FORM_ROUTINE)
         return ROUTINE_CYCLES * (double)n->accesses.at[n->accesses.count - 1].buffer->count;
     if (nest_is_transposition(n, extents))
