@@ -1,8 +1,11 @@
-/* Casts between dtypes. Those to and from f16 and bf16 work on the bits, so every CPU gives the same
- * answer. */
+/* Casts between dtypes. Those to and from f16 and bf16 work on the bits, unless the CPU has an instruction
+ * that gives the same answer. */
 #include "codegen/llvm/cast.h"
 
 #include "codegen/llvm/lanes.h"
+#include "codegen/llvm/object.h"
+
+#include <math.h>
 
 enum {
     F32_QUIET_NAN = 0x7fc00000,
@@ -38,8 +41,31 @@ static LLVMValueRef narrow_to_bf16(const emitter *e, LLVMValueRef x) {
     return resized(e, bits, false, FG_BF16);
 }
 
+static bool converts_f16(const emitter *e) {
+    return has_features(e->target->features, "+f16c");
+}
+
+static LLVMTypeRef halves_beside(const emitter *e, LLVMValueRef x) {
+    return LLVMVectorType(LLVMHalfTypeInContext(e->context), (unsigned)lanes_of(x));
+}
+
+static LLVMValueRef widen_by_instruction(const emitter *e, LLVMValueRef x) {
+    LLVMValueRef halves = LLVMBuildBitCast(e->builder, x, halves_beside(e, x), "");
+    return LLVMBuildFPExt(e->builder, halves, type_beside(e, FG_F32, x), "");
+}
+
+/* The instruction would keep some of a nan's payload. */
+static LLVMValueRef narrow_by_instruction(const emitter *e, LLVMValueRef x) {
+    LLVMValueRef plain_nan = INTRINSIC(e, "llvm.copysign", real_like(x, NAN), x);
+    x = choose(e, test_real(e, x, LLVMRealUNO, 0), plain_nan, x);
+    LLVMValueRef halves = LLVMBuildFPTrunc(e->builder, x, halves_beside(e, x), "");
+    return LLVMBuildBitCast(e->builder, halves, type_beside(e, FG_F16, x), "");
+}
+
 /* A normal number only has its fields moved. A subnormal one is a count of units of 2^-24. */
 static LLVMValueRef widen_f16(const emitter *e, LLVMValueRef x) {
+    if (converts_f16(e))
+        return widen_by_instruction(e, x);
     LLVMValueRef half = resized(e, x, true, FG_I32), magnitude = with_integer(e, LLVMAnd, half, F16_SIGN - 1);
     LLVMValueRef units = LLVMBuildSIToFP(e->builder, magnitude, type_beside(e, FG_F32, x), "");
     LLVMValueRef subnormal = bits_of(e, product(e, units, real_like(units, 0x1p-24)));
@@ -55,6 +81,8 @@ static LLVMValueRef widen_f16(const emitter *e, LLVMValueRef x) {
 }
 
 static LLVMValueRef narrow_to_f16(const emitter *e, LLVMValueRef x) {
+    if (converts_f16(e))
+        return narrow_by_instruction(e, x);
     // Between 0.5 and 1 the floats are as far apart as f16's subnormals, so adding 0.5 rounds to one of them.
     LLVMValueRef magnitude = INTRINSIC(e, "llvm.fabs", x), half = real_like(x, 0.5);
     LLVMValueRef subnormal = minus(e, bits_of(e, plus(e, magnitude, half)), bits_of(e, half));

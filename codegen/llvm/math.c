@@ -270,6 +270,64 @@ LLVMValueRef emit_trigonometric(const emitter *e, primitive p, LLVMValueRef x) {
     return libm_where(e, large, p == PRIM_SIN ? "sin" : p == PRIM_COS ? "cos" : "tan", x, answer);
 }
 
+/* Stirling's series for log gamma, of an f64 of at least 8. */
+static LLVMValueRef stirling(const emitter *e, LLVMValueRef x) {
+    static const series terms = {5, {1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680, 1.0 / 1188}};
+    LLVMValueRef inverse = ratio(e, real_like(x, 1), x);
+    LLVMValueRef rest = multiply_add(e, polynomial(e, &terms, product(e, inverse, inverse)), inverse,
+                                     minus(e, real_like(x, log(2 * M_PI) / 2), x));
+    return multiply_add(e, minus(e, x, real_like(x, 0.5)), log_of_normal(e, x, real_like(x, 0)), rest);
+}
+
+/* |sin(pi x)| / pi, of an f64, by the sine and cosine of half the angle. */
+static LLVMValueRef scaled_sine_of_turns(const emitter *e, LLVMValueRef x) {
+    LLVMValueRef part = INTRINSIC(e, "llvm.fabs", minus(e, x, INTRINSIC(e, "llvm.rint", x)));
+    sine_and_cosine half = of_small_angle(e, product(e, part, real_like(x, M_PI_2)), x);
+    return product(e, product(e, half.sine, half.cosine), real_like(x, M_2_PI));
+}
+
+/* An f32 is worked out in f64. With z = |x|, gamma(z) = gamma(z + 8) / (z (z + 1) ... (z + 7)) brings a small
+ * z to Stirling's series, and |gamma(-z)| = pi / (|sin(pi z)| z gamma(z)). The terms cancel near the zeros of
+ * the result, so libm takes those, but for the common 1 and 2. */
+LLVMValueRef emit_lgamma(const emitter *e, LLVMValueRef given) {
+    enum { SHIFT = 8 };
+    if (holds_f64(given))
+        return emit_libm(e, "lgamma", &given, 1);
+    LLVMValueRef x = LLVMBuildFPExt(e->builder, given, type_beside(e, FG_F64, given), "");
+    LLVMValueRef z = INTRINSIC(e, "llvm.fabs", x), one = real_like(x, 1), rising = z;
+    for (int i = 1; i < SHIFT; i++)
+        rising = product(e, rising, plus(e, z, real_like(z, i)));
+    LLVMValueRef is_small = test_real(e, z, LLVMRealOLT, SHIFT),
+                 is_negative = test_real(e, x, LLVMRealOLT, 0);
+    LLVMValueRef reflection = choose(e, is_negative, product(e, scaled_sine_of_turns(e, z), z), one);
+    LLVMValueRef sum = plus(e, stirling(e, choose(e, is_small, plus(e, z, real_like(z, SHIFT)), z)),
+                            emit_log(e, ratio(e, reflection, choose(e, is_small, rising, one))));
+    LLVMValueRef usual = choose(e, is_negative, LLVMBuildFNeg(e->builder, sum, ""), sum);
+
+    LLVMValueRef is_zero =
+        LLVMBuildOr(e->builder, test_real(e, x, LLVMRealOEQ, 1), test_real(e, x, LLVMRealOEQ, 2), "");
+    LLVMValueRef size = choose(e, is_zero, one, INTRINSIC(e, "llvm.fabs", usual));
+    LLVMValueRef answer = libm_where(e, test_real(e, size, LLVMRealULT, 0x1p-14), "lgamma", x,
+                                     choose(e, is_zero, real_like(x, 0), usual));
+    return LLVMBuildFPTrunc(e->builder, answer, LLVMTypeOf(given), "");
+}
+
+/* A fused multiply-add takes a whole count of |b| from |a| exactly. The count is one too many if the division
+ * rounded up to it. libm takes the counts that a float cannot hold, and all that is not finite. */
+LLVMValueRef emit_fmod(const emitter *e, const LLVMValueRef *operands) {
+    if (!e->target->has_fma)
+        return emit_libm(e, "fmod", operands, 2);
+    LLVMValueRef a = INTRINSIC(e, "llvm.fabs", operands[0]), b = INTRINSIC(e, "llvm.fabs", operands[1]);
+    LLVMValueRef count = INTRINSIC(e, "llvm.floor", ratio(e, a, b));
+    LLVMValueRef rest = multiply_add(e, LLVMBuildFNeg(e->builder, count, ""), b, a);
+    rest = choose(e, test_real(e, rest, LLVMRealOLT, 0), plus(e, rest, b), rest);
+    LLVMValueRef usual = INTRINSIC(e, "llvm.copysign", rest, operands[0]);
+    LLVMValueRef too_many = test_real(e, count, LLVMRealUGE, ldexp(1, precision_of(a)->fraction_bits));
+    LLVMValueRef unusual = LLVMBuildOr(e->builder, too_many, test_real(e, rest, LLVMRealUNO, 0), "");
+    rare_path slow = rare_path_open(e, any_lane(e, unusual));
+    return rare_path_close(e, slow, emit_libm(e, "fmod", operands, 2), usual);
+}
+
 LLVMValueRef emit_libm(const emitter *e, const char *name, const LLVMValueRef *operands, int count) {
     LLVMBuilderRef builder = e->builder;
     LLVMTypeRef vector = LLVMTypeOf(operands[0]), real = LLVMGetElementType(vector);

@@ -28,7 +28,7 @@ static LLVMValueRef emit_real(const emitter *e, primitive p, const LLVMValueRef 
     case PRIM_TANH: return emit_tanh(e, x[0]);
     case PRIM_ERF: return emit_erf(e, x[0]);
     case PRIM_ERFC: return emit_erfc(e, x[0]);
-    case PRIM_LGAMMA: return emit_libm(e, "lgamma", x, 1);
+    case PRIM_LGAMMA: return emit_lgamma(e, x[0]);
     case PRIM_FLOOR: return INTRINSIC(e, "llvm.floor", x[0]);
     case PRIM_ROUND: return INTRINSIC(e, "llvm.rint", x[0]);
     case PRIM_DIV: return ratio(e, x[0], x[1]);
@@ -40,7 +40,7 @@ static LLVMValueRef emit_real(const emitter *e, primitive p, const LLVMValueRef 
     case PRIM_SUB: return minus(e, x[0], x[1]);
     case PRIM_MUL: return product(e, x[0], x[1]);
     case PRIM_POW: return emit_libm(e, "pow", x, 2);
-    case PRIM_FMOD: return emit_libm(e, "fmod", x, 2);
+    case PRIM_FMOD: return emit_fmod(e, x);
     case PRIM_MAXIMUM: return real_extreme(e, LLVMRealOGT, x[0], x[1]);
     case PRIM_MINIMUM: return real_extreme(e, LLVMRealOLT, x[0], x[1]);
     case PRIM_EQ: return LLVMBuildFCmp(e->builder, LLVMRealOEQ, x[0], x[1], "");

@@ -186,8 +186,6 @@ static element expected_of(const kernel *k, const element *x) {
     }
     if (k->from == FG_F32 && (k->p == PRIM_POW || k->p == PRIM_ATAN2))
         return (element){.real = (k->p == PRIM_POW ? powf : atan2f)((float)x[0].real, (float)x[1].real)};
-    if (k->from == FG_F32 && k->p == PRIM_LGAMMA)
-        return (element){.real = lgammaf((float)x[0].real)};
     return interpret_pointwise(k->p, k->from, k->to, x);
 }
 
@@ -229,10 +227,10 @@ static const struct approximation {
     long double (*exact)(long double);
     double f32_ulp, f64_ulp;
 } APPROXIMATIONS[] = {
-    {PRIM_EXP, expl, 3, 1.5},       {PRIM_EXPM1, expm1l, 2, 2}, {PRIM_LOG, logl, 1.5, 1.5},
-    {PRIM_LOG1P, log1pl, 1.5, 1.5}, {PRIM_SIN, sinl, 1.25, 3},  {PRIM_COS, cosl, 1.25, 3},
-    {PRIM_TAN, tanl, 4, 5},         {PRIM_TANH, tanhl, 6, 3},   {PRIM_ERF, erfl, 7, 1.5},
-    {PRIM_ERFC, erfcl, 8, 4},
+    {PRIM_EXP, expl, 3, 1.5},       {PRIM_EXPM1, expm1l, 2, 2},   {PRIM_LOG, logl, 1.5, 1.5},
+    {PRIM_LOG1P, log1pl, 1.5, 1.5}, {PRIM_SIN, sinl, 1.25, 3},    {PRIM_COS, cosl, 1.25, 3},
+    {PRIM_TAN, tanl, 4, 5},         {PRIM_TANH, tanhl, 6, 3},     {PRIM_ERF, erfl, 7, 1.5},
+    {PRIM_ERFC, erfcl, 8, 4},       {PRIM_LGAMMA, lgammal, 1, 4},
 };
 
 static bool is_approximated(primitive p) {

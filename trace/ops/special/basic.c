@@ -1,7 +1,7 @@
 /* Special functions: pointwise, and each with a formula that keeps its accuracy over the whole range. In the
  * rules, d is what is multiplied by the slope. */
 #include "trace/ops/complex/forms.h"
-#include "trace/ops/idioms.h"
+#include "trace/ops/special/series.h"
 
 /* Past this, x^2 + 1 rounds to x^2 even in f64, so asinh and acosh are both log 2x. */
 static const double HUGE_ARGUMENT = 0x1p28;
@@ -153,11 +153,21 @@ static value *refined_inverse_erf(value *x, value *y) {
     return ir_add(x, ir_mul(u, ir_add(ir_mul(u, ir_add(ir_mul(u, cubic), x)), 1)));
 }
 
+/* M. Giles, "Approximating the erfinv function" (2010): two polynomials in w = -log(1 - y^2). */
+static value *inverse_erf_in_f32(value *y) {
+    const series middle = SERIES(2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06,
+                                 0.00021858087, -0.00125372503, -0.00417768164, 0.246640727, 1.50140941);
+    const series tail = SERIES(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                               -0.0076224613, 0.00943887047, 1.00167406, 2.83297682);
+    value *w = ir_neg(ir_log(ir_mul(ir_sub(1, y), ir_add(1, y))));
+    value *in_middle = polynomial_at(ir_sub(w, 2.5), middle);
+    return ir_mul(y, ir_where(ir_lt(w, 5), in_middle, polynomial_at(ir_sub(ir_sqrt(w), 3), tail)));
+}
+
 static value *inverse_erf(op_args args) {
     value *input = get_tensor(args, "input"), *y = ir_abs(input);
-    value *x = refined_inverse_erf(rough_inverse_erf(y), y);
-    if (x->dtype == FG_F64)
-        x = refined_inverse_erf(x, y);
+    value *x = y->dtype == FG_F64 ? refined_inverse_erf(refined_inverse_erf(rough_inverse_erf(y), y), y)
+                                  : inverse_erf_in_f32(y);
     return CALL("copysign", ir_where(ir_eq(y, 1), INFINITY, x), input);
 }
 
