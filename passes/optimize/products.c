@@ -1,9 +1,9 @@
 /* Shapes contractions for the kernels. A contraction is a batch of m by k times k by n products, where each
  * of those four sizes may be any number of dims. Three kinds are better done another way:
  *
- *   - One with a side of 1, or on integers, gains nothing from the product's code, and becomes a reduction.
- *     But a batch of vectors by one matrix that is repeated for each, as vmap makes, is a product of
- * matrices.
+ *   - One with a side of 1, on integers or of many tiny matrices gains nothing from the product's code, and
+ *     becomes a reduction. But a batch of vectors by one matrix that is repeated for each, as vmap makes, is
+ *     a product of matrices.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
  *     cut into pieces, whose partial results are then added.
  *   - A sum of many short products, as the gradient of a recurrent weight is, becomes one long product. */
@@ -179,13 +179,19 @@ static bool drop_repeated_dim(product *p) {
     return false;
 }
 
+/* The product's code is called once for each matrix of a batch, and that would take longer than these do. */
+static bool is_tiny(const product *p) {
+    enum { MANY_MATRICES = 32, FEW_MULTIPLICATIONS = 64 };
+    return p->batch >= MANY_MATRICES && (double)p->m * (double)p->n * (double)p->k <= FEW_MULTIPLICATIONS;
+}
+
 static value *shaped(const product *p) {
     product wider = *p;
     if ((p->m == 1 || p->n == 1) && drop_repeated_dim(&wider))
         return shaped(&wider);
     if (count_letters(&p->letters) > MAX_RANK) // more than a reduction has dims, or a nest has loops to spare
         return as_matrices(p);
-    if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1)
+    if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1 || is_tiny(p))
         return as_reduction(p);
     int64_t pieces = count_pieces(p);
     return pieces >= FEWEST_PIECES ? in_pieces(p, pieces) : contracted(p->a, p->b, &p->letters);

@@ -198,6 +198,20 @@ static double index_test_cycles(const member *m, const tiling *t) {
     return cycles;
 }
 
+/* Such pieces are runs in memory too, though a footprint does not show it. That matters once they are so
+ * short that tiles share cache lines, or each use only a line or two of a page. This is then their length,
+ * and else infinity. */
+static double sliver_bytes(const member *m, const access *a, const tiling *t) {
+    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS && c->units > 1; c++) {
+        nest_axis axis = m->axes[c->axis];
+        int64_t bytes = axis.span / c->units * c->per_tile * dtype_size(a->buffer->dtype);
+        if (axis.loop != BY_INDEX && axis.span < m->nest->loops[axis.loop].extent &&
+            stride_along(a, axis) == 1 && bytes < 4 * CACHE_LINE)
+            return (double)bytes;
+    }
+    return INFINITY;
+}
+
 /* What one tile of a nest touches. */
 typedef struct tile_data {
     footprint by_access[SCHEDULE_ADDRESSES];
@@ -219,6 +233,8 @@ static void add_access_cost(candidate *c, const member *m, int number, const til
                             const target *machine) {
     const access *a = &m->nest->accesses.at[number];
     footprint part = data->by_access[number];
+    if (buffer_bytes(a->buffer) > machine->l2_bytes)
+        part.run_bytes = fmin(part.run_bytes, sliver_bytes(m, a, &c->tiling));
     bool is_product = m->nest->form == FORM_PRODUCT, is_shared = a->buffer->kind == BUFFER_SHARED;
     double tasks = count_busy_tasks(m, &c->tiling);
 

@@ -122,11 +122,22 @@ static int add_view(body_builder *b, const node *view, const affine *position) {
     return body_value(b, operand, &moved);
 }
 
+/* Whether a gather takes whole rows, often, from memory that has them as columns. Each element of a row would
+ * then come from a cache line of its own, so a transposed copy pays. */
+static bool takes_columns(const lowerer *l, const node *take, placement from) {
+    enum { LONG_ROW = 8 };
+    const value *source = take->operands.at[0], *index = take->operands.at[1];
+    int dim = (int)get_int(take, "dim"), last = source->shape.rank - 1;
+    return dim == last - 1 && from.strides.at[dim] == 1 && from.strides.at[last] > 1 &&
+           source->shape.at[last] >= LONG_ROW && l->layouts[index->id].at[last] == 0 &&
+           index->shape.at[dim] >= 2 * source->shape.at[dim];
+}
+
 static int add_take(body_builder *b, const node *take, const affine *position) {
     const value *source = take->operands.at[0];
     int dim = (int)get_int(take, "dim");
     placement from = find_placement(b->lowerer, source);
-    if (!from.buffer)
+    if (!from.buffer || takes_columns(b->lowerer, take, from))
         from = store_row_major(b->lowerer, source);
     access read = {from.buffer, .index_stride = from.strides.at[dim], .index_limit = source->shape.at[dim],
                    .version = from.version};

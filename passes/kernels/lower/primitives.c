@@ -49,13 +49,45 @@ static void lower_concat(lowerer *l, const node *n, placement to) {
     }
 }
 
-static void fill_with_zeros(lowerer *l, const value *x, placement to) {
+static void fill(lowerer *l, shape sizes, placement to, element number, cutoffs needed) {
     body_builder b = body_begin(l);
-    body_add_loops(&b, x->shape, order_of(x->shape, to.strides));
-    int zero = nest_add_constant(b.nest, x->dtype, (element){0});
-    nest_add_store(b.nest, PRIM_NONE, body_access(&b, to), NONE, zero);
-    body_add_hints(&b, needed_of(l, x));
+    body_add_loops(&b, sizes, order_of(sizes, to.strides));
+    int stored = nest_add_constant(b.nest, to.buffer->dtype, number);
+    nest_add_store(b.nest, PRIM_NONE, body_access(&b, to), NONE, stored);
+    body_add_hints(&b, needed);
     add_nest(l, b.nest);
+}
+
+/* Whether `n` puts a thin border of one number around something too large for the cache. Filling the whole
+ * first would then be one more pass through memory. */
+static bool pads_thinly(const lowerer *l, const node *n) {
+    const value *made = n->results.at[0], *x = n->operands.at[1];
+    int64_t count = shape_count(made->shape);
+    return node_primitive(n) == PRIM_PLACE && !needed_of(l, made).count &&
+           constant_of(n->operands.at[0], &(element){0}) &&
+           shape_equal(get_ints(n, "steps"), shape_filled(x->shape.rank, 1)) &&
+           shape_count(x->shape) >= count - count / 8 &&
+           count * dtype_size(x->dtype) > 4 * l->program->machine->l2_bytes;
+}
+
+/* Two slabs for each dim, which leave out what those of the earlier dims have filled. */
+static void fill_border(lowerer *l, const node *n, placement to) {
+    const value *made = n->results.at[0], *x = n->operands.at[1];
+    shape sizes = made->shape, starts = get_ints(n, "starts"), order = order_of(sizes, to.strides);
+    element number;
+    constant_of(n->operands.at[0], &number);
+    for (int i = 0; i < order.rank; i++) {
+        int dim = (int)order.at[i];
+        int64_t start = starts.at[dim], end = start + x->shape.at[dim];
+        placement after = to;
+        after.offset += end * to.strides.at[dim];
+        if (start > 0)
+            fill(l, shape_with(sizes, dim, start), to, number, (cutoffs){0});
+        if (end < sizes.at[dim])
+            fill(l, shape_with(sizes, dim, sizes.at[dim] - end), after, number, (cutoffs){0});
+        sizes.at[dim] = x->shape.at[dim];
+        to.offset += start * to.strides.at[dim];
+    }
 }
 
 /* `place`, `fold_windows` and the puts start from a base, and then write their last operand over some of
@@ -65,11 +97,13 @@ static void lower_update(lowerer *l, const node *n, placement to) {
     const value *made = n->results.at[0], *x = n->operands.at[n->operands.count - 1];
     int count = l->program->nests.count;
     if (p == PRIM_FOLD)
-        fill_with_zeros(l, made, to);
+        fill(l, made->shape, to, (element){0}, needed_of(l, made));
+    else if (pads_thinly(l, n))
+        fill_border(l, n, to);
     else
         store_needed_part(l, n->operands.at[0], to, needed_of(l, made));
     nest *base = added_since(l, count);
-    if (base)
+    if (base && !pads_thinly(l, n))
         base->wish = FUSE_WITH_NEXT_IF_IT_PAYS;
 
     store_request update = {x, to,

@@ -46,6 +46,7 @@ static value *embedding_renorm(op_args args) {
 typedef struct bags {
     int64_t count;
     value *of_entry; /* i64[entries, 1] */
+    value *sizes;    /* i64[count] */
 } bags;
 
 static bags bags_from_offsets(value *offsets, int64_t entries, bool has_last) {
@@ -58,7 +59,7 @@ static bags bags_from_offsets(value *offsets, int64_t entries, bool has_last) {
     value *starts = ir_narrow(offsets, 0, 0, count), *ends = ir_narrow(offsets, 0, 1, count);
     ir_ensure(ir_and(ir_le(starts, ends), ir_eq(ir_narrow(offsets, 0, 0, 1), 0)), FG_ERROR_INDEX,
               "offsets must start at index 0 and never decrease");
-    return (bags){count, ir_unsqueeze(run_of_each(ends, entries), 1)};
+    return (bags){count, ir_unsqueeze(run_of_each(ends, entries), 1), ir_sub(ends, starts)};
 }
 
 static bags bags_of(op_args args) {
@@ -70,7 +71,8 @@ static bags bags_of(op_args args) {
     if (offsets)
         return bags_from_offsets(offsets, input->shape.at[0], get_bool(args, "include_last_offset"));
     return (bags){input->shape.at[0],
-                  ir_reshape(ir_iota(input->shape, 0, FG_I64), SHAPE(shape_count(input->shape), 1))};
+                  ir_reshape(ir_iota(input->shape, 0, FG_I64), SHAPE(shape_count(input->shape), 1)),
+                  ir_full(SHAPE(input->shape.at[0]), FG_I64, (double)input->shape.at[1])};
 }
 
 /* Combines x: [entries, width] by the put `p`, into a row for each bag and one for the rest. */
@@ -78,6 +80,10 @@ static value *pool(primitive p, bags b, value *x) {
     value *start = ir_constant(reduction_identity(p, x->dtype), x->dtype);
     return ir_put(p, ir_broadcast(start, SHAPE(b.count + 1, x->shape.at[1])), 0,
                   ir_broadcast(b.of_entry, x->shape), x);
+}
+
+static value *of_bags(bags b, value *pooled) {
+    return ir_narrow(pooled, 0, 0, b.count);
 }
 
 /* The first entry that holds a bag's maximum is taken, and so gets the derivative. As in PyTorch, a nan
@@ -106,12 +112,12 @@ static value *embedding_bag(op_args args) {
         require_same_dtype(table, scales);
         found = ir_mul(found, ir_reshape(widened(scales), b.of_entry->shape));
     }
-    value *sizes = pool(PRIM_PUT_ADD, b, ir_like(b.of_entry, 1));
-    value *pooled = mode == MAX && index->shape.at[0] > 0 ? ir_where(ir_gt(sizes, 0), bag_maxima(b, found), 0)
-                                                          : pool(PRIM_PUT_ADD, b, found);
-    if (mode == MEAN)
-        pooled = ir_div(pooled, ir_maximum(sizes, 1));
-    return ir_convert(ir_narrow(pooled, 0, 0, b.count), table->dtype);
+    value *sizes = is_given(args, "padding_idx") ? of_bags(b, pool(PRIM_PUT_ADD, b, ir_like(b.of_entry, 1)))
+                                                 : ir_unsqueeze(b.sizes, 1);
+    value *pooled = mode == MAX && index->shape.at[0] > 0
+                        ? ir_where(ir_gt(sizes, 0), of_bags(b, bag_maxima(b, found)), 0)
+                        : of_bags(b, pool(PRIM_PUT_ADD, b, found));
+    return ir_convert(mode == MEAN ? ir_div(pooled, ir_maximum(sizes, 1)) : pooled, table->dtype);
 }
 
 static const op rows[] = {

@@ -89,16 +89,18 @@ static value *grid_sample(op_args args) {
     axis along = {.outside = (padding)get_choice(args, "padding_mode", "zeros, border, reflection"),
                   .aligns_corners = get_bool(args, "align_corners")};
     check_operands(input, grid, how);
-    int spatial = input->shape.rank - 2, first_tap = spatial + 1;
+    int spatial = input->shape.rank - 2;
 
-    // Each of these is [batch, *points, *taps].
-    shape points = shape_joined(shape_part(grid->shape, 0, first_tap), shape_filled(spatial, 1));
+    // Each of these is [batch, *taps, point]. The points are last, so that vectors run along them.
+    shape places = shape_part(grid->shape, 0, 1 + spatial);
+    shape points = shape_with(shape_filled(2 + spatial, 1), 0, places.at[0]);
+    points.at[1 + spatial] = shape_count(shape_without(places, 0));
     value *pixel = ir_full(points, FG_I64, 0), *inside = ir_full(points, FG_BOOL, true);
     value *weights = CALL("tie", ir_full(points, grid->dtype, 1), grid);
     for (int i = 0; i < spatial; i++) {
         along.size = input->shape.at[2 + i];
-        value *coordinate = ir_narrow(grid, first_tap, spatial - 1 - i, 1); // the grid lists x first
-        taps t = taps_around(place_of(ir_reshape(coordinate, points), along), along, how, first_tap + i);
+        value *coordinate = ir_narrow(grid, 1 + spatial, spatial - 1 - i, 1); // the grid lists x first
+        taps t = taps_around(place_of(ir_reshape(coordinate, points), along), along, how, 1 + i);
         value *fits = ir_and(ir_ge(t.places, 0), ir_lt(t.places, along.size));
         value *index = ir_convert(ir_where(fits, t.places, 0), position_dtype(along.size));
         pixel = ir_add(ir_mul(pixel, along.size), index);
@@ -113,7 +115,8 @@ static value *grid_sample(op_args args) {
     value *read = read_pixels(ir_transpose(ir_reshape(input, flat), 1, 2), pixel);
     int channel = pixel->shape.rank;
     value *terms = ir_mul(ir_where(ir_unsqueeze(inside, channel), read, 0), ir_unsqueeze(weights, channel));
-    return channels_first(ir_reduce(PRIM_REDUCE_SUM, terms, dims_between(first_tap, channel)), input);
+    value *sums = ir_reduce(PRIM_REDUCE_SUM, terms, dims_between(1, 1 + spatial));
+    return channels_first(ir_reshape(sums, shape_joined(places, SHAPE(input->shape.at[1]))), input);
 }
 
 static const op rows[] = {

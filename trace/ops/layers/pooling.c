@@ -161,13 +161,33 @@ static int first_pooled_dim(op_args args) {
     return x->shape.rank - spatial;
 }
 
+/* The sums of uneven bins, each read as one window of neighbours, so that vectors can run along it. A window
+ * is as wide as the widest bin, and starts early where it would pass the end. */
+static value *sums_by_windows(const bins *b, value *x) {
+    int within = b->dim + 1;
+    int64_t width = b->members->shape.at[within];
+    value *start = ir_narrow(b->members, within, 0, 1), *from = ir_minimum(start, b->size - width);
+    value *windows = ir_windows(x, SHAPE(b->dim), SHAPE(width), SHAPE(1), SHAPE(1));
+    value *first = ir_convert(ir_sub(start, from), FG_I32), *place = ir_iota(SHAPE(width), 0, FG_I32);
+    value *is_member =
+        ir_and(ir_le(first, place), ir_lt(place, ir_add(first, ir_convert(b->lengths, FG_I32))));
+    return CALL("sum", ir_where(is_member, take_slices(windows, b->dim, ir_flatten(from)), 0), within);
+}
+
+static value *means_of_uneven_bins(const bins *b, value *x) {
+    enum { WIDE = 8 };
+    value *sums = CALL("sum", binned(b, x, ARG(0)), b->dim + 1);
+    // Derivatives keep to the members, since a gradient for all the windows would be far larger than x.
+    if (b->dim == x->shape.rank - 1 && b->count > 1 && b->size / b->count >= WIDE)
+        sums = ir_graft(sums_by_windows(b, x), sums, sums);
+    return ir_div(sums, ir_squeeze(b->lengths, b->dim + 1));
+}
+
 static value *adaptive_avg_pool(op_args args) {
     value *x = get_tensor(args, "input");
     for (int dim = first_pooled_dim(args); dim < x->shape.rank; dim++) {
         bins b = bins_of(args, x, dim);
-        value *members = binned(&b, x, ARG(0));
-        x = b.lengths ? ir_div(CALL("sum", members, dim + 1), ir_squeeze(b.lengths, dim + 1))
-                      : CALL("mean", members, dim + 1);
+        x = b.lengths ? means_of_uneven_bins(&b, x) : CALL("mean", binned(&b, x, ARG(0)), dim + 1);
     }
     return x;
 }

@@ -157,14 +157,30 @@ static value *average_areas(op_args args) {
     return CALL(format("adaptive_avg_pool%dd", sizes.rank), x, sizes);
 }
 
+/* Along the last dim, elements are gathered one by one, and along the others in whole rows. So the last is
+ * resampled when the image is smallest: after the dims that shrink, and before those that grow. Bytes are
+ * rounded after each dim, and so must keep PyTorch's order. */
+static shape resampling_order(op_args args) {
+    const value *input = get_tensor(args, "input");
+    shape order = {0};
+    for (int dim = input->shape.rank - 1; dim >= 2; dim--) {
+        bool goes_first = input->dtype != FG_U8 && target_size(args, dim) < input->shape.at[dim];
+        order = shape_inserted(order, goes_first ? 0 : order.rank, dim);
+    }
+    return order;
+}
+
 static value *interpolate(op_args args) {
     mode how = mode_of(args);
     check_input(args, how);
     if (how == AREA)
         return average_areas(args);
     value *x = get_tensor(args, "input");
-    for (int dim = x->shape.rank - 1; dim >= 2; dim--)
-        x = (get_bool(args, "antialias") ? resample_smoothly : resample)(x, resampling_of(args, dim), how);
+    shape order = resampling_order(args);
+    for (int i = 0; i < order.rank; i++) {
+        resampling r = resampling_of(args, (int)order.at[i]);
+        x = get_bool(args, "antialias") ? resample_smoothly(x, r, how) : resample(x, r, how);
+    }
     return x;
 }
 
