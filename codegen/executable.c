@@ -7,6 +7,7 @@
 #include "codegen/profile.h"
 #include "passes/distributed/passes.h"
 #include "passes/optimize/optimize.h"
+#include "passes/sizes/passes.h"
 #include "runtime/distributed/job.h"
 #include "runtime/image.h"
 #include "runtime/memory.h"
@@ -31,11 +32,13 @@ struct executable {
     loaded_code *code;
     recording *recording;    /* if it is being profiled */
     const joint_call *joint; /* if it has collectives */
+    const padding *padding;  /* if it has named sizes */
     bool calls_lapack;
 };
 
 typedef struct preparation {
     const trace *functional;
+    executor kind;
     arena memory;
     executable *made;
 } preparation;
@@ -148,16 +151,30 @@ static void prepare_to_run(void *context) {
         job->made->calls_lapack |= routine_calls_lapack(functions[i]);
 }
 
+static void prepare(void *context) {
+    preparation *job = context;
+    const padding *table = NULL;
+    if (trace_has_names(job->functional)) {
+        const trace *padded = pad_to_bounds(job->functional);
+        table = plan_padding(job->functional, padded);
+        job->functional = padded;
+    }
+    (job->kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret)(job);
+    arena_switch(&job->memory);
+    job->made->padding = table ? arena_copy(table, 1, (size_t)table->table_bytes) : NULL;
+}
+
 executable *executable_new(const trace *functional, executor kind) {
     arena scratch = {0};
-    preparation job = {.functional = functional};
-    fg_status status = protect_trace(profile_arena() ? profile_arena() : &scratch,
-                                     kind == EXECUTOR_JIT ? prepare_to_run : prepare_to_interpret, &job);
+    preparation job = {functional, kind};
+    fg_status status = protect_trace(profile_arena() ? profile_arena() : &scratch, prepare, &job);
     arena_free(&scratch);
     if (functional->nodes.count >= NODES_TO_TIDY)
         memory_return_freed();
-    if (status != FG_OK)
+    if (status != FG_OK) {
+        code_unload(job.made ? job.made->code : NULL);
         arena_free(&job.memory);
+    }
     propagate(status);
     job.made->memory = job.memory;
     return job.made;
@@ -172,7 +189,8 @@ void executable_free(executable *code) {
 }
 
 size_t executable_workspace_bytes(const executable *code, int threads) {
-    return schedule_workspace_bytes(&code->schedule, threads);
+    return schedule_workspace_bytes(&code->schedule, threads) +
+           (code->padding ? (size_t)code->padding->workspace_bytes : 0);
 }
 
 static fg_status run(const executable *code, void *const *arguments, void *workspace, int threads) {
@@ -186,7 +204,8 @@ static fg_status run(const executable *code, void *const *arguments, void *works
                   : FG_OK;
 }
 
-fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads) {
+static fg_status run_with_ranks(const executable *code, void *const *arguments, void *workspace,
+                                int threads) {
     if (code->calls_lapack && !openblas_prepare())
         return report(FG_ERROR_MEMORY, OPENBLAS_NO_ROOM);
     if (!code->joint)
@@ -199,4 +218,21 @@ fg_status executable_run(const executable *code, void *const *arguments, void *w
     status = run(code, arguments, workspace, threads);
     stop_request = callers;
     return job_end_call(status);
+}
+
+fg_status executable_run(const executable *code, void *const *arguments, int64_t *sizes, void *workspace,
+                         int threads) {
+    const padding *table = code->padding;
+    if (!table)
+        return run_with_ranks(code, arguments, workspace, threads);
+    const char *refusal = padding_refusal(table, sizes, workspace);
+    if (refusal)
+        return report(FG_ERROR_SHAPE, "%s", refusal);
+    if (code->primitives) // the interpreter is there to show faults, and all ones are a nan in any float
+        memset(workspace, 0xff, (size_t)table->workspace_bytes);
+    void *const *padded = padding_enter(table, arguments, sizes, workspace, threads);
+    fg_status status = run_with_ranks(code, padded, (char *)workspace + table->workspace_bytes, threads);
+    if (!status)
+        padding_leave(table, arguments, sizes, workspace, threads);
+    return status;
 }

@@ -10,7 +10,8 @@ typedef enum executor { EXECUTOR_JIT, EXECUTOR_INTERPRETER } executor;
 typedef struct executable executable;
 
 /* `functional` has no writes, draws or gradients left to take; it may hold composites and grafts. The
- * executable keeps nothing of it. Unwinds on failure. */
+ * executable keeps nothing of it. If it has named sizes, it is compiled for the bounds in `current_sizes`.
+ * Unwinds on failure. */
 executable *executable_new(const trace *functional, executor kind);
 void executable_free(executable *code);
 
@@ -19,8 +20,12 @@ size_t executable_workspace_bytes(const executable *code, int threads);
 
 /* `arguments` holds the address of each parameter's first element, then of each result's. The workspace
  * is aligned to MEMORY_ALIGNMENT. Compiled code allocates nothing, and calls with separate workspaces may
- * run at once. If a check fails, its message is reported and no parameter has changed. */
-fg_status executable_run(const executable *code, void *const *arguments, void *workspace, int threads);
+ * run at once. If a check fails, its message is reported and no parameter has changed.
+ *
+ * `sizes` has a number for each named size, and may be NULL if there are none. The call fills in those that
+ * it measures. A result whose shape has one needs room for the most that it could be. */
+fg_status executable_run(const executable *code, void *const *arguments, int64_t *sizes, void *workspace,
+                         int threads);
 
 /* While this points at a flag, the loops of this thread's calls read it at each step. Once any thread or
  * signal handler sets it, the call fails with FG_ERROR_CHECK, and has changed nothing. A call that

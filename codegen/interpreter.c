@@ -514,6 +514,7 @@ static void run_node(const interpreter *in, const node *n) {
         break;
     case PRIM_NONE:
     case PRIM_WRITE:
+    case PRIM_SIZE:
     case PRIM_DRAW:
     case PRIM_AS_REAL:
     case PRIM_AS_COMPLEX:

@@ -10,6 +10,7 @@
 #include "passes/loops/pieces.h"
 #include "passes/memory/passes.h"
 #include "passes/optimize/optimize.h"
+#include "passes/sizes/passes.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +75,8 @@ static lowering lower_with_loops(const trace *decomposed, const target *machine,
 }
 
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
+    if (trace_has_names(functional))
+        functional = pad_to_bounds(functional);
     const trace *pruned = trace_has_loops(functional) ? prune_loops(functional) : functional;
     const trace *decomposed = trace_copy(eliminate_dead_code(pruned), KEEP_PRIMITIVES);
     if (trace_has_loops(decomposed)) // a decomposition may have added one

@@ -1,12 +1,35 @@
 #include "runtime/shape.h"
 
-#include <inttypes.h>
+/* Plain numbers wrap, since the other sizes of an empty shape may be huge. */
+static int64_t times(int64_t a, int64_t b) {
+    return size_is_named(a) || size_is_named(b) ? size_mul(a, b) : size_compute(SIZE_MUL, a, b);
+}
 
 int64_t shape_count(shape sizes) {
-    uint64_t count = 1; // an empty shape's other sizes may wrap
+    int64_t count = 1;
     for (int i = 0; i < sizes.rank; i++)
-        count *= (uint64_t)sizes.at[i];
-    return (int64_t)count;
+        count = times(count, sizes.at[i]);
+    return count;
+}
+
+bool shape_has_names(shape sizes) {
+    bool found = false;
+    for (int i = 0; i < sizes.rank; i++)
+        found |= size_is_named(sizes.at[i]);
+    return found;
+}
+
+shape shape_at(shape sizes, const int64_t *numbers) {
+    for (int i = 0; i < sizes.rank; i++)
+        sizes.at[i] = size_at(sizes.at[i], numbers);
+    return sizes;
+}
+
+shape strides_at(shape strides, const int64_t *numbers) {
+    for (int i = 0; i < strides.rank; i++)
+        if (size_is_named(strides.at[i]))
+            strides.at[i] = max_i64(size_at(strides.at[i], numbers), 1);
+    return strides;
 }
 
 bool shape_equal(shape a, shape b) {
@@ -65,10 +88,10 @@ shape shape_inverse(shape order) {
 
 shape dense_strides(shape sizes) {
     shape strides = {.rank = sizes.rank};
-    uint64_t stride = 1;
+    int64_t stride = 1;
     for (int i = sizes.rank - 1; i >= 0; i--) {
-        strides.at[i] = (int64_t)stride;
-        stride *= (uint64_t)max_i64(sizes.at[i], 1);
+        strides.at[i] = stride;
+        stride = i ? times(stride, max_i64(sizes.at[i], 1)) : stride;
     }
     return strides;
 }
@@ -101,7 +124,7 @@ const char *shape_text(shape list) {
     text out = {0};
     append(&out, "[");
     for (int i = 0; i < list.rank; i++)
-        append(&out, "%s%" PRId64, i ? ", " : "", list.at[i]);
+        append(&out, "%s%s", i ? ", " : "", size_text(list.at[i]));
     append(&out, "]");
     return out.at;
 }

@@ -1,7 +1,8 @@
-/* Short lists of integers, passed by value: sizes, strides, permutations. */
+/* Short lists of integers, passed by value: sizes, strides, permutations. In a trace, an entry may be a named
+ * size. Then shape_count and dense_strides give formulas, and may unwind. */
 #pragma once
 
-#include "runtime/arena.h"
+#include "runtime/size.h"
 
 enum { MAX_RANK = 16 };
 
@@ -26,6 +27,7 @@ static inline int64_t round_up(int64_t a, int64_t multiple) {
 }
 
 int64_t shape_count(shape sizes); /* the product */
+bool shape_has_names(shape sizes);
 bool shape_equal(shape a, shape b);
 shape shape_filled(int rank, int64_t entry);
 shape shape_range(int rank); /* 0, 1, ... */
@@ -34,7 +36,10 @@ shape shape_without(shape list, int position);
 shape shape_part(shape list, int start, int end);
 shape shape_permuted(shape list, shape order); /* entry i is list.at[order.at[i]] */
 shape shape_inverse(shape order);
-shape dense_strides(shape sizes); /* row-major, in elements */
+shape dense_strides(shape sizes);                    /* row-major, in elements */
+shape shape_at(shape sizes, const int64_t *numbers); /* as size_at */
+shape strides_at(shape strides,
+                 const int64_t *numbers); /* likewise; but as in PyTorch, a named one is never 0 */
 
 /* These unwind: past MAX_RANK, or for want of memory. */
 shape shape_of(const int64_t *entries, int rank);

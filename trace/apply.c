@@ -15,8 +15,36 @@ typedef struct call {
     bool in_place, uniform, is_complex;
 } call;
 
+static void visit_sizes_of(const value *x, int64_t (*visit)(int64_t size)) {
+    for (int dim = 0; x && dim < x->shape.rank; dim++)
+        visit(x->shape.at[dim]);
+}
+
+/* The sizes of a tensor, or an integer itself; or those of each entry of a list. */
+static void visit_sizes(arg given, int64_t (*visit)(int64_t size)) {
+    visit_sizes_of(given.tensor, visit);
+    if (given.kind == ARG_INT)
+        visit(given.integer);
+    for (int i = 0; arg_is_list(given) && i < given.count; i++)
+        visit_sizes(arg_item(given, i), visit);
+}
+
+static void refuse_unexpected_sizes(const call *c) {
+    bool takes_any = op_takes_named_sizes(c->row);
+    const op *pure = c->row->in_place_of ? op_out_of_place(c->row) : c->row;
+    for (int i = 0; i < c->schema.count; i++) {
+        const schema_parameter *p = &c->schema.at[i];
+        bool holds_tensors = c->args[i].tensor || c->args[i].kind == ARG_TENSORS;
+        bool becomes_tensor = p->type == TYPE_OPERAND && pure->flags & OP_POINTWISE;
+        if (!takes_any || !(holds_tensors || becomes_tensor || p->admits_named_sizes))
+            visit_sizes(c->args[i], size_fixed);
+    }
+}
+
 static call call_of(const op *row, const arg *args) {
     call c = {.row = row, .schema = op_schema(row), .args = args};
+    if (current_sizes && current_sizes->count)
+        refuse_unexpected_sizes(&c);
     int flag = schema_find(c.schema, "inplace");
     c.in_place = row->in_place_of || (flag >= 0 && args[flag].integer);
     c.is_complex = has_complex_arg(args, c.schema.count);
@@ -162,11 +190,31 @@ static values record_whole(const call *c) {
     return record(c, results, rehearsed.can_fail);
 }
 
-values apply(const op *row, const arg *args) {
+static values record_or_expand(const op *row, const arg *args) {
     call c = call_of(row, args);
     if (!is_atomic(&c) && is_kept(&c, current_trace->keeps))
         return record_whole(&c);
     return expand(&c);
+}
+
+static int64_t suspect(int64_t size) {
+    size_scope *scope = current_sizes;
+    for (int i = 0; i < scope->suspect_count; i++)
+        if (scope->suspects[i] == size)
+            return size;
+    if (scope->suspect_count < MAX_SUSPECTS)
+        scope->suspects[scope->suspect_count++] = size;
+    return size;
+}
+
+values apply(const op *row, const arg *args) {
+    if (!current_sizes || !current_sizes->count || !current_sizes->retraces || current_sizes->suspect_count)
+        return record_or_expand(row, args);
+    for (int i = 0, count = op_schema(row).count; i < count; i++)
+        visit_sizes(args[i], suspect);
+    values results = record_or_expand(row, args);
+    current_sizes->suspect_count = 0;
+    return results;
 }
 
 values apply_decomposed(const op *row, const arg *args) {

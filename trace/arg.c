@@ -1,6 +1,7 @@
 /* Making, reading and comparing the arguments of ops. */
 #include "trace/op.h"
 
+#include <math.h>
 #include <string.h>
 
 arg arg_none(void) {
@@ -12,7 +13,7 @@ arg arg_bool(bool truth) {
 }
 
 arg arg_int(int64_t integer) {
-    return (arg){.kind = ARG_INT, .integer = integer, .real = (double)integer};
+    return (arg){.kind = ARG_INT, .integer = integer, .real = size_is_named(integer) ? NAN : (double)integer};
 }
 
 arg arg_float(double real) {
@@ -97,7 +98,7 @@ element arg_element(arg number, fg_dtype dtype) {
             dtype_name(dtype));
     if (number.kind == ARG_FLOAT || number.kind == ARG_COMPLEX)
         return element_convert((element){.real = number.real}, FG_F64, dtype);
-    return element_convert((element){.integer = number.integer}, FG_I64, dtype);
+    return element_convert((element){.integer = size_fixed(number.integer)}, FG_I64, dtype);
 }
 
 static bool have_same_bits(double a, double b) {

@@ -65,7 +65,8 @@ static bool coerce(const schema_parameter *p, arg *given) {
     case TYPE_TENSORS: return coerce_tensors(given, p->admits_none);
     case TYPE_INT: return given->kind == ARG_INT;
     case TYPE_FLOAT:
-        return replace_if(arg_is_number(*given) && given->kind != ARG_COMPLEX, given, arg_float(given->real));
+        return arg_is_named_size(*given) || // which `apply` will have fixed
+               replace_if(arg_is_number(*given) && given->kind != ARG_COMPLEX, given, arg_float(given->real));
     case TYPE_BOOL: return replace_if(is_integer_below(*given, ARG_BOOL, 2), given, arg_bool(given->integer));
     case TYPE_STR: return given->kind == ARG_STRING;
     case TYPE_DTYPE:

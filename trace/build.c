@@ -41,7 +41,13 @@ value *ir_like(const value *x, double number) {
     return ir_full(x->shape, x->dtype, number);
 }
 
+value *ir_size(int64_t size, fg_dtype dtype) {
+    return size_is_named(size) ? ir_convert(PRIMITIVE(PRIM_SIZE, size), dtype) : ir_operand(ARG(size), dtype);
+}
+
 value *ir_operand(arg operand, fg_dtype dtype) {
+    if (arg_is_named_size(operand))
+        return ir_size(operand.integer, dtype);
     if (dtype_is_complex(dtype) && !operand.tensor) {
         value *real = ir_operand(arg_float(operand.real), dtype_of_parts(dtype));
         return ir_complex(real, ir_operand(arg_float(arg_imaginary(operand)), real->dtype));
@@ -52,9 +58,21 @@ value *ir_operand(arg operand, fg_dtype dtype) {
 
 value *ir_iota(shape sizes, int dim, fg_dtype dtype) {
     int64_t count = sizes.at[dim];
-    fg_dtype counter = dtype == FG_I64 || count > INT32_MAX ? FG_I64 : FG_I32;
+    fg_dtype counter = dtype == FG_I64 || size_bound(count) > INT32_MAX ? FG_I64 : FG_I32;
     value *indices = ir_convert(PRIMITIVE(PRIM_IOTA, count, counter), dtype);
     return ir_broadcast(ir_reshape(indices, shape_with(shape_filled(sizes.rank, 1), dim, count)), sizes);
+}
+
+/* With named sizes, a reshape of one long count would be a gather. */
+value *ir_positions(shape sizes) {
+    if (!shape_has_names(sizes))
+        return ir_reshape(ir_iota(SHAPE(shape_count(sizes)), 0, FG_I64), sizes);
+    shape strides = dense_strides(sizes);
+    value *positions = NULL;
+    for (int dim = 0; dim < sizes.rank; dim++)
+        if (sizes.at[dim] != 1)
+            positions = ir_accumulate(positions, ir_mul(ir_iota(sizes, dim, FG_I64), strides.at[dim]));
+    return positions;
 }
 
 value *ir_literal(const element *numbers, int count, fg_dtype dtype) {
@@ -186,13 +204,13 @@ value *ir_narrow(value *x, int dim, int64_t start, int64_t length) {
 
 value *ir_flip(value *x, int dim) {
     int64_t size = x->shape.rank ? x->shape.at[dim] : 1;
-    return size <= 1 ? x : slice_along(x, dim, size - 1, size, -1);
+    return size <= 1 ? x : slice_along(x, dim, size_sub(size, 1), size, -1);
 }
 
 static bool windows_tile(const value *x, shape dims, shape sizes, shape steps, shape dilations) {
     bool tile = shape_equal(sizes, steps) && shape_equal(dilations, shape_filled(dims.rank, 1));
     for (int i = 0; tile && i < dims.rank; i++)
-        tile = sizes.at[i] >= 1 && sizes.at[i] <= x->shape.at[dims.at[i]];
+        tile = sizes.at[i] >= 1 && size_at_most(sizes.at[i], x->shape.at[dims.at[i]]);
     return tile;
 }
 
@@ -204,9 +222,9 @@ static value *tiles(value *x, shape dims, shape sizes) {
         tile.at[dims.at[i]] = sizes.at[i];
     for (int dim = 0; dim < rank; dim++) {
         shape_push(&order, split.rank);
-        shape_push(&split, x->shape.at[dim] / max_i64(tile.at[dim], 1));
+        shape_push(&split, size_div(x->shape.at[dim], max_i64(tile.at[dim], 1)));
         if (tile.at[dim]) {
-            covered.at[dim] -= covered.at[dim] % tile.at[dim];
+            covered.at[dim] = size_mul(split.at[split.rank - 1], tile.at[dim]);
             shape_push(&split, tile.at[dim]);
         }
     }
@@ -234,18 +252,24 @@ value *ir_fold(value *x, shape sizes, shape dims, shape steps, shape dilations) 
     return PRIMITIVE(PRIM_FOLD, x, sizes, dims, steps, dilations);
 }
 
+static bool adds_up(int64_t *total, int64_t term) {
+    if (!size_is_named(*total) && !size_is_named(term))
+        return !__builtin_add_overflow(*total, term, total);
+    *total = size_add(*total, term);
+    return true;
+}
+
 value *ir_pad(value *x, shape before, shape after, arg fill) {
     int rank = x->shape.rank;
     shape from = {.rank = rank}, to = {.rank = rank}, kept = x->shape, padded = x->shape;
     for (int i = 0; i < rank; i++) {
         int64_t *size = &padded.at[i];
-        REQUIRE(!__builtin_add_overflow(*size, before.at[i], size) &&
-                    !__builtin_add_overflow(*size, after.at[i], size) && *size >= 0,
+        REQUIRE(adds_up(size, before.at[i]) && adds_up(size, after.at[i]) && size_at_most(0, *size),
                 FG_ERROR_SHAPE, "cannot pad the shape %s by %s before and %s after", shape_text(x->shape),
                 shape_text(before), shape_text(after));
-        from.at[i] = -max_i64(min_i64(before.at[i], 0), -x->shape.at[i]);
-        to.at[i] = min_i64(max_i64(before.at[i], 0), *size);
-        kept.at[i] = min_i64(x->shape.at[i] - from.at[i], *size - to.at[i]);
+        from.at[i] = size_sub(0, size_greater(size_lesser(before.at[i], 0), size_sub(0, x->shape.at[i])));
+        to.at[i] = size_lesser(size_greater(before.at[i], 0), *size);
+        kept.at[i] = size_lesser(size_sub(x->shape.at[i], from.at[i]), size_sub(*size, to.at[i]));
     }
     shape steps = shape_filled(rank, 1);
     x = ir_slice(x, from, kept, steps);

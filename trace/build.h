@@ -21,7 +21,9 @@ value *ir_constant(element number, fg_dtype dtype);
 value *ir_full(shape sizes, fg_dtype dtype, double number);
 value *ir_like(const value *x, double number);        /* x's shape and dtype */
 value *ir_operand(arg operand, fg_dtype dtype);       /* a tensor or a number, cast */
+value *ir_size(int64_t size, fg_dtype dtype);         /* 0-dim */
 value *ir_iota(shape sizes, int dim, fg_dtype dtype); /* each element's index along `dim`, in any dtype */
+value *ir_positions(shape sizes);                     /* each element's row-major number, in i64 */
 value *ir_literal(const element *numbers, int count, fg_dtype dtype);
 
 /* Pointwise primitives. They broadcast and promote, and either operand of a binary one may be a C number. */

@@ -62,7 +62,7 @@ static value *stored_form(const splitter *s, const value *x) {
 
 static shape strides_of_pairs(shape strides) {
     for (int dim = 0; dim < strides.rank; dim++)
-        strides.at[dim] *= 2;
+        strides.at[dim] = size_mul(strides.at[dim], 2);
     return shape_joined(strides, SHAPE(1));
 }
 

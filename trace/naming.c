@@ -69,6 +69,8 @@ naming name_values(const trace *source, const bool *used) {
     EACH (p, source->parameters)
         names.of_value[p->value->id] = fresh_name(&names, p->value->name ? p->value->name : "input");
 
+    for (int i = 0; current_sizes && i < current_sizes->count; i++)
+        take(&names, size_text(current_sizes->at[i].size));
     static const char *const printers_own[] = {"_", "no_grad", "clone", "copy_", "full"};
     for (int i = 0; i < LENGTH(printers_own); i++)
         take(&names, printers_own[i]);

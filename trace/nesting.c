@@ -8,7 +8,7 @@ static values infer_placeholder(op_args args) {
 }
 
 /* It is not in the op table, because no finished trace has one. */
-static const op placeholder_row = {"placeholder", "sizes: Ints, dtype: Dtype", OP_COMPLEX,
+static const op placeholder_row = {"placeholder", "sizes: Sizes, dtype: Dtype", OP_COMPLEX,
                                    .infer = infer_placeholder};
 
 value *placeholder(fg_dtype dtype, shape sizes) {

@@ -149,6 +149,11 @@ typedef struct op_group {
     const char *name;
     const op *rows;
     int count;
+
+    /* Its rules are right for operands that have named sizes, or else call size_fixed. The rows of any other
+     * group are given none. */
+    bool takes_named_sizes;
+
 } op_group;
 
 static inline primitive node_primitive(const node *n) {
@@ -196,6 +201,9 @@ arg arg_number(element number, fg_dtype dtype); /* a bool, an int or a float */
 static inline bool arg_is_number(arg given) {
     return given.kind == ARG_BOOL || given.kind == ARG_INT || given.kind == ARG_FLOAT ||
            given.kind == ARG_COMPLEX;
+}
+static inline bool arg_is_named_size(arg given) {
+    return given.kind == ARG_INT && size_is_named(given.integer);
 }
 static inline double arg_imaginary(arg number) {
     return number.kind == ARG_COMPLEX ? number.imaginary : 0;

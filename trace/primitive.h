@@ -65,6 +65,7 @@ typedef enum primitive {
 
     /* Sources. */
     PRIM_CONSTANT, /* constant(number, dtype): 0-dim */
+    PRIM_SIZE,     /* size_of(size): a named size as an i64[]. No executor sees it: passes/sizes/ */
     PRIM_IOTA,     /* iota(count, dtype): 0, 1, ... in i32 or i64 */
     PRIM_LITERAL,  /* literal(numbers, dtype): 1-dim, from a flat list */
 

@@ -64,7 +64,7 @@ static void append_arg(printer *p, text *out, arg given) {
     switch (given.kind) {
     case ARG_NONE: append(out, "None"); break;
     case ARG_BOOL: append(out, given.integer ? "True" : "False"); break;
-    case ARG_INT: append(out, "%" PRId64, given.integer); break;
+    case ARG_INT: append(out, "%s", size_text(given.integer)); break;
     case ARG_FLOAT: append(out, "%s", real_text(given.real)); break;
     case ARG_COMPLEX:
         append(out, "complex(%s, %s)", real_text(given.real), real_text(given.imaginary));

@@ -43,7 +43,8 @@ static const parameter *looked_up(const trace *source, const node *n) {
     if (node_primitive(n) != PRIM_TAKE || get_int(n, "dim") != 0)
         return NULL;
     const value *table = n->operands.at[0], *index = n->operands.at[1];
-    if (table->node || table->shape.rank != 2 || !shape_count(table->shape) || !shape_count(index->shape) ||
+    if (table->node || table->shape.rank != 2 || shape_has_names(index->shape) ||
+        !shape_count(table->shape) || !shape_count(index->shape) ||
         node_primitive(index->node) != PRIM_BROADCAST ||
         !shape_equal(index->node->operands.at[0]->shape, SHAPE(index->shape.at[0], 1)))
         return NULL;

@@ -8,7 +8,7 @@
 
 typedef struct entry {
     const op *row, *out_of_place;
-    const char *group;
+    const op_group *group;
     schema schema;
     struct entry *next_overload;
 } entry;
@@ -56,12 +56,12 @@ static void add_entry(registry *r, entry contents) {
     r->primitives[added->row->primitive] = added->row;
 }
 
-static void add_row(registry *r, const op *row, const char *group) {
+static void add_row(registry *r, const op *row, const op_group *group) {
     add_entry(r, (entry){.row = row, .group = group, .schema = parsed_schema(row)});
 }
 
 /* A node's row tells its schema, so an in-place op needs a row for each overload that it stands for. */
-static void add_in_place_rows(registry *r, const op *row, const char *group) {
+static void add_in_place_rows(registry *r, const op *row, const op_group *group) {
     const entry *pure = dictionary_get(&r->by_name, row->in_place_of);
     REQUIRE(pure, FG_ERROR_INTERNAL, "%s is the in-place form of %s, which is no op", row->name,
             row->in_place_of);
@@ -78,7 +78,7 @@ static void add_rows(registry *r, bool in_place) {
     for (const op_group *const *group = op_groups; *group; group++)
         for (const op *row = (*group)->rows; row < (*group)->rows + (*group)->count; row++)
             if ((row->in_place_of != NULL) == in_place)
-                (in_place ? add_in_place_rows : add_row)(r, row, (*group)->name);
+                (in_place ? add_in_place_rows : add_row)(r, row, *group);
 }
 
 static void build_registry(void *context) {
@@ -139,7 +139,13 @@ const op *op_at(int position) {
 
 const char *op_group_name(const op *row) {
     const entry *found = entry_of(row);
-    return found ? found->group : NULL;
+    return found ? found->group->name : NULL;
+}
+
+/* An in-place op is its pure form, which is asked in turn, and a write. */
+bool op_takes_named_sizes(const op *row) {
+    const entry *found = entry_of(row);
+    return !found || found->out_of_place || found->group->takes_named_sizes;
 }
 
 const op *op_find(const char *name) {

@@ -1,4 +1,5 @@
 /* Building one trace from another, by applying its ops again to mapped values. */
+#include "trace/build.h"
 #include "trace/complex.h"
 #include "trace/quantization.h"
 #include "trace/schema.h"
@@ -122,10 +123,79 @@ trace *trace_copy(const trace *source, granularity keeps) {
     if (keeps == KEEP_PRIMITIVES)
         copy = split_complex_values(copy);
     copy->data_parallel = source->data_parallel;
+    copy->sizes = source->sizes;
     own_contents(copy);
     current_origin = outer;
     return current_trace = copy;
 }
+
+/* Named sizes. */
+
+static shape shape_substituted(shape sizes, const int64_t *replacements) {
+    for (int i = 0; i < sizes.rank; i++)
+        sizes.at[i] = size_substituted(sizes.at[i], replacements);
+    return sizes;
+}
+
+static arg arg_substituted(arg given, const int64_t *replacements) {
+    if (given.kind == ARG_TRACE)
+        return arg_trace(trace_with_sizes(given.body, replacements));
+    if (given.kind != ARG_INTS && given.kind != ARG_LIST)
+        return given.kind == ARG_INT ? arg_int(size_substituted(given.integer, replacements)) : given;
+    arg *items = NEW(arg, given.count);
+    for (int i = 0; i < given.count; i++)
+        items[i] = arg_substituted(arg_item(given, i), replacements);
+    return arg_list(items, given.count);
+}
+
+static values apply_substituted(const node *n, arg *args, const int64_t *replacements) {
+    trace *outer = current_trace;
+    for (int i = 0; i < op_schema(n->op).count; i++)
+        args[i] = arg_substituted(args[i], replacements);
+    current_trace = outer;
+    rewrite_enter(n);
+    if (node_primitive(n) == PRIM_SIZE)
+        return one(ir_size(args[0].integer, FG_I64));
+    return apply(n->op, args);
+}
+
+trace *trace_with_sizes(const trace *source, const int64_t *replacements) {
+    rewrite r = rewrite_begin(source, source->keeps);
+    EACH (input, current_trace->parameters) {
+        input->value->shape = shape_substituted(input->value->shape, replacements);
+        input->strides = shape_substituted(input->strides, replacements);
+    }
+    EACH (old, source->nodes)
+        rewrite_bind(&r, *old, apply_substituted(*old, rewrite_args(&r, *old), replacements));
+    trace *copy = rewrite_end(&r);
+    EACH (returned, copy->results)
+        returned->strides = shape_substituted(returned->strides, replacements);
+    copy->data_parallel = source->data_parallel;
+    return copy;
+}
+
+static bool arg_has_names(arg given) {
+    bool found = arg_is_named_size(given) || (given.kind == ARG_TRACE && trace_has_names(given.body));
+    for (int i = 0; !found && (given.kind == ARG_INTS || given.kind == ARG_LIST) && i < given.count; i++)
+        found = arg_has_names(arg_item(given, i));
+    return found;
+}
+
+/* A result's shape comes from those of the operands and from the arguments, so it need not be looked at. */
+bool trace_has_names(const trace *t) {
+    if (!current_sizes || !current_sizes->count)
+        return false;
+    EACH (input, t->parameters)
+        if (shape_has_names(input->value->shape))
+            return true;
+    EACH (n, t->nodes)
+        for (int i = 0; i < op_schema((*n)->op).count; i++)
+            if (arg_has_names((*n)->args[i]))
+                return true;
+    return false;
+}
+
+/* Inlining. */
 
 static rewrite bind_parameters(const trace *body, values arguments) {
     REQUIRE(arguments.count == body->parameters.count, FG_ERROR_ARGUMENT,

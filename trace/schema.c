@@ -94,12 +94,20 @@ static bool parse_default(const char **at, schema_parameter *p) {
     return parsed;
 }
 
+static bool parse_type(const char **at, schema_parameter *p) {
+    static const char *const sized_names[LENGTH(type_names)] = {
+        [TYPE_INT] = "Size", [TYPE_INTS] = "Sizes", [TYPE_NUMBER] = "Quantity", [TYPE_OPERAND] = "Amount"};
+    for (; p->type <= TYPE_TRACE; p->type++) {
+        p->admits_named_sizes = sized_names[p->type] && accept(at, sized_names[p->type]);
+        if (p->admits_named_sizes || accept(at, type_names[p->type]))
+            return true;
+    }
+    return false;
+}
+
 static bool parse_parameter(const char **at, schema_parameter *p) {
-    if (!take_text(at, word_length(*at), p->name, sizeof p->name) || !accept(at, ":"))
+    if (!take_text(at, word_length(*at), p->name, sizeof p->name) || !accept(at, ":") || !parse_type(at, p))
         return false;
-    while (!accept(at, type_names[p->type]))
-        if (p->type++ == TYPE_TRACE)
-            return false;
     p->admits_none = accept(at, "?") || p->type == TYPE_ANY;
     p->has_default = accept(at, "=");
     return !p->has_default || parse_default(at, p);

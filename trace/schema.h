@@ -1,5 +1,8 @@
 /* Schemas, parsed; and finding rows in the op table. The table is read on first use, which unwinds if
- * memory is short. After that, nothing here allocates or fails for a row of the table. */
+ * memory is short. After that, nothing here allocates or fails for a row of the table.
+ *
+ * Size, Sizes, Quantity and Amount are Int, Ints, Number and Operand that admit named sizes too. So does an
+ * Operand that the flag OP_POINTWISE makes into a tensor. */
 #pragma once
 
 #include "trace/op.h"
@@ -23,7 +26,7 @@ typedef enum schema_type {
 typedef struct schema_parameter {
     char name[32];
     schema_type type;
-    bool admits_none, keyword_only, has_default;
+    bool admits_none, admits_named_sizes, keyword_only, has_default;
     arg default_value;
     union { /* what the default points to */
         char string[32];
@@ -53,6 +56,7 @@ schema op_schema(const op *row);
 int op_count(void);
 const op *op_at(int position);
 const char *op_group_name(const op *row);
+bool op_takes_named_sizes(const op *row); /* as its group says; true for a row that is not in the table */
 
 const op *op_find(const char *name);       /* the first overload, or NULL */
 const op *op_next_overload(const op *row); /* or NULL */

@@ -71,6 +71,10 @@ bool is_keyword(const char *name) {
     return false;
 }
 
+bool is_free_name(const char *name) {
+    return *name && !name[name_length(name)] && !is_keyword(name) && !named_constant(name, &(arg){0});
+}
+
 bool named_constant(const char *name, arg *meaning) {
     static const struct {
         const char *name;

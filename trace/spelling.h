@@ -24,3 +24,6 @@ const char *string_text(const char *string);
 /* The bytes of the character at `start`; 0 if they are not UTF-8. */
 size_t utf8_decode(const char *start, uint32_t *code);
 void utf8_append(text *out, uint32_t code);
+
+/* Whether it is a name, and neither a keyword nor a constant. */
+bool is_free_name(const char *name);

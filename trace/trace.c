@@ -8,12 +8,18 @@
 
 _Thread_local trace *current_trace;
 
-static void make_current(trace *const *outer) {
-    current_trace = *outer;
+typedef struct current {
+    trace *trace;
+    size_scope *sizes;
+} current;
+
+static void make_current(const current *outer) {
+    current_trace = outer->trace;
+    current_sizes = outer->sizes;
 }
 
 fg_status protect_trace(arena *memory, void (*body)(void *context), void *context) {
-    ON_EXIT(make_current) trace *outer = current_trace;
+    ON_EXIT(make_current) current outer = {current_trace, current_sizes};
     return protect(memory, body, context);
 }
 
@@ -39,8 +45,10 @@ void trace_return(value *returned) {
 value *value_new(fg_dtype dtype, shape sizes) {
     int64_t count = 1;
     for (int i = 0; i < sizes.rank; i++) {
-        REQUIRE(sizes.at[i] >= 0, FG_ERROR_SHAPE, "the shape %s has a negative size", shape_text(sizes));
-        REQUIRE(!__builtin_mul_overflow(count, max_i64(sizes.at[i], 1), &count) && count <= MAX_ELEMENTS,
+        REQUIRE(size_at_most(0, sizes.at[i]), FG_ERROR_SHAPE, "the shape %s has a negative size",
+                shape_text(sizes));
+        REQUIRE(!__builtin_mul_overflow(count, max_i64(size_typical(sizes.at[i]), 1), &count) &&
+                    count <= MAX_ELEMENTS,
                 FG_ERROR_LIMIT, "the shape %s is too large", shape_text(sizes));
     }
     value *made = NEW(value, 1);

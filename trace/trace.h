@@ -7,7 +7,7 @@
 
 #include "runtime/dtype.h"
 #include "runtime/quantized.h"
-#include "runtime/shape.h"
+#include "trace/sizes.h"
 
 typedef struct node node;
 typedef struct op op;
@@ -30,7 +30,8 @@ typedef struct values {
 typedef enum arg_kind {
     ARG_NONE,
     ARG_BOOL,
-    ARG_INT,
+    ARG_INT, /* which may be a named size, as may an entry of ARG_INTS */
+
     ARG_FLOAT,
     ARG_COMPLEX,
     ARG_DTYPE,
@@ -49,7 +50,7 @@ typedef struct arg {
     const char *keyword; /* in a call, before it is bound to a schema */
     value *tensor;
     int64_t integer; /* bool, int and dtype */
-    double real;     /* every number, bool and int too */
+    double real;     /* every number, bool and int too; nan for a named size */
     union {
         double imaginary;
         const char *string;
@@ -122,6 +123,7 @@ struct trace {
     int value_count;
     bool no_grad, backward; /* what new nodes are marked with */
     bool data_parallel;     /* of a captured trace: a later backward averages the gradients of its leaves */
+    size_scope *sizes;      /* of a captured trace that has named sizes; else NULL */
     fg_dtype autocast;      /* f16 or bf16 if ops that are applied by name get autocast's casts first */
 
     /* A rewrite hands these on. */
@@ -132,7 +134,8 @@ struct trace {
 /* The trace that ops are applied to. Whoever builds a trace sets it. */
 extern _Thread_local trace *current_trace;
 
-/* `protect`, for a body that may begin traces: the caller's is current again afterwards. */
+/* `protect`, for a body that may begin traces: the caller's is current again afterwards, and so are its
+ * named sizes. */
 fg_status protect_trace(arena *memory, void (*body)(void *context), void *context);
 
 /* Makes an empty trace, and makes it current. */
@@ -196,6 +199,12 @@ trace *rewrite_end(rewrite *r);
  * nested functions are decomposed too, quantized parameters and results become their bytes, and complex
  * values become real ones. */
 trace *trace_copy(const trace *source, granularity keeps);
+
+/* A copy of `source` in which each named size is replaced, as by size_substituted. */
+trace *trace_with_sizes(const trace *source, const int64_t *replacements);
+
+/* Whether any shape or argument of `t`, or of a function in it, has a named size. */
+bool trace_has_names(const trace *t);
 
 /* Applies the nodes of `body` to `arguments` in the current trace, and returns its results. */
 values trace_inline(const trace *body, values arguments);

@@ -126,8 +126,12 @@ static void perform_gradcheck(command_line *line) {
 
     line->program = source_read(job.path);
     request.captured = parse_program(line->program);
+    REQUIRE(request.inputs_name || !request.captured->sizes, FG_ERROR_ARGUMENT,
+            "%s has named sizes, so it needs --inputs", job.path);
     request.inputs = request.inputs_name ? fg_safetensors_load(request.inputs_name)
                                          : draw_inputs(request.captured, job.options.seed, floats);
+    if (request.inputs && request.captured->sizes)
+        request.captured = parse_program_with(line->program, &(size_names){{.inputs = request.inputs}});
     propagate(request.inputs ? FG_OK : last_status());
     with_program(request, check_function, &job);
 }

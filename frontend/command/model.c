@@ -17,17 +17,27 @@ fg_module *load_model(command_line *line) {
     return line->model;
 }
 
-static named_sizes option_sizes(const command_line *line, const char *option) {
-    named_sizes sizes = {0};
+static size_settings option_sizes(const command_line *line, const char *option) {
+    size_settings sizes = {0};
     for (char *rest = option_text(line, option) ? format("%s", option_text(line, option)) : NULL; rest;) {
         char *name = strsep(&rest, ","), *equals = strrchr(name, '='), *end = NULL;
         int64_t size = equals ? strtoll(equals + 1, &end, 10) : -1;
         if (size < 0 || size > INT32_MAX || end == equals + 1 || *end)
             usage_error(line->command, "%s takes NAME=N,..., not %s", option, name);
         *equals = '\0';
-        PUSH(sizes, (named_size){name, size});
+        PUSH(sizes, (size_setting){name, size});
     }
     return sizes;
+}
+
+size_names option_size_names(const command_line *line, const fg_safetensors *data) {
+    size_names names = {{option_sizes(line, "--at-most"), .inputs = data}};
+    if (!data)
+        names.choices.fixed = option_sizes(line, "--sizes");
+    EACH (bound, names.choices.at_most)
+        if (bound->size == 0)
+            usage_error(line->command, "--at-most takes bounds above 0, not %s=0", bound->name);
+    return names;
 }
 
 values sized_inputs(const command_line *line, const char *option) {
@@ -58,7 +68,10 @@ trace *read_program(command_line *line, fg_safetensors *data, bool differentiate
     if (is_model_path(required_program(line)))
         return read_model(line, data, differentiates);
     line->program = source_read(required_program(line));
-    return parse_program(line->program);
+    size_names sizes = option_size_names(line, data);
+    trace *captured = parse_program_with(line->program, &sizes);
+    check_settings_are_used(&sizes);
+    return captured;
 }
 
 void refuse_model_options(const command_line *line) {

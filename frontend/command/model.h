@@ -3,13 +3,19 @@
 
 #include "codegen/library/library.h"
 #include "frontend/command/command.h"
+#include "frontend/language/sizes.h"
 #include "fulgurite/safetensors.h"
 
 /* How the help of an option starts that is refused for a program. */
 #define FOR_A_MODEL "for a model: "
-#define SIZES_OPTION "--sizes", "NAME=N,...", FOR_A_MODEL "the size of each named dim of its inputs"
+#define SIZES_OPTION "--sizes", "NAME=N,...", "fix named sizes at these"
+
+#define AT_MOST_OPTION "--at-most", "NAME=N,...", "compile one program for all the named sizes up to these"
 
 void refuse_model_options(const command_line *line);
+
+/* What --at-most and --sizes say, and for the other names the sizes in `data`, which may be NULL. */
+size_names option_size_names(const command_line *line, const fg_safetensors *data);
 
 bool is_model_path(const char *path);
 

@@ -2,6 +2,7 @@
 #include "frontend/command/model.h"
 
 #include "codegen/profile.h"
+#include "frontend/language/parser.h"
 #include "frontend/language/runner.h"
 #include "frontend/library/loaded.h"
 #include "frontend/library/run.h"
@@ -63,8 +64,8 @@ static run_request read_request(const command_line *line) {
 }
 
 static void check_kind_of_file(const command_line *line, bool is_library) {
-    static const char *const for_source[] = {"--executor", "--check-finite",  "--profile",
-                                             "--timeline", "--data-parallel", "--memory-budget"};
+    static const char *const for_source[] = {"--executor",      "--check-finite",  "--profile", "--timeline",
+                                             "--data-parallel", "--memory-budget", "--at-most"};
     for (int i = 0; is_library && i < LENGTH(for_source); i++)
         if (option_text(line, for_source[i]))
             usage_error(line->command, "%s needs a program's source, not a library", for_source[i]);
@@ -89,8 +90,10 @@ static void perform_run(command_line *line) {
     request.inputs = fg_safetensors_load(request.inputs_name);
     const char *unreadable = request.inputs ? NULL : format("%s", fg_last_error());
     double start = seconds_now();
-    if (!is_library && (request.inputs || !is_model_path(path)))
+    if (!is_library && request.inputs)
         request.captured = read_program(line, request.inputs, request.backward);
+    else if (!is_library && !is_model_path(path))
+        parse_program(line->program = source_read(path));
     REQUIRE(request.inputs, FG_ERROR_FILE, "%s", unreadable);
 
     profile *timed =
@@ -120,6 +123,7 @@ const command run_command = {
             {"--outputs", "FILE", "gets out0, out1, ... and the inputs that the program changed"},
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
+            {AT_MOST_OPTION},
             {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
             {"--memory-budget", "BYTES",
              "compute again what a backward reads, to fit in this, such as 100MB"},

@@ -79,6 +79,7 @@ const command trace_command = {
              "compute again what a backward reads, to fit in this, such as 100MB"},
             {"--llvm", NULL, "print the generated code as LLVM IR"},
             {"--asm", NULL, "print the generated code as assembly"},
+            {AT_MOST_OPTION},
             {SIZES_OPTION},
         },
     .perform = perform_trace,

@@ -33,6 +33,7 @@ static const char *show(inspection *subject, int index, fg_format how) {
 const char *inspect_trace(const trace *captured, fg_inspect_options options) {
     REQUIRE((unsigned)options.format <= FG_FORMAT_ASSEMBLY, FG_ERROR_ARGUMENT,
             "`format` is not an fg_format");
+    current_sizes = captured->sizes ? COPY(size_scope, captured->sizes, 1) : NULL;
     trace *numbered = trace_copy(captured, KEEP_ALL);
     trace_number_calls(numbered);
     if (options.why)

@@ -4,6 +4,7 @@
 #include "frontend/options.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
+#include "trace/spelling.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -21,6 +22,7 @@ struct fg_function {
 
     lock tracing; /* the user's code runs on one thread at a time; warm calls go on meanwhile */
     int traces;
+    size_memory sizes;
 
     lock matching; /* the cache, and its signatures' working space */
     specialization *cache;
@@ -29,6 +31,28 @@ struct fg_function {
 };
 
 /* Making and freeing. */
+
+static void declare_sizes(void *context) {
+    fg_function *function = ((void **)context)[0];
+    const fg_jit_options *options = ((void **)context)[1];
+    REQUIRE(options->named_sizes, FG_ERROR_ARGUMENT, "fg_jit_with: `named_sizes` is NULL");
+    for (const fg_named_size *each = options->named_sizes;
+         each < options->named_sizes + options->named_size_count; each++) {
+        REQUIRE(each->name && is_free_name(each->name), FG_ERROR_ARGUMENT,
+                "fg_jit_with: a size's name must be one that the trace language allows, such as \"batch\"");
+        REQUIRE(each->input >= 0 && each->at_most >= 0 && each->at_most < UNBOUNDED, FG_ERROR_ARGUMENT,
+                "fg_jit_with: the input or the bound of the size `%s` is out of range", each->name);
+        int64_t at_most = 0;
+        for (const fg_named_size *other = options->named_sizes;
+             other < options->named_sizes + options->named_size_count; other++)
+            if (other->at_most && other->name && strcmp(other->name, each->name) == 0) {
+                REQUIRE(!at_most || at_most == other->at_most, FG_ERROR_ARGUMENT,
+                        "fg_jit_with: the size `%s` has two bounds", each->name);
+                at_most = other->at_most;
+            }
+        naming_declare(&function->sizes, format("input%d", each->input), each->dim, each->name, at_most);
+    }
+}
 
 fg_function *function_new(trace_builder *build, void *context, const fg_jit_options *given) {
     fg_jit_options options = {0};
@@ -50,8 +74,13 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
                             options.executor ? options.executor : default_executor(),
                             options.check_finite,
                             options.data_parallel,
-                            options.memory_budget};
+                            options.memory_budget,
+                            {&made->sizes}};
     made->cache_limit = options.cache_limit ? options.cache_limit : DEFAULT_CACHE_LIMIT;
+    if (options.named_size_count && protect(&made->sizes.memory, declare_sizes, (void *[]){made, &options})) {
+        fg_function_free(made);
+        return NULL;
+    }
     return made;
 }
 
@@ -69,6 +98,7 @@ fg_function *fg_jit_with(fg_body *body, void *context, const fg_jit_options *opt
     fg_function *made = function_new(build_from_body, NULL, options);
     if (made) {
         made->recipe.context = made;
+        made->recipe.shows_strides = true;
         made->body = body;
         made->body_context = context;
     }
@@ -101,7 +131,10 @@ static void build_from_trace(trace *begun, void *context) {
 }
 
 fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options) {
-    return function_new(build_from_trace, (void *)recorded, options);
+    fg_function *made = function_new(build_from_trace, (void *)recorded, options);
+    if (made)
+        made->recipe.sizes = (size_origin){.declared = recorded->sizes ? recorded : NULL};
+    return made;
 }
 
 fg_function *function_copy(const fg_function *original) {
@@ -109,6 +142,7 @@ fg_function *function_copy(const fg_function *original) {
     if (made) {
         made->recipe = original->recipe;
         made->recipe.executor = FG_EXECUTOR_JIT;
+        made->recipe.sizes.memory = NULL;
         made->cache_limit = INT_MAX;
     }
     return made;
@@ -116,6 +150,7 @@ fg_function *function_copy(const fg_function *original) {
 
 void function_silence(fg_function *function) {
     function->silent = true;
+    function->recipe.sizes.memory = NULL;
 }
 
 bool function_is_silent(const fg_function *function) {
@@ -133,6 +168,7 @@ void fg_function_free(fg_function *function) {
     if (!function)
         return;
     release_all(function->cache);
+    naming_end(&function->sizes);
     memory_free(function);
     recycle_trim();
 }
@@ -140,9 +176,14 @@ void fg_function_free(fg_function *function) {
 /* Finding the specialization for a call. */
 
 static fg_status bind_to(specialization *chosen, binding *found) {
-    found->slots = recycle_take_zeroed((size_t)chosen->program->slot_count * sizeof *found->slots);
+    size_t size_bytes = sizes_of(chosen) ? (size_t)sizes_of(chosen)->count * sizeof *found->sizes : 0;
+    found->slots =
+        recycle_take_zeroed((size_t)chosen->program->slot_count * sizeof *found->slots + size_bytes);
     if (!found->slots)
         return FG_ERROR_MEMORY;
+    if (size_bytes)
+        found->sizes =
+            memcpy(found->slots + chosen->program->slot_count, chosen->signature.sizes, size_bytes);
     for (int i = 0; i < chosen->signature.bound.count; i++)
         found->slots[i] = chosen->signature.bound.at[i];
     found->specialization = specialization_retain(chosen);
@@ -154,13 +195,37 @@ void binding_end(binding *found) {
     specialization_release(found->specialization);
 }
 
+static bool has_named_inputs(const specialization *traced) {
+    bool found = false;
+    for (int i = 0; sizes_of(traced) && i < sizes_of(traced)->count; i++)
+        found |= traced->signature.readings[i].parameter >= 0;
+    return found;
+}
+
+/* A library must have just the declared names, and other users of a trace need plain sizes. */
+static bool suits(const fg_function *function, const specialization *traced, naming_policy naming) {
+    if (!function->recipe.sizes.memory)
+        return true;
+    bool is_for_library = sizes_of(traced) && !sizes_of(traced)->retraces;
+    if (naming == NAME_DECLARED)
+        return is_for_library || (!sizes_of(traced) && !function->sizes.has_declarations);
+    return !is_for_library && (naming == NAME_WHAT_CHANGES || !has_named_inputs(traced));
+}
+
+/* Static code is the faster, so a trace for just these sizes is preferred, however long ago it was used. */
+static specialization **find_match(fg_function *function, const request *call, mismatch *why) {
+    for (int named = 0; named < 2; named++)
+        for (specialization **link = &function->cache; *link; link = &(*link)->next)
+            if (!sizes_of(*link) == !named && suits(function, *link, call->naming) &&
+                signature_match(&(*link)->signature, call, link == &function->cache ? why : NULL))
+                return link;
+    return NULL;
+}
+
 /* Leaves `found` empty if nothing matches; `why` then says how the call differs from the last one. */
 static fg_status search(fg_function *function, const request *call, binding *found, mismatch *why) {
     lock_take(&function->matching);
-    specialization **link = &function->cache;
-    for (; *link && !signature_match(&(*link)->signature, call, why); why = NULL)
-        link = &(*link)->next;
-    specialization *match = *link;
+    specialization **link = find_match(function, call, why), *match = link ? *link : NULL;
     if (match) {
         *link = match->next;
         match->next = function->cache;
@@ -191,6 +256,31 @@ static void log_retrace(const fg_function *function, const mismatch *why) {
     log_message(message);
 }
 
+static void begin_naming(void *context) {
+    naming_begin_call(((void **)context)[0], ((const request *)((void **)context)[1])->naming);
+}
+
+static void learn(void *context) {
+    *(bool *)((void **)context)[1] = naming_learn(((void **)context)[0]);
+}
+
+static fg_status trace_with_lessons(fg_function *function, const request *call, specialization **made) {
+    size_memory *sizes = function->recipe.sizes.memory;
+    if (!sizes)
+        return specialization_new(&function->recipe, call, made);
+    fg_status status = protect(&sizes->memory, begin_naming, (void *[]){sizes, (void *)call});
+    for (bool tries_again = !status; tries_again;) {
+        status = specialization_new(&function->recipe, call, made);
+        tries_again = false;
+        if (status && status != FG_ERROR_MEMORY &&
+            protect(&sizes->memory, learn, (void *[]){sizes, &tries_again}))
+            return last_status();
+    }
+    if (!status)
+        naming_succeed(sizes);
+    return status;
+}
+
 static fg_status trace_unless_found(fg_function *function, const request *call, binding *found) {
     mismatch why = {""};
     fg_status status = search(function, call, found, &why); // another thread may have traced it meanwhile
@@ -200,7 +290,7 @@ static fg_status trace_unless_found(fg_function *function, const request *call, 
         log_retrace(function, &why);
 
     specialization *fresh = NULL;
-    if ((status = specialization_new(&function->recipe, call, &fresh)))
+    if ((status = trace_with_lessons(function, call, &fresh)))
         return status;
     function->traces++;
     status = bind_to(fresh, found);
@@ -236,6 +326,8 @@ typedef struct capturing {
 
 static void capture_aside(void *context) {
     const capturing *job = context;
+    if (job->source->sizes.memory)
+        naming_begin_call(job->source->sizes.memory, job->call->naming);
     capture_call(job->source, job->call, job->made);
 }
 

@@ -7,6 +7,7 @@
 typedef struct binding {
     specialization *specialization;
     fg_tensor **slots; /* by slot of its program: the parameters, borrowed, and NULL for the rest */
+    int64_t *sizes;    /* its named sizes in this call, or NULL if it has none */
 } binding;
 
 /* Traces the function if it must. On success the caller ends the binding. */
@@ -20,6 +21,6 @@ fg_status function_capture(fg_function *function, const request *call, signature
  * original must outlive it. */
 fg_function *function_copy(const fg_function *original);
 
-/* Keeps the function out of the log. */
+/* For the library's own small functions: keeps it out of the log, and gives no size of it a name. */
 void function_silence(fg_function *function);
 bool function_is_silent(const fg_function *function);

@@ -60,7 +60,7 @@ static fg_status choose_jvp(call *c) {
     }
     if (!status)
         status = specialization_variant(c->binding.specialization, VARIANT_JVP, c->meta,
-                                        (derivative_request){present}, &c->variant);
+                                        (derivative_request){present}, c->binding.sizes, &c->variant);
     recycle_give(present);
     return status;
 }
@@ -73,17 +73,25 @@ static fg_status choose_code(call *c, const char *caller, fg_function *function,
         return report(FG_ERROR_ARGUMENT, "%s: `threads` is negative", caller);
     if (c->options.threads)
         c->outer_threads = threads_override(c->options.threads);
-    request given = {inputs, c->input_count, c->options.statics, c->options.static_count, fg_grad_enabled()};
+    request given = {inputs,
+                     c->input_count,
+                     c->options.statics,
+                     c->options.static_count,
+                     fg_grad_enabled(),
+                     .naming = NAME_WHAT_CHANGES};
     if (status || (status = request_check(caller, &given)) ||
         (status = function_bind(function, &given, &c->binding)))
         return status;
     specialization *called = c->binding.specialization;
     c->program = called->program;
+    if (c->binding.sizes)
+        steadiness_note_call(&called->calls, sizes_of(called), c->binding.sizes);
     for (int i = 0; i < called->signature.bound.count; i++)
         c->meta |= tensor_is_meta(c->binding.slots[i]);
-    return c->options.tangents ? choose_jvp(c)
-                               : specialization_variant(called, VARIANT_FORWARD, c->meta,
-                                                        (derivative_request){0}, &c->variant);
+    return c->options.tangents
+               ? choose_jvp(c)
+               : specialization_variant(called, VARIANT_FORWARD, c->meta, (derivative_request){0},
+                                        c->binding.sizes, &c->variant);
 }
 
 /* Checks that depend on the tensors of this very call. */
@@ -116,10 +124,11 @@ static bool buffer_overlaps(const call *c, int index) {
 static fg_status check_buffer(const call *c, int index) {
     const fg_tensor *buffer = c->options.buffers[index];
     const effect *e = &c->program->effects[c->program->input_count + index];
-    if (!tensor_has_type(buffer, e->dtype, &e->sizes))
+    shape sizes = shape_at(e->sizes, c->binding.sizes);
+    if (!tensor_has_type(buffer, e->dtype, &sizes))
         return report(buffer->dtype == e->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
-                      "result %d is a %s, but its buffer is a %s", index,
-                      describe_type(e->dtype, &e->sizes).at, TYPE_OF(buffer));
+                      "result %d is a %s, but its buffer is a %s", index, describe_type(e->dtype, &sizes).at,
+                      TYPE_OF(buffer));
     const char *fault = c->meta || tensor_is_meta(buffer) ? "cannot be used with meta tensors"
                         : fg_tensor_requires_grad(buffer) ? "requires grad"
                         : buffer->scheme                  ? "is quantized"
@@ -173,7 +182,8 @@ static bool writes_to_buffer(const call *c, int index) {
     int slot = c->program->input_count + index;
     return c->binding.specialization->is_whole_buffer[slot] &&
            !c->program->forward->results.at[c->program->effects[slot].buffer].scheme &&
-           shape_equal(c->options.buffers[index]->strides, c->program->effects[slot].strides);
+           shape_equal(c->options.buffers[index]->strides,
+                       strides_at(c->program->effects[slot].strides, c->binding.sizes));
 }
 
 static fg_status make_buffers(call *c) {
@@ -183,7 +193,15 @@ static fg_status make_buffers(call *c) {
             !(c->buffers[buffer] = fg_tensor_detach(c->options.buffers[i])))
             return FG_ERROR_MEMORY;
     }
-    return variant_allocate(c->variant, c->arguments);
+    return variant_allocate(c->variant, c->arguments, c->binding.sizes);
+}
+
+static fg_tensor *view_at_sizes(const fg_tensor *memory, const effect *e, const int64_t *numbers) {
+    if (!numbers)
+        return tensor_view_as(memory, e->dtype, &e->sizes, &e->strides, e->offset);
+    shape sizes = shape_at(e->sizes, numbers), strides = strides_at(e->strides, numbers);
+    return tensor_view_as(memory, e->dtype, &sizes, &strides,
+                          shape_count(sizes) ? size_at(e->offset, numbers) : 0);
 }
 
 static fg_tensor *make_result(const call *c, int slot) {
@@ -193,7 +211,7 @@ static fg_tensor *make_result(const call *c, int slot) {
     fg_tensor *memory = e->buffer < 0 ? c->binding.slots[e->input] : c->buffers[e->buffer];
     fg_tensor *made = c->binding.specialization->is_whole_buffer[slot]
                           ? fg_tensor_retain(memory)
-                          : tensor_view_as(memory, e->dtype, &e->sizes, &e->strides, e->offset);
+                          : view_at_sizes(memory, e, c->binding.sizes);
     if (made)
         made->requires_grad = e->requires_grad;
     return made;
@@ -300,7 +318,7 @@ static fg_status commit(const call *c) {
         fill_buffers(c);
     update_inputs(c);
     if (c->node)
-        record_end(c->node, c->binding.slots);
+        record_end(c->node, c->binding.slots, c->binding.sizes);
     update_views(c);
     return update_grads(c);
 }
@@ -357,7 +375,7 @@ fg_status fg_call_with(fg_function *function, fg_tensor *const *inputs, int inpu
     fg_status status = choose_code(&c, "fg_call", function, inputs, options);
     status = status ? status : check_call(&c, results, result_count);
     status = status ? status : prepare(&c);
-    status = status ? status : variant_run(c.variant, c.arguments);
+    status = status ? status : variant_run(c.variant, c.arguments, c.binding.sizes);
     status = status ? status : commit(&c);
     if (!status && c.node)
         watch_history(c.node, function, &c.binding, c.buffers);

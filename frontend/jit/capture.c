@@ -136,8 +136,11 @@ fg_runtime_tensor_proxy runtime_proxy_of(int parameter_index) {
     if (parameter_index < 0)
         return (fg_runtime_tensor_proxy){0};
     const parameter *input = &active->signature->trace->parameters.at[parameter_index];
+    shape strides = active->signature->bound.at[parameter_index]->strides;
+    if (active->signature->sizes_from.probe)
+        strides = strides_at(input->strides, active->signature->sizes_from.probe);
     return (fg_runtime_tensor_proxy){proxy_of(input->value), input->requires_grad, input->is_leaf,
-                                     COPY(int64_t, input->strides.at, input->strides.rank)};
+                                     COPY(int64_t, strides.at, strides.rank)};
 }
 
 static void require_own(uint32_t serial, int64_t first, int64_t count, int known) {
@@ -165,6 +168,7 @@ static arg positional_arg_of(const fg_arg *given) {
     switch (given->kind) {
     case FG_ARG_NONE: return arg_none();
     case FG_ARG_BOOL: return arg_bool(given->as.integer != 0);
+    case FG_ARG_SIZE:
     case FG_ARG_INT: return arg_int(given->as.integer);
     case FG_ARG_FLOAT: return arg_float(given->as.real);
     case FG_ARG_DTYPE:

@@ -140,22 +140,78 @@ fg_dtype fg_proxy_dtype(fg_tensor_proxy x) {
     return look_up(__func__, x, NULL)->dtype;
 }
 
+static void fix_step(void *sizes) {
+    shape_fixed(*(shape *)sizes);
+}
+
+/* If one is named, the trace fails here, and is made again with that size fixed. */
+static bool are_fixed(const char *function, shape sizes) {
+    return !shape_has_names(sizes) || capture_step(NOWHERE, function, fix_step, &sizes);
+}
+
+/* The rest of a failed trace's body still runs, and the sizes that it expects are the safest to give it. */
+static shape as_in_this_call(shape sizes) {
+    return shape_has_names(sizes) ? shape_at(sizes, current_capture()->recording->sizes->typical) : sizes;
+}
+
 fg_shape fg_proxy_shape(fg_tensor_proxy x) {
     const value *found = look_up(__func__, x, NULL);
+    if (!are_fixed(__func__, found->shape))
+        return shape_to_public(as_in_this_call(found->shape));
     fg_shape sizes = shape_to_public(found == &poison ? shape_filled(MAX_RANK, 1) : found->shape);
     sizes.rank = found->shape.rank;
     return sizes;
 }
 
-int64_t fg_proxy_size(fg_tensor_proxy x, int dim) {
-    const value *found = look_up(__func__, x, NULL);
+static int64_t size_of_dim(const char *function, fg_tensor_proxy x, int dim) {
+    const value *found = look_up(function, x, NULL);
     int rank = found->shape.rank;
     if (dim >= -rank && dim < rank)
         return found->shape.at[dim < 0 ? dim + rank : dim];
     if (found != &poison)
-        capture_fail(__func__, FG_ERROR_SHAPE, "a %s has no dim %d",
-                     describe_type(found->dtype, &found->shape).at, dim);
+        capture_fail(function, FG_ERROR_SHAPE, "a %s has no dim %d",
+                     describe_type(found->dtype, (shape[]){as_in_this_call(found->shape)}).at, dim);
     return 1;
+}
+
+int64_t fg_proxy_size(fg_tensor_proxy x, int dim) {
+    shape size = SHAPE(size_of_dim(__func__, x, dim));
+    return are_fixed(__func__, size) ? size.at[0] : as_in_this_call(size).at[0];
+}
+
+/* Sizes that may be named. */
+
+static fg_arg size_arg(int64_t size) {
+    return (fg_arg){FG_ARG_SIZE, .as.integer = size};
+}
+
+fg_arg fg_size_of(fg_tensor_proxy x, int dim) {
+    return size_arg(size_of_dim(__func__, x, dim));
+}
+
+fg_arg fg_sizes_of(fg_tensor_proxy x) {
+    const value *found = look_up(__func__, x, NULL);
+    return make_list(__func__, FG_ARG_INT, found->shape.at, found->shape.rank);
+}
+
+typedef struct computation {
+    fg_arg a, b;
+    char operation;
+    int64_t result;
+} computation;
+
+static void compute_step(void *context) {
+    computation *job = context;
+    arg a = arg_of(&job->a), b = arg_of(&job->b);
+    REQUIRE(a.kind == ARG_INT && b.kind == ARG_INT, FG_ERROR_ARGUMENT,
+            "both operands must be sizes or integers");
+    job->result = size_operate(a.integer, job->operation, b.integer);
+}
+
+fg_arg fg_size_compute(fg_arg a, char operation, fg_arg b) {
+    computation job = {a, b, operation, 1};
+    capture_step(NOWHERE, __func__, compute_step, &job);
+    return size_arg(job.result);
 }
 
 fg_tensor_proxy fg_named(const char *name, fg_tensor_proxy x) {

@@ -3,6 +3,8 @@
 #include "runtime/recycle.h"
 #include "runtime/tape.h"
 
+#include <string.h>
+
 /* Holds a tensor's memory and none of its history, which would lead back to the node. */
 typedef struct kept_tensor {
     fg_tensor *elements; /* NULL once it is freed */
@@ -12,6 +14,7 @@ typedef struct kept_tensor {
 typedef struct record {
     specialization *called;
     bool meta;
+    int64_t *sizes;     /* the call's named sizes, which lie after `kept`; or NULL */
     kept_tensor kept[]; /* the program's `saved`, then its `sources` */
 } record;
 
@@ -139,13 +142,13 @@ static fg_status gather_parameters(const tape_node *node, const variant *chosen,
     return status;
 }
 
-static fg_status compute_gradients(const variant *chosen, fg_tensor **tensors) {
+static fg_status compute_gradients(const variant *chosen, fg_tensor **tensors, int64_t *sizes) {
     int parameter_count = chosen->derived.trace->parameters.count;
     if (chosen->function)
         return fg_call(chosen->function, tensors, parameter_count, tensors + parameter_count,
                        chosen->derived.trace->results.count);
-    fg_status status = variant_allocate(chosen, tensors);
-    return status ? status : variant_run(chosen, tensors);
+    fg_status status = variant_allocate(chosen, tensors, sizes);
+    return status ? status : variant_run(chosen, tensors, sizes);
 }
 
 static fg_status run_variant(tape_node *node, const variant *chosen) {
@@ -157,7 +160,7 @@ static fg_status run_variant(tape_node *node, const variant *chosen) {
         return FG_ERROR_MEMORY;
     fg_status status = gather_parameters(node, chosen, tensors);
     if (!status)
-        status = compute_gradients(chosen, tensors);
+        status = compute_gradients(chosen, tensors, ((const record *)node->state)->sizes);
     for (int i = 0, next = parameter_count; !status && i < node->edge_count; i++)
         if (chosen->derived.reached[called->edges.at[i]])
             node->edges[i].gradient = fg_tensor_retain(tensors[next++]);
@@ -180,25 +183,31 @@ static fg_status backward(tape_node *node, bool create_graph) {
     const variant *chosen = NULL;
     variant_kind kind = create_graph ? VARIANT_RECOMPUTING_BACKWARD : VARIANT_BACKWARD;
     fg_status status =
-        specialization_variant(call->called, kind, meta, (derivative_request){present}, &chosen);
+        specialization_variant(call->called, kind, meta, (derivative_request){present}, call->sizes, &chosen);
     recycle_give(present);
     return status ? status : run_variant(node, chosen);
 }
 
 /* Recording. */
 
+static size_t size_bytes(const specialization *called) {
+    return sizes_of(called) ? (size_t)sizes_of(called)->count * sizeof(int64_t) : 0;
+}
+
 tape_node *record_begin(specialization *called, fg_tensor *const *slots, fg_tensor *const *buffers,
                         bool meta) {
     static const tape_methods methods = {backward, forget, destroy};
     const program *p = called->program;
-    tape_node *node = tape_node_new(&methods, called->edges.count, called->outputs.count,
-                                    sizeof(record) + (size_t)kept_count(p) * sizeof(kept_tensor));
+    tape_node *node =
+        tape_node_new(&methods, called->edges.count, called->outputs.count,
+                      sizeof(record) + (size_t)kept_count(p) * sizeof(kept_tensor) + size_bytes(called));
     if (!node)
         return NULL;
     node->name = called->name;
     record *call = node->state;
     call->called = specialization_retain(called);
     call->meta = meta;
+    call->sizes = size_bytes(called) ? (int64_t *)&call->kept[kept_count(p)] : NULL;
     for (int i = 0; i < called->edges.count; i++)
         node->edges[i] = edge_to(slots[called->edges.at[i]]);
     for (int i = 0; i < kept_count(p); i++) {
@@ -213,8 +222,10 @@ tape_node *record_begin(specialization *called, fg_tensor *const *slots, fg_tens
     return node;
 }
 
-void record_end(tape_node *node, fg_tensor *const *slots) {
+void record_end(tape_node *node, fg_tensor *const *slots, const int64_t *sizes) {
     record *call = node->state;
+    if (call->sizes)
+        memcpy(call->sizes, sizes, size_bytes(call->called));
     for (int i = 0; i < kept_count(call->called->program); i++)
         call->kept[i].version = fg_tensor_version(call->kept[i].elements);
     for (int i = 0; i < node->output_count; i++)

@@ -19,9 +19,51 @@ fg_status request_check(const char *function, const request *given) {
     return FG_OK;
 }
 
+/* A stride that steps over all of the dim inside it is taken to go on doing so. Any other is taken as fixed.
+ */
+static shape named_strides(const fg_tensor *tensor, shape sizes) {
+    shape actual = tensor->strides, strides = actual, dense = dense_strides(tensor->shape);
+    bool is_row_major = true, is_done[MAX_RANK] = {0};
+    for (int dim = 0; dim < sizes.rank; dim++)
+        is_row_major &=
+            actual.at[dim] == dense.at[dim] || tensor->shape.at[dim] == 1 || !shape_count(tensor->shape);
+    if (is_row_major)
+        return dense_strides(sizes);
+    int64_t run = 1, actual_run = 1;
+    for (int count = 0; count < sizes.rank; count++) {
+        int next = -1;
+        for (int dim = sizes.rank - 1; dim >= 0; dim--)
+            if (!is_done[dim] &&
+                (next < 0 || actual.at[dim] < actual.at[next] ||
+                 (actual.at[dim] == actual.at[next] && tensor->shape.at[dim] < tensor->shape.at[next])))
+                next = dim;
+        is_done[next] = true;
+        strides.at[next] = actual.at[next] == actual_run ? run : actual.at[next];
+        if (actual.at[next] && sizes.at[next] != 1) {
+            run = size_mul(strides.at[next], sizes.at[next]);
+            actual_run = actual.at[next] * tensor->shape.at[next];
+        }
+    }
+    return strides;
+}
+
+static shape sizes_for(const signature *made, const char *name, const fg_tensor *tensor) {
+    const trace *declared = made->sizes_from.declared;
+    int index = made->bound.count;
+    for (int i = 0; i < index; i++)
+        if (made->bound.at[i] == tensor && !declared)
+            return made->trace->parameters.at[i].value->shape;
+    if (declared && index < declared->parameters.count &&
+        declared->parameters.at[index].value->shape.rank == tensor->shape.rank)
+        return declared->parameters.at[index].value->shape;
+    bool may_name = made->sizes_from.memory && !tensor->scheme;
+    return may_name ? naming_choose(made->sizes_from.memory, name, tensor->shape) : tensor->shape;
+}
+
 static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
-    parameter *added = trace_parameter(name, tensor->dtype, tensor->shape);
-    added->strides = tensor->strides;
+    shape sizes = sizes_for(made, name, tensor);
+    parameter *added = trace_parameter(name, tensor->dtype, sizes);
+    added->strides = shape_has_names(sizes) ? named_strides(tensor, sizes) : tensor->strides;
     added->scheme = tensor->scheme;
     added->requires_grad = fg_tensor_requires_grad(tensor);
     added->is_leaf = fg_tensor_is_leaf(tensor);
@@ -32,14 +74,18 @@ static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
     return made->bound.count - 1;
 }
 
-void signature_begin(signature *made, const char *name, const request *call) {
+void signature_begin(signature *made, const char *name, const request *call, size_origin sizes) {
     *made = (signature){.trace = trace_begin(name, KEEP_ALL),
                         .input_count = call->input_count,
                         .static_count = call->static_count,
                         .statics = COPY(int64_t, call->statics, call->static_count),
                         .grad_enabled = call->grad_enabled,
                         .autocast = fg_autocast(),
-                        .rank_count = fg_rank_count()};
+                        .rank_count = fg_rank_count(),
+                        .sizes_from = sizes};
+    current_sizes = made->trace->sizes = sizes.declared ? COPY(size_scope, sizes.declared->sizes, 1)
+                                         : sizes.memory ? naming_begin_trace(sizes.memory)
+                                                        : NEW(size_scope, 1);
     made->trace->no_grad = !call->grad_enabled;
     for (int i = 0; i < call->input_count; i++)
         add_parameter(made, format("input%d", i), call->inputs[i]);
@@ -124,16 +170,29 @@ static bool match_settings(const signature *known, const request *call, mismatch
     return true;
 }
 
+static bool has_named_sizes(const signature *known, int index) {
+    return known->type_texts && known->type_texts[index];
+}
+
+static bool differs_in_stride(mismatch *why, const value *typed, const fg_tensor *tensor, int dim,
+                              int64_t due) {
+    return differs(why, "`%s` has stride %" PRId64 " in dim %d, not %" PRId64, typed->name,
+                   tensor->strides.at[dim], dim, due);
+}
+
+/* Named sizes are checked once all the tensors are known, by match_sizes. */
 static bool bind(signature *known, int index, fg_tensor *tensor, mismatch *why) {
     const parameter *expected = &known->trace->parameters.at[index];
     const value *typed = expected->value;
-    if (!tensor_has_type(tensor, typed->dtype, &typed->shape))
-        return why && differs(why, "`%s` is %s, not %s", typed->name, TYPE_OF(tensor),
-                              describe_type(typed->dtype, &typed->shape).at);
-    for (int i = 0; i < tensor->shape.rank; i++)
+    bool is_named = has_named_sizes(known, index);
+    if (is_named ? tensor->dtype != typed->dtype || tensor->shape.rank != typed->shape.rank
+                 : !tensor_has_type(tensor, typed->dtype, &typed->shape))
+        return why &&
+               differs(why, "`%s` is %s, not %s", typed->name, TYPE_OF(tensor),
+                       is_named ? known->type_texts[index] : describe_type(typed->dtype, &typed->shape).at);
+    for (int i = 0; !is_named && i < tensor->shape.rank; i++)
         if (tensor->strides.at[i] != expected->strides.at[i])
-            return differs(why, "`%s` has stride %" PRId64 " in dim %d, not %" PRId64, typed->name,
-                           tensor->strides.at[i], i, expected->strides.at[i]);
+            return differs_in_stride(why, typed, tensor, i, expected->strides.at[i]);
     if (tensor->scheme != expected->scheme)
         return differs(why, "`%s` is now %s", typed->name,
                        tensor->scheme ? tensor->scheme->name : "not quantized");
@@ -161,6 +220,52 @@ static bool bind_all(signature *known, const request *call, mismatch *why) {
             return false;
     }
     return true;
+}
+
+static bool read_sizes(signature *known, mismatch *why) {
+    const size_scope *scope = known->trace->sizes;
+    for (int i = 0; i < scope->count; i++) {
+        const named_size *named = &scope->at[i];
+        size_reading from = known->readings[i];
+        int64_t size = known->sizes[i] =
+            named->is_measured   ? size_at(named->measured_limit, known->sizes)
+            : from.parameter < 0 ? scope->typical[i]
+                                 : known->bound.at[from.parameter]->shape.at[from.dim] - from.added;
+        if (!named->is_measured && (size < named->least || size > named->most))
+            return differs(why, "the size `%s` is %" PRId64 ", and must be at %s %" PRId64,
+                           size_formula_of(named->size).name, size, size < named->least ? "least" : "most",
+                           size < named->least ? named->least : named->most);
+    }
+    return true;
+}
+
+/* The stride of a dim that has one element, or of a tensor that has none, leads nowhere. */
+static bool match_named_layout(const signature *known, int index, mismatch *why) {
+    const parameter *expected = &known->trace->parameters.at[index];
+    const fg_tensor *tensor = known->bound.at[index];
+    shape sizes = shape_at(expected->value->shape, known->sizes);
+    if (!shape_equal(sizes, tensor->shape))
+        return why && differs(why, "`%s` is %s, where %s comes to %s", expected->value->name, TYPE_OF(tensor),
+                              known->type_texts[index], describe_type(tensor->dtype, &sizes).at);
+    for (int dim = 0; tensor->span && dim < sizes.rank; dim++) {
+        int64_t due = size_at(expected->strides.at[dim], known->sizes);
+        if (sizes.at[dim] != 1 && tensor->strides.at[dim] != due)
+            return differs_in_stride(why, expected->value, tensor, dim, due);
+    }
+    return true;
+}
+
+static bool match_sizes(signature *known, mismatch *why) {
+    const size_scope *scope = known->trace->sizes;
+    if (!scope)
+        return true;
+    if (!read_sizes(known, why))
+        return false;
+    for (int i = 0; i < known->bound.count; i++)
+        if (has_named_sizes(known, i) && !match_named_layout(known, i, why))
+            return false;
+    const size_guard *failed = known->guard_texts ? failed_guard(scope, known->sizes) : NULL;
+    return !failed || differs(why, "%s", known->guard_texts[failed - scope->guards]);
 }
 
 /* Finds the aliasing of the bound tensors, less the groups in which nothing is written. */
@@ -208,7 +313,42 @@ static bool match_aliasing(signature *known, mismatch *why) {
 
 bool signature_match(signature *known, const request *call, mismatch *why) {
     known->bases = call->bases;
-    return match_settings(known, call, why) && bind_all(known, call, why) && match_aliasing(known, why);
+    return match_settings(known, call, why) && bind_all(known, call, why) && match_sizes(known, why) &&
+           match_aliasing(known, why);
+}
+
+static size_reading find_reading(const trace *t, int64_t variable) {
+    for (int i = 0; i < t->parameters.count; i++) {
+        shape sizes = t->parameters.at[i].value->shape;
+        for (int dim = 0; dim < sizes.rank; dim++)
+            if (size_is_named(sizes.at[dim]) && !size_is_named(size_sub(sizes.at[dim], variable)))
+                return (size_reading){i, dim, size_constant_term(sizes.at[dim])};
+    }
+    return (size_reading){-1};
+}
+
+static void prepare_to_read_sizes(signature *made) {
+    const trace *t = made->trace;
+    made->sizes = NEW(int64_t, t->sizes->count);
+    made->readings = NEW(size_reading, t->sizes->count);
+    made->type_texts = NEW(const char *, t->parameters.count);
+    for (int i = 0; i < t->sizes->count; i++)
+        made->readings[i] = find_reading(t, t->sizes->at[i].size);
+    for (int i = 0; i < t->parameters.count; i++)
+        if (shape_has_names(t->parameters.at[i].value->shape))
+            made->type_texts[i] = value_type_text(t->parameters.at[i].value);
+}
+
+void signature_close_sizes(signature *made, const request *call) {
+    const size_scope *scope = made->trace->sizes;
+    if (!scope)
+        return;
+    made->guard_texts = NEW(const char *, scope->guard_count + 1);
+    for (int i = 0; i < scope->guard_count; i++)
+        made->guard_texts[i] = guard_message(&scope->guards[i]);
+    mismatch why;
+    current_origin = (origin){0};
+    REQUIRE(signature_match(made, call, &why), FG_ERROR_SHAPE, "%s", why.at);
 }
 
 void signature_end(signature *made, const request *call) {
@@ -220,6 +360,11 @@ void signature_end(signature *made, const request *call) {
     for (int i = 0; i < count; i++)
         made->order[i] = i;
     mismatch why;
+    if (!trace_has_names(made->trace))
+        current_sizes = made->trace->sizes = NULL;
+    else
+        prepare_to_read_sizes(made);
+    REQUIRE(!made->sizes_from.declared || match_sizes(made, &why), FG_ERROR_SHAPE, "%s", why.at);
     REQUIRE(signature_match(made, call, &why), FG_ERROR_ARGUMENT,
             "the function changed, while it was traced, something that it had captured or guarded: %s",
             why.at);
@@ -232,6 +377,7 @@ bool signature_mark_overlaps(signature *made) {
         if (!found.group)
             continue;
         fg_dtype dtype = made->bound.at[i]->dtype;
+        shape_fixed(made->trace->parameters.at[i].value->shape);
         REQUIRE(dtype == made->bound.at[found.group - 1]->dtype, FG_ERROR_UNSUPPORTED,
                 "`%s` and `%s` share memory that the function writes to, but their dtypes differ",
                 name_of(made, found.group - 1), name_of(made, i));

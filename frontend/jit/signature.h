@@ -4,6 +4,7 @@
  * The facts about tensors are those on the trace's parameters; they are not kept twice. */
 #pragma once
 
+#include "frontend/jit/naming.h"
 #include "runtime/overlap.h"
 #include "trace/trace.h"
 
@@ -19,6 +20,8 @@ typedef struct request {
      * base and its views. It is read only for inputs that overlap a written one. If it is NULL, the tensors'
      * own bases count. */
     const void *const *bases;
+
+    naming_policy naming;
 } request;
 
 /* Refuses NULLs and negative counts, on behalf of the public `function`. */
@@ -37,6 +40,19 @@ typedef struct watch {
     size_t bytes;
 } watch;
 
+/* Where a trace's named sizes come from. With neither, it has none but those that it measures. */
+typedef struct size_origin {
+    size_memory *memory;
+    const trace *declared; /* one that has them in its parameters */
+    const int64_t *probe;  /* if it is set, a C body is shown the strides that these sizes would give */
+} size_origin;
+
+/* The dim that a call's value for a named size is read from, and what is added to it there. */
+typedef struct size_reading {
+    int parameter, dim; /* the parameter is -1 if there is none */
+    int64_t added;
+} size_reading;
+
 typedef struct signature {
     trace *trace; /* its first parameters are the inputs */
     int input_count, static_count;
@@ -51,6 +67,13 @@ typedef struct signature {
     bool *written;     /* by parameter. Overlap is guarded only where something is written. */
     bool has_overlaps; /* some parameter overlaps a written one */
 
+    size_origin sizes_from;
+    size_reading *readings; /* by named size */
+    const char *
+        *guard_texts; /* by guard, and likewise by parameter: a mismatch has no arena to make them in */
+    const char **type_texts;
+    int64_t *sizes; /* working space: the named sizes of the call that matched */
+
     /* Working space, by parameter: one thread at a time may match a signature. */
     VECTOR(fg_tensor *) bound;
     const void *const *bases; /* the request's */
@@ -61,8 +84,8 @@ typedef struct signature {
 
 /* Building one. These unwind. */
 
-/* Begins the signature's trace, with a parameter for each input. */
-void signature_begin(signature *made, const char *name, const request *call);
+/* Begins the signature's trace, with a parameter for each input, and makes its sizes current. */
+void signature_begin(signature *made, const char *name, const request *call, size_origin sizes);
 
 /* One more input, for a builder that meets its inputs as it goes and fetches nothing. The call must have
  * gained it too by the time the signature ends. */
@@ -77,6 +100,9 @@ void signature_watch(signature *made, const void *address, size_t bytes);
 /* Once the trace is whole: makes it ready for matching. */
 void signature_end(signature *made, const request *call);
 
+/* Once the passes have added their guards. It refuses a call that fails one. */
+void signature_close_sizes(signature *made, const request *call);
+
 /* Once `written` is filled in: marks the parameters that overlap a written one. False if none does. */
 bool signature_mark_overlaps(signature *made);
 
@@ -85,5 +111,5 @@ typedef struct mismatch {
     char at[1024];
 } mismatch;
 
-/* If the call matches, `bound` holds its tensors. `why` may be NULL. */
+/* If the call matches, `bound` holds its tensors and `sizes` its named sizes. `why` may be NULL. */
 bool signature_match(signature *known, const request *call, mismatch *why);

@@ -1,5 +1,6 @@
 #include "frontend/jit/specialization.h"
 
+#include "codegen/digest.h"
 #include "codegen/failed_step.h"
 #include "codegen/llvm/object.h"
 #include "passes/analysis/liveness.h"
@@ -55,13 +56,15 @@ static const bool *grad_owners(const trace *captured, grad_updates updates) {
 }
 
 grad_updates capture_call(const recipe *source, const request *call, signature *made) {
-    signature_begin(made, format("%s", source->name), call);
+    signature_begin(made, format("%s", source->name), call, source->sizes);
     grad_updates updates = capture(made, source->build, source->context);
     EACH (update, updates)
         if (update->grad)
             trace_return(update->grad);
-    if (source->data_parallel)
+    if (source->data_parallel) {
         made->trace = make_data_parallel(made->trace, grad_owners(made->trace, updates));
+        made->trace->sizes = current_sizes;
+    }
     signature_end(made, call);
     trace_number_calls(made->trace);
     made->trace->memory_budget = source->memory_budget > INT64_MAX ? 0 : (int64_t)source->memory_budget;
@@ -74,6 +77,28 @@ typedef struct tracing {
     const request *call;
 } tracing;
 
+/* A C body reads strides from an array, where no guard can see it. So if one is named, the body is traced
+ * once more, with far larger strides of the other parity. If the two traces differ, the strides must be
+ * fixed. */
+static void check_strides_are_unused(const recipe *source, const request *call, const trace *captured) {
+    int64_t named = 0, probe[MAX_NAMED_SIZES];
+    EACH (input, captured->parameters)
+        for (int dim = 0; dim < input->strides.rank; dim++)
+            named = size_add(named, size_is_named(input->strides.at[dim]) ? input->strides.at[dim] : 0);
+    if (!named)
+        return;
+    for (int i = 0; i < MAX_NAMED_SIZES; i++)
+        probe[i] = (1 << 12) + 1 - captured->sizes->typical[i] % 2;
+    recipe again = *source;
+    again.sizes.probe = probe;
+    signature other;
+    capture_call(&again, call, &other);
+    current_sizes = captured->sizes;
+    digest first = digest_program(captured), second = digest_program(other.trace);
+    if (first.low != second.low || first.high != second.high)
+        size_fixed(named);
+}
+
 static void trace_function(void *context) {
     tracing *job = context;
     specialization *made = job->made;
@@ -81,12 +106,15 @@ static void trace_function(void *context) {
     made->executor = job->source->executor;
     made->check_finite = job->source->check_finite;
     made->grad_updates = capture_call(job->source, job->call, &made->signature);
+    if (job->source->shows_strides && sizes_of(made))
+        check_strides_are_unused(job->source, job->call, made->signature.trace);
     made->result_count = made->signature.trace->results.count;
     EACH (update, made->grad_updates)
         made->result_count -= update->grad != NULL;
     made->program = derive_program(&made->signature);
     if (job->source->memory_budget) // only then is LLVM asked about the machine
         made->program = program_within_budget(made->program, host_target());
+    signature_close_sizes(&made->signature, job->call);
     list_slots(made);
 }
 
@@ -100,6 +128,8 @@ fg_status specialization_new(const recipe *source, const request *call, speciali
         return FG_ERROR_MEMORY;
     atomic_init(&fresh->references, 1);
     fg_status status = protect_trace(&fresh->memory, trace_function, &(tracing){fresh, source, call});
+    if (source->sizes.memory && fresh->signature.trace && sizes_of(fresh))
+        naming_end_trace(source->sizes.memory, sizes_of(fresh));
     if (!status)
         *made = specialization_retain(fresh);
     return status;
@@ -152,11 +182,23 @@ static const bool *parameters_read(const trace *derived) {
 typedef struct compiling {
     const specialization *owner;
     variant *made;
+    const int64_t *sizes;
 } compiling;
+
+/* A recomputing backward is a function of its own, whose inputs need not show all the named sizes. */
+static bool wants_exact_sizes(const specialization *owner, variant_kind kind, const int64_t *sizes) {
+    return sizes_of(owner) &&
+           (kind == VARIANT_RECOMPUTING_BACKWARD || is_steady(&owner->calls, sizes_of(owner), sizes));
+}
 
 static void compile_variant(void *context) {
     const specialization *owner = ((compiling *)context)->owner;
     variant *made = ((compiling *)context)->made;
+    const int64_t *sizes = ((compiling *)context)->sizes;
+    if (sizes_of(owner))
+        made->range =
+            range_around(owner->signature.trace->sizes, sizes, wants_exact_sizes(owner, made->kind, sizes));
+    current_sizes = (size_scope *)made->range.scope;
     if (made->wanted.present)
         made->wanted.present = COPY(bool, made->wanted.present, owner->program->slot_count);
     if (made->wanted.stops)
@@ -165,8 +207,11 @@ static void compile_variant(void *context) {
     if (owner->check_finite && made->kind != VARIANT_RECOMPUTING_BACKWARD) // whose own calls are checked
         made->derived.trace =
             add_finite_checks(owner->program, made->derived.trace, made->kind == VARIANT_BACKWARD);
+    if (made->range.is_exact)
+        made->derived.trace = trace_with_sizes(made->derived.trace, sizes);
     made->has_loops = trace_has_loops(made->derived.trace);
-    made->names_failed_step = owner->check_finite && made->has_loops && owner->executor == FG_EXECUTOR_JIT;
+    made->names_failed_step = owner->check_finite && made->has_loops && owner->executor == FG_EXECUTOR_JIT &&
+                              !trace_has_names(made->derived.trace);
     made->reads = parameters_read(made->derived.trace);
 
     if (made->kind == VARIANT_RECOMPUTING_BACKWARD) {
@@ -187,21 +232,25 @@ static bool are_same_slots(const specialization *owner, const bool *a, const boo
 }
 
 const variant *variant_if_compiled(const specialization *owner, variant_kind kind, bool meta,
-                                   derivative_request wanted) {
+                                   derivative_request wanted, const int64_t *sizes) {
+    bool is_exact = wants_exact_sizes(owner, kind, sizes);
+    const variant *narrowest = NULL; // which is the oldest, and so the last
     for (const variant *each = owner->variants; each; each = each->next)
-        if (each->kind == kind && each->meta == meta && each->wanted.to_stops == wanted.to_stops &&
+        if (each->range.is_exact == is_exact && range_has(each->range, sizes) && each->kind == kind &&
+            each->meta == meta && each->wanted.to_stops == wanted.to_stops &&
             are_same_slots(owner, each->wanted.present, wanted.present) &&
             are_same_slots(owner, each->wanted.stops, wanted.stops))
-            return each;
-    return NULL;
+            narrowest = each;
+    return narrowest;
 }
 
-static fg_status add_variant(specialization *owner, variant_kind kind, bool meta, derivative_request wanted) {
+static fg_status add_variant(specialization *owner, variant_kind kind, bool meta, derivative_request wanted,
+                             const int64_t *sizes) {
     variant *made = memory_allocate(sizeof *made);
     if (!made)
         return FG_ERROR_MEMORY;
     *made = (variant){.kind = kind, .meta = meta, .wanted = wanted, .next = owner->variants};
-    fg_status status = protect_trace(&made->memory, compile_variant, &(compiling){owner, made});
+    fg_status status = protect_trace(&made->memory, compile_variant, &(compiling){owner, made, sizes});
     if (status)
         variant_free(made);
     else
@@ -210,35 +259,39 @@ static fg_status add_variant(specialization *owner, variant_kind kind, bool meta
 }
 
 fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
-                                 derivative_request wanted, const variant **found) {
-    if ((*found = variant_if_compiled(owner, kind, meta, wanted)))
+                                 derivative_request wanted, const int64_t *sizes, const variant **found) {
+    if ((*found = variant_if_compiled(owner, kind, meta, wanted, sizes)))
         return FG_OK;
     lock_take(&owner->compiling);
-    fg_status status =
-        variant_if_compiled(owner, kind, meta, wanted) ? FG_OK : add_variant(owner, kind, meta, wanted);
+    *found = variant_if_compiled(owner, kind, meta, wanted, sizes);
+    fg_status status = *found ? FG_OK : add_variant(owner, kind, meta, wanted, sizes);
+    *found = *found || status ? *found : owner->variants;
     lock_give(&owner->compiling);
-    *found = variant_if_compiled(owner, kind, meta, wanted);
     return status;
 }
 
 /* Running. */
 
-fg_status variant_allocate(const variant *chosen, fg_tensor **tensors) {
+fg_status variant_allocate(const variant *chosen, fg_tensor **tensors, const int64_t *sizes) {
     const trace *derived = chosen->derived.trace;
     fg_tensor **next = tensors + derived->parameters.count;
     EACH (made, derived->results) {
         const value *x = made->value;
         backing kind = chosen->meta ? BACKING_NONE : BACKING_RECYCLED;
-        if (!*next)
-            *next = made->scheme ? tensor_empty_packed(x->dtype, &x->shape, made->scheme, kind)
-                                 : tensor_empty(x->dtype, &x->shape, &made->strides, kind);
+        if (!*next && made->scheme)
+            *next = tensor_empty_packed(x->dtype, &x->shape, made->scheme, kind);
+        else if (!*next && !sizes)
+            *next = tensor_empty(x->dtype, &x->shape, &made->strides, kind);
+        else if (!*next)
+            *next = tensor_empty(x->dtype, (shape[]){shape_at(x->shape, sizes)},
+                                 (shape[]){strides_at(made->strides, sizes)}, kind);
         if (!*next++)
             return FG_ERROR_MEMORY;
     }
     return FG_OK;
 }
 
-fg_status variant_run(const variant *chosen, fg_tensor *const *tensors) {
+fg_status variant_run(const variant *chosen, fg_tensor *const *tensors, int64_t *sizes) {
     if (chosen->meta)
         return FG_OK;
     int threads = fg_threads();
@@ -249,7 +302,8 @@ fg_status variant_run(const variant *chosen, fg_tensor *const *tensors) {
         return FG_ERROR_MEMORY;
     for (int i = 0; i < count; i++)
         addresses[i] = tensors[i] ? tensors[i]->data : NULL;
-    fg_status status = executable_run(chosen->code, addresses, (char *)addresses + address_bytes, threads);
+    fg_status status =
+        executable_run(chosen->code, addresses, sizes, (char *)addresses + address_bytes, threads);
     if (status == FG_ERROR_CHECK && chosen->names_failed_step)
         name_failed_step(chosen->derived.trace, addresses);
     recycle_give(addresses);

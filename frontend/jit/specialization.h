@@ -4,6 +4,7 @@
 
 #include "codegen/executable.h"
 #include "frontend/jit/capture.h"
+#include "frontend/jit/ranges.h"
 #include "passes/program.h"
 #include "runtime/lock.h"
 
@@ -15,6 +16,8 @@ typedef struct recipe {
     fg_executor executor;
     bool check_finite, data_parallel;
     size_t memory_budget;
+    size_origin sizes;
+    bool shows_strides; /* to the user's code, as plain numbers */
 } recipe;
 
 typedef struct specialization {
@@ -36,6 +39,7 @@ typedef struct specialization {
     slot_list edges;       /* of a call's tape node: the slots that take a gradient */
     bool *is_whole_buffer; /* by slot: a result that is the first to be exactly its buffer */
 
+    steadiness calls; /* if it has named sizes */
     lock compiling;
     struct variant *_Atomic variants;
     struct specialization *next; /* in the function's cache */
@@ -47,7 +51,12 @@ grad_updates capture_call(const recipe *source, const request *call, signature *
 /* Runs the front half of the pipeline on a signature's trace, and marks the overlaps that matter. Unwinds. */
 const program *derive_program(signature *captured);
 
-/* Traces the function for `call`, and runs the front half of the pipeline. */
+/* The named sizes of its trace, or NULL. */
+static inline const size_scope *sizes_of(const specialization *traced) {
+    return traced->signature.trace->sizes;
+}
+
+/* Traces the function for `call`, once, and runs the front half of the pipeline. */
 fg_status specialization_new(const recipe *source, const request *call, specialization **made);
 specialization *specialization_retain(specialization *shared);
 void specialization_release(specialization *shared);
@@ -64,6 +73,7 @@ typedef struct variant {
     variant_kind kind;
     bool meta;                 /* it is for meta tensors, and has no code */
     derivative_request wanted; /* empty for the forward variant */
+    size_range range;
     derivative derived;
     const bool *reads; /* by parameter of the derived trace: whether any result depends on it */
     bool has_loops;
@@ -74,17 +84,19 @@ typedef struct variant {
     struct variant *next;
 } variant;
 
-/* Any thread may ask. The variant lives as long as its owner. */
+/* Any thread may ask. The variant lives as long as its owner. Here and below, `sizes` has the call's number
+ * for each named size, and is NULL if there are none. */
 fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,
-                                 derivative_request wanted, const variant **found);
+                                 derivative_request wanted, const int64_t *sizes, const variant **found);
 
 /* The same if it is there already, which takes no time; else NULL. */
 const variant *variant_if_compiled(const specialization *owner, variant_kind kind, bool meta,
-                                   derivative_request wanted);
+                                   derivative_request wanted, const int64_t *sizes);
 
 /* `tensors` has an entry for each parameter of the variant, then for each result. This makes the results that
  * are NULL; the caller releases them, even on failure. */
-fg_status variant_allocate(const variant *chosen, fg_tensor **tensors);
+fg_status variant_allocate(const variant *chosen, fg_tensor **tensors, const int64_t *sizes);
 
-/* Parameters that it does not read may be NULL. */
-fg_status variant_run(const variant *chosen, fg_tensor *const *tensors);
+/* Parameters that it does not read may be NULL. It fills in the sizes that it measures, and gives the results
+ * their shapes. */
+fg_status variant_run(const variant *chosen, fg_tensor *const *tensors, int64_t *sizes);

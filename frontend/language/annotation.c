@@ -7,6 +7,9 @@
 typedef struct reader {
     const char *name; /* of the parameter */
     const char *unread;
+    size_names *sizes;
+    const char *what; /* that is being read, for messages */
+    int depth;
 } reader;
 
 static bool accept_character(reader *in, char wanted) {
@@ -23,22 +26,82 @@ static const char *read_word(reader *in) {
     return word;
 }
 
+/* Sizes. A recursive descent, no deeper than MOST_DEPTH. */
+
+static void require_well_formed(const reader *in, bool is_well_formed) {
+    REQUIRE(is_well_formed, FG_ERROR_SYNTAX,
+            "the %s of %s must be a list of names or whole numbers, none negative, such as [batch, 4] or []",
+            in->what, in->name);
+}
+
+static int64_t read_number(reader *in) {
+    int64_t number = 0;
+    require_well_formed(in, *in->unread >= '0' && *in->unread <= '9');
+    for (; *in->unread >= '0' && *in->unread <= '9'; in->unread++)
+        REQUIRE(!__builtin_mul_overflow(number, 10, &number) &&
+                    !__builtin_add_overflow(number, *in->unread - '0', &number),
+                FG_ERROR_LIMIT, "the %s of %s do not fit in 64 bits", in->what, in->name);
+    return number;
+}
+
+static int64_t read_sum(reader *in, int dim);
+
+static int64_t read_enclosed(reader *in, char closing) {
+    enum { MOST_DEPTH = 32 };
+    require_well_formed(in, ++in->depth < MOST_DEPTH);
+    int64_t size = read_sum(in, -1);
+    require_well_formed(in, accept_character(in, closing));
+    in->depth--;
+    return size;
+}
+
+/* `dim` is the dim that a name would be the size of, if it stood alone; or -1. */
+static int64_t read_factor(reader *in, int dim) {
+    if (accept_character(in, '('))
+        return read_enclosed(in, ')');
+    if (!name_length(in->unread))
+        return read_number(in);
+    const char *name = read_word(in);
+    if (strcmp(name, "min") == 0 && accept_character(in, '(')) {
+        int64_t first = read_enclosed(in, ',');
+        return size_min(first, read_enclosed(in, ')'));
+    }
+    require_well_formed(in, is_free_name(name));
+    bool stands_alone = dim >= 0 && strchr(",]", in->unread[strspn(in->unread, " ")]);
+    return size_for_name(in->sizes, name, stands_alone ? in->name : NULL, dim);
+}
+
+static int64_t read_product(reader *in, int dim) {
+    for (int64_t product = read_factor(in, dim);;)
+        if (accept_character(in, '*'))
+            product = size_mul(product, read_factor(in, -1));
+        else if (accept_character(in, '/'))
+            require_well_formed(in, accept_character(in, '/')),
+                product = size_div(product, read_factor(in, -1));
+        else
+            return product;
+}
+
+static int64_t read_sum(reader *in, int dim) {
+    for (int64_t sum = accept_character(in, '-') ? size_sub(0, read_product(in, -1)) : read_product(in, dim);
+         ;)
+        if (accept_character(in, '+'))
+            sum = size_add(sum, read_product(in, -1));
+        else if (accept_character(in, '-'))
+            sum = size_sub(sum, read_product(in, -1));
+        else
+            return sum;
+}
+
 static shape read_list(reader *in, const char *what) {
     shape list = {0};
-    bool well_formed = accept_character(in, '[');
-    while (well_formed && !accept_character(in, ']')) {
-        int64_t entry = 0;
-        const char *start = in->unread;
-        for (; *in->unread >= '0' && *in->unread <= '9'; in->unread++)
-            REQUIRE(!__builtin_mul_overflow(entry, 10, &entry) &&
-                        !__builtin_add_overflow(entry, *in->unread - '0', &entry),
-                    FG_ERROR_LIMIT, "the %s of %s do not fit in 64 bits", what, in->name);
-        shape_push(&list, entry);
-        well_formed = in->unread > start && (accept_character(in, ',') || *in->unread == ']');
+    in->what = what;
+    require_well_formed(in, accept_character(in, '['));
+    while (!accept_character(in, ']')) {
+        shape_push(&list, read_sum(in, strcmp(what, "sizes") == 0 ? list.rank : -1));
+        require_well_formed(in,
+                            list.at[list.rank - 1] >= 0 && (accept_character(in, ',') || *in->unread == ']'));
     }
-    REQUIRE(well_formed, FG_ERROR_SYNTAX,
-            "the %s of %s must be a list of whole numbers, none negative, such as [8, 4] or []", what,
-            in->name);
     return list;
 }
 
@@ -59,7 +122,8 @@ static shape read_strides(reader *in, const value *declared) {
             in->name, value_type_text(declared), declared->shape.rank, shape_text(strides));
     int64_t last = 0, reach = 0;
     for (int i = 0; i < strides.rank; i++)
-        REQUIRE(!__builtin_mul_overflow(strides.at[i], max_i64(declared->shape.at[i] - 1, 0), &reach) &&
+        REQUIRE(!__builtin_mul_overflow(size_typical(strides.at[i]),
+                                        max_i64(size_typical(declared->shape.at[i]) - 1, 0), &reach) &&
                     !__builtin_add_overflow(last, reach, &last) &&
                     last < INT64_MAX / dtype_size(WIDEST_DTYPE),
                 FG_ERROR_LIMIT, "the strides of %s reach further than memory can", in->name);
@@ -90,8 +154,8 @@ static void make_alias(parameter *alias, const char *other) {
     alias->is_leaf = same->is_leaf;
 }
 
-value *declare_parameter(const char *name, const char *annotation) {
-    reader in = {name, annotation};
+value *declare_parameter(const char *name, const char *annotation, size_names *sizes) {
+    reader in = {name, annotation, sizes};
     fg_dtype dtype = read_dtype(&in);
     parameter *declared = trace_parameter(name, dtype, read_list(&in, "sizes"));
 
@@ -106,7 +170,7 @@ value *declare_parameter(const char *name, const char *annotation) {
         else if (strcmp(word, "strides") == 0 && accept_character(&in, '='))
             declared->strides = read_strides(&in, declared->value);
         else if (strcmp(word, "quantized") == 0 && accept_character(&in, '='))
-            declared->scheme = read_scheme(&in);
+            declared->scheme = read_scheme(&in), shape_fixed(declared->value->shape);
         else if (strcmp(word, "alias") == 0 && accept_character(&in, '='))
             alias_of = read_word(&in);
         else

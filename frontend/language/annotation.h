@@ -1,7 +1,8 @@
 /* A parameter's annotation: "f32[8, 4] requires_grad non_leaf strides=[1, 8] alias=x". */
 #pragma once
 
+#include "frontend/language/sizes.h"
 #include "trace/trace.h"
 
 /* Adds the parameter to the current trace. */
-value *declare_parameter(const char *name, const char *annotation);
+value *declare_parameter(const char *name, const char *annotation, size_names *sizes);

@@ -92,8 +92,9 @@ static object parse_name(parser *p) {
     const token *t = p->in->next;
     const char *name = span_text(t->span);
     const object *bound = find_name(p, name);
-    arg constant;
-    if (bound || named_constant(name, &constant)) {
+    const int64_t *size = known_size(p->sizes, name);
+    arg constant = arg_int(size ? *size : 0);
+    if (bound || size || named_constant(name, &constant)) {
         p->in->next++;
         return bound ? *bound : object_of(constant);
     }
@@ -161,13 +162,20 @@ static object parse_unary(parser *p) {
     return object_negate(operand);
 }
 
-/* Operands joined by one-character operators that group to the left. */
+/* `//` and `%` are for sizes. After a tensor they are refused, with the op to use. */
+static bool is_operator(const token *t, const char *operators, object left) {
+    if (token_is(t, "//") || token_is(t, "%"))
+        return strchr(operators, '/') && left.arg.kind == ARG_INT;
+    return t->span.end == t->span.start + 1 && strchr(operators, *t->span.start);
+}
+
+/* Operands joined by operators that group to the left. */
 static object parse_chain(parser *p, const char *operators, object (*parse_operand)(parser *)) {
     lexer *in = p->in;
     const token *first = in->next;
     object total = parse_operand(p);
-    while (in->next->span.end == in->next->span.start + 1 && strchr(operators, *in->next->span.start)) {
-        char symbol[] = {*in->next++->span.start, 0};
+    while (is_operator(in->next, operators, total)) {
+        const char *symbol = span_text(in->next++->span);
         object operand = parse_operand(p);
         blame(in, span_since(in, first));
         total = object_operate(symbol, total, operand);

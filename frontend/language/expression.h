@@ -4,12 +4,14 @@
 
 #include "frontend/language/lexer.h"
 #include "frontend/language/object.h"
+#include "frontend/language/sizes.h"
 #include "runtime/dictionary.h"
 
 typedef struct parser {
     lexer *in;
     dictionary names;           /* of the function being read: each has an `object` */
     const struct parser *outer; /* the function around it, if it may use that one's names */
+    size_names *sizes;          /* which every function of the program sees */
     int nesting;
     bool returned;
     object result;

@@ -46,14 +46,15 @@ static void come_back(lexer *in, lexer caller, const definition *function) {
 static const trace *closed_function(const parser *p, const definition *function) {
     trace *outer = current_trace;
     lexer caller = go_to_definition(p->in, function);
-    const trace *parsed = parse_closed_function(p->in, p->nesting);
+    const trace *parsed = parse_closed_function(p->in, p->sizes, p->nesting);
     come_back(p->in, caller, function);
     current_trace = outer;
     return parsed;
 }
 
 /* A body's parameter needs no annotation, but one that it has must be true. */
-static void check_annotation(lexer *in, const char *name, object given) {
+static void check_annotation(const parser *p, const char *name, object given) {
+    lexer *in = p->in;
     if (!accept_token(in, ":"))
         return;
     const token *annotation = in->next;
@@ -63,7 +64,7 @@ static void check_annotation(lexer *in, const char *name, object given) {
     blame(in, annotation->span);
     trace *outer = current_trace;
     trace_begin("scratch", KEEP_ALL);
-    const value *declared = declare_parameter(name, type), *x = given.arg.tensor;
+    const value *declared = declare_parameter(name, type, p->sizes), *x = given.arg.tensor;
     current_trace = outer;
     REQUIRE(x && x->dtype == declared->dtype && shape_equal(x->shape, declared->shape), FG_ERROR_ARGUMENT,
             "%s is declared as %s, but it is given %s", name, value_type_text(declared),
@@ -92,7 +93,7 @@ static bool bind_parameters(parser *inner, const object *arguments, int count, i
         object given = found ? *found : object_of(arg_none());
         given.arg.keyword = NULL;
         fits &= found != NULL;
-        check_annotation(in, name, given);
+        check_annotation(inner, name, given);
         bind_name(inner, name, given);
         if (!token_is(in->next, ")"))
             expect(in, ",");
@@ -103,7 +104,8 @@ static bool bind_parameters(parser *inner, const object *arguments, int count, i
 
 /* Applies the function's ops to the current trace, and gives what it returns. */
 static object call_in_place(const parser *p, const definition *function, const object *arguments, int count) {
-    parser *inner = COPY(parser, (&(parser){p->in, .outer = function->scope, .nesting = p->nesting}), 1);
+    parser *inner = COPY(
+        parser, (&(parser){p->in, .outer = function->scope, .sizes = p->sizes, .nesting = p->nesting}), 1);
     lexer caller = go_to_definition(p->in, function);
     int parameter_count = 0;
     bool fits = bind_parameters(inner, arguments, count, &parameter_count);
@@ -157,6 +159,7 @@ object call_by_name(parser *p, const char *name, const object *arguments, int co
 
     bool are_open = takes_open_bodies(name, arguments, count);
     arg *args = NEW(arg, count);
+    arguments = with_computed_floats_cast(arguments, count);
     for (int i = 0; i < count; i++) {
         const definition *function = arguments[i].function;
         args[i] = !function  ? object_arg(arguments[i])

@@ -12,6 +12,7 @@ void define_function(parser *p);
 object call_by_name(parser *p, const char *name, const object *arguments, int count);
 
 /* The parser's own, for this file. */
-trace *parse_closed_function(lexer *in, int nesting); /* what follows `def`; it sees no names but its own */
-void parse_function_body(parser *p);                  /* what follows the parameters */
+trace *parse_closed_function(lexer *in, size_names *sizes,
+                             int nesting); /* what follows `def`; it sees no names but its own */
+void parse_function_body(parser *p);       /* what follows the parameters */
 void bind_name(parser *p, const char *name, object meaning);

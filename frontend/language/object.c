@@ -1,5 +1,6 @@
 #include "frontend/language/object.h"
 
+#include "trace/build.h"
 #include "trace/spelling.h"
 
 #include <complex.h>
@@ -27,6 +28,8 @@ arg object_arg(object x) {
             items[i] = object_arg(x.items[i]);
         return arg_list(items, x.arg.count);
     }
+    REQUIRE(!x.computed, FG_ERROR_UNSUPPORTED,
+            "a float that comes from named sizes cannot be an item of a list");
     REQUIRE(!x.function, FG_ERROR_ARGUMENT, "a function cannot be an item of an op's list");
     REQUIRE(x.integer == x.arg.integer, FG_ERROR_LIMIT,
             "the integer %s does not fit in 64 bits; write it as a float", real_text(x.arg.real));
@@ -101,13 +104,18 @@ object object_of_results(values results) {
 }
 
 static bool is_plain_real(arg given) {
-    return arg_is_number(given) && given.kind != ARG_COMPLEX && !given.keyword;
+    return arg_is_number(given) && given.kind != ARG_COMPLEX && !given.keyword && !arg_is_named_size(given);
 }
 
-/* Of two numbers, `complex` is Python's own, which is how a complex number prints. */
+/* Of two numbers, `complex` is Python's own, which is how a complex number prints. So are `min` and
+ * `max` of two integers. */
 object object_call(const char *name, const arg *args, int count) {
     if (count == 2 && is_plain_real(args[0]) && is_plain_real(args[1]) && strcmp(name, "complex") == 0)
         return object_of(arg_complex(args[0].real, args[1].real));
+    if (count == 2 && args[0].kind == ARG_INT && args[1].kind == ARG_INT &&
+        (strcmp(name, "min") == 0 || strcmp(name, "max") == 0))
+        return object_of(arg_int(
+            (strcmp(name, "min") == 0 ? size_lesser : size_greater)(args[0].integer, args[1].integer)));
     current_origin.op = name;
     return object_of_results(apply_named(name, args, count));
 }
@@ -193,7 +201,65 @@ static object operate_on_complex_numbers(const char *symbol, double complex a, d
     return object_of(arg_complex(creal(z), cimag(z)));
 }
 
+static bool is_from_named_sizes(object x) {
+    return x.computed || arg_is_named_size(x.arg);
+}
+
+static value *as_f64(object x) {
+    return x.computed ? x.computed : ir_operand(object_arg(x), FG_F64);
+}
+
+static object operate_on_named_sizes(const char *symbol, object left, object right) {
+    bool is_power = strcmp(symbol, "**") == 0;
+    if (is_integer(left) && is_integer(right) && !is_power && strcmp(symbol, "/") != 0)
+        return object_of(arg_int(size_operate(object_arg(left).integer, *symbol, object_arg(right).integer)));
+    if (is_integer(left) && is_integer(right) && is_power && size_fixed(object_arg(right).integer) >= 0) {
+        int64_t power = 1;
+        for (wide_integer factors = 0; factors < right.integer; factors++)
+            power = size_mul(power, left.arg.integer);
+        return object_of(arg_int(power));
+    }
+    value *a = as_f64(left), *b = as_f64(right);
+    if (*symbol == '/')
+        ir_ensure(ir_ne(b, 0), FG_ERROR_DIVIDE_BY_ZERO, "division by zero");
+    primitive step = is_power         ? PRIM_POW
+                     : *symbol == '+' ? PRIM_ADD
+                     : *symbol == '-' ? PRIM_SUB
+                     : *symbol == '*' ? PRIM_MUL
+                                      : PRIM_DIV;
+    return (object){arg_float(NAN), .computed = ir_binary(step, ARG(a), ARG(b))};
+}
+
+static object divide_integers(const char *symbol, wide_integer a, wide_integer b) {
+    REQUIRE(b, FG_ERROR_ARGUMENT, "integer division by zero");
+    wide_integer rest = b == -1 ? 0 : a % b;
+    rest += rest && (rest < 0) != (b < 0) ? b : 0;
+    wide_integer multiple = 0;
+    require_no_overflow(__builtin_sub_overflow(a, rest, &multiple) ||
+                        (b == -1 && __builtin_mul_overflow(a, b, &a)));
+    return integer_object(*symbol == '%' ? rest : multiple / b);
+}
+
+const object *with_computed_floats_cast(const object *arguments, int count) {
+    object *cast = COPY(object, arguments, count);
+    arg beside = arg_float(0);
+    for (int i = count - 1; i >= 0; i--)
+        beside = is_tensor(arguments[i]) ? arguments[i].arg : beside;
+    for (object *x = cast; x < cast + count; x++)
+        if (x->computed)
+            *x = object_of(
+                arg_keyword(x->arg.keyword, ARG(ir_convert(x->computed, RESULT_DTYPE(beside, 0.0)))));
+    return cast;
+}
+
 static object operate_on_numbers(const char *symbol, object left, object right) {
+    bool rounds_down = *symbol == '%' || strcmp(symbol, "//") == 0;
+    REQUIRE(!rounds_down || (is_integer(left) && is_integer(right)), FG_ERROR_ARGUMENT,
+            "%s takes two integers", symbol);
+    if (is_from_named_sizes(left) || is_from_named_sizes(right))
+        return operate_on_named_sizes(symbol, left, right);
+    if (rounds_down)
+        return divide_integers(symbol, left.integer, right.integer);
     if (left.arg.kind == ARG_COMPLEX || right.arg.kind == ARG_COMPLEX)
         return operate_on_complex_numbers(symbol, complex_of(left.arg), complex_of(right.arg));
     bool exact = is_integer(left) && is_integer(right);
@@ -242,7 +308,7 @@ static object concatenated(object first, object second) {
 }
 
 static object repeated(object list, object times) {
-    wide_integer wanted = (wide_integer)max_i64(object_arg(times).integer, 0) * list.arg.count;
+    wide_integer wanted = (wide_integer)max_i64(size_fixed(object_arg(times).integer), 0) * list.arg.count;
     require_few_items(wanted);
     object *items = NEW(object, wanted);
     for (int i = 0; i < wanted; i++)
@@ -255,9 +321,10 @@ object object_operate(const char *symbol, object left, object right) {
     if (arg_is_number(left.arg) && arg_is_number(right.arg) && *symbol != '@')
         return operate_on_numbers(symbol, left, right);
     if ((is_tensor(left) && (is_tensor(right) || arg_is_number(right.arg))) ||
-        (arg_is_number(left.arg) && is_tensor(right))) {
-        arg a = object_arg(left);
-        return operate_on_tensors(symbol, a, object_arg(right));
+        (arg_is_number(left.arg) && is_tensor(right) && *symbol != '%' && strcmp(symbol, "//") != 0)) {
+        const object *both = with_computed_floats_cast((object[]){left, right}, 2);
+        arg a = object_arg(both[0]);
+        return operate_on_tensors(symbol, a, object_arg(both[1]));
     }
     if (*symbol == '+' && object_is_list(left) && object_is_list(right))
         return concatenated(left, right);
@@ -274,6 +341,8 @@ object object_negate(object x) {
     if (is_tensor(x))
         return object_call("neg", &x.arg, 1);
     REQUIRE(arg_is_number(x.arg), FG_ERROR_ARGUMENT, "cannot negate %s", object_description(x));
+    if (x.computed)
+        return (object){x.arg, .computed = ir_neg(x.computed)};
     if (x.arg.kind == ARG_COMPLEX)
         return object_of(arg_complex(-x.arg.real, -x.arg.imaginary));
     return is_integer(x) ? operate_on_numbers("-", integer_object(0), x) : object_of(arg_float(-x.arg.real));

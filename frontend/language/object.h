@@ -13,6 +13,7 @@ __extension__ typedef __int128 wide_integer;
 typedef struct object {
     arg arg;              /* a list has the kind ARG_LIST, and a count */
     wide_integer integer; /* of an int or a bool, exactly */
+    value *computed;      /* of a float that comes from named sizes: an f64[] that holds it */
     const struct object *items;
     const struct definition *function; /* if the kind is ARG_TRACE: see functions.h */
     int depth, weight;                 /* of a list: how deep it nests, and its items at all depths */
@@ -23,6 +24,10 @@ object object_number(const char *literal);
 object object_list(const object *items, int count); /* keeps `items` */
 
 arg object_arg(object x); /* refuses what does not fit in one */
+
+/* For a call. A float that comes from named sizes becomes a 0-dim tensor, of the dtype that a float would be
+ * given beside the first tensor there. */
+const object *with_computed_floats_cast(const object *arguments, int count);
 
 values object_tensors(object returned); /* what a function returns: None, a tensor, or a tuple of them */
 
@@ -36,4 +41,4 @@ const char *object_advice(object x);      /* to end a message with, where `x` sh
 object object_call(const char *name, const arg *args, int count); /* a tensor or a tuple */
 object object_of_results(values results);
 object object_negate(object x);
-object object_operate(const char *symbol, object left, object right); /* + - * / @ ** */
+object object_operate(const char *symbol, object left, object right); /* + - * / // % @ ** */

@@ -176,7 +176,7 @@ static void parse_parameter(parser *p) {
     const token *annotation = in->next++;
     const char *type = token_string(in, annotation);
     blame(in, annotation->span);
-    bind_name(p, name, object_of(arg_tensor(declare_parameter(name, type))));
+    bind_name(p, name, object_of(arg_tensor(declare_parameter(name, type, p->sizes))));
 }
 
 void parse_function_body(parser *p) {
@@ -187,8 +187,8 @@ void parse_function_body(parser *p) {
     parse_block(p);
 }
 
-trace *parse_closed_function(lexer *in, int nesting) {
-    parser p = {.in = in, .nesting = nesting};
+trace *parse_closed_function(lexer *in, size_names *sizes, int nesting) {
+    parser p = {.in = in, .sizes = sizes, .nesting = nesting};
     trace *function = trace_begin(expect_name(in, "the function's name"), KEEP_ALL);
     expect(in, "(");
     while (!token_is(in->next, ")")) {
@@ -197,6 +197,7 @@ trace *parse_closed_function(lexer *in, int nesting) {
             break;
     }
     expect_closing(in, ")");
+    sizes->choices.inputs = NULL; // the parameters of a nested function are no inputs
     parse_function_body(&p);
     return function;
 }
@@ -262,6 +263,7 @@ static void parse_block(parser *p) {
 typedef struct parsing {
     lexer in;
     source program;
+    size_names sizes;
     trace *parsed;
 } parsing;
 
@@ -278,7 +280,9 @@ static void parse_file(void *context) {
     if (lexer_finished(in))
         REFUSE(in, ((span){.line = 1}), "there is no function; write one like `def main(x: \"f32[3]\"):`");
     expect(in, "def");
-    file->parsed = parse_closed_function(in, 0);
+    current_sizes = NEW(size_scope, 1);
+    file->parsed = parse_closed_function(in, &file->sizes, 0);
+    file->parsed->sizes = current_sizes->count ? current_sizes : NULL;
     skip_docstrings(in);
     if (!lexer_finished(in))
         REFUSE(in, in->next->span, "a program is one `def`, and this is outside it; %s",
@@ -286,10 +290,16 @@ static void parse_file(void *context) {
 }
 
 trace *parse_program(source program) {
-    parsing file = {.program = program};
+    return parse_program_with(program, &(size_names){0});
+}
+
+trace *parse_program_with(source program, size_names *sizes) {
+    parsing file = {.program = program, .sizes = *sizes};
     fg_status status = protect_trace(arena_current(), parse_file, &file);
     if (status != FG_OK && status != FG_ERROR_MEMORY && file.in.blamed.start)
         report(status, "%s\n%s", fg_last_error(), source_quote(&program, file.in.blamed));
     propagate(status);
+    *sizes = file.sizes;
+    current_sizes = file.parsed->sizes;
     return file.parsed;
 }

@@ -12,6 +12,7 @@
 typedef struct run {
     run_request request;
     run_report report;
+    const trace *sized; /* the parameters and results of the program, at the sizes of the inputs */
     fg_function *function;
     program_use *use; /* in place of the calls */
     void *context;
@@ -59,6 +60,51 @@ fg_tensor *required_input(const run_request *request, const char *name, const va
     return found;
 }
 
+static int64_t size_in_inputs(const run_request *request, const trace *captured, const named_size *wanted) {
+    const char *name = size_text(wanted->size), *first = NULL;
+    int64_t size = -1;
+    EACH (p, captured->parameters) {
+        const fg_tensor *given = p->same_as < 0 ? fg_safetensors_get(request->inputs, p->value->name) : NULL;
+        for (int dim = 0; given && dim < min_i64(given->shape.rank, p->value->shape.rank); dim++) {
+            if (p->value->shape.at[dim] != wanted->size)
+                continue;
+            REQUIRE(!first || given->shape.at[dim] == size, FG_ERROR_SHAPE,
+                    "%s: the size `%s` is %lld in %s, but %lld in %s", request->inputs_name, name,
+                    (long long)size, first, (long long)given->shape.at[dim], p->value->name);
+            size = given->shape.at[dim];
+            first = first ? first : p->value->name;
+        }
+    }
+    REQUIRE(first, FG_ERROR_FILE, "%s: no input there gives the size `%s`", request->inputs_name, name);
+    return size;
+}
+
+static value *value_at_sizes(const value *x, const int64_t *sizes) {
+    value *copy = COPY(value, x, 1);
+    copy->shape = shape_at(x->shape, sizes);
+    return copy;
+}
+
+/* Only the parameters and the results are changed, so it cannot be compiled. */
+static const trace *at_sizes_of_inputs(const run_request *request, const trace *captured) {
+    if (!captured->sizes)
+        return captured;
+    int64_t *sizes = NEW(int64_t, captured->sizes->count);
+    for (int i = 0; i < captured->sizes->count; i++)
+        if (!captured->sizes->at[i].is_measured)
+            sizes[i] = size_in_inputs(request, captured, &captured->sizes->at[i]);
+    trace *sized = COPY(trace, captured, 1);
+    sized->parameters.at = COPY(parameter, captured->parameters.at, captured->parameters.count);
+    sized->results.at = COPY(result, captured->results.at, captured->results.count);
+    EACH (p, sized->parameters) {
+        p->value = value_at_sizes(p->value, sizes);
+        p->strides = strides_at(p->strides, sizes);
+    }
+    EACH (returned, sized->results)
+        returned->value = value_at_sizes(returned->value, sizes);
+    return sized;
+}
+
 static fg_tensor *read_input(const run *r, const char *name, const value *like) {
     return fg_tensor_retain(required_input(&r->request, name, like));
 }
@@ -71,7 +117,7 @@ static bool has_input(const run *r, const char *name) {
 }
 
 static void read_tangent(run *r, const char *name) {
-    const parameter *first = r->request.captured->parameters.at, *end = first + r->input_count, *p = first;
+    const parameter *first = r->sized->parameters.at, *end = first + r->input_count, *p = first;
     while (p < end && strcmp(p->value->name, name) != 0)
         p++;
     REQUIRE(p < end, FG_ERROR_ARGUMENT, "--jvp names \"%s\", which is not a parameter of %s", name,
@@ -96,7 +142,7 @@ static fg_tensor *read_parameter(const run *r, const value *x) {
 }
 
 static void read_inputs(run *r) {
-    const trace *captured = r->request.captured;
+    const trace *captured = r->sized;
     for (int i = 0; i < r->input_count; i++) {
         const parameter *p = &captured->parameters.at[i];
         if (p->same_as < 0)
@@ -151,7 +197,7 @@ static fg_tensor *differentiable_copy(const run *r, const parameter *p, fg_tenso
 }
 
 static void make_argument(run *r, int index) {
-    const parameter *p = &r->request.captured->parameters.at[index];
+    const parameter *p = &r->sized->parameters.at[index];
     fg_tensor **stored = &r->stored[index], **argument = &r->arguments[index];
     if (p->same_as >= 0) {
         *argument = fg_tensor_retain(r->arguments[p->same_as]);
@@ -252,6 +298,7 @@ static void allocate_lists(run *r) {
 
 static void prepare(run *r) {
     allocate_lists(r);
+    r->sized = at_sizes_of_inputs(&r->request, r->request.captured);
     read_inputs(r);
     for (int i = 0; i < r->input_count; i++) {
         make_argument(r, i);

@@ -50,7 +50,7 @@ static bool says(const library_run *r, json_t *object, const char *key, const ch
     return strcmp(string_at(r, object, key), expected) == 0;
 }
 
-static shape shape_at(json_t *object, const char *key) {
+static shape shape_in(json_t *object, const char *key) {
     shape list = {0};
     for (size_t i = 0; i < json_array_size(json_object_get(object, key)); i++)
         shape_push(&list, json_integer_value(json_array_get(json_object_get(object, key), i)));
@@ -62,8 +62,8 @@ static description describe(const library_run *r, json_t *object) {
     require_signature(&r->library,
                       named_constant(string_at(r, object, "dtype"), &dtype) && dtype.kind == ARG_DTYPE);
     description made = {
-        {(fg_dtype)dtype.integer, .shape = shape_at(object, "shape"), .name = string_at(r, object, "name")},
-        shape_at(object, "strides")};
+        {(fg_dtype)dtype.integer, .shape = shape_in(object, "shape"), .name = string_at(r, object, "name")},
+        shape_in(object, "strides")};
     require_signature(&r->library, made.strides.rank == made.typed.shape.rank);
     made.scheme =
         json_object_get(object, "quantized") ? scheme_named(string_at(r, object, "quantized")) : NULL;

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "frontend/language/sizes.h"
 #include "frontend/nn/module.h"
 
 #include <onnx.pb-c.h>
@@ -126,18 +127,12 @@ void onnx_take_tensors(onnx_model *model, fg_module *module);
 void require_declared_type(const onnx_model *model, const port_message *port, fg_dtype dtype, shape sizes);
 
 /* A size for a dim that the file only names. One that has no name either goes by its place, as in "x.0". */
-typedef struct named_size {
-    const char *name;
-    int64_t size;
-} named_size;
-
-typedef VECTOR(named_size) named_sizes;
 
 /* Each name once, with 0 for its size. */
-named_sizes open_sizes(const onnx_model *model);
+size_settings open_sizes(const onnx_model *model);
 
 /* The type of each input at those sizes, with its name. These are values of no trace. */
-values declared_inputs(const onnx_model *model, named_sizes sizes);
+values declared_inputs(const onnx_model *model, size_settings sizes);
 
 /* graph.c */
 

@@ -50,7 +50,7 @@ void require_declared_type(const onnx_model *model, const port_message *port, fg
             describe_type(dtype, &sizes).at);
 }
 
-static const named_size *size_named(named_sizes sizes, const char *name) {
+static const size_setting *size_named(size_settings sizes, const char *name) {
     for (int i = sizes.count - 1; i >= 0; i--)
         if (strcmp(sizes.at[i].name, name) == 0)
             return &sizes.at[i];
@@ -64,19 +64,19 @@ static const Onnx__TensorShapeProto *declared_shape(const onnx_model *model, con
     return dims;
 }
 
-named_sizes open_sizes(const onnx_model *model) {
-    named_sizes open = {0};
+size_settings open_sizes(const onnx_model *model) {
+    size_settings open = {0};
     EACH (port, model->inputs) {
         const Onnx__TensorShapeProto *dims = declared_shape(model, *port);
         for (size_t i = 0; i < dims->n_dim; i++)
             if (!is_fixed(dims->dim[i]) && !size_named(open, dim_name(*port, dims->dim[i], i)))
-                PUSH(open, (named_size){dim_name(*port, dims->dim[i], i)});
+                PUSH(open, (size_setting){dim_name(*port, dims->dim[i], i)});
     }
     return open;
 }
 
-static void require_open_sizes(const onnx_model *model, named_sizes sizes) {
-    named_sizes open = open_sizes(model);
+static void require_open_sizes(const onnx_model *model, size_settings sizes) {
+    size_settings open = open_sizes(model);
     EACH (given, sizes) {
         suggestion nearest = {.typed = given->name};
         EACH (each, open)
@@ -92,7 +92,7 @@ static void require_open_sizes(const onnx_model *model, named_sizes sizes) {
             model->path, missing.at);
 }
 
-static value *declared_input(const onnx_model *model, const port_message *port, named_sizes sizes) {
+static value *declared_input(const onnx_model *model, const port_message *port, size_settings sizes) {
     value input = {onnx_dtype(declared_type(model, port)->elem_type), .name = port->name};
     const Onnx__TensorShapeProto *dims = declared_shape(model, port);
     for (size_t i = 0; i < dims->n_dim; i++) {
@@ -103,7 +103,7 @@ static value *declared_input(const onnx_model *model, const port_message *port, 
     return COPY(value, &input, 1);
 }
 
-values declared_inputs(const onnx_model *model, named_sizes sizes) {
+values declared_inputs(const onnx_model *model, size_settings sizes) {
     require_open_sizes(model, sizes);
     values inputs = no_values(model->inputs.count);
     for (int i = 0; i < inputs.count; i++)

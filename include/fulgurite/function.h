@@ -20,6 +20,13 @@ typedef enum fg_executor {
     FG_EXECUTOR_INTERPRETER,
 } fg_executor;
 
+/* Gives one dim of one input a name. Dims that have the same name must be equal. See docs/sizes.md. */
+typedef struct fg_named_size {
+    const char *name;
+    int input, dim;  /* a negative `dim` counts from the end */
+    int64_t at_most; /* or 0 for no bound, which a compiled library needs on some entry of each name */
+} fg_named_size;
+
 typedef struct fg_jit_options {
     size_t size;
     const char *name; /* for messages and printed traces; it is copied */
@@ -37,6 +44,11 @@ typedef struct fg_jit_options {
      * no limit. A backward computes again as much as that needs. If the function cannot fit, tracing it fails
      * with FG_ERROR_LIMIT, and the message has the least that would do. See docs/memory.md. */
     size_t memory_budget;
+
+    /* Sizes that are to be named from the first call on. Any other gets a name once it has changed. The list
+     * is copied. */
+    const fg_named_size *named_sizes;
+    size_t named_size_count;
 } fg_jit_options;
 
 /* A function that traces and compiles `body` when it is called. `context` must outlive it. The caller frees

@@ -19,7 +19,8 @@ typedef struct fg_tensor_proxy {
 } fg_tensor_proxy;
 
 /* A real tensor as it was when the call began. Each fact here is guarded: a call with a tensor that differs
- * is traced again. */
+ * is traced again. The strides are those of the call that is being traced; if the trace depends on them, the
+ * sizes that they come from are kept fixed. */
 typedef struct fg_runtime_tensor_proxy {
     fg_tensor_proxy proxy;
     bool requires_grad, is_leaf;
@@ -36,7 +37,8 @@ static inline bool fg_proxy_is_none(fg_tensor_proxy x) {
     return !x.trace_serial && !x.index;
 }
 
-/* Poison is an f32 scalar whose every size reads 1, so that arithmetic on sizes stays safe. */
+/* Poison is an f32 scalar whose every size reads 1, so that arithmetic on sizes stays safe. A size that is
+ * read with these is guarded, so the function is traced again for each new one. fg_size_of avoids that. */
 FG_API fg_dtype fg_proxy_dtype(fg_tensor_proxy x);
 FG_API fg_shape fg_proxy_shape(fg_tensor_proxy x);
 FG_API int64_t fg_proxy_size(fg_tensor_proxy x, int dim); /* a negative `dim` counts from the end */
@@ -77,6 +79,7 @@ typedef enum fg_arg_kind {
     FG_ARG_PROXIES, /* `proxies` */
     FG_ARG_SLOT,    /* `slot`, to be captured */
     FG_ARG_LIST,    /* `list`, as the three functions below make it */
+    FG_ARG_SIZE,    /* `integer`, as fg_size_of or fg_size_compute makes it; it is not the number itself */
 } fg_arg_kind;
 
 typedef struct fg_arg {
@@ -100,6 +103,15 @@ typedef struct fg_arg {
 FG_API fg_arg fg_arg_list(const fg_arg *items, int count);
 FG_API fg_arg fg_int_list(const int64_t *items, int count);
 FG_API fg_arg fg_tensor_list(const fg_tensor_proxy *items, int count);
+
+/* Sizes that may change from call to call: see docs/sizes.md. These go wherever an op takes a size or a
+ * number, and into fg_list. They belong to the trace, as proxies do. */
+FG_API fg_arg fg_size_of(fg_tensor_proxy x, int dim); /* a negative `dim` counts from the end */
+FG_API fg_arg fg_sizes_of(fg_tensor_proxy x);         /* all of them, as a list */
+
+/* On sizes and integers. The operation is '+', '-', '*', '/' or '%', and the last two round down. */
+FG_API fg_arg fg_size_compute(fg_arg a, char operation, fg_arg b);
+#define fg_size(a, operation, b) fg_size_compute(FG_ARG(a), operation, FG_ARG(b))
 
 /* Applies the op called `name`. `where` is what messages and printed traces cite. */
 FG_API fg_proxy_list fg_apply(fg_location where, const char *name, const fg_arg *args, int count);

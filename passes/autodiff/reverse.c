@@ -67,7 +67,9 @@ static int compare_pieces(const void *first, const void *second) {
 static bool sort_if_disjoint(cotangent_sum *sum) {
     int dim = sum->pieces.at[0].dim;
     EACH (p, sum->pieces)
-        if (p->dim < 0 || p->dim != dim)
+        if (p->dim < 0 || p->dim != dim || size_is_named(piece_start(p)) ||
+            size_is_named(p->slice->operands.at[0]->shape.at[dim]) ||
+            size_is_named(p->cotangent->shape.at[dim]))
             return false;
     qsort(sum->pieces.at, (size_t)sum->pieces.count, sizeof(piece), compare_pieces);
     for (const piece *p = sum->pieces.at + 1; p < sum->pieces.at + sum->pieces.count; p++) {
@@ -120,7 +122,7 @@ static value *cotangent_of(const value_table *sums, const value *x) {
 
 static bool takes_a_part(const node *n) {
     int64_t count = shape_count(n->results.at[0]->shape);
-    return node_primitive(n) == PRIM_SLICE && count > 0 && count < shape_count(n->operands.at[0]->shape);
+    return node_primitive(n) == PRIM_SLICE && count > 0 && count != shape_count(n->operands.at[0]->shape);
 }
 
 /* For an op that has no `vjp`. */

@@ -46,8 +46,8 @@ static bool is_free(const plan *s, const node *n) {
             copied = copied->node->operands.at[0];
         return copied->node != NULL;
     }
-    return primitive_is_view(p) || node_is_identity(n) || p == PRIM_CONSTANT || p == PRIM_IOTA ||
-           p == PRIM_LITERAL;
+    return primitive_is_view(p) || node_is_identity(n) || p == PRIM_CONSTANT || p == PRIM_SIZE ||
+           p == PRIM_IOTA || p == PRIM_LITERAL;
 }
 
 static int own_cost(const plan *s, const node *n) {

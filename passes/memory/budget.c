@@ -27,7 +27,7 @@ static int64_t bytes_needed(const program *p, const target *machine) {
     int64_t saved = 0, workspace = workspace_bytes(p->forward, machine);
     for (int i = p->ports->buffers.count; i < p->forward->results.count; i++) {
         const value *x = p->forward->results.at[i].value;
-        saved += shape_count(x->shape) * dtype_size(x->dtype);
+        saved += size_bound(shape_count(x->shape)) * dtype_size(x->dtype);
     }
     const bool *present = all_cotangents(p);
     if (present)

@@ -10,7 +10,7 @@
 enum { FEWEST_STEPS = 16 };
 
 static bool is_long(const loop_call *call) {
-    return call->kind == LOOP_FOR && call->length >= FEWEST_STEPS && call->carries.count;
+    return call->kind == LOOP_FOR && size_typical(call->length) >= FEWEST_STEPS && call->carries.count;
 }
 
 bool is_worth_chunking(const node *n) {
@@ -22,7 +22,7 @@ bool is_worth_chunking(const node *n) {
 
 /* Steps that are left over need a loop of their own, so a near divisor is better than the very root. */
 static int64_t count_chunks(int64_t length, int depth) {
-    int64_t root = llround(pow((double)length, 1.0 / depth));
+    int64_t root = llround(pow((double)size_fixed(length), 1.0 / depth));
     for (int64_t distance = 0; distance <= root / 3; distance++)
         for (int sign = 1; sign >= -1; sign -= 2)
             if (length % (root + sign * distance) == 0)

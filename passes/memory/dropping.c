@@ -33,7 +33,7 @@ static bool is_map(const node *n) {
 }
 
 static double bytes_of(const value *x) {
-    return (double)(shape_count(x->shape) * dtype_size(x->dtype));
+    return (double)(shape_count(shape_typical(x->shape)) * dtype_size(x->dtype));
 }
 
 /* That is how a maximum is found again. A product that is computed twice may be rounded in two ways. */
@@ -73,10 +73,10 @@ static estimate estimate_composite(const node *n) {
 
 static double work_of_product(const node *n) {
     equation letters = equation_of(n);
-    double work = (double)shape_count(n->results.at[0]->shape);
+    double work = (double)shape_count(shape_typical(n->results.at[0]->shape));
     for (int dim = 0; letters.term[0][dim]; dim++)
         if (!strchr(letters.term[2], letters.term[0][dim]))
-            work *= (double)n->operands.at[0]->shape.at[dim];
+            work *= (double)size_typical(n->operands.at[0]->shape.at[dim]);
     return work;
 }
 
@@ -84,7 +84,7 @@ static double work_of_product(const node *n) {
 static estimate estimate_node(const node *n) {
     if (node_is_loop(n)) {
         loop_call call = loop_call_of(n);
-        int64_t steps = call.kind == LOOP_FOR ? call.length : STEPS_OF_A_WHILE;
+        int64_t steps = call.kind == LOOP_FOR ? size_typical(call.length) : STEPS_OF_A_WHILE;
         return (estimate){(double)steps * estimate_trace(call.body).work, call.kind != LOOP_FOR};
     }
     if (!n->op->infer)
@@ -94,7 +94,7 @@ static estimate estimate_node(const node *n) {
         own.work = work_of_product(n);
     else if (!node_is_free(n))
         EACH (x, n->operands)
-            own.work += WORK_TO_READ * (double)shape_count((*x)->shape);
+            own.work += WORK_TO_READ * (double)shape_count(shape_typical((*x)->shape));
     return own;
 }
 

@@ -77,7 +77,7 @@ static void check_distinct_elements(const views *v, const node *write) {
 static void check_windows_are_apart(const views *v, const node *write) {
     const strided *source = &v->aliases[write->operands.at[1]->id].place;
     const value *target = write->operands.at[0];
-    bool fills = strided_end(source) - source->offset <= 1;
+    bool fills = size_sub(strided_end(source), source->offset) <= 1;
     if (fills || !strided_may_overlap(&v->aliases[target->id].place))
         return;
     for (; v->aliases[target->id].parent; target = v->aliases[target->id].parent)
@@ -93,18 +93,24 @@ static const strided *place_in_parts(const views *v, const value *x) {
     return COPY(strided, &place, 1);
 }
 
+static bool are_apart(const strided *a, const strided *b) {
+    const strided *first = stride_below(b->offset, a->offset) ? b : a, *second = first == a ? b : a;
+    return shape_count(a->sizes) == 0 || shape_count(b->sizes) == 0 ||
+           size_at_most(strided_end(first), second->offset) ||
+           size_at_most(strided_end(second), first->offset);
+}
+
 static void check_operand_is_apart(const views *v, const value *target, const value *operand) {
     if (v->aliases[target->id].root != v->aliases[operand->id].root)
         return;
     const strided *a = place_in_parts(v, target), *b = place_in_parts(v, operand);
     if (!strided_is_dense(a) || !strided_is_dense(b))
         return;
-    bool apart = max_i64(a->offset, b->offset) >= min_i64(strided_end(a), strided_end(b));
     bool same = a->offset == b->offset && strided_end(a) == strided_end(b);
     for (int dim = 1; same && dim <= a->sizes.rank && dim <= b->sizes.rank; dim++)
         same = a->sizes.at[a->sizes.rank - dim] == 1 ||
                a->strides.at[a->sizes.rank - dim] == b->strides.at[b->sizes.rank - dim];
-    REQUIRE(apart || same, FG_ERROR_SHAPE,
+    REQUIRE(same || are_apart(a, b), FG_ERROR_SHAPE,
             "an operand partly overlaps the tensor that is written in place; clone that operand first");
 }
 

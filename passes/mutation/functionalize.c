@@ -40,7 +40,7 @@ static bool is_stale(const state *s, const value *x) {
 
 static strided place_in_flat_memory(const state *s, const value *x) {
     strided place = s->aliases[x->id].place;
-    place.offset += s->tensors[s->aliases[x->id].root->id].offset;
+    place.offset = size_add(place.offset, s->tensors[s->aliases[x->id].root->id].offset);
     return place;
 }
 

@@ -27,9 +27,9 @@ static values infer_leave(op_args args) {
 }
 
 /* These are not in the op table, because they never print. */
-static const op enter_row = {"enter", "kind: Int, carries: Tensors, xs: Tensors, length: Int, reverse: Bool",
+static const op enter_row = {"enter", "kind: Int, carries: Tensors, xs: Tensors, length: Size, reverse: Bool",
                              OP_COMPLEX, .infer = infer_enter};
-static const op leave_row = {"leave", "outputs: Tensors, count: Int, length: Int", OP_COMPLEX,
+static const op leave_row = {"leave", "outputs: Tensors, count: Int, length: Size", OP_COMPLEX,
                              .infer = infer_leave};
 
 bool node_enters_region(const node *n) {

@@ -197,14 +197,14 @@ static bool start_next_step(const flag_table *flags, step_start *start, int carr
  * it may take none. */
 static void follow_results(flag_table *flags, const node *enter, const node *leave) {
     loop_call call = region_call(enter);
-    bool may_step = call.kind != LOOP_FOR || call.length > 0,
-         may_skip = call.kind != LOOP_FOR || call.length == 0;
+    bool may_step = call.kind != LOOP_FOR || call.length > 0;
     for (int i = 0; i < leave->results.count; i++) {
         flag now = {.is_leaf = true, .reason = FLAG_NO_OPERAND, .origin = leave->origin};
         if (may_step)
             now = copy_of_flag(flag_at(flags, leave->operands.at[i], leave->index), leave);
         const flag *first = i < call.carries.count ? flag_at(flags, call.carries.at[i], enter->index) : NULL;
-        if (may_skip && first && first->requires_grad && !now.requires_grad)
+        if (first && first->requires_grad && !now.requires_grad &&
+            (call.kind != LOOP_FOR || size_is(call.length, 0)))
             now = copy_of_flag(first, leave);
         set_flag(flags, leave->results.at[i], leave->index, now);
     }

@@ -25,7 +25,7 @@ static value *undo_view(const node *view, value *parent, value *x) {
 }
 
 static value *scatter_by_position(value *top, values below, value *source) {
-    value *positions = ir_reshape(ir_iota(SHAPE(shape_count(top->shape)), 0, FG_I64), top->shape);
+    value *positions = ir_positions(top->shape);
     EACH (view, below)
         if (primitive_is_view(node_primitive((*view)->node)))
             positions = apply((*view)->node->op, args_with_operands((*view)->node, &positions)).at[0];
@@ -58,7 +58,8 @@ static shape outermost_first(const strided *place) {
     shape order = {.rank = place->sizes.rank};
     for (int dim = 0; dim < order.rank; dim++) {
         int slot = dim;
-        for (; slot > 0 && place->strides.at[order.at[slot - 1]] < place->strides.at[dim]; slot--)
+        for (; slot > 0 && stride_below(place->strides.at[order.at[slot - 1]], place->strides.at[dim]);
+             slot--)
             order.at[slot] = order.at[slot - 1];
         order.at[slot] = dim;
     }
@@ -75,7 +76,7 @@ value *from_memory(value *memory, const strided *place) {
 }
 
 static value *positions_of(const strided *place) {
-    value *positions = ir_broadcast(ir_constant((element){.integer = place->offset}, FG_I64), place->sizes);
+    value *positions = ir_broadcast(ir_size(place->offset, FG_I64), place->sizes);
     for (int dim = 0; dim < place->sizes.rank; dim++)
         positions = ir_add(positions, ir_mul(ir_iota(place->sizes, dim, FG_I64), place->strides.at[dim]));
     return ir_flatten(positions);

@@ -16,13 +16,32 @@ bool strided_is_contiguous(const strided *x) {
     return true;
 }
 
+/* A dim that is not contiguous must stay so: more than one element long, and with a stride that differs. */
+void strided_guard_layout(const strided *x) {
+    if (strided_is_contiguous(x))
+        return;
+    shape expected = dense_strides(x->sizes);
+    for (int dim = 0; dim < x->sizes.rank; dim++) {
+        if (size_is_named(x->sizes.at[dim]) && !size_at_most(2, x->sizes.at[dim]))
+            size_fixed(x->sizes.at[dim]);
+        if (x->sizes.at[dim] > 1 && x->strides.at[dim] != expected.at[dim] &&
+            size_is(x->strides.at[dim], expected.at[dim]))
+            size_fixed(size_sub(x->strides.at[dim], expected.at[dim]));
+    }
+}
+
+/* From the first element along a dim to the last. */
+static int64_t reach_of(const strided *x, int dim) {
+    return size_mul(size_sub(x->sizes.at[dim], 1), x->strides.at[dim]);
+}
+
 int64_t strided_end(const strided *x) {
     if (shape_count(x->sizes) == 0)
         return x->offset;
     int64_t last = x->offset;
     for (int dim = 0; dim < x->sizes.rank; dim++)
-        last += (x->sizes.at[dim] - 1) * x->strides.at[dim];
-    return last + 1;
+        last = size_add(last, reach_of(x, dim));
+    return size_add(last, 1);
 }
 
 /* Elements are distinct if each dim steps past all that the dims with smaller strides can reach. */
@@ -32,16 +51,16 @@ bool strided_may_overlap(const strided *x) {
     for (int dim = 0; dim < x->sizes.rank; dim++) {
         int64_t reach = 0;
         for (int other = 0; other < x->sizes.rank; other++)
-            if (other != dim && x->strides.at[other] <= x->strides.at[dim])
-                reach += (x->sizes.at[other] - 1) * x->strides.at[other];
-        if (x->sizes.at[dim] > 1 && x->strides.at[dim] <= reach)
+            if (other != dim && !stride_below(x->strides.at[dim], x->strides.at[other]))
+                reach = size_add(reach, reach_of(x, other));
+        if (x->sizes.at[dim] > 1 && !stride_below(reach, x->strides.at[dim]))
             return true;
     }
     return false;
 }
 
 bool strided_is_dense(const strided *x) {
-    return !strided_may_overlap(x) && strided_end(x) - x->offset == shape_count(x->sizes);
+    return !strided_may_overlap(x) && size_sub(strided_end(x), x->offset) == shape_count(x->sizes);
 }
 
 /* From the last dim on, each new dim is cut from a run: elements of `x` that are evenly spaced. */
@@ -49,39 +68,42 @@ bool strided_reshape(const strided *x, shape sizes, strided *reshaped) {
     *reshaped = (strided){sizes, dense_strides(sizes), x->offset};
     if (shape_count(sizes) == 0)
         return true;
+    if (shape_count(sizes) != shape_count(x->sizes)) // it is a guard that makes the two formulas equal
+        return strided_is_contiguous(x);
     int64_t run = 1, stride = 1;
     int old = x->sizes.rank - 1;
     for (int dim = sizes.rank - 1; dim >= 0; dim--) {
-        for (; run % sizes.at[dim] != 0; old--) {
+        for (; !size_divides(sizes.at[dim], run); old--) {
             if (x->sizes.at[old] == 1)
                 continue;
             if (run == 1)
                 stride = x->strides.at[old];
-            else if (x->strides.at[old] != run * stride)
+            else if (x->strides.at[old] != size_mul(run, stride))
                 return false;
-            run *= x->sizes.at[old];
+            run = size_mul(run, x->sizes.at[old]);
         }
         reshaped->strides.at[dim] = stride;
-        run /= sizes.at[dim];
-        stride *= sizes.at[dim];
+        run = size_div(run, sizes.at[dim]);
+        stride = size_mul(stride, sizes.at[dim]);
     }
     return true;
 }
 
 strided strided_parts(const strided *z) {
-    strided parts = {shape_joined(z->sizes, SHAPE(2)), shape_joined(z->strides, SHAPE(1)), 2 * z->offset};
+    strided parts = {shape_joined(z->sizes, SHAPE(2)), shape_joined(z->strides, SHAPE(1)),
+                     size_mul(2, z->offset)};
     for (int dim = 0; dim < z->sizes.rank; dim++)
-        parts.strides.at[dim] *= 2;
+        parts.strides.at[dim] = size_mul(2, parts.strides.at[dim]);
     return parts;
 }
 
 static strided pairs_as_complex(const strided *x) {
     int rank = x->sizes.rank - 1;
-    strided z = {shape_without(x->sizes, rank), shape_without(x->strides, rank), x->offset / 2};
-    bool fits = x->strides.at[rank] == 1 && x->offset % 2 == 0;
+    strided z = {shape_without(x->sizes, rank), shape_without(x->strides, rank), size_div(x->offset, 2)};
+    bool fits = x->strides.at[rank] == 1 && size_divides(2, x->offset);
     for (int dim = 0; dim < rank; dim++) {
-        fits &= z.strides.at[dim] % 2 == 0 || z.sizes.at[dim] == 1;
-        z.strides.at[dim] /= 2;
+        fits &= size_divides(2, z.strides.at[dim]) || z.sizes.at[dim] == 1;
+        z.strides.at[dim] = size_div(z.strides.at[dim], 2);
     }
     REQUIRE(fits || shape_count(x->sizes) == 0, FG_ERROR_SHAPE,
             "the last stride must be 1, and the others and the offset even, but the strides are %s; use "
@@ -98,9 +120,10 @@ strided strided_view(const strided *x, const node *view) {
     shape sizes = view->results.at[0]->shape;
     strided viewed = {sizes, shape_filled(sizes.rank, 0), x->offset};
     for (int old = 0; old < x->sizes.rank; old++) {
-        viewed.offset += map.start[old] * x->strides.at[old];
+        viewed.offset = size_add(viewed.offset, size_mul(map.start[old], x->strides.at[old]));
         for (int dim = 0; dim < sizes.rank; dim++)
-            viewed.strides.at[dim] += map.step[dim][old] * x->strides.at[old];
+            viewed.strides.at[dim] =
+                size_add(viewed.strides.at[dim], size_mul(map.step[dim][old], x->strides.at[old]));
     }
     return viewed;
 }
@@ -117,7 +140,7 @@ static int compare_dims(shape sizes, const strided *operands, int count, int64_t
         int64_t stride_a = broadcast_stride(&operands[i], sizes, a);
         int64_t stride_b = broadcast_stride(&operands[i], sizes, b);
         if (stride_a && stride_b && stride_a != stride_b)
-            return stride_a > stride_b ? 1 : -1;
+            return stride_below(stride_b, stride_a) ? 1 : -1;
     }
     return 0;
 }
@@ -164,9 +187,9 @@ static bool is_channels_last(const strided *x) {
     for (int i = rank - 1; i >= 0; i--) {
         int64_t dim = order.at[i];
         bool is_one_element = dim == BATCH && extent == x->strides.at[CHANNELS];
-        if (x->strides.at[dim] < extent || is_one_element)
+        if (stride_below(x->strides.at[dim], extent) || is_one_element)
             return false;
-        extent = x->strides.at[dim] * x->sizes.at[dim];
+        extent = size_mul(x->strides.at[dim], x->sizes.at[dim]);
     }
     return true;
 }
@@ -174,7 +197,7 @@ static bool is_channels_last(const strided *x) {
 static bool is_channels_last_sequence(const strided *x) {
     if (x->sizes.rank != 3)
         return false;
-    int64_t row = x->sizes.at[2] * x->strides.at[2];
+    int64_t row = size_mul(x->sizes.at[2], x->strides.at[2]);
     return is_channels_last(
         &(strided){shape_inserted(x->sizes, 2, 1), shape_inserted(x->strides, 2, row), 0});
 }

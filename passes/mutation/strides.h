@@ -1,4 +1,7 @@
-/* PyTorch's logical strides. They decide what is a view and what is a copy, and never the real layout. */
+/* PyTorch's logical strides. They decide what is a view and what is a copy, and never the real layout.
+ *
+ * With named sizes, the answers are those for large sizes, and add no guards. At other sizes, such as 1,
+ * PyTorch may find a view where this copies. strided_guard_layout is for where that could be seen. */
 #pragma once
 
 #include "trace/trace.h"
@@ -13,6 +16,14 @@ bool strided_is_contiguous(const strided *x);
 bool strided_is_dense(const strided *x);    /* in some order of dims, with no gaps and no overlap */
 bool strided_may_overlap(const strided *x); /* false only if its elements are surely distinct */
 int64_t strided_end(const strided *x);      /* one past its furthest element; its offset if it has none */
+
+/* Whether stride `a` is less than stride `b`. */
+static inline bool stride_below(int64_t a, int64_t b) {
+    return size_eventual_sign(size_sub(b, a)) > 0;
+}
+
+/* Adds guards under which the answers about `x` are exact. */
+void strided_guard_layout(const strided *x);
 
 /* The same elements in row-major order of `sizes`, if strides can express that. */
 bool strided_reshape(const strided *x, shape sizes, strided *reshaped);

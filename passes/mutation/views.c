@@ -30,6 +30,7 @@ typedef struct walk {
     VECTOR(const node *) taken;   /* the captured nodes so far */
     table one_of_many;            /* values of the opened trace */
     VECTOR(region_start) entered; /* the regions in progress */
+    VECTOR(const node *) copies;  /* that `contiguous` or `reshape` had to make */
     VECTOR(alias) aliases;
     VECTOR(unchanged) unchanged; /* by id */
 } walk;
@@ -48,7 +49,7 @@ static strided place_of_new_tensor(const walk *w, const value *x) {
 
 static bool has_negative_stride(const strided *x) {
     for (int dim = 0; dim < x->strides.rank; dim++)
-        if (x->strides.at[dim] < 0)
+        if (stride_below(x->strides.at[dim], 0))
             return true;
     return false;
 }
@@ -145,7 +146,10 @@ static value *settle_copy(walk *w, const char *name, value *x, bool copies) {
 }
 
 static value *settle_contiguous(walk *w, value *x) {
-    return settle_copy(w, "contiguous", x, !strided_is_contiguous(&w->aliases.at[x->id].place));
+    value *dense = settle_copy(w, "contiguous", x, !strided_is_contiguous(&w->aliases.at[x->id].place));
+    if (dense != x)
+        PUSH(w->copies, dense->node);
+    return dense;
 }
 
 static value *settle_reshape(walk *w, value *x, shape sizes, bool may_copy) {
@@ -304,11 +308,30 @@ void views_advance(views *v) {
     v->aliases = w->aliases.at;
 }
 
+/* Whether a tensor was copied or viewed shows only if one of the two is written, here or by the caller. Only
+ * a program that is traced again for other sizes gives the caller views of its inputs. */
+static void guard_copies_that_show(const walk *w) {
+    bool *is_returned = NEW(bool, w->settled->value_count);
+    EACH (returned, w->settled->results)
+        is_returned[w->aliases.at[returned->value->id].root->id] = current_sizes->retraces;
+    EACH (entry, w->copies) {
+        const alias *source = &w->aliases.at[(*entry)->operands.at[0]->id];
+        int copy = (*entry)->results.at[0]->id;
+        current_origin = (*entry)->origin;
+        if (w->aliases.at[copy].writes || source->changed_at != INT_MAX ||
+            (is_returned[copy] && !source->root->node))
+            strided_guard_layout(&source->place);
+    }
+    current_origin = (origin){0};
+}
+
 const views *derive_views(const trace *captured) {
     views *v = views_begin(captured);
     views_advance(v);
     rewrite whole = {captured, v->tensor_of};
     current_trace = ((walk *)v)->settled;
     rewrite_end(&whole);
+    if (current_sizes)
+        guard_copies_that_show((walk *)v);
     return v;
 }

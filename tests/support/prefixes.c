@@ -42,8 +42,8 @@ static void **run(const trace *t, const executable *code, shape counts, int thre
         else if (i < t->parameters.count)
             seed(x, arguments[i]);
     }
-    propagate(
-        executable_run(code, arguments, full_of_nans(executable_workspace_bytes(code, threads)), threads));
+    propagate(executable_run(code, arguments, NULL, full_of_nans(executable_workspace_bytes(code, threads)),
+                             threads));
     return arguments;
 }
 

@@ -194,9 +194,9 @@ static value *glu(op_args args) {
     value *x = get_tensor(args, "input");
     require_rank(x, "input", 1, MAX_RANK);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
-    int64_t half = x->shape.at[dim] / 2;
-    REQUIRE(x->shape.at[dim] % 2 == 0, FG_ERROR_SHAPE, "the size of dim %d must be even, but the shape is %s",
-            dim, shape_text(x->shape));
+    int64_t half = size_div(x->shape.at[dim], 2);
+    REQUIRE(size_is(size_mod(x->shape.at[dim], 2), 0), FG_ERROR_SHAPE,
+            "the size of dim %d must be even, but the shape is %s", dim, shape_text(x->shape));
     return ir_mul(ir_narrow(x, dim, 0, half), CALL("sigmoid", ir_narrow(x, dim, half, half)));
 }
 
@@ -285,4 +285,4 @@ static const op rows[] = {
     {"safe_softmax", ALONG_DIM, OP_INTERNAL, .decompose = safe_softmax},
 };
 
-const op_group activations_ops = {"activations", rows, LENGTH(rows)};
+const op_group activations_ops = {"activations", rows, LENGTH(rows), .takes_named_sizes = true};

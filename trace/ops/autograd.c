@@ -61,8 +61,8 @@ value *stand_in(value *x) {
 value *stand_in_for_row(value *batch) {
     REQUIRE(batch->shape.rank > 0, FG_ERROR_SHAPE, "a batch needs a dim to map over, but this one is %s",
             value_type_text(batch));
-    return stand_in(batch->shape.at[0] ? ir_squeeze(ir_narrow(batch, 0, 0, 1), 0)
-                                       : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
+    return stand_in(size_surely_at_most(1, batch->shape.at[0]) ? ir_squeeze(ir_narrow(batch, 0, 0, 1), 0)
+                                                               : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
 }
 
 static values infer_supersede(op_args args) {
@@ -151,8 +151,8 @@ static values infer_vmap(op_args args) {
     for (int i = 0; i < inputs.count; i++) {
         const value *batch = batches.at[i], *row = inputs.at[i];
         REQUIRE(batch->dtype == row->dtype && shape_equal(batch->shape, shape_inserted(row->shape, 0, size)),
-                FG_ERROR_SHAPE, "batch %d is %s, which is not %lld rows of %s", i, value_type_text(batch),
-                (long long)size, value_type_text(row));
+                FG_ERROR_SHAPE, "batch %d is %s, which is not %s rows of %s", i, value_type_text(batch),
+                size_text(size), value_type_text(row));
     }
     values outputs = tensors_of(&args.at[SWEEP_OUTPUTS], "outputs"),
            results = tuple(outputs.at, outputs.count);
@@ -250,7 +250,7 @@ static const op rows[] = {
          OP_INTERNAL | OP_COMPLEX, .decompose_tuple = custom, .vjp = custom_vjp, .jvp = custom_jvp},
 };
 
-const op_group autograd_ops = {"autograd", rows, LENGTH(rows)};
+const op_group autograd_ops = {"autograd", rows, LENGTH(rows), .takes_named_sizes = true};
 
 autograd_op autograd_op_of(const node *n) {
     uintptr_t position = n ? ((uintptr_t)n->op - (uintptr_t)rows) / sizeof *rows : AUTOGRAD_NONE;

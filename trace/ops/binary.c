@@ -315,7 +315,7 @@ static value *addcdiv(op_args args) {
     return ir_add(get_tensor(args, "input"), ir_div(dividend, get_tensor(args, "tensor2")));
 }
 
-#define PAIR "input: Operand, other: Operand"
+#define PAIR "input: Amount, other: Amount"
 #define TRIPLE "input: Tensor, tensor1: Tensor, tensor2: Tensor"
 #define PRIMITIVE(p) .primitive = p, .infer = infer_like_first
 
@@ -365,4 +365,4 @@ static const op rows[] = {
      .decompose = addcdiv},
 };
 
-const op_group binary_ops = {"binary", rows, LENGTH(rows)};
+const op_group binary_ops = {"binary", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -96,4 +96,4 @@ static const op rows[] = {
     {"bitwise_right_shift_", .in_place_of = "bitwise_right_shift"},
 };
 
-const op_group bitwise_ops = {"bitwise", rows, LENGTH(rows)};
+const op_group bitwise_ops = {"bitwise", rows, LENGTH(rows), .takes_named_sizes = true};

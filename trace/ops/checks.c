@@ -12,4 +12,4 @@ static const op rows[] = {
      .decompose_tuple = check},
 };
 
-const op_group checks_ops = {"checks", rows, LENGTH(rows)};
+const op_group checks_ops = {"checks", rows, LENGTH(rows), .takes_named_sizes = true};

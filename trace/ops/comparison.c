@@ -82,7 +82,7 @@ static const op rows[] = {
     {"logical_not", "input: Data", OP_POINTWISE | OP_COMPLEX, .decompose = logical_not},
     {"where", "condition: Data, input: Operand, other: Operand", OP_POINTWISE | OP_COMPLEX,
      .primitive = PRIM_WHERE, .infer = infer_where, .slope = where_slope},
-    {"masked_fill", "input: Tensor, mask: Data, value: Operand", OP_COMPLEX, .decompose = masked_fill},
+    {"masked_fill", "input: Tensor, mask: Data, value: Amount", OP_COMPLEX, .decompose = masked_fill},
 };
 
-const op_group comparison_ops = {"comparison", rows, LENGTH(rows)};
+const op_group comparison_ops = {"comparison", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -1,7 +1,6 @@
 /* Rows for the ops of trace/control.h. They only check their args and give their results' types. */
 #include "trace/control.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 static const char *const kind_names[] = {[LOOP_FOR] = "for", [LOOP_WHILE] = "while", [LOOP_IF] = "if"};
@@ -27,13 +26,13 @@ static int64_t count_steps(op_args args) {
     bool is_known = is_given(args, "length");
     int64_t steps = get_int(args, "length");
     REQUIRE(is_known || xs.count, FG_ERROR_ARGUMENT, "with no xs, it needs a `length`");
-    REQUIRE(steps >= 0, FG_ERROR_ARGUMENT, "the length cannot be %" PRId64, steps);
+    REQUIRE(size_at_most(0, steps), FG_ERROR_ARGUMENT, "the length cannot be %s", size_text(steps));
     for (int i = 0; i < xs.count; i++, is_known = true) {
         REQUIRE(xs.at[i]->shape.rank > 0, FG_ERROR_SHAPE, "xs[%d] is %s, which has no dim to go along", i,
                 value_type_text(xs.at[i]));
         REQUIRE(!is_known || xs.at[i]->shape.at[0] == steps, FG_ERROR_SHAPE,
-                "the xs must have one length, but xs[%d] is %s where %" PRId64 " steps are due", i,
-                value_type_text(xs.at[i]), steps);
+                "the xs must have one length, but xs[%d] is %s where %s steps are due", i,
+                value_type_text(xs.at[i]), size_text(steps));
         steps = xs.at[i]->shape.at[0];
     }
     return steps;
@@ -152,7 +151,7 @@ static values infer_loop(op_args args) {
 
 static const op rows[] = {
     [CONTROL_SCAN] = {"scan",
-                      "body: Trace, carries: Tensors?, xs: Tensors? = None, length: Int? = None, "
+                      "body: Trace, carries: Tensors?, xs: Tensors? = None, length: Size? = None, "
                       "reverse: Bool = False, " CAPTURED,
                       OP_INTERNAL | OP_COMPLEX, .infer = infer_scan},
     [CONTROL_WHILE_LOOP] =
@@ -164,12 +163,12 @@ static const op rows[] = {
     [CONTROL_CHECKPOINT] = {"checkpoint", "body: Trace, operands: Tensors?, " CAPTURED,
                             OP_INTERNAL | OP_COMPLEX, .infer = infer_checkpoint},
     [CONTROL_LOOP] = {"loop",
-                      "kind: Str, body: Trace, carries: Tensors, xs: Tensors? = None, length: Int = 0, "
+                      "kind: Str, body: Trace, carries: Tensors, xs: Tensors? = None, length: Size = 0, "
                       "reverse: Bool = False, " CAPTURED ", steps: Data? = None",
                       OP_INTERNAL | OP_COMPLEX, .infer = infer_loop},
 };
 
-const op_group control_ops = {"primitives", rows, LENGTH(rows)};
+const op_group control_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};
 
 control_op control_op_of(const op *row) {
     uintptr_t position = ((uintptr_t)row - (uintptr_t)rows) / sizeof *rows;

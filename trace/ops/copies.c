@@ -26,4 +26,4 @@ static const op rows[] = {
      .decompose = same_elements},
 };
 
-const op_group copies_ops = {"shape", rows, LENGTH(rows)};
+const op_group copies_ops = {"shape", rows, LENGTH(rows), .takes_named_sizes = true};

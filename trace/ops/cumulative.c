@@ -40,4 +40,4 @@ static const op rows[] = {
     {"logcumsumexp", ALONG_DIM, .decompose = logcumsumexp},
 };
 
-const op_group cumulative_ops = {"reductions", rows, LENGTH(rows)};
+const op_group cumulative_ops = {"reductions", rows, LENGTH(rows), .takes_named_sizes = true};

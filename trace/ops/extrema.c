@@ -37,7 +37,7 @@ static values extremum_jvp(const node *n, value *const *tangents, const bool *wa
 static shape nonempty_dims(op_args args) {
     const value *x = get_tensor(args, "input");
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
-    REQUIRE(reduced_count(x, dims) > 0, FG_ERROR_SHAPE,
+    REQUIRE(size_below(0, reduced_count(x, dims)), FG_ERROR_SHAPE,
             "there is no extremum of no elements, and dims %s of shape %s hold none", shape_text(dims),
             shape_text(x->shape));
     return dims;
@@ -100,7 +100,9 @@ static values locate_extremum(op_args args, bool largest) {
     for (int i = 0; i < dims.rank; i++)
         sizes.at[dims.at[i]] = x->shape.at[dims.at[i]];
     int64_t count = shape_count(sizes);
-    value *places = ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), sizes);
+    value *places = shape_has_names(sizes) && dims.rank > 1
+                        ? ir_positions(sizes)
+                        : ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), sizes);
     values found = CALL_TUPLE("extremum", x, dims, places, largest);
     return TUPLE(keeping_dims(found.at[0], dims, keepdim),
                  keeping_dims(ir_convert(found.at[1], FG_I64), dims, keepdim));
@@ -147,4 +149,4 @@ static const op rows[] = {
      .batch = batch_shifting_dims},
 };
 
-const op_group extrema_ops = {"reductions", rows, LENGTH(rows)};
+const op_group extrema_ops = {"reductions", rows, LENGTH(rows), .takes_named_sizes = true};

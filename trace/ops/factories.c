@@ -112,16 +112,35 @@ static arg as_held_by(arg number, fg_dtype dtype) {
     return arg_number(arg_element(number, dtype), dtype);
 }
 
+/* A float among the three is served if it is whole. */
+static int64_t whole_number(arg number, int64_t named) {
+    if (number.kind == ARG_FLOAT && (number.real != trunc(number.real) || fabs(number.real) > 0x1p53))
+        size_fixed(named);
+    return number.kind == ARG_FLOAT ? (int64_t)number.real : number.integer;
+}
+
+static int64_t named_range_length(arg start, arg end, arg step) {
+    int64_t named = arg_is_named_size(end) ? end.integer : start.integer, by = whole_number(step, named);
+    int64_t from = whole_number(start, named), to = whole_number(end, named);
+    REQUIRE(by, FG_ERROR_ARGUMENT, "step must be nonzero");
+    REQUIRE(by > 0 ? size_at_most(from, to) : size_at_most(to, from), FG_ERROR_ARGUMENT,
+            "steps of %" PRId64 " do not lead from %s to %s", by, size_text(from), size_text(to));
+    return by > 0 ? size_ceil_div(size_sub(to, from), by)
+                  : size_ceil_div(size_sub(from, to), size_sub(0, by));
+}
+
 static value *range(arg start, arg end, arg step, op_args args) {
     bool fractional = dtype_is_float(RESULT_DTYPE(start, end, step));
+    bool is_named = arg_is_named_size(start) || arg_is_named_size(end);
     fg_dtype dtype = chosen_dtype(args, fractional ? FG_F32 : FG_I64);
     REQUIRE(dtype != FG_BOOL, FG_ERROR_DTYPE, "cannot count in bool");
-    if (dtype == FG_I64) { // only for this dtype does PyTorch truncate before it finds the length
+    if (dtype == FG_I64 &&
+        !is_named) { // only for this dtype does PyTorch truncate before it finds the length
         check_range(start, end, step);
         start = as_held_by(start, dtype), end = as_held_by(end, dtype), step = as_held_by(step, dtype);
     }
     fg_dtype working = dtype_is_float(dtype) ? FG_F64 : FG_I64;
-    value *x = ir_iota(SHAPE(range_length(start, end, step)), 0, working);
+    value *x = ir_iota(SHAPE((is_named ? named_range_length : range_length)(start, end, step)), 0, working);
     if (step.real != 1)
         x = ir_mul(x, ir_operand(step, working));
     if (start.real != 0)
@@ -144,17 +163,21 @@ static value *evenly_spaced(arg first, arg final, int64_t count, fg_dtype dtype)
         return ir_complex(
             real, evenly_spaced(ARG(arg_imaginary(first)), ARG(arg_imaginary(final)), count, real->dtype));
     }
-    REQUIRE(count >= 0, FG_ERROR_ARGUMENT, "steps cannot be negative, but is %" PRId64, count);
+    REQUIRE(size_at_most(0, count), FG_ERROR_ARGUMENT, "steps cannot be negative, but is %s",
+            size_text(count));
     REQUIRE(dtype != FG_BOOL || count < 2, FG_ERROR_DTYPE, "cannot count in bool");
     if (count < 2)
         return filling(first, dtype, SHAPE(count));
 
     double start = as_held_by(first, dtype).real, end = as_held_by(final, dtype).real;
-    double last = (double)(count - 1), step = (end - start) / last;
+    value *last = ir_size(size_sub(count, 1), FG_F64),
+          *step = over_size(end - start, size_sub(count, 1), FG_F64);
     value *position = ir_iota(SHAPE(count), 0, FG_F64);
     value *from_start = ir_add(ir_mul(position, step), start);
     value *from_end = ir_sub(end, ir_mul(ir_sub(last, position), step));
-    return ir_convert(ir_where(ir_lt(position, count / 2), from_start, from_end), dtype);
+    value *x = ir_where(ir_lt(position, size_div(count, 2)), from_start, from_end);
+    return ir_convert(size_is_named(count) ? ir_where(ir_eq(position, 0), start, x) : x,
+                      dtype); // it may be 1
 }
 
 static value *linspace(op_args args) {
@@ -166,7 +189,7 @@ static value *linspace(op_args args) {
 static value *eye(op_args args) {
     int64_t row_count = get_int(args, "n");
     shape sizes = SHAPE(row_count, is_given(args, "m") ? get_int(args, "m") : row_count);
-    fg_dtype counter = position_dtype(max_i64(sizes.at[0], sizes.at[1]));
+    fg_dtype counter = promote_dtypes(position_dtype(sizes.at[0]), position_dtype(sizes.at[1]));
     value *row = ir_iota(sizes, 0, counter), *column = ir_iota(sizes, 1, counter);
     return new_tensor(ir_convert(ir_eq(row, column), chosen_dtype(args, FG_F32)), NULL, args);
 }
@@ -174,20 +197,20 @@ static value *eye(op_args args) {
 static const op rows[] = {
     {"tensor", "data: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = tensor_from_tensor},
     {"tensor", "data: Any, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = tensor_from_numbers},
-    {"zeros", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = zeros},
-    {"ones", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = ones},
-    {"full", "size: Ints, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
+    {"zeros", "size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = zeros},
+    {"ones", "size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = ones},
+    {"full", "size: Sizes, fill_value: Amount, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
      .decompose = full},
-    {"arange", "end: Number, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = arange_to},
-    {"arange", "start: Number, end: Number, step: Number = 1, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+    {"arange", "end: Quantity, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = arange_to},
+    {"arange", "start: Quantity, end: Quantity, step: Number = 1, " FACTORY_OPTIONS, OP_SEE_THROUGH,
      .decompose = arange},
-    {"linspace", "start: Number, end: Number, steps: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
+    {"linspace", "start: Number, end: Number, steps: Size, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
      .decompose = linspace},
-    {"eye", "n: Int, m: Int? = None, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = eye},
+    {"eye", "n: Size, m: Size? = None, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = eye},
     {"zeros_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = zeros},
     {"ones_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = ones},
-    {"full_like", "input: Data, fill_value: Operand, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
+    {"full_like", "input: Data, fill_value: Amount, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX,
      .decompose = full},
 };
 
-const op_group factories_ops = {"factories", rows, LENGTH(rows)};
+const op_group factories_ops = {"factories", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -26,6 +26,10 @@ void require_shape(const value *x, const char *name, shape sizes) {
 }
 
 static bool number_fits(arg number, fg_dtype dtype) {
+    if (arg_is_named_size(number))
+        return dtype == FG_BOOL || (dtype_is_differentiable(dtype) && dtype != FG_F16) ||
+               (size_at_most(dtype == FG_F16 ? -65504 : DTYPES[dtype].lowest, number.integer) &&
+                size_at_most(number.integer, dtype == FG_F16 ? 65504 : DTYPES[dtype].highest));
     if (dtype_is_complex(dtype))
         return number_fits(arg_float(number.real), dtype_of_parts(dtype)) &&
                number_fits(arg_float(arg_imaginary(number)), dtype_of_parts(dtype));
@@ -83,6 +87,11 @@ value *times_number(value *x, arg factor) {
     return arg_is(factor, 1) ? x : ir_mul(x, ir_operand(factor, x->dtype));
 }
 
+value *over_size(double number, int64_t size, fg_dtype dtype) {
+    return size_is_named(size) ? ir_convert(ir_div(number, ir_size(size, FG_F64)), dtype)
+                               : ir_operand(ARG(number / (double)size), dtype);
+}
+
 value *at_least_1d(value *x) {
     return x->shape.rank ? x : ir_unsqueeze(x, 0);
 }
@@ -99,7 +108,7 @@ value *keeping_dims(value *reduced, shape dims, bool keepdim) {
 }
 
 value *mean_keeping(value *x, shape dims) {
-    return ir_div(ir_reduce_keeping(PRIM_REDUCE_SUM, x, dims), (double)reduced_count(x, dims));
+    return ir_div(ir_reduce_keeping(PRIM_REDUCE_SUM, x, dims), reduced_count(x, dims));
 }
 
 /* A sum of f32 in f64 has bits to spare. For f64, the mean of the deviations corrects a first estimate. */
@@ -123,7 +132,7 @@ value *along_dim(value *vector, int dim, int rank) {
 }
 
 fg_dtype position_dtype(int64_t count) {
-    return count <= INT32_MAX ? FG_I32 : FG_I64;
+    return size_at_most(count, INT32_MAX) ? FG_I32 : FG_I64;
 }
 
 value *checked_index(value *index, int64_t size) {
@@ -132,7 +141,7 @@ value *checked_index(value *index, int64_t size) {
     index = ir_convert(index, FG_I64);
     if (shape_count(index->shape) == 0)
         return index;
-    const char *message = format("an index is outside the range [0, %" PRId64 ")", size);
+    const char *message = format("an index is outside the range [0, %s)", size_text(size));
     REQUIRE(size > 0, FG_ERROR_INDEX, "%s", message);
     ir_ensure(ir_and(ir_ge(index, 0), ir_lt(index, size)), FG_ERROR_INDEX, message);
     return index;

@@ -33,6 +33,9 @@ value *widened(value *x);
 /* `x` times a number that is first cast to its dtype; or `x` itself, if that is 1. */
 value *times_number(value *x, arg factor);
 
+/* `number` divided by `size` in f64, and then cast. */
+value *over_size(double number, int64_t size, fg_dtype dtype);
+
 /* A 0-dim tensor as one of a single element, so that it has the dim 0 that wrap_dim allows it. */
 value *at_least_1d(value *x);
 

@@ -6,7 +6,7 @@ value *reached_part(value *x, const char *name, int dim, const value *index) {
     shape sizes = dim < 0 ? index->shape : shape_with(index->shape, dim, x->shape.at[dim]);
     bool fits = sizes.rank == x->shape.rank;
     for (int i = 0; fits && i < sizes.rank; i++)
-        fits = sizes.at[i] <= x->shape.at[i];
+        fits = size_at_most(sizes.at[i], x->shape.at[i]);
     REQUIRE(fits, FG_ERROR_SHAPE,
             "an index of shape %s must have the dims of %s, of shape %s, and be no larger%s",
             shape_text(index->shape), name, shape_text(x->shape),
@@ -29,14 +29,17 @@ value *wrapped_index(value *index, int64_t size) {
     index = ir_convert(index, FG_I64);
     if (shape_count(index->shape) == 0)
         return index;
-    const char *message = format("an index is outside the range [%" PRId64 ", %" PRId64 ")", -size, size);
+    int64_t lowest = size_sub(0, size);
+    const char *message =
+        format("an index is outside the range [%s, %s)", size_text(lowest), size_text(size));
     REQUIRE(size > 0, FG_ERROR_INDEX, "%s", message);
-    ir_ensure(ir_and(ir_ge(index, -size), ir_lt(index, size)), FG_ERROR_INDEX, message);
+    ir_ensure(ir_and(ir_ge(index, lowest), ir_lt(index, size)), FG_ERROR_INDEX, message);
     return ir_where(ir_lt(index, 0), ir_add(index, size), index);
 }
 
 value *run_of_each(value *ends, int64_t count) {
-    value *endings = ir_put(PRIM_PUT_ADD, ir_full(SHAPE(count + 1), FG_I64, 0), 0, ends, ir_like(ends, 1));
+    value *endings =
+        ir_put(PRIM_PUT_ADD, ir_full(SHAPE(size_add(count, 1)), FG_I64, 0), 0, ends, ir_like(ends, 1));
     return ir_scan(PRIM_SCAN_SUM, ir_narrow(endings, 0, 0, count), 0);
 }
 
@@ -66,7 +69,7 @@ static value *take(op_args args) {
 
 static value *one_hot(op_args args) {
     int64_t classes = get_int(args, "num_classes");
-    REQUIRE(classes >= 0, FG_ERROR_ARGUMENT, "give num_classes: a shape cannot depend on data");
+    REQUIRE(size_at_most(0, classes), FG_ERROR_ARGUMENT, "give num_classes: a shape cannot depend on data");
     value *index = checked_index(get_tensor(args, "input"), classes);
     value *hot = ir_eq(ir_unsqueeze(index, index->shape.rank), ir_iota(SHAPE(classes), 0, FG_I64));
     return ir_convert(hot, FG_I64);
@@ -97,7 +100,8 @@ static value *repeat_by_counts(op_args args) {
     require_rank(x, "an input with a dim", 1, MAX_RANK);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
     int64_t size = get_int(args, "output_size");
-    REQUIRE(size >= 0 && size < INT64_MAX, FG_ERROR_ARGUMENT, "output_size cannot be %" PRId64, size);
+    REQUIRE(size_at_most(0, size) && size < INT64_MAX, FG_ERROR_ARGUMENT, "output_size cannot be %s",
+            size_text(size));
     REQUIRE(repeats->dtype == FG_I32 || repeats->dtype == FG_I64, FG_ERROR_DTYPE,
             "repeats must be i64 or i32, but is %s", value_type_text(repeats));
     repeats = ir_broadcast(ir_convert(repeats, FG_I64), SHAPE(x->shape.at[dim]));
@@ -110,7 +114,8 @@ static value *repeat_by_counts(op_args args) {
 static value *nonzero_static(op_args args) {
     value *x = get_tensor(args, "input");
     int64_t size = get_int(args, "size"), count = shape_count(x->shape);
-    REQUIRE(size >= 0 && size < INT64_MAX, FG_ERROR_ARGUMENT, "size cannot be %" PRId64, size);
+    REQUIRE(size_at_most(0, size) && size < INT64_MAX, FG_ERROR_ARGUMENT, "size cannot be %s",
+            size_text(size));
     value *so_far = ir_scan(PRIM_SCAN_SUM, ir_convert(ir_ne(ir_flatten(x), 0), FG_I64), 0);
     value *place = run_of_each(ir_minimum(so_far, size), size);
     value *rest = place, *coordinates = ir_full(SHAPE(size, 0), FG_I64, 0);
@@ -147,7 +152,8 @@ static value *combinations(op_args args) {
     REQUIRE(width >= 0 && width <= INT16_MAX, FG_ERROR_ARGUMENT, "r cannot be %" PRId64, width);
     if (width == 0) // which, in PyTorch, does not require grad
         return CALL("clone", ir_full(SHAPE(0), x->dtype, 0));
-    return CALL("take", x, ascending_indices(x->shape.at[0], width, !get_bool(args, "with_replacement")));
+    return CALL("take", x,
+                ascending_indices(size_fixed(x->shape.at[0]), width, !get_bool(args, "with_replacement")));
 }
 
 #define INDEXED "input: Tensor, dim: Int, index: Data"
@@ -156,14 +162,14 @@ static const op rows[] = {
     {"index_select", INDEXED, OP_COMPLEX, .decompose = index_select},
     {"gather", INDEXED, OP_COMPLEX, .decompose = gather},
     {"take", "input: Tensor, index: Data", OP_COMPLEX, .decompose = take},
-    {"nonzero_static", "input: Data, *, size: Int, fill_value: Int = -1", OP_COMPLEX,
+    {"nonzero_static", "input: Data, *, size: Size, fill_value: Int = -1", OP_COMPLEX,
      .decompose = nonzero_static},
     {"combinations", "input: Tensor, r: Int = 2, with_replacement: Bool = False", OP_SEE_THROUGH | OP_COMPLEX,
      .decompose = combinations},
-    {"one_hot", "input: Data, num_classes: Int = -1", .decompose = one_hot},
+    {"one_hot", "input: Data, num_classes: Size = -1", .decompose = one_hot},
     {"masked_scatter", "input: Tensor, mask: Data, source: Tensor", OP_COMPLEX, .decompose = masked_scatter},
-    {"repeat_interleave", "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Int? = None",
+    {"repeat_interleave", "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Size? = None",
      OP_COMPLEX, .decompose = repeat_by_counts},
 };
 
-const op_group indexing_ops = {"indexing", rows, LENGTH(rows)};
+const op_group indexing_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -42,9 +42,9 @@ static const op rows[] = {
     {"index_copy_", .in_place_of = "index_copy"},
     {"scatter_", .in_place_of = "scatter"},
     {"scatter_add_", .in_place_of = "scatter_add"},
-    {"copy_", "input: Tensor, other: Operand", OP_SEE_THROUGH | OP_COMPLEX, .decompose = copy},
-    {"fill_", "input: Tensor, value: Operand", OP_SEE_THROUGH | OP_COMPLEX, .decompose = fill},
+    {"copy_", "input: Tensor, other: Amount", OP_SEE_THROUGH | OP_COMPLEX, .decompose = copy},
+    {"fill_", "input: Tensor, value: Amount", OP_SEE_THROUGH | OP_COMPLEX, .decompose = fill},
     {"zero_", "input: Tensor", OP_SEE_THROUGH | OP_COMPLEX, .decompose = zero},
 };
 
-const op_group inplace_ops = {"inplace", rows, LENGTH(rows)};
+const op_group inplace_ops = {"inplace", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -90,8 +90,7 @@ static value *kl_div(op_args args) {
                                                  : ir_sub(CALL("xlogy", t, t), ir_mul(t, x));
     if (how <= MEAN)
         return reduce_losses(losses, (reduction)how, NULL, dtype);
-    return ir_convert(ir_div(CALL("sum", losses), (double)(input->shape.rank ? input->shape.at[0] : 1)),
-                      dtype);
+    return ir_convert(ir_div(CALL("sum", losses), input->shape.rank ? input->shape.at[0] : 1), dtype);
 }
 
 /* The dim of the classes in scores of shape [classes] or [batch, classes, ...]. */
@@ -208,7 +207,8 @@ static value *cross_entropy_with_probabilities(op_args args, double smoothing) {
     fg_dtype dtype = RESULT_DTYPE(scores, target, weight);
     value *shares = widened(target);
     if (smoothing > 0)
-        shares = ir_add(ir_mul(shares, 1 - smoothing), smoothing / (double)scores->shape.at[dim]);
+        shares =
+            ir_add(ir_mul(shares, 1 - smoothing), over_size(smoothing, scores->shape.at[dim], shares->dtype));
     value *losses = total_surprise(widened(scores), dim, weighted(shares, class_weights(weight, scores)));
     value *no_samples = shape_count(scores->shape) == 0 ? ir_like(losses, 0) : NULL; /* their mean is nan */
     return reduce_losses(losses, reduction_of(args), no_samples, dtype);
@@ -223,7 +223,7 @@ static value *cross_entropy(op_args args) {
     value *losses = weighted(CALL("label_surprise", l.scores, l.dim, l.labels), l.weight);
     if (smoothing > 0) {
         value *spread = ir_mul(total_surprise(l.scores, l.dim, l.class_weight),
-                               smoothing / (double)l.scores->shape.at[l.dim]);
+                               over_size(smoothing, l.scores->shape.at[l.dim], l.scores->dtype));
         losses = ir_add(ir_mul(losses, 1 - smoothing), spread);
     }
     return reduce_counted(&l, losses, args);
@@ -429,4 +429,4 @@ static const op rows[] = {
      .decompose = logit_surprise, .slope = logit_surprise_slope},
 };
 
-const op_group losses_ops = {"losses", rows, LENGTH(rows)};
+const op_group losses_ops = {"losses", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -152,4 +152,4 @@ static const op rows[] = {
      OP_SEE_THROUGH, .decompose = adam_step, .of_complex = step_on_parts},
 };
 
-const op_group optimizers_ops = {"optimizers", rows, LENGTH(rows)};
+const op_group optimizers_ops = {"optimizers", rows, LENGTH(rows), .takes_named_sizes = true};

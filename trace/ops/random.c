@@ -5,8 +5,8 @@
 
 static value *fresh_bits(shape sizes) {
     value *key = apply(primitive_op(PRIM_DRAW), NULL).at[0];
-    int64_t count = shape_count(ir_full(sizes, FG_BOOL, 0)->shape); // the value checks the sizes
-    return ir_binary(PRIM_RANDOM_BITS, ARG(key), ARG(ir_reshape(ir_iota(SHAPE(count), 0, FG_I64), sizes)));
+    sizes = ir_full(sizes, FG_BOOL, 0)->shape; // the value checks the sizes
+    return ir_binary(PRIM_RANDOM_BITS, ARG(key), ARG(ir_positions(sizes)));
 }
 
 static fg_dtype sampling_dtype(fg_dtype dtype) {
@@ -146,8 +146,11 @@ static value *bits_below(shape sizes, int64_t span) {
 }
 
 static value *integers(int64_t low, int64_t high, shape sizes, fg_dtype dtype) {
-    REQUIRE(low < high, FG_ERROR_ARGUMENT,
-            "low must be less than high, but they are %" PRId64 " and %" PRId64, low, high);
+    REQUIRE(size_below(low, high), FG_ERROR_ARGUMENT, "low must be less than high, but they are %s and %s",
+            size_text(low), size_text(high));
+    if (size_is_named(high) && dtype == FG_I64)
+        return ir_add(bits_below(sizes, size_sub(high, low)), low);
+    high = size_fixed(high);
     int64_t least = held_integer(low, dtype, true), most = held_integer(high - 1, dtype, false);
     REQUIRE(low <= least && least <= most, FG_ERROR_DTYPE, "%s holds no integer in the range",
             dtype_name(dtype));
@@ -221,7 +224,7 @@ static value *fill_bernoulli(op_args args) {
 static value *sample_with_replacement(value *weights, int64_t count) {
     int last = weights->shape.rank - 1;
     value *totals = ir_scan(PRIM_SCAN_SUM, weights, last);
-    value *whole = ir_narrow(totals, last, weights->shape.at[last] - 1, 1);
+    value *whole = ir_narrow(totals, last, size_sub(weights->shape.at[last], 1), 1);
     value *share = ir_mul(unit_uniform(shape_with(weights->shape, last, count), FG_F64), whole);
     return CALL("searchsorted", totals, share, KEYWORD(right, true));
 }
@@ -240,8 +243,8 @@ static value *multinomial(op_args args) {
     int last = weights->shape.rank - 1;
     int64_t count = get_int(args, "num_samples"), categories = weights->shape.at[last];
     bool replaces = get_bool(args, "replacement");
-    REQUIRE(count > 0 && categories >= (replaces ? 1 : count), FG_ERROR_ARGUMENT,
-            "cannot draw %" PRId64 " samples from %" PRId64 " categories %s replacement", count, categories,
+    REQUIRE(count > 0 && size_at_most(replaces ? 1 : count, categories), FG_ERROR_ARGUMENT,
+            "cannot draw %" PRId64 " samples from %s categories %s replacement", count, size_text(categories),
             replaces ? "with" : "without");
     ir_ensure(ir_and(ir_ge(weights, 0), ir_lt(weights, INFINITY)), FG_ERROR_CHECK,
               "a probability is negative, inf or nan");
@@ -276,16 +279,16 @@ static value *randomized_relu(op_args args) {
 }
 
 static const op rows[] = {
-    {"rand", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
-    {"randn", "size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
-    {"randint", "high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
-    {"randint", "low: Int, high: Int, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
+    {"rand", "size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
+    {"randn", "size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
+    {"randint", "high: Size, size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
+    {"randint", "low: Int, high: Size, size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"rand_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_uniform},
     {"randn_like", "input: Data, " FACTORY_OPTIONS, OP_SEE_THROUGH | OP_COMPLEX, .decompose = rand_normal},
     {"randint_like", "input: Data, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH, .decompose = randint},
     {"randint_like", "input: Data, low: Int, high: Int, " FACTORY_OPTIONS, OP_SEE_THROUGH,
      .decompose = randint},
-    {"normal", "mean: Float, std: Float, size: Ints, " FACTORY_OPTIONS, OP_SEE_THROUGH,
+    {"normal", "mean: Float, std: Float, size: Sizes, " FACTORY_OPTIONS, OP_SEE_THROUGH,
      .decompose = normal_of_size},
     {"normal", "mean: Operand = 0, std: Operand = 1", OP_SEE_THROUGH, .decompose = normal_of_tensors},
     {"bernoulli", "input: Tensor", OP_SEE_THROUGH, .decompose = bernoulli},
@@ -310,4 +313,4 @@ static const op rows[] = {
     {"random_", "input: Tensor, from: Int, to: Int", OP_SEE_THROUGH, .decompose = fill_integers},
 };
 
-const op_group random_ops = {"random", rows, LENGTH(rows)};
+const op_group random_ops = {"random", rows, LENGTH(rows), .takes_named_sizes = true};

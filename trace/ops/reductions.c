@@ -31,7 +31,7 @@ static value *mean(op_args args) {
             "a mean cannot be %s; pass a floating-point dtype", dtype_name(dtype));
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_convert(x, promote_dtypes(dtype, FG_F32)), dims);
-    return keeping_dims(ir_convert(ir_div(total, (double)reduced_count(x, dims)), dtype), dims,
+    return keeping_dims(ir_convert(ir_div(total, reduced_count(x, dims)), dtype), dims,
                         get_bool(args, "keepdim"));
 }
 
@@ -95,6 +95,15 @@ static value *wide_squared_deviations(value *x, shape dims) {
     return ir_graft(squared_deviations(wide, wide_mean, dims), narrow, narrow);
 }
 
+/* The variance of nothing is nan, and its tangent is 0. */
+static value *per_degree_of_freedom(value *squares, int64_t count, double correction) {
+    if (!size_is_named(count))
+        return count > 0 ? ir_div(squares, fmax(0, (double)count - correction)) : ir_add(squares, NAN);
+    value *counted = ir_size(count, FG_F64), *is_empty = ir_eq(counted, 0);
+    value *degrees = ir_where(is_empty, 1, ir_maximum(ir_sub(counted, correction), 0));
+    return ir_add(ir_div(squares, degrees), ir_where(is_empty, NAN, ir_like(counted, 0)));
+}
+
 /* In two passes, so that a large mean cancels before anything is squared. The result is f64. */
 static value *wide_variance(op_args args) {
     value *x = get_tensor(args, "input");
@@ -102,10 +111,8 @@ static value *wide_variance(op_args args) {
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
     double correction = is_given(args, "correction") ? get_float(args, "correction") : 1;
     value *squares = wide_squared_deviations(x, dims);
-    double count = (double)reduced_count(x, dims);
-    /* The variance of nothing is nan, and its tangent is 0. */
-    value *variance = count > 0 ? ir_div(squares, fmax(0, count - correction)) : ir_add(squares, NAN);
-    return keeping_dims(variance, dims, get_bool(args, "keepdim"));
+    return keeping_dims(per_degree_of_freedom(squares, reduced_count(x, dims), correction), dims,
+                        get_bool(args, "keepdim"));
 }
 
 static value *var(op_args args) {
@@ -164,7 +171,7 @@ static value *vector_norm(op_args args) {
     REQUIRE(promote_dtypes(x->dtype, dtype) == dtype && dtype_is_complex(dtype) == dtype_is_complex(x->dtype),
             FG_ERROR_DTYPE, "dtype %s cannot hold all of %s", dtype_name(dtype), value_type_text(x));
     shape dims = wrap_dims(get_arg(args, "dim"), x->shape.rank);
-    REQUIRE(reduced_count(x, dims) > 0 || (order >= 0 && isfinite(order)), FG_ERROR_SHAPE,
+    REQUIRE((order >= 0 && isfinite(order)) || size_below(0, reduced_count(x, dims)), FG_ERROR_SHAPE,
             "the %g norm of no elements is undefined, and the shape is %s", order, shape_text(x->shape));
     x = widened(ir_convert(x, dtype));
     value *norm = norm_over(dtype_is_complex(dtype) ? ir_abs(x) : x, order, dims);
@@ -195,4 +202,4 @@ static const op rows[] = {
      OP_COMPLEX, .decompose = vector_norm},
 };
 
-const op_group reductions_ops = {"reductions", rows, LENGTH(rows)};
+const op_group reductions_ops = {"reductions", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -31,7 +31,7 @@ static const op rows[] = {
                             .batch = batch_unchanged},
 };
 
-const op_group refusals_ops = {"primitives", rows, LENGTH(rows)};
+const op_group refusals_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};
 
 void refuse_later(const char *message) {
     apply(&rows[REFUSE], (arg[]){ARG(message)});

@@ -62,10 +62,19 @@ void require_same_dtype(const value *a, const value *b) {
             value_type_text(b));
 }
 
+/* It is so written that it holds where the size is 0, if the slice then starts no further than just outside.
+ */
+static bool named_slice_fits(int64_t bound, int64_t start, int64_t size, int64_t step) {
+    int64_t last = size_add(start, size_mul(size_sub(size, 1), step));
+    return size_at_most(0, step > 0 ? start : last) && size_below(step > 0 ? last : start, bound);
+}
+
 static bool slice_fits(int64_t bound, int64_t start, int64_t size, int64_t step) {
     int64_t last = 0;
     if (size <= 0 || step == 0)
         return size == 0 && step != 0;
+    if (shape_has_names(SHAPE(bound, start, size)))
+        return named_slice_fits(bound, start, size, step);
     return !__builtin_mul_overflow(size - 1, step, &last) && !__builtin_add_overflow(last, start, &last) &&
            min_i64(start, last) >= 0 && max_i64(start, last) < bound;
 }
@@ -88,7 +97,8 @@ shape windows_shape(shape of, shape dims, shape sizes, shape steps, shape dilati
                dilations.at[i] > 0 && slice_fits(of.at[dim], 0, sizes.at[i], dilations.at[i]);
         if (fits) {
             listed[dim] = true;
-            counts.at[dim] = (of.at[dim] - 1 - (sizes.at[i] - 1) * dilations.at[i]) / steps.at[i] + 1;
+            int64_t span = size_add(size_mul(size_sub(sizes.at[i], 1), dilations.at[i]), 1);
+            counts.at[dim] = size_add(size_div(size_sub(of.at[dim], span), steps.at[i]), 1);
         }
     }
     REQUIRE(fits, FG_ERROR_SHAPE, "windows of sizes %s, steps %s and dilations %s do not fit dims %s of %s",

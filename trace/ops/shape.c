@@ -48,7 +48,7 @@ static value *stack(op_args args) {
 
 /* Repeats all of `dim` if `new_dim` is `dim`, and each of its elements if it is the one after. */
 static value *repeat_dim(value *x, int dim, int new_dim, int64_t times) {
-    REQUIRE(times >= 0, FG_ERROR_ARGUMENT, "cannot repeat %" PRId64 " times", times);
+    REQUIRE(size_at_most(0, times), FG_ERROR_ARGUMENT, "cannot repeat %s times", size_text(times));
     if (times == 1)
         return x;
     value *copies = ir_broadcast(ir_unsqueeze(x, new_dim), shape_inserted(x->shape, new_dim, times));
@@ -73,9 +73,9 @@ static value *repeat_interleave(op_args args) {
     require_rank(x, "an input with a dim", 1, MAX_RANK);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
     x = repeat_dim(x, dim, dim + 1, get_int(args, "repeats"));
-    REQUIRE(!is_given(args, "output_size") || get_int(args, "output_size") == x->shape.at[dim],
-            FG_ERROR_SHAPE, "output_size is %" PRId64 ", but the result has %" PRId64,
-            get_int(args, "output_size"), x->shape.at[dim]);
+    REQUIRE(!is_given(args, "output_size") || size_is(get_int(args, "output_size"), x->shape.at[dim]),
+            FG_ERROR_SHAPE, "output_size is %s, but the result has %s",
+            size_text(get_int(args, "output_size")), size_text(x->shape.at[dim]));
     return x;
 }
 
@@ -93,11 +93,16 @@ static value *first_slices(value *x, int dim, int64_t count) {
 }
 
 static value *last_slices(value *x, int dim, int64_t count) {
-    return ir_narrow(x, dim, x->shape.at[dim] - count, count);
+    return ir_narrow(x, dim, size_sub(x->shape.at[dim], count), count);
 }
 
 static value *roll_dim(value *x, int dim, int64_t shift) {
     int64_t size = x->shape.at[dim];
+    if (size_is_named(size) || size_is_named(shift)) {
+        value *place = ir_sub(ir_iota(SHAPE(size), 0, FG_I64), shift), *period = ir_size(size, FG_I64);
+        value *rest = ir_binary(PRIM_FMOD, ARG(place), ARG(period));
+        return take_slices(x, dim, ir_where(ir_lt(rest, 0), ir_add(rest, period), rest));
+    }
     if (size == 0 || shift % size == 0)
         return x;
     shift = shift % size + (shift < 0 ? size : 0);
@@ -128,30 +133,34 @@ typedef enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR }
 /* What a mode other than constant puts before the start of `dim`, or after its end. */
 static value *margin(value *x, int dim, int64_t width, pad_mode mode, bool at_end) {
     int64_t size = x->shape.at[dim];
-    REQUIRE(mode == PAD_CIRCULAR ? width <= size : size > (mode == PAD_REFLECT ? width : 0), FG_ERROR_SHAPE,
-            "dim %d of shape %s is too small to give %" PRId64 " elements of padding", dim,
-            shape_text(x->shape), width);
+    REQUIRE(mode == PAD_CIRCULAR ? size_at_most(width, size)
+                                 : size_below(mode == PAD_REFLECT ? width : 0, size),
+            FG_ERROR_SHAPE, "dim %d of shape %s is too small to give %s elements of padding", dim,
+            shape_text(x->shape), size_text(width));
+    int64_t last = size_sub(size, 1);
     if (mode == PAD_CIRCULAR)
         return at_end ? first_slices(x, dim, width) : last_slices(x, dim, width);
     if (mode == PAD_REFLECT)
-        return ir_flip(ir_narrow(x, dim, at_end ? size - 1 - width : 1, width), dim);
-    return ir_broadcast(ir_narrow(x, dim, at_end ? size - 1 : 0, 1), shape_with(x->shape, dim, width));
+        return ir_flip(ir_narrow(x, dim, at_end ? size_sub(last, width) : 1, width), dim);
+    return ir_broadcast(ir_narrow(x, dim, at_end ? last : 0, 1), shape_with(x->shape, dim, width));
 }
 
 static value *crop(value *x, int dim, int64_t before, int64_t after) {
     int64_t size = x->shape.at[dim];
-    before = min_i64(before, 0), after = min_i64(after, 0);
-    REQUIRE(before >= -size && after >= -size - before, FG_ERROR_SHAPE,
-            "negative padding takes more than there is from dim %d of shape %s", dim, shape_text(x->shape));
-    return ir_narrow(x, dim, -before, size + before + after);
+    before = size_lesser(before, 0), after = size_lesser(after, 0);
+    REQUIRE(size_at_most(size_sub(0, size), before) &&
+                size_at_most(size_sub(size_sub(0, size), before), after),
+            FG_ERROR_SHAPE, "negative padding takes more than there is from dim %d of shape %s", dim,
+            shape_text(x->shape));
+    return ir_narrow(x, dim, size_sub(0, before), size_add(size_add(size, before), after));
 }
 
 /* Circular padding wraps what cropping leaves; the others are taken from the whole input. */
 static value *pad_from_itself(value *x, int dim, int64_t before, int64_t after, pad_mode mode) {
     if (mode == PAD_CIRCULAR)
         x = crop(x, dim, before, after);
-    x = ir_concat(TUPLE(margin(x, dim, max_i64(before, 0), mode, false), x,
-                        margin(x, dim, max_i64(after, 0), mode, true)),
+    x = ir_concat(TUPLE(margin(x, dim, size_greater(before, 0), mode, false), x,
+                        margin(x, dim, size_greater(after, 0), mode, true)),
                   dim);
     return mode == PAD_CIRCULAR ? x : crop(x, dim, before, after);
 }
@@ -185,8 +194,8 @@ static value *pad(op_args args) {
     for (int i = 0, dim = rank - 1; i < amounts.count; i += 2, dim--) {
         if (mode == PAD_CONSTANT) {
             x = crop(x, dim, amounts.ints[i], amounts.ints[i + 1]);
-            before.at[dim] = max_i64(amounts.ints[i], 0);
-            after.at[dim] = max_i64(amounts.ints[i + 1], 0);
+            before.at[dim] = size_greater(amounts.ints[i], 0);
+            after.at[dim] = size_greater(amounts.ints[i + 1], 0);
         } else {
             x = pad_from_itself(x, dim, amounts.ints[i], amounts.ints[i + 1], mode);
         }
@@ -197,8 +206,12 @@ static value *pad(op_args args) {
 /* How far each element of a matrix lies above its diagonal number `diagonal`. */
 static value *height_above(int64_t row_count, int64_t column_count, int64_t diagonal) {
     shape sizes = SHAPE(row_count, column_count);
-    fg_dtype dtype = position_dtype(row_count + column_count + 1);
-    diagonal = max_i64(-row_count, min_i64(diagonal, column_count));
+    int64_t reach = size_add(size_add(row_count, column_count), 1);
+    fg_dtype dtype = size_is_named(diagonal) ? FG_I64 : position_dtype(reach);
+    if (!size_is_named(reach) && !size_is_named(diagonal))
+        diagonal = max_i64(-row_count, min_i64(diagonal, column_count));
+    else if (!size_is_named(diagonal) && (diagonal < INT16_MIN || diagonal > INT16_MAX))
+        dtype = FG_I64, diagonal = max_i64(-UNBOUNDED, min_i64(diagonal, UNBOUNDED));
     return ir_sub(ir_sub(ir_iota(sizes, 1, dtype), ir_iota(sizes, 0, dtype)), diagonal);
 }
 
@@ -237,17 +250,17 @@ static const op rows[] = {
     {"cat", "tensors: Tensors, dim: Int = 0", OP_COMPLEX, .autocast = AUTOCAST_WIDEST,
      .order = ORDER_OF_ALL_IMAGES, .decompose = cat},
     {"stack", "tensors: Tensors, dim: Int = 0", OP_COMPLEX, .autocast = AUTOCAST_WIDEST, .decompose = stack},
-    {"repeat", "input: Tensor, repeats: Ints", OP_COMPLEX, .decompose = repeat},
-    {"repeat_interleave", "input: Tensor, repeats: Int, dim: Int? = None, *, output_size: Int? = None",
+    {"repeat", "input: Tensor, repeats: Sizes", OP_COMPLEX, .decompose = repeat},
+    {"repeat_interleave", "input: Tensor, repeats: Size, dim: Int? = None, *, output_size: Size? = None",
      OP_COMPLEX, .decompose = repeat_interleave},
     {"flip", "input: Tensor, dims: Ints", OP_COMPLEX, .order = ORDER_OF_FIRST, .decompose = flip},
-    {"roll", "input: Tensor, shifts: Ints, dims: Ints? = None", OP_COMPLEX, .order_of = roll_order,
+    {"roll", "input: Tensor, shifts: Sizes, dims: Ints? = None", OP_COMPLEX, .order_of = roll_order,
      .decompose = roll},
-    {"pad", "input: Tensor, pad: Ints, mode: Str = \"constant\", value: Number? = None", OP_COMPLEX,
+    {"pad", "input: Tensor, pad: Sizes, mode: Str = \"constant\", value: Number? = None", OP_COMPLEX,
      .autocast_of = pad_autocast, .order_of = pad_order, .decompose = pad},
-    {"tril", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = tril},
-    {"triu", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = triu},
+    {"tril", "input: Tensor, diagonal: Size = 0", OP_COMPLEX, .decompose = tril},
+    {"triu", "input: Tensor, diagonal: Size = 0", OP_COMPLEX, .decompose = triu},
     {"diag", "input: Tensor, diagonal: Int = 0", OP_COMPLEX, .decompose = diag},
 };
 
-const op_group shape_ops = {"shape", rows, LENGTH(rows)};
+const op_group shape_ops = {"shape", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -11,7 +11,7 @@ static const op rows[] = {
     [STREAM_SEED] = {"seed_stream", "seed: Int", OP_INTERNAL, .infer = no_results},
 };
 
-const op_group streams_ops = {"primitives", rows, LENGTH(rows)};
+const op_group streams_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};
 
 stream_op stream_op_of(const node *n) {
     stream_op which = STREAM_NOTE;

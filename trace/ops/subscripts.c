@@ -135,4 +135,4 @@ static const op rows[] = {
     {"index_put_", .in_place_of = "index_put"},
 };
 
-const op_group subscripts_ops = {"indexing", rows, LENGTH(rows)};
+const op_group subscripts_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};

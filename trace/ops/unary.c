@@ -250,4 +250,4 @@ static const op rows[] = {
      .decompose = nan_to_num, .of_complex = of_each_part},
 };
 
-const op_group unary_ops = {"unary", rows, LENGTH(rows)};
+const op_group unary_ops = {"unary", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -13,19 +13,19 @@ static shape resolved_sizes(shape sizes, int64_t count) {
     int unknown = -1;
     int64_t known = 1;
     for (int i = 0; i < sizes.rank; i++) {
-        REQUIRE(sizes.at[i] >= 0 || (sizes.at[i] == -1 && unknown < 0), FG_ERROR_SHAPE,
+        REQUIRE(size_at_most(0, sizes.at[i]) || (sizes.at[i] == -1 && unknown < 0), FG_ERROR_SHAPE,
                 "the shape %s is invalid: one size may be -1, and no other negative", shape_text(sizes));
         if (sizes.at[i] == -1)
             unknown = i;
         else
-            REQUIRE(!__builtin_mul_overflow(known, sizes.at[i], &known), FG_ERROR_LIMIT,
-                    "the shape %s is too large", shape_text(sizes));
+            known = size_mul(known, sizes.at[i]);
     }
     REQUIRE(unknown < 0 || known > 0, FG_ERROR_SHAPE, "the -1 in the shape %s could be any size",
             shape_text(sizes));
-    REQUIRE(unknown < 0 ? known == count : count % known == 0, FG_ERROR_SHAPE,
-            "the shape %s is invalid for %" PRId64 " elements", shape_text(sizes), count);
-    return unknown < 0 ? sizes : shape_with(sizes, unknown, count / known);
+    int64_t missing = unknown < 0 ? 1 : size_div(count, known);
+    REQUIRE(size_is(size_mul(known, missing), count), FG_ERROR_SHAPE,
+            "the shape %s is invalid for %s elements", shape_text(sizes), size_text(count));
+    return unknown < 0 ? sizes : shape_with(sizes, unknown, missing);
 }
 
 static value *reshaped(value *x, shape sizes) {
@@ -74,7 +74,7 @@ static value *squeeze(op_args args) {
     bool lists_none = listed.kind == ARG_INTS && listed.count == 0;
     shape sizes = x->shape, dims = lists_none ? (shape){0} : wrap_dims(listed, sizes.rank);
     for (int i = dims.rank - 1; i >= 0; i--)
-        if (sizes.at[dims.at[i]] == 1)
+        if (size_is(sizes.at[dims.at[i]], 1))
             sizes = shape_without(sizes, (int)dims.at[i]);
     return distinct_from(x, ir_reshape(x, sizes));
 }
@@ -158,7 +158,10 @@ static value *expand_as(op_args args) {
 static int64_t slice_bound(arg bound, int64_t size, int64_t if_none) {
     if (bound.kind == ARG_NONE)
         return if_none;
-    return bound.integer < 0 ? max_i64(bound.integer + size, 0) : min_i64(bound.integer, size);
+    int64_t index = bound.integer;
+    if (size_is_named(size) && !size_is_named(index))
+        index = max_i64(index, -UNBOUNDED); // so that the sum cannot overflow
+    return size_below(index, 0) ? size_greater(size_add(index, size), 0) : size_lesser(index, size);
 }
 
 static value *slice(op_args args) {
@@ -169,7 +172,7 @@ static value *slice(op_args args) {
             step);
     int64_t start = slice_bound(get_arg(args, "start"), size, 0),
             end = slice_bound(get_arg(args, "end"), size, size);
-    int64_t length = end > start ? (end - start - 1) / step + 1 : 0;
+    int64_t length = size_ceil_div(size_greater(size_sub(end, start), 0), step);
     shape starts = shape_with(shape_filled(rank, 0), dim, start);
     shape steps = shape_with(shape_filled(rank, 1), dim, length > 1 ? step : 1);
     return distinct_from(x, ir_slice(x, starts, shape_with(x->shape, dim, length), steps));
@@ -183,26 +186,28 @@ static value *select_slice(op_args args) {
     value *x = get_tensor(args, "input");
     int dim = existing_dim(x, args);
     int64_t size = x->shape.at[dim], index = get_int(args, "index");
-    REQUIRE(index >= -size && index < size, FG_ERROR_INDEX,
-            "index %" PRId64 " is out of range for dim %d of the shape %s", index, dim, shape_text(x->shape));
-    return slice_at(x, dim, index < 0 ? index + size : index);
+    bool from_back = size_below(index, 0);
+    REQUIRE(from_back ? size_at_most(size_sub(0, size), index) : size_below(index, size), FG_ERROR_INDEX,
+            "index %s is out of range for dim %d of the shape %s", size_text(index), dim,
+            shape_text(x->shape));
+    return slice_at(x, dim, from_back ? size_add(index, size) : index);
 }
 
 static value *narrow(op_args args) {
     value *x = get_tensor(args, "input");
     int dim = existing_dim(x, args);
     int64_t size = x->shape.at[dim], length = get_int(args, "length");
-    int64_t given = get_int(args, "start"), start = given < 0 ? given + size : given;
-    REQUIRE(start >= 0 && length >= 0 && length <= size - start, FG_ERROR_SHAPE,
-            "start %" PRId64 " and length %" PRId64 " are out of range for dim %d of the shape %s", given,
-            length, dim, shape_text(x->shape));
+    int64_t given = get_int(args, "start"), start = size_below(given, 0) ? size_add(given, size) : given;
+    REQUIRE(size_at_most(0, start) && size_at_most(0, length) && size_at_most(length, size_sub(size, start)),
+            FG_ERROR_SHAPE, "start %s and length %s are out of range for dim %d of the shape %s",
+            size_text(given), size_text(length), dim, shape_text(x->shape));
     return distinct_from(x, ir_narrow(x, dim, start, length));
 }
 
 static values room_for_views(int64_t count) {
     enum { MAX_VIEWS = 1 << 20 };
-    REQUIRE(count <= MAX_VIEWS, FG_ERROR_LIMIT, "it would give %" PRId64 " tensors, and the limit is %d",
-            count, MAX_VIEWS);
+    REQUIRE(size_fixed(count) <= MAX_VIEWS, FG_ERROR_LIMIT,
+            "it would give %" PRId64 " tensors, and the limit is %d", count, MAX_VIEWS);
     return no_values((int)count);
 }
 
@@ -210,19 +215,28 @@ static values room_for_views(int64_t count) {
 static values equal_pieces(value *x, int dim, int64_t length, int64_t count) {
     values pieces = room_for_views(count);
     for (int i = 0; i < pieces.count; i++) {
-        int64_t start = i * length;
-        pieces.at[i] = distinct_from(x, ir_narrow(x, dim, start, min_i64(length, x->shape.at[dim] - start)));
+        int64_t start = size_mul(i, length), left = size_sub(x->shape.at[dim], start);
+        pieces.at[i] = distinct_from(x, ir_narrow(x, dim, start, size_lesser(length, left)));
     }
     return pieces;
+}
+
+/* How many runs of `length` cover `size`. That must be a plain number, so named sizes get guards. */
+static int64_t count_pieces(int64_t size, int64_t length) {
+    int64_t count = size_ceil_div(size_typical(size), max_i64(size_typical(length), 1));
+    if (size_is_named(size) || size_is_named(length))
+        if (!size_at_most(size, size_mul(count, length)) || !size_below(size_mul(count - 1, length), size))
+            size_fixed(size);
+    return count;
 }
 
 static values split_evenly(op_args args) {
     value *x = get_tensor(args, "tensor");
     int dim = existing_dim(x, args);
     int64_t size = x->shape.at[dim], length = get_int(args, "split_size_or_sections");
-    REQUIRE(length > 0 || (length == 0 && size == 0), FG_ERROR_ARGUMENT,
-            "cannot split a dim of size %" PRId64 " into pieces of %" PRId64, size, length);
-    return equal_pieces(x, dim, length, size ? (size - 1) / length + 1 : 1);
+    REQUIRE(size_below(0, length) || (length == 0 && size == 0), FG_ERROR_ARGUMENT,
+            "cannot split a dim of size %s into pieces of %s", size_text(size), size_text(length));
+    return equal_pieces(x, dim, length, size ? count_pieces(size, length) : 1);
 }
 
 static values split_as_listed(op_args args) {
@@ -232,12 +246,14 @@ static values split_as_listed(op_args args) {
     values pieces = room_for_views(lengths.count);
     int64_t size = x->shape.at[dim], start = 0;
     int made = 0;
-    for (; made < pieces.count && lengths.ints[made] >= 0 && lengths.ints[made] <= size - start; made++) {
+    for (; made < pieces.count && size_at_most(0, lengths.ints[made]) &&
+           size_at_most(lengths.ints[made], size_sub(size, start));
+         made++) {
         pieces.at[made] = distinct_from(x, ir_narrow(x, dim, start, lengths.ints[made]));
-        start += lengths.ints[made];
+        start = size_add(start, lengths.ints[made]);
     }
-    REQUIRE(made == pieces.count && start == size, FG_ERROR_SHAPE,
-            "the sizes must sum to %" PRId64 ", the size of dim %d, and none be negative", size, dim);
+    REQUIRE(made == pieces.count && size_is(start, size), FG_ERROR_SHAPE,
+            "the sizes must sum to %s, the size of dim %d, and none be negative", size_text(size), dim);
     return pieces;
 }
 
@@ -246,8 +262,8 @@ static values chunk(op_args args) {
     int dim = existing_dim(x, args);
     int64_t size = x->shape.at[dim], chunks = get_int(args, "chunks");
     REQUIRE(chunks > 0, FG_ERROR_ARGUMENT, "chunks must be positive, but is %" PRId64, chunks);
-    int64_t length = size ? (size - 1) / chunks + 1 : 0;
-    return equal_pieces(x, dim, length, size ? ceil_div(size, length) : chunks);
+    int64_t length = size_ceil_div(size, chunks);
+    return equal_pieces(x, dim, length, size ? count_pieces(size, length) : chunks);
 }
 
 static values unbind(op_args args) {
@@ -266,9 +282,10 @@ static value *diagonal(op_args args) {
     shape dims = distinct_dims(ARG(SHAPE(get_int(args, "dim1"), get_int(args, "dim2"))), rank);
     x = moved_dims(x, dims, SHAPE(row, column));
 
-    int64_t offset = max_i64(-x->shape.at[row], min_i64(get_int(args, "offset"), x->shape.at[column]));
-    int64_t top = max_i64(-offset, 0), left = max_i64(offset, 0);
-    int64_t length = min_i64(x->shape.at[row] - top, x->shape.at[column] - left);
+    int64_t offset = max_i64(get_int(args, "offset"), -INT64_MAX), height = x->shape.at[row],
+            width = x->shape.at[column];
+    int64_t top = size_lesser(max_i64(-offset, 0), height), left = size_lesser(max_i64(offset, 0), width);
+    int64_t length = size_lesser(size_sub(height, top), size_sub(width, left));
     value *square = ir_narrow(ir_narrow(x, row, top, length), column, left, length);
     return apply(primitive_op(PRIM_DIAGONAL), (arg[]){ARG(square)}).at[0];
 }
@@ -278,14 +295,15 @@ static value *unfold_dim(op_args args) {
     value *input = get_tensor(args, "input"), *x = at_least_1d(input);
     int dim = wrap_dim(get_int(args, "dimension"), x->shape.rank), rank = x->shape.rank;
     int64_t size = get_int(args, "size"), step = get_int(args, "step"), length = x->shape.at[dim];
-    REQUIRE(size >= 0 && size <= length && step > 0, FG_ERROR_SHAPE,
+    REQUIRE(size >= 0 && size_at_most(size, length) && step > 0, FG_ERROR_SHAPE,
             "windows of size %" PRId64 " and step %" PRId64 " do not fit dim %d of shape %s", size, step, dim,
             shape_text(input->shape));
     if (input->shape.rank == 0)
         return ir_narrow(x, 0, 0, size);
     if (size == 0)
-        return ir_reshape(ir_narrow(x, dim, 0, 0),
-                          shape_inserted(shape_with(x->shape, dim, length / step + 1), rank, 0));
+        return ir_reshape(
+            ir_narrow(x, dim, 0, 0),
+            shape_inserted(shape_with(x->shape, dim, size_add(size_div(length, step), 1)), rank, 0));
     return ir_windows(x, SHAPE(dim), SHAPE(size), SHAPE(step), SHAPE(1));
 }
 
@@ -311,7 +329,7 @@ static value *strided_part(value *span, shape sizes, shape strides) {
 static value *as_strided(op_args args) {
     value *flat = ir_flatten(get_tensor(args, "input"));
     shape sizes = get_ints(args, "size"), strides = get_ints(args, "stride");
-    int64_t offset = get_int(args, "storage_offset"), count = flat->shape.at[0];
+    int64_t offset = get_int(args, "storage_offset"), count = size_fixed(flat->shape.at[0]);
     REQUIRE(sizes.rank == strides.rank && offset >= 0, FG_ERROR_ARGUMENT,
             "it needs a stride for each size, and no negative offset");
     double last = 0;
@@ -330,27 +348,27 @@ static value *as_strided(op_args args) {
 enum { VIEW = OP_SEE_THROUGH | OP_COMPLEX, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
-    {"view", "input: Tensor, size: Ints", OP_COMPLEX, .decompose = view},
+    {"view", "input: Tensor, size: Sizes", OP_COMPLEX, .decompose = view},
     {"as_strided", "input: Tensor, size: Ints, stride: Ints, storage_offset: Int? = None", OP_COMPLEX,
      .decompose = as_strided},
-    {"reshape", "input: Tensor, shape: Ints", VIEW, .decompose = reshape},
+    {"reshape", "input: Tensor, shape: Sizes", VIEW, .decompose = reshape},
     {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},
-    {"unflatten", "input: Tensor, dim: Int, sizes: Ints", VIEW, .decompose = unflatten},
+    {"unflatten", "input: Tensor, dim: Int, sizes: Sizes", VIEW, .decompose = unflatten},
     {"squeeze", "input: Tensor, dim: Ints? = None", VIEW, .decompose = squeeze},
     {"unsqueeze", "input: Tensor, dim: Int", VIEW, .decompose = unsqueeze},
     {"transpose", "input: Tensor, dim0: Int, dim1: Int", VIEW, .decompose = transpose},
     {"t", "input: Tensor", VIEW, .decompose = transpose_matrix},
     {"permute", "input: Tensor, dims: Ints", VIEW, .decompose = permute},
     {"movedim", "input: Tensor, source: Ints, destination: Ints", VIEW, .decompose = movedim},
-    {"expand", "input: Tensor, size: Ints", VIEW, .decompose = expand},
+    {"expand", "input: Tensor, size: Sizes", VIEW, .decompose = expand},
     {"expand_as", "input: Tensor, other: Data", VIEW, .decompose = expand_as},
-    {"slice", "input: Tensor, dim: Int = 0, start: Int? = None, end: Int? = None, step: Int = 1", VIEW,
+    {"slice", "input: Tensor, dim: Int = 0, start: Size? = None, end: Size? = None, step: Int = 1", VIEW,
      .decompose = slice},
-    {"select", "input: Tensor, dim: Int, index: Int", VIEW, .decompose = select_slice},
-    {"narrow", "input: Tensor, dim: Int, start: Int, length: Int", VIEW, .decompose = narrow},
-    {"split", "tensor: Tensor, split_size_or_sections: Int, dim: Int = 0", VIEWS,
+    {"select", "input: Tensor, dim: Int, index: Size", VIEW, .decompose = select_slice},
+    {"narrow", "input: Tensor, dim: Int, start: Size, length: Size", VIEW, .decompose = narrow},
+    {"split", "tensor: Tensor, split_size_or_sections: Size, dim: Int = 0", VIEWS,
      .decompose_tuple = split_evenly},
-    {"split", "tensor: Tensor, split_size_or_sections: Ints, dim: Int = 0", VIEWS,
+    {"split", "tensor: Tensor, split_size_or_sections: Sizes, dim: Int = 0", VIEWS,
      .decompose_tuple = split_as_listed},
     {"chunk", "input: Tensor, chunks: Int, dim: Int = 0", VIEWS, .decompose_tuple = chunk},
     {"unbind", "input: Tensor, dim: Int = 0", VIEWS, .decompose_tuple = unbind},
@@ -358,4 +376,4 @@ static const op rows[] = {
     {"unfold_dim", "input: Tensor, dimension: Int, size: Int, step: Int", VIEW, .decompose = unfold_dim},
 };
 
-const op_group views_ops = {"views", rows, LENGTH(rows)};
+const op_group views_ops = {"views", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -77,8 +77,8 @@ PyObject *program_lineages_method(PyObject *self, PyObject *unused) {
 PyObject *program_reads(PyObject *self, PyObject *wanted) {
     specialization *traced = traced_by(self);
     const variant *uncompiled = NULL;
-    fg_status status =
-        specialization_variant(traced, VARIANT_BACKWARD, true, request_from_python(wanted), &uncompiled);
+    fg_status status = specialization_variant(traced, VARIANT_BACKWARD, true, request_from_python(wanted),
+                                              NULL, &uncompiled);
     return status ? raise_status(status)
                   : PyBytes_FromStringAndSize((const char *)uncompiled->reads, traced->program->saved.count);
 }

@@ -39,14 +39,14 @@ static bool end_listening(void) {
 }
 
 /* A call that was stopped has changed nothing. So if Python's handler raises nothing, it starts again. */
-bool run_without_gil(const variant *chosen, fg_tensor **tensors) {
+bool run_without_gil(const variant *chosen, fg_tensor **tensors, int64_t *sizes) {
     if (chosen->has_loops && PyErr_CheckSignals() < 0) // it may have come while the call was compiled
         return false;
     for (;;) {
         bool listens = chosen->has_loops && begin_listening();
         PyThreadState *paused = PyEval_SaveThread();
-        fg_status status = variant_allocate(chosen, tensors);
-        status = status ? status : variant_run(chosen, tensors);
+        fg_status status = variant_allocate(chosen, tensors, sizes);
+        status = status ? status : variant_run(chosen, tensors, sizes);
         PyEval_RestoreThread(paused);
         bool has_heard = listens && end_listening();
         if (!status)

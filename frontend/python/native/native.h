@@ -90,7 +90,7 @@ bool gather_inputs(PyObject *given, fg_tensor **inputs);
 /* interrupt.c */
 
 /* Makes the results among `tensors` that are NULL, and runs the code. Ctrl-C ends it, if it has loops. */
-bool run_without_gil(const variant *chosen, fg_tensor **tensors);
+bool run_without_gil(const variant *chosen, fg_tensor **tensors, int64_t *sizes);
 
 /* preview.c */
 

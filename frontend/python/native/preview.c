@@ -49,7 +49,7 @@ static PyObject *run_part(const variant *part, fg_tensor *const *inputs, int inp
         list.at[i] = fg_tensor_retain(inputs[i]);
     bool is_ready = count == input_count || generator_from_seed(seed, &list.at[input_count]);
     PyObject *answer =
-        is_ready && run_without_gil(part, list.at)
+        is_ready && run_without_gil(part, list.at, NULL)
             ? Py_BuildValue("Ni", tensor_to_python(list.at[count]), part->derived.trace->nodes.count)
             : NULL;
     operands_end(&list);

@@ -60,11 +60,11 @@ static bool draw_generator(fg_tensor **state) {
 
 /* NULL is a failure. */
 static const variant *compiled_variant(specialization *traced, variant_kind kind, derivative_request wanted) {
-    const variant *chosen = variant_if_compiled(traced, kind, false, wanted);
+    const variant *chosen = variant_if_compiled(traced, kind, false, wanted, NULL);
     if (chosen)
         return chosen;
     PyThreadState *paused = PyEval_SaveThread();
-    fg_status status = specialization_variant(traced, kind, false, wanted, &chosen);
+    fg_status status = specialization_variant(traced, kind, false, wanted, NULL, &chosen);
     PyEval_RestoreThread(paused);
     if (!status)
         return chosen;
@@ -96,7 +96,7 @@ static PyObject *run_forward(specialization *traced, PyObject *allocators, opera
     }
     PyObject_GC_UnTrack(objects); // other threads must not find a list with empty entries
     const variant *chosen = compiled_variant(traced, VARIANT_FORWARD, (derivative_request){0});
-    bool has_run = chosen && run_without_gil(chosen, list->at);
+    bool has_run = chosen && run_without_gil(chosen, list->at, NULL);
     PyObject_GC_Track(objects);
     if (!has_run)
         Py_CLEAR(objects);
@@ -217,7 +217,7 @@ static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor 
 }
 
 static PyObject *run_backward(const specialization *traced, const variant *chosen, fg_tensor **tensors) {
-    if (!run_without_gil(chosen, tensors))
+    if (!run_without_gil(chosen, tensors, NULL))
         return NULL;
     fg_tensor **next = tensors + chosen->derived.trace->parameters.count;
     PyObject *gradients = PyList_New(traced->program->slot_count);

@@ -101,7 +101,7 @@ value *complex_reduce_prod(op_args args) {
     shape dims = get_ints(args, "dims");
     for (int i = dims.rank - 1; i >= 0; i--) {
         int dim = checked_dim(arg_int(dims.at[i]), z);
-        z = after_ones(z, dim, z->shape.at[dim] == 0);
+        z = after_ones(z, dim, size_fixed(z->shape.at[dim]) == 0);
         while (z->shape.at[dim] > 1) {
             z = after_ones(z, dim, z->shape.at[dim] % 2);
             int64_t half = z->shape.at[dim] / 2;
@@ -117,7 +117,7 @@ value *complex_reduce_prod(op_args args) {
 value *complex_scan_prod(op_args args) {
     value *z = get_tensor(args, "x");
     int dim = checked_dim(get_arg(args, "dim"), z);
-    for (int64_t reach = 1, length = z->shape.at[dim]; reach < length; reach *= 2) {
+    for (int64_t reach = 1, length = size_fixed(z->shape.at[dim]); reach < length; reach *= 2) {
         value *earlier = ir_narrow(z, dim, 0, length - reach);
         value *longer = ir_mul(earlier, ir_narrow(z, dim, reach, length - reach));
         z = ir_concat(TUPLE(ir_narrow(z, dim, 0, reach), longer), dim);

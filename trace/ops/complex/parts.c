@@ -150,4 +150,4 @@ static const op rows[] = {
      .infer = infer_parts, .vjp = parts_vjp, .batch = batch_unchanged},
 };
 
-const op_group complex_parts_ops = {"complex", rows, LENGTH(rows)};
+const op_group complex_parts_ops = {"complex", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -11,7 +11,7 @@ static sliding kernel_of(op_args args) {
     require_rank(weight, "weight", spatial + 2, spatial + 2);
     require_same_dtype(get_tensor(args, "input"), weight);
     refuse_bool(args);
-    REQUIRE(shape_count(weight->shape) > 0, FG_ERROR_SHAPE, "weight of shape %s is empty",
+    REQUIRE(shape_count(shape_fixed(weight->shape)) > 0, FG_ERROR_SHAPE, "weight of shape %s is empty",
             shape_text(weight->shape));
     REQUIRE(groups > 0 && weight->shape.at[0] % groups == 0, FG_ERROR_SHAPE,
             "groups = %" PRId64 " must be positive and divide the first size of the weight, of shape %s",
@@ -118,8 +118,9 @@ static value *convolve_transposed(op_args args) {
     for (int i = 0; i < spatial; i++) {
         REQUIRE(extra.at[i] < max_i64(windows.steps.at[i], windows.dilations.at[i]), FG_ERROR_ARGUMENT,
                 "output_padding %s must be less than the stride or the dilation", shape_text(extra));
-        sizes.at[1 + i] = (sizes.at[1 + i] - 1) * windows.steps.at[i] + window_span(&windows, i);
-        REQUIRE(sizes.at[1 + i] + extra.at[i] > 2 * padding.at[i], FG_ERROR_SHAPE,
+        sizes.at[1 + i] =
+            size_add(size_mul(size_sub(sizes.at[1 + i], 1), windows.steps.at[i]), window_span(&windows, i));
+        REQUIRE(size_below(2 * padding.at[i] - extra.at[i], sizes.at[1 + i]), FG_ERROR_SHAPE,
                 "padding %s leaves nothing of the result, for an input of shape %s", shape_text(padding),
                 shape_text(get_tensor(args, "input")->shape));
         crop.at[i] = -padding.at[i];
@@ -156,4 +157,4 @@ static const op rows[] = {
     {"conv_transpose3d", TRANSPOSED},
 };
 
-const op_group convolution_ops = {"layers", rows, LENGTH(rows)};
+const op_group convolution_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

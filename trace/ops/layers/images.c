@@ -19,7 +19,7 @@ value *cubic_kernel(value *distance, double a) {
 value *channels_last(value *input, int spatial) {
     require_rank(input, "input", spatial + 1, spatial + 2);
     value *x = input->shape.rank == spatial + 1 ? ir_unsqueeze(input, 0) : input;
-    REQUIRE(x->shape.at[0] == 0 || shape_count(x->shape) > 0, FG_ERROR_SHAPE,
+    REQUIRE(x->shape.at[0] == 0 || size_below(0, shape_count(shape_without(x->shape, 0))), FG_ERROR_SHAPE,
             "only the batch may be empty, but the input has shape %s", shape_text(input->shape));
     return ir_movedim(x, 1, spatial + 1);
 }
@@ -39,7 +39,7 @@ value *slide(value *x, const sliding *windows, arg fill) {
     int spatial = windows->sizes.rank;
     x = pad_image(x, windows->before, windows->after, fill);
     for (int i = 0; i < spatial; i++)
-        REQUIRE(window_span(windows, i) <= x->shape.at[1 + i], FG_ERROR_SHAPE,
+        REQUIRE(size_at_most(window_span(windows, i), x->shape.at[1 + i]), FG_ERROR_SHAPE,
                 "a kernel of shape %s and dilation %s does not fit in a padded input of size %s",
                 shape_text(windows->sizes), shape_text(windows->dilations),
                 shape_text(shape_part(x->shape, 1, 1 + spatial)));

@@ -98,10 +98,10 @@ static value *group_norm(op_args args) {
     value *x = get_tensor(args, "input");
     int64_t groups = get_int(args, "num_groups");
     require_channels(x);
-    REQUIRE(groups > 0 && x->shape.at[1] % groups == 0, FG_ERROR_SHAPE,
+    REQUIRE(groups > 0 && size_fixed(x->shape.at[1]) % groups == 0, FG_ERROR_SHAPE,
             "num_groups = %" PRId64 " must divide the channels of shape %s", groups, shape_text(x->shape));
-    REQUIRE(shape_count(x->shape) != groups, FG_ERROR_SHAPE, "shape %s leaves a single value to each group",
-            shape_text(x->shape));
+    REQUIRE(!size_is(shape_count(x->shape), groups), FG_ERROR_SHAPE,
+            "shape %s leaves a single value to each group", shape_text(x->shape));
     value *weight = channel_parameter(args, "weight"), *bias = channel_parameter(args, "bias");
     shape grouped = shape_inserted(shape_with(x->shape, 1, x->shape.at[1] / groups), 1, groups);
     value *y = CALL("standardize", ir_reshape(widened(x), grouped), dims_between(2, grouped.rank),
@@ -134,6 +134,13 @@ static void update_statistic(value *running, value *old, value *observed, double
     ir_write(running, updated);
 }
 
+/* count / (count - 1), which corrects a variance for the mean that was taken from the same elements. */
+static value *unbiased(value *variance, int64_t count) {
+    if (!size_is_named(count))
+        return ir_mul(variance, (double)count / ((double)count - 1));
+    return ir_mul(variance, ir_div(ir_size(count, FG_F64), size_sub(count, 1)));
+}
+
 static value *normalize_batch(op_args args) {
     value *x = get_tensor(args, "input"), *running_mean = get_tensor(args, "running_mean"),
           *running_var = get_tensor(args, "running_var");
@@ -148,14 +155,14 @@ static value *normalize_batch(op_args args) {
     if (!training)
         return CALL("normalize_channels", x, running_mean, running_var, weight, bias, eps);
 
-    double count = (double)reduced_count(x, all_but_channels(x));
+    int64_t count = reduced_count(x, all_but_channels(x));
     value *y = CALL("normalize_channels", x, arg_none(), arg_none(), weight, bias, eps);
     value *old_mean = channel_parameter(args, "running_mean"),
           *old_var = channel_parameter(args, "running_var");
-    if (running_mean && count > 0) {
+    if (running_mean && size_below(0, count)) {
         moments m = moments_of(widened(ir_detach(x)), all_but_channels(x), true);
         update_statistic(running_mean, old_mean, m.mean, momentum);
-        update_statistic(running_var, old_var, ir_mul(m.variance, count / (count - 1)), momentum);
+        update_statistic(running_var, old_var, unbiased(m.variance, count), momentum);
     }
     return y;
 }
@@ -166,8 +173,8 @@ static value *batch_norm(op_args args) {
     bool training = get_bool(args, "training");
     double eps = get_float(args, "eps");
     REQUIRE(training ? eps > 0 : eps >= 0, FG_ERROR_ARGUMENT, "eps must be positive, but is %g", eps);
-    REQUIRE(!training || x->shape.rank < 2 || reduced_count(x, all_but_channels(x)) != 1, FG_ERROR_SHAPE,
-            "training needs more than one value per channel, but the input has shape %s",
+    REQUIRE(!training || x->shape.rank < 2 || !size_is(reduced_count(x, all_but_channels(x)), 1),
+            FG_ERROR_SHAPE, "training needs more than one value per channel, but the input has shape %s",
             shape_text(x->shape));
     return normalize_batch(args);
 }
@@ -185,16 +192,16 @@ static value *instance_norm(op_args args) {
     REQUIRE(!running_mean == !running_var, FG_ERROR_ARGUMENT,
             "give both running_mean and running_var, or neither");
     shape spatial = dims_between(2, x->shape.rank);
-    double count = (double)reduced_count(x, spatial);
-    REQUIRE(count != 1, FG_ERROR_SHAPE, "each channel needs more than one value, but the input has shape %s",
-            shape_text(x->shape));
+    int64_t count = reduced_count(x, spatial);
+    REQUIRE(!size_is(count, 1), FG_ERROR_SHAPE,
+            "each channel needs more than one value, but the input has shape %s", shape_text(x->shape));
     value *y = CALL("contiguous", CALL("group_norm", x, max_i64(x->shape.at[1], 1), weight, bias, eps));
-    if (running_mean && count > 0) {
+    if (running_mean && size_below(0, count)) {
         moments m = moments_of(widened(ir_detach(x)), spatial, true);
         update_statistic(running_mean, channel_parameter(args, "running_mean"),
                          mean_keeping(m.mean, SHAPE(0)), momentum);
         update_statistic(running_var, channel_parameter(args, "running_var"),
-                         ir_mul(mean_keeping(m.variance, SHAPE(0)), count / (count - 1)), momentum);
+                         unbiased(mean_keeping(m.variance, SHAPE(0)), count), momentum);
     }
     return y;
 }
@@ -270,9 +277,9 @@ static value *cosine_similarity(op_args args) {
 #define AFFINE "weight: Tensor? = None, bias: Tensor? = None, "
 
 static const op rows[] = {
-    {"layer_norm", "input: Tensor, normalized_shape: Ints, " AFFINE "eps: Float = 1e-5",
+    {"layer_norm", "input: Tensor, normalized_shape: Sizes, " AFFINE "eps: Float = 1e-5",
      .decompose = layer_norm},
-    {"rms_norm", "input: Tensor, normalized_shape: Ints, weight: Tensor? = None, eps: Float? = None",
+    {"rms_norm", "input: Tensor, normalized_shape: Sizes, weight: Tensor? = None, eps: Float? = None",
      .order = ORDER_OF_IMAGE, .decompose = rms_norm},
     {"group_norm", "input: Tensor, num_groups: Int, " AFFINE "eps: Float = 1e-5", .order = ORDER_OF_IMAGE,
      .decompose = group_norm},
@@ -303,4 +310,4 @@ static const op rows[] = {
      OP_INTERNAL, .order = ORDER_OF_IMAGE, .decompose = normalize_channels},
 };
 
-const op_group norms_ops = {"layers", rows, LENGTH(rows)};
+const op_group norms_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

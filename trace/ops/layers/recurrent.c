@@ -1,7 +1,7 @@
 /* Recurrent cells, and the stacks of layers that run them over a sequence.
  *
- * A cell's weights stack its gates: [gates * width, inputs]. A short sequence is unrolled, and a long one is
- * a loop. */
+ * A cell's weights stack its gates: [gates * width, inputs]. A short sequence is unrolled. A long one,
+ * or one whose length is named, is a loop. */
 #include "fulgurite/distributed.h"
 #include "trace/control.h"
 #include "trace/ops/idioms.h"
@@ -76,7 +76,7 @@ typedef struct weights {
 static state step(const cell *kind, const weights *w, value *from_input, state before) {
     require_rank(w->hidden, "w_hh", 2, 2);
     int last = from_input->shape.rank - 1;
-    int64_t rows = w->hidden->shape.at[0];
+    int64_t rows = shape_fixed(w->hidden->shape).at[0];
     REQUIRE(last >= 0 && from_input->shape.at[last] == rows && rows % kind->gates == 0, FG_ERROR_SHAPE,
             "w_ih and w_hh must have the same rows, a multiple of %d, but w_hh has shape %s", kind->gates,
             shape_text(w->hidden->shape));
@@ -214,7 +214,7 @@ static values network(op_args args) {
     value *x = get_tensor(args, "input");
     require_rank(x, "input", 3, 3);
     x = ir_transpose(x, 0, batch_first);
-    REQUIRE(x->shape.at[0] > 0, FG_ERROR_SHAPE, "the sequence must have at least one step");
+    REQUIRE(size_below(0, x->shape.at[0]), FG_ERROR_SHAPE, "the sequence must have at least one step");
     REQUIRE(layers > 0 && layers <= get_tensors(args, "params").count, FG_ERROR_ARGUMENT,
             "num_layers is %" PRId64 ", but must be positive and have weights in params", layers);
 
@@ -259,4 +259,4 @@ static const op rows[] = {
     {"rnn_relu", NETWORK("Tensor")},
 };
 
-const op_group recurrent_ops = {"layers", rows, LENGTH(rows)};
+const op_group recurrent_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

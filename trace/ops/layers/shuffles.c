@@ -18,7 +18,7 @@ typedef struct image_sizes {
 static image_sizes sizes_of(const value *x) {
     require_rank(x, "input", 3, MAX_RANK);
     const int64_t *last = &x->shape.at[x->shape.rank - 3];
-    return (image_sizes){last[0], last[1], last[2]};
+    return (image_sizes){size_fixed(last[0]), last[1], last[2]};
 }
 
 static int64_t positive_factor(op_args args, const char *name) {
@@ -37,18 +37,19 @@ static value *pixel_shuffle(op_args args) {
             "the square of upscale_factor = %" PRId64 " must divide the channels of shape %s", r,
             shape_text(x->shape));
     return regroup(x, SHAPE(channels, r, r, is.height, is.width), SHAPE(0, 3, 1, 4, 2),
-                   SHAPE(channels, is.height * r, is.width * r));
+                   SHAPE(channels, size_mul(is.height, r), size_mul(is.width, r)));
 }
 
 static value *pixel_unshuffle(op_args args) {
     value *x = get_tensor(args, "input");
     image_sizes is = sizes_of(x);
     int64_t r = positive_factor(args, "downscale_factor");
-    REQUIRE(is.height % r == 0 && is.width % r == 0, FG_ERROR_SHAPE,
+    int64_t height = size_div(is.height, r), width = size_div(is.width, r);
+    REQUIRE(size_is(size_mul(height, r), is.height) && size_is(size_mul(width, r), is.width), FG_ERROR_SHAPE,
             "downscale_factor = %" PRId64 " must divide the height and the width of shape %s", r,
             shape_text(x->shape));
-    return regroup(x, SHAPE(is.channels, is.height / r, r, is.width / r, r), SHAPE(0, 2, 4, 1, 3),
-                   SHAPE(is.channels * r * r, is.height / r, is.width / r));
+    return regroup(x, SHAPE(is.channels, height, r, width, r), SHAPE(0, 2, 4, 1, 3),
+                   SHAPE(is.channels * r * r, height, width));
 }
 
 /* Takes a channel from each group in turn. */
@@ -56,7 +57,7 @@ static value *channel_shuffle(op_args args) {
     value *x = get_tensor(args, "input");
     int64_t groups = get_int(args, "groups");
     require_rank(x, "input", 3, MAX_RANK);
-    REQUIRE(groups > 0 && x->shape.at[1] % groups == 0, FG_ERROR_SHAPE,
+    REQUIRE(groups > 0 && size_fixed(x->shape.at[1]) % groups == 0, FG_ERROR_SHAPE,
             "groups = %" PRId64 " must be positive and divide the channels of shape %s", groups,
             shape_text(x->shape));
     shape grouped = shape_inserted(shape_with(x->shape, 1, x->shape.at[1] / groups), 1, groups);
@@ -72,4 +73,4 @@ static const op rows[] = {
      .decompose = channel_shuffle},
 };
 
-const op_group shuffles_ops = {"layers", rows, LENGTH(rows)};
+const op_group shuffles_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -62,9 +62,8 @@ static value *wide_product(value *a, value *b) {
     require_same_dtype(a, b);
     const char *m = a->shape.rank > 1 ? "m" : "", *n = b->shape.rank > 1 ? "n" : "";
     int64_t columns = column_count(a), b_rows = b->shape.at[batch_shape(b).rank];
-    REQUIRE(columns == b_rows, FG_ERROR_SHAPE,
-            "shapes %s and %s cannot be multiplied: %" PRId64 " is not %" PRId64, shape_text(a->shape),
-            shape_text(b->shape), columns, b_rows);
+    REQUIRE(columns == b_rows, FG_ERROR_SHAPE, "shapes %s and %s cannot be multiplied: %s is not %s",
+            shape_text(a->shape), shape_text(b->shape), size_text(columns), size_text(b_rows));
     int batch = broadcast_shapes(batch_shape(a), batch_shape(b)).rank;
     return multiply((term){widened(a), format("%s%sk", batch_letters(batch_shape(a).rank), m)},
                     (term){widened(b), format("%sk%s", batch_letters(batch_shape(b).rank), n)},
@@ -297,8 +296,8 @@ static term read_operand(einsum_reader *reader, value *x) {
         int letter = (unsigned char)letters[dim];
         int64_t size = x->shape.at[dim], known = reader->uses[letter]++ ? reader->size[letter] : 1;
         REQUIRE(size == known || size == 1 || known == 1, FG_ERROR_SHAPE,
-                "dim %d of the operand of shape %s does not broadcast with an earlier size of %" PRId64, dim,
-                shape_text(x->shape), known);
+                "dim %d of the operand of shape %s does not broadcast with an earlier size of %s", dim,
+                shape_text(x->shape), size_text(known));
         reader->size[letter] = size == 1 ? known : size;
     }
     return take_diagonals((term){x, letters});
@@ -409,4 +408,4 @@ static const op rows[] = {
     {"linalg_cross", "input: Tensor, other: Tensor, *, dim: Int = -1", OP_COMPLEX, .decompose = cross},
 };
 
-const op_group products_ops = {"linalg", rows, LENGTH(rows)};
+const op_group products_ops = {"linalg", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -48,4 +48,4 @@ static const op rows[] = {
      .primitive = PRIM_GRAFT, .order = ORDER_OF_OPERANDS, .infer = infer_graft, .batch = batch_unchanged},
 };
 
-const op_group effect_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group effect_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

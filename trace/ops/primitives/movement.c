@@ -18,8 +18,7 @@ static values infer_concat(op_args args) {
         REQUIRE(equal_but_for(first->shape, part->shape, dim), FG_ERROR_SHAPE,
                 "the shapes %s and %s must match in all but dim %d", shape_text(first->shape),
                 shape_text(part->shape), dim);
-        REQUIRE(!__builtin_add_overflow(sizes.at[dim], part->shape.at[dim], &sizes.at[dim]), FG_ERROR_LIMIT,
-                "the result is too large");
+        sizes.at[dim] = size_add(sizes.at[dim], part->shape.at[dim]);
     }
     return one(value_new(first->dtype, sizes));
 }
@@ -31,7 +30,7 @@ static values concat_vjp(const node *n, value *const *cotangents, const bool *wa
     for (int i = 0; i < parts.count; i++) {
         int64_t length = operand_of(n, i)->shape.at[dim];
         parts.at[i] = wanted[i] ? ir_narrow(cotangents[0], dim, start, length) : NULL;
-        start += length;
+        start = size_add(start, length);
     }
     return parts;
 }
@@ -92,7 +91,7 @@ static void check_index(op_args args, const value *x) {
     REQUIRE(equal_but_for(x->shape, index->shape, dim), FG_ERROR_SHAPE,
             "the index's shape %s must match %s in all but dim %d", shape_text(index->shape),
             shape_text(x->shape), dim);
-    REQUIRE(x->shape.at[dim] > 0 || shape_count(index->shape) == 0, FG_ERROR_INDEX,
+    REQUIRE(x->shape.at[dim] > 0 || size_is(shape_count(index->shape), 0), FG_ERROR_INDEX,
             "every index is out of range, as dim %d of %s is empty", dim, shape_text(x->shape));
 }
 
@@ -186,9 +185,9 @@ enum { MOVES = OP_LINEAR | OP_COMPLEX | OP_INTERNAL, SUMS = MOVES | OP_WIDEN };
 static const op rows[] = {
     {"concat", "tensors: Tensors, dim: Int", MOVES, .primitive = PRIM_CONCAT, .infer = infer_concat,
      .vjp = concat_vjp, .batch = batch_shifting_dims},
-    {"place", "base: Tensor, x: Tensor, starts: Ints, steps: Ints", MOVES, .primitive = PRIM_PLACE,
+    {"place", "base: Tensor, x: Tensor, starts: Sizes, steps: Ints", MOVES, .primitive = PRIM_PLACE,
      .infer = infer_place, .vjp = place_vjp, .batch = place_batch},
-    {"fold_windows", "x: Tensor, shape: Ints, dims: Ints, steps: Ints, dilations: Ints", SUMS,
+    {"fold_windows", "x: Tensor, shape: Sizes, dims: Ints, steps: Ints, dilations: Ints", SUMS,
      .primitive = PRIM_FOLD, .infer = infer_fold, .vjp = fold_vjp, .batch = fold_batch},
     {"take_along", "x: Tensor, dim: Int, index: Data", MOVES, .primitive = PRIM_TAKE, .infer = infer_take,
      .vjp = take_vjp, .batch = batch_shifting_dims},
@@ -201,4 +200,4 @@ static const op rows[] = {
     {COMBINING_PUT("minimum_along", PRIM_PUT_MIN)},
 };
 
-const op_group movement_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group movement_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -89,4 +89,4 @@ static const op rows[] = {
      .primitive = PRIM_RANDOM_BITS, .infer = infer_random_bits},
 };
 
-const op_group pointwise_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group pointwise_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

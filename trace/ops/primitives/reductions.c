@@ -94,7 +94,7 @@ static values scan_sum_vjp(const node *n, value *const *cotangents, const bool *
 
 /* Each round doubles how far back the terms and the factors reach. */
 value *linear_recurrence(value *terms, value *factors, int dim, int direction) {
-    int64_t length = terms->shape.at[dim];
+    int64_t length = size_fixed(terms->shape.at[dim]);
     for (int64_t reach = 1; reach < length; reach *= 2) {
         int64_t first = direction > 0 ? reach : 0, count = length - reach;
         value *near = ir_narrow(factors, dim, first, count);
@@ -224,4 +224,4 @@ static const op rows[] = {
      .of_complex = complex_contract},
 };
 
-const op_group reduction_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group reduction_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -14,6 +14,10 @@ static values infer_constant(op_args args) {
     return one(value_new(dtype, (shape){0}));
 }
 
+static values infer_size(op_args args) {
+    return one(value_new(FG_I64, (shape){0}));
+}
+
 static values infer_iota(op_args args) {
     fg_dtype dtype = get_dtype(args, "dtype");
     REQUIRE(dtype == FG_I32 || dtype == FG_I64, FG_ERROR_DTYPE, "counts in i32 or i64, not %s",
@@ -33,8 +37,9 @@ static values infer_literal(op_args args) {
 static const op rows[] = {
     {"constant", "number: Number, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_CONSTANT,
      .infer = infer_constant},
-    {"iota", "count: Int, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_IOTA, .infer = infer_iota},
+    {"size_of", "size: Size", OP_INTERNAL, .primitive = PRIM_SIZE, .infer = infer_size},
+    {"iota", "count: Size, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_IOTA, .infer = infer_iota},
     {"literal", "numbers: Any, dtype: Dtype", OP_INTERNAL, .primitive = PRIM_LITERAL, .infer = infer_literal},
 };
 
-const op_group source_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group source_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

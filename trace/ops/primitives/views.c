@@ -13,7 +13,7 @@ static int64_t batch_size(op_args args) {
 static values infer_reshape(op_args args) {
     values view = view_of(args, get_ints(args, "sizes"));
     shape from = get_tensor(args, "x")->shape, to = view.at[0]->shape;
-    REQUIRE(shape_count(from) == shape_count(to), FG_ERROR_SHAPE,
+    REQUIRE(size_is(shape_count(from), shape_count(to)), FG_ERROR_SHAPE,
             "cannot give a tensor of shape %s the shape %s: the numbers of elements differ", shape_text(from),
             shape_text(to));
     return view;
@@ -109,18 +109,18 @@ static values windows_vjp(const node *n, value *const *cotangents, const bool *w
 enum { VIEW = OP_LINEAR | OP_COMPLEX | OP_INTERNAL };
 
 static const op rows[] = {
-    {"reshape_to", "x: Tensor, sizes: Ints", VIEW, .primitive = PRIM_RESHAPE, .infer = infer_reshape,
+    {"reshape_to", "x: Tensor, sizes: Sizes", VIEW, .primitive = PRIM_RESHAPE, .infer = infer_reshape,
      .vjp = reshape_vjp, .batch = reshape_batch},
     {"permute_dims", "x: Tensor, order: Ints", VIEW, .primitive = PRIM_PERMUTE, .infer = infer_permute,
      .vjp = permute_vjp, .batch = permute_batch},
-    {"broadcast", "x: Tensor, sizes: Ints", VIEW, .primitive = PRIM_BROADCAST, .infer = infer_broadcast,
+    {"broadcast", "x: Tensor, sizes: Sizes", VIEW, .primitive = PRIM_BROADCAST, .infer = infer_broadcast,
      .vjp = broadcast_vjp, .batch = broadcast_batch},
-    {"strided_slice", "x: Tensor, starts: Ints, sizes: Ints, steps: Ints", VIEW, .primitive = PRIM_SLICE,
+    {"strided_slice", "x: Tensor, starts: Sizes, sizes: Sizes, steps: Ints", VIEW, .primitive = PRIM_SLICE,
      .infer = infer_slice, .vjp = slice_vjp, .batch = slice_batch},
     {"main_diagonal", "x: Tensor", VIEW, .primitive = PRIM_DIAGONAL, .infer = infer_diagonal,
      .vjp = diagonal_vjp, .batch = batch_unchanged},
-    {"windows", "x: Tensor, dims: Ints, sizes: Ints, steps: Ints, dilations: Ints", VIEW,
+    {"windows", "x: Tensor, dims: Ints, sizes: Sizes, steps: Ints, dilations: Ints", VIEW,
      .primitive = PRIM_WINDOWS, .infer = infer_windows, .vjp = windows_vjp, .batch = batch_shifting_dims},
 };
 
-const op_group view_primitive_ops = {"primitives", rows, LENGTH(rows)};
+const op_group view_primitive_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -260,4 +260,4 @@ static const op rows[] = {
     {"modulus", "real: Tensor, imag: Tensor", ARITHMETIC | OP_INTERNAL, WITH_SLOPE(modulus)},
 };
 
-const op_group special_ops = {"special", rows, LENGTH(rows)};
+const op_group special_ops = {"special", rows, LENGTH(rows), .takes_named_sizes = true};

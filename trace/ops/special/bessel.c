@@ -198,4 +198,4 @@ static const op rows[] = {
     {"special_airy_ai", OF_DATA(airy)},
 };
 
-const op_group bessel_ops = {"special", rows, LENGTH(rows)};
+const op_group bessel_ops = {"special", rows, LENGTH(rows), .takes_named_sizes = true};

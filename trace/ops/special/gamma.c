@@ -190,4 +190,4 @@ static const op rows[] = {
     {"incomplete_gamma", PAIR ", upper: Bool", REAL_FUNCTION | OP_INTERNAL, WITH_SLOPE(incomplete_gamma)},
 };
 
-const op_group gamma_ops = {"special", rows, LENGTH(rows)};
+const op_group gamma_ops = {"special", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -78,4 +78,4 @@ static const op rows[] = {
     {"special_ndtri", FUNCTION(quantile)},
 };
 
-const op_group normal_ops = {"special", rows, LENGTH(rows)};
+const op_group normal_ops = {"special", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -98,4 +98,4 @@ static const op rows[] = {
     {"special_legendre_polynomial_p", POLYNOMIAL},
 };
 
-const op_group polynomials_ops = {"special", rows, LENGTH(rows)};
+const op_group polynomials_ops = {"special", rows, LENGTH(rows), .takes_named_sizes = true};
