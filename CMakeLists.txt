@@ -35,7 +35,7 @@ target_sources(fulgurite_frontend PRIVATE ${FULGURITE_ONNX_SOURCE})
 fulgurite_embed_table(fulgurite_codegen carried
                       codegen/library/link.sh include/fulgurite/base.h
                       runtime/image.h runtime/schedule.h runtime/schedule.c runtime/pool.h runtime/pool.c
-                      runtime/cores.h runtime/cores.c
+                      runtime/cores.h runtime/cores.c runtime/size_operations.h runtime/padding.h runtime/padding.c
                       runtime/standalone/standalone.h runtime/standalone/call.c
                       runtime/standalone/state.h runtime/standalone/load.c runtime/standalone/save.c
                       runtime/standalone/excerpt.h runtime/standalone/excerpt.c

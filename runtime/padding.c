@@ -43,6 +43,21 @@ const char *padding_refusal(const padding *table, const int64_t *sizes, void *wo
     return NULL;
 }
 
+void padding_spans(const padding *table, const void *workspace, int64_t *spans) {
+    lists in = lists_of(table);
+    const int64_t *values = workspace;
+    for (const padding_port *port = in.ports; port < in.ports + table->port_count; port++) {
+        int64_t last = 0;
+        bool is_empty = false;
+        for (const padding_dim *dim = in.dims + port->first_dim; dim < in.dims + port->first_dim + port->rank;
+             dim++) {
+            is_empty |= values[dim->size] <= 0;
+            last += (values[dim->size] - 1) * values[dim->stride];
+        }
+        spans[port->argument] = is_empty ? 0 : (last + 1) * port->element_bytes;
+    }
+}
+
 /* Copying one port. */
 
 typedef struct walked_dim {

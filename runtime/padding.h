@@ -51,6 +51,10 @@ typedef struct padding {
 /* Why the program cannot run at these sizes, or NULL if it can. */
 const char *padding_refusal(const padding *table, const int64_t *sizes, void *workspace);
 
+/* Once that has passed: sets, for each argument that has named sizes, the bytes that it spans in this call.
+ */
+void padding_spans(const padding *table, const void *workspace, int64_t *spans);
+
 /* Copies in what the code reads, and returns its arguments. */
 void *const *padding_enter(const padding *table, void *const *arguments, const int64_t *sizes,
                            void *workspace, int threads);

@@ -42,7 +42,7 @@ static field field_like(const builder *b, int slot, field_role role) {
 static standalone_place add_argument(builder *b, field argument) {
     PUSH(b->made.arguments, argument);
     return (standalone_place){argument.name, PLACE_ARGUMENT, b->made.arguments.count - 1,
-                              field_bytes(&argument), is_output(&argument)};
+                              field_bytes(&argument), is_output(&argument) || argument.is_updated};
 }
 
 static standalone_place place_input(builder *b, int slot) {
@@ -52,7 +52,9 @@ static standalone_place place_input(builder *b, int slot) {
     const field *member = dictionary_get(&b->whole->members, slot_name(b, slot));
     if (!member)
         return add_argument(
-            b, (field){slot_name(b, slot), p->value->dtype, p->value->shape, p->strides, p->scheme});
+            b, (field){slot_name(b, slot), p->value->dtype, p->value->shape, p->strides, p->scheme,
+                       .role = ROLE_INPUT,
+                       .is_updated = b->made.kind != ENTRY_BACKWARD && b->program->effects[slot].written});
     return (standalone_place){member->name, PLACE_STATE, member->offset, field_bytes(member),
                               b->made.kind != ENTRY_BACKWARD && b->program->effects[slot].written};
 }
@@ -66,9 +68,42 @@ static const char *symbol_of(const library *whole, const library_program *source
     return format("%s%s", whole->name, kind == ENTRY_FORWARD ? "_run" : suffixes[kind]);
 }
 
-/* Every entry of a program takes all its inputs first, whether or not it reads them. */
+static void add_sizes(builder *b) {
+    const size_scope *traced = b->program->stages[STAGE_CAPTURED]->sizes;
+    current_sizes = b->made.sizes = traced ? COPY(size_scope, traced, 1) : NULL;
+    for (int i = 0; traced && i < traced->count; i++) {
+        const named_size *named = &traced->at[i];
+        const char *name = size_text(named->size);
+        REQUIRE(named->is_measured || named->most != UNBOUNDED, FG_ERROR_ARGUMENT,
+                "a library needs a bound for the size `%s` of `%s`, such as --at-most %s=64", name,
+                b->made.source->name, name);
+        if (!named->is_measured)
+            add_argument(b, (field){name, FG_I64, .role = ROLE_SIZE, .at_most = named->bound});
+        PUSH(b->made.size_places, (standalone_size){named->is_measured ? -1 : b->made.arguments.count - 1,
+                                                    named->is_measured, size_bound(named->size)});
+    }
+}
+
+/* The caller is told those that the shapes of the results need. */
+static void add_measured_sizes(builder *b) {
+    bool is_needed[MAX_NAMED_SIZES] = {0};
+    EACH (argument, b->made.arguments)
+        for (int d = 0; is_output(argument) && d < argument->sizes.rank; d++)
+            size_mark_variables(argument->sizes.at[d], is_needed);
+    for (int i = 0; i < b->made.size_places.count; i++) {
+        standalone_size *place = &b->made.size_places.at[i];
+        if (is_needed[i] && place->is_measured && b->made.kind != ENTRY_BACKWARD)
+            place->argument =
+                (int)add_argument(b, (field){size_text(b->made.sizes->at[i].size), FG_I64,
+                                             .role = ROLE_MEASURED_SIZE, .at_most = place->bound})
+                    .at;
+    }
+}
+
+/* Every entry of a program takes its sizes and all its inputs first, whether or not it reads them. */
 static builder begin_entry(library *whole, const library_program *source, entry_kind kind) {
     builder b = {whole, source->program, {source, kind, symbol_of(whole, source, kind), .follows = -1}};
+    add_sizes(&b);
     b.inputs = NEW(standalone_place, b.program->input_count);
     for (int slot = 0; slot < b.program->input_count; slot++)
         b.inputs[slot] = place_input(&b, slot);
@@ -76,6 +111,7 @@ static builder begin_entry(library *whole, const library_program *source, entry_
 }
 
 static void end_entry(builder *b) {
+    add_measured_sizes(b);
     b->made.trace = current_trace;
     PUSH(b->whole->entries, b->made);
 }

@@ -55,7 +55,13 @@ static void append_tables(glue *g, const entry_point *entry, int number) {
         append(&g->code,
                "{.name = \"%s\", .kind = %d, .at = %" PRId64 ", .bytes = %" PRId64 ", .written = %d},\n",
                place->name, place->kind, place->at, place->bytes, place->written);
+    append(&g->code, "{0}};\nstatic const standalone_size sizes_%d[] = {\n", number);
+    EACH (size, entry->size_places)
+        append(&g->code, "{%d, %d, %" PRId64 "},\n", size->argument, size->is_measured, size->bound);
     append(&g->code, "{0}};\n");
+    if (entry->padding)
+        embed(g, format("padding_%d", number), ".rodata",
+              (blob){(const char *)entry->padding, (size_t)entry->padding->table_bytes});
 }
 
 static void append_entries(glue *g) {
@@ -65,8 +71,9 @@ static void append_entries(glue *g) {
     for (int i = 0; i < g->made->entries.count; i++)
         append(&g->code,
                "{.image = image_%d, .functions = functions_%d, .places = places_%d, .place_count = %d, "
-               ".follows = %d},\n",
-               i, i, i, g->made->entries.at[i].places.count, g->made->entries.at[i].follows);
+               ".follows = %d, .sizes = sizes_%d, .padding = (const padding *)%s},\n",
+               i, i, i, g->made->entries.at[i].places.count, g->made->entries.at[i].follows, i,
+               g->made->entries.at[i].padding ? format("padding_%d", i) : "0");
     append(&g->code, "{0}};\n");
 }
 
@@ -207,8 +214,9 @@ static void export_entry(glue *g, int number) {
     append(&call, "standalone_call(&library, workspace, %d, %s, (void *[]){", number,
            g->made->state.count ? "state" : "0");
     for (int i = 0; i < entry->arguments.count; i++) {
-        append(&parameters, ", void *argument_%d", i);
-        append(&call, "argument_%d, ", i);
+        bool is_by_value = entry->arguments.at[i].role == ROLE_SIZE;
+        append(&parameters, ", %sargument_%d", is_by_value ? "int64_t " : "void *", i);
+        append(&call, "%sargument_%d, ", is_by_value ? "&" : "", i);
     }
     export(g, entry->symbol, "int", parameters.at, format("%s0})", call.at));
 }

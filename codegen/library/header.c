@@ -53,6 +53,7 @@ static const struct {
 } statuses[] = {
     {"OK", FG_OK, "success"},
     {"ERROR_ARGUMENT", FG_ERROR_ARGUMENT, "a NULL, an output that overlaps something, or a bad value"},
+    {"ERROR_SHAPE", FG_ERROR_SHAPE, "a size past its bound, or one that the program cannot run at"},
     {"ERROR_AUTOGRAD", FG_ERROR_AUTOGRAD, "a backward that does not follow its call"},
     {"ERROR_FILE", FG_ERROR_FILE, "a file that cannot be read or written, or does not fit"},
     {"ERROR_MEMORY", FG_ERROR_MEMORY, "memory ran out in LAPACK, or while loading"},
@@ -120,10 +121,17 @@ static void append_lines(text *out, line_list lines) {
 
 /* An argument is a pointer, since GCC warns if a sized array is given the first row of a matrix. */
 static line declare_argument(dictionary *scope, const field *tensor, const char *after) {
-    return (line){
-        format("%s%s *%s%s", is_output(tensor) ? "" : "const ", c_types[field_stored(tensor).dtype],
-               unique_identifier(scope, tensor->name), after),
-        format("%s %s: %s", is_output(tensor) ? "out" : "in ", tensor->name, field_type_text(tensor))};
+    const char *name = unique_identifier(scope, tensor->name);
+    if (tensor->role == ROLE_SIZE)
+        return (line){format("int64_t %s%s", name, after), format("from 0 to %" PRId64, tensor->at_most)};
+    if (tensor->role == ROLE_MEASURED_SIZE)
+        return (line){
+            format("int64_t *%s%s", name, after),
+            format("out: a size that depends on data; outputs need room for %" PRId64, tensor->at_most)};
+    const char *direction = is_output(tensor) ? "out" : tensor->is_updated ? "in and out" : "in ";
+    return (line){format("%s%s *%s%s", is_output(tensor) || tensor->is_updated ? "" : "const ",
+                         c_types[field_stored(tensor).dtype], name, after),
+                  format("%s %s: %s", direction, tensor->name, field_type_text(tensor))};
 }
 
 /* A key may hold anything, even the end of a comment. */
@@ -264,6 +272,8 @@ static void append_purpose(text *out, const library *made, const entry_point *en
         }
         append(out, " %s%s", *name, name + 1 < written.at + written.count ? "," : ".");
     }
+    for (int i = 0; entry->sizes && i < entry->sizes->guard_count; i++)
+        append(out, "\n * It needs %s.", guard_text(&entry->sizes->guards[i]));
     append(out, " */\n");
 }
 

@@ -3,6 +3,7 @@
 
 #include "codegen/generate.h"
 #include "passes/memory/passes.h"
+#include "passes/sizes/passes.h"
 #include "runtime/files/replace.h"
 #include "runtime/routines/fourier.h"
 #include "runtime/routines/openblas.h"
@@ -69,7 +70,10 @@ static void protect_foreign_header(const char *path) {
 
 static void compile_entries(library *made) {
     EACH (entry, made->entries) {
-        lowering lowered = lower(entry->trace, made->machine);
+        current_sizes = entry->sizes;
+        const trace *padded = entry->sizes ? pad_to_bounds(entry->trace) : entry->trace;
+        entry->padding = entry->sizes ? plan_padding(entry->trace, padded) : NULL;
+        lowering lowered = lower(padded, made->machine);
         const plan *p = lowered.plan;
         note_externs(made, lowered.simplified);
         entry->code = generate(p, format("%s_kernel", entry->symbol));
@@ -100,8 +104,11 @@ static void let_readers_execute(const char *path) {
 static const library_request *within_budgets(const library_request *request, const target *machine) {
     library_request *fitted = COPY(library_request, request, 1);
     fitted->programs.at = COPY(library_program, request->programs.at, request->programs.count);
-    EACH (each, fitted->programs)
+    EACH (each, fitted->programs) {
+        const size_scope *sizes = each->program->stages[STAGE_CAPTURED]->sizes;
+        current_sizes = sizes ? COPY(size_scope, sizes, 1) : NULL;
         each->program = program_within_budget(each->program, machine);
+    }
     return fitted;
 }
 

@@ -9,12 +9,14 @@
 
 /* What a tensor is to its entry point. From ROLE_RESULT on, the call writes it. */
 typedef enum field_role {
+    ROLE_SIZE, /* an i64[], which the entry's own function takes by value */
     ROLE_INPUT,
     ROLE_INPUT_TANGENT,
     ROLE_COTANGENT,
     ROLE_RESULT,
     ROLE_RESULT_TANGENT,
     ROLE_GRADIENT,
+    ROLE_MEASURED_SIZE,
 } field_role;
 
 /* A tensor that the caller sees: a member of the state, or an argument. */
@@ -29,6 +31,8 @@ typedef struct field {
     field_role role;
     const char *of;              /* the input or result that a derivative belongs to */
     bool requires_grad, is_leaf; /* of a result */
+    bool is_updated; /* an input that has named sizes, and so is written in place, not kept as state */
+    int64_t at_most; /* of a size */
 } field;
 
 typedef VECTOR(field) field_list;
@@ -48,6 +52,11 @@ typedef struct entry_point {
     VECTOR(standalone_place) places; /* by parameter of the trace, then by result */
     int follows;                     /* the forward entry of a backward one; else -1 */
     generated code;
+
+    /* If its program has named sizes. The first arguments are those that the caller gives. */
+    size_scope *sizes;
+    VECTOR(standalone_size) size_places;
+    const padding *padding;
 } entry_point;
 
 typedef enum library_kind { LIBRARY_SHARED, LIBRARY_STATIC, LIBRARY_OBJECT } library_kind;
@@ -70,7 +79,8 @@ typedef struct library {
 
 /* A tensor as C holds it: a quantized one is its bytes. */
 field field_stored(const field *tensor);
-int64_t field_bytes(const field *tensor);
+field field_at_bounds(const field *tensor);       /* its sizes must be current */
+int64_t field_bytes(const field *tensor);         /* at the bounds */
 const char *field_type_text(const field *tensor); /* as the trace language annotates it */
 
 /* Chooses the members of the state and their offsets. */

@@ -13,10 +13,13 @@ static const char *truth(bool holds) {
     return holds ? "true" : "false";
 }
 
-static void append_type(text *out, const field *tensor) {
+static void append_type(text *out, const field *named) {
+    const field *tensor = (field[]){field_at_bounds(named)};
     append(out, "{\"name\": \"%s\", \"dtype\": \"%s\", \"shape\": %s, \"strides\": %s", tensor->name,
            dtype_name(tensor->dtype), shape_text(tensor->sizes), shape_text(tensor->strides));
     append(out, ", \"bytes\": %" PRId64, field_bytes(tensor));
+    if (shape_has_names(named->sizes))
+        append(out, ", \"type\": \"%s\"", field_type_text(named));
     if (tensor->scheme)
         append(out, ", \"quantized\": \"%s\"", tensor->scheme->name);
 }
@@ -63,10 +66,15 @@ static void append_state(text *out, const library *made) {
 static void append_argument(text *out, const field *argument) {
     static const char *const roles[] = {
         [ROLE_INPUT] = "input",   [ROLE_INPUT_TANGENT] = "input_tangent",   [ROLE_COTANGENT] = "cotangent",
-        [ROLE_RESULT] = "result", [ROLE_RESULT_TANGENT] = "result_tangent", [ROLE_GRADIENT] = "gradient"};
+        [ROLE_RESULT] = "result", [ROLE_RESULT_TANGENT] = "result_tangent", [ROLE_GRADIENT] = "gradient",
+        [ROLE_SIZE] = "size",     [ROLE_MEASURED_SIZE] = "measured_size"};
     append_type(out, argument);
     append(out, ",\n     \"output\": %s, \"role\": \"%s\"", truth(is_output(argument)),
            roles[argument->role]);
+    if (argument->at_most)
+        append(out, ", \"at_most\": %" PRId64, argument->at_most);
+    if (argument->is_updated)
+        append(out, ", \"updated\": true");
     if (argument->of)
         append(out, ", \"of\": \"%s\"", argument->of);
     if (argument->role == ROLE_RESULT)
@@ -78,6 +86,7 @@ static void append_argument(text *out, const field *argument) {
 static void append_entry(text *out, const entry_point *entry) {
     static const char *const kinds[] = {
         [ENTRY_FORWARD] = "forward", [ENTRY_BACKWARD] = "backward", [ENTRY_JVP] = "jvp"};
+    current_sizes = entry->sizes;
     append(out, "{\"symbol\": \"%s\", \"program\": \"%s\", \"kind\": \"%s\",\n", entry->symbol,
            entry->source->name, kinds[entry->kind]);
     append(out, "   \"uses\": %s,\n   \"writes\": %s,\n   \"arguments\": [",

@@ -1,5 +1,6 @@
-/* The state: the parameters that outlast a call. One is a member if some program writes it, or if it is asked
- * for, and it is then the same tensor in every program that has a parameter of that name. */
+/* The state: the parameters that outlast a call. One is a member if it is asked for, or if some program
+ * writes it and its sizes are fixed. It is then the same tensor in every program that has a parameter of that
+ * name. */
 #include "codegen/library/parts.h"
 
 #include "runtime/memory.h"
@@ -14,8 +15,17 @@ field field_stored(const field *tensor) {
     return (field){tensor->name, FG_U8, bytes, SHAPE(1), .offset = tensor->offset};
 }
 
+field field_at_bounds(const field *tensor) {
+    field largest = *tensor;
+    for (int d = 0; d < largest.sizes.rank; d++) {
+        largest.sizes.at[d] = size_bound(largest.sizes.at[d]);
+        largest.strides.at[d] = size_bound(largest.strides.at[d]);
+    }
+    return largest;
+}
+
 int64_t field_bytes(const field *tensor) {
-    field stored = field_stored(tensor);
+    field stored = field_stored((field[]){field_at_bounds(tensor)});
     int64_t last = 0;
     for (int d = 0; d < stored.sizes.rank; d++)
         last += (stored.sizes.at[d] - 1) * stored.strides.at[d];
@@ -53,7 +63,7 @@ static void survey_program(survey *s, const library_program *source) {
             "`%s` writes to memory that `%s` shares with another tensor, which a library's state cannot do",
             source->name, name);
         dictionary_set(&s->parameters.taken, name, NEW(int, 1));
-        if (source->program->effects[slot].written)
+        if (source->program->effects[slot].written && !shape_has_names(source->program->effects[slot].sizes))
             dictionary_set(&s->kept, name, (void *)source);
     }
 }
@@ -80,6 +90,9 @@ static void add_members(library *made, survey *s, const library_program *source)
         field member = {source->input_names[slot], p->value->dtype, p->value->shape, p->strides, p->scheme};
         if (!dictionary_get(&s->kept, member.name))
             continue;
+        REQUIRE(!shape_has_names(member.sizes), FG_ERROR_ARGUMENT,
+                "`%s` is %s in `%s`, and a member of the state cannot have named sizes", member.name,
+                field_type_text(&member), source->name);
         const char *original = source->input_names[p->same_as < 0 ? slot : p->same_as];
         REQUIRE(strcmp(original, member.name) == 0, FG_ERROR_ARGUMENT,
                 "`%s` is in the state, but in `%s` it is an alias of `%s`", member.name, source->name,

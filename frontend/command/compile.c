@@ -12,9 +12,13 @@ static name_list option_names(const command_line *line, const char *option) {
     return names;
 }
 
-static library_program program_at(command_line *line, const char *path) {
+/* `all` gains the names of the program's sizes. */
+static library_program program_at(command_line *line, const char *path, size_names *all) {
     line->program = source_read(path);
-    trace *captured = parse_program(line->program);
+    size_names own = {all->choices};
+    trace *captured = parse_program_with(line->program, &own);
+    EACH (entry, own.known)
+        *table_insert(&all->known, entry->bytes, entry->size) = entry->item;
     captured->memory_budget = option_bytes(line, "--memory-budget");
     name_list names = {0};
     EACH (input, captured->parameters)
@@ -58,15 +62,17 @@ static void perform_compile(command_line *line) {
         usage_error(line->command, "-o takes " LIBRARY_PATHS ", not %s", request.path);
     require_writable(request.path);
     name_list tangents = option_names(line, "--jvp");
+    size_names sizes = option_size_names(line, NULL);
     EACH (path, line->operands) {
         refuse_overwriting(line, "-o", *path);
         if (is_model_path(*path)) {
             compile_model(line, &request, tangents);
             return;
         }
-        library_program read = program_at(line, *path);
+        library_program read = program_at(line, *path, &sizes);
         PUSH(request.programs, read);
     }
+    check_settings_are_used(&sizes);
     EACH (name, tangents)
         add_tangent(&request, *name);
     if (option_text(line, "--backward"))
@@ -91,6 +97,7 @@ const command compile_command = {
             {"--cpu", "NAME", "native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4"},
             {"--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu"},
             {"--cc", "COMMAND", "the C compiler that links; by default $CC, cc or TRIPLE-gcc"},
+            {AT_MOST_OPTION},
             {SIZES_OPTION},
             {"--loss", "OP|FILE.fg", FOR_A_MODEL "add `train`, which takes a step down this loss"},
             {"--train", "PATTERN,...", FOR_A_MODEL "the weights to train, such as fc.*; by default, all"},

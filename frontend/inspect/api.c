@@ -54,8 +54,12 @@ char *fg_inspect(fg_function *function, fg_tensor *const *inputs, int input_coun
     if (function ? read_options(__func__, options, &job.options, sizeof job.options)
                  : report_null(__func__, "function"))
         return NULL;
-    job.call =
-        (request){inputs, input_count, job.options.statics, job.options.static_count, fg_grad_enabled()};
+    job.call = (request){inputs,
+                         input_count,
+                         job.options.statics,
+                         job.options.static_count,
+                         fg_grad_enabled(),
+                         .naming = NAME_AHEAD};
     return request_check(__func__, &job.call) ? NULL : text_for_caller(inspect_function, &job);
 }
 

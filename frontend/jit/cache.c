@@ -207,7 +207,7 @@ static bool suits(const fg_function *function, const specialization *traced, nam
     if (!function->recipe.sizes.memory)
         return true;
     bool is_for_library = sizes_of(traced) && !sizes_of(traced)->retraces;
-    if (naming == NAME_DECLARED)
+    if (naming == NAME_FOR_LIBRARY)
         return is_for_library || (!sizes_of(traced) && !function->sizes.has_declarations);
     return !is_for_library && (naming == NAME_WHAT_CHANGES || !has_named_inputs(traced));
 }

@@ -73,8 +73,8 @@ void naming_begin_call(size_memory *known, naming_policy policy) {
     arena_switch(callers);
     memset(known->attempt, 0, sizeof *known->attempt);
     known->attempt->policy = policy;
-    known->attempt->variables.retraces = policy != NAME_DECLARED;
-    known->attempt->has_given_up = known->setbacks >= MOST_SETBACKS && policy != NAME_DECLARED;
+    known->attempt->variables.retraces = policy != NAME_FOR_LIBRARY;
+    known->attempt->has_given_up = known->setbacks >= MOST_SETBACKS && policy != NAME_FOR_LIBRARY;
     known->calls++;
 }
 

@@ -17,8 +17,9 @@
 
 typedef enum naming_policy {
     NAME_NOTHING,
-    NAME_WHAT_CHANGES, /* and what is declared */
-    NAME_DECLARED,     /* for a library, which cannot be traced again */
+    NAME_AHEAD,        /* what is declared */
+    NAME_WHAT_CHANGES, /* that, and what has changed */
+    NAME_FOR_LIBRARY,  /* what is declared, for a library, which cannot be traced again */
 } naming_policy;
 
 /* A zeroed one is ready for use. */

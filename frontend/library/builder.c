@@ -54,7 +54,8 @@ static void add(void *context) {
         NEW(bool, p->slot_count)};
     for (int i = 0; i < traced->signature.bound.count; i++) {
         bool is_input = i < traced->signature.input_count;
-        made.is_state[i] = !is_input || p->effects[i].written || (options->state && options->state[i]);
+        made.is_state[i] = !is_input || (p->effects[i].written && !shape_has_names(p->effects[i].sizes)) ||
+                           (options->state && options->state[i]);
         if (!is_input || !options->tangents || !options->tangents[i])
             continue;
         made.program.tangents = made.program.tangents ? made.program.tangents : NEW(bool, p->slot_count);
@@ -72,7 +73,12 @@ fg_status fg_library_add(fg_library *library, fg_function *function, fg_tensor *
         return report_null(__func__, library ? "function" : "library");
     adding job = {library};
     fg_status status = read_options(__func__, options, &job.options, sizeof job.options);
-    request given = {inputs, input_count, job.options.statics, job.options.static_count, fg_grad_enabled()};
+    request given = {inputs,
+                     input_count,
+                     job.options.statics,
+                     job.options.static_count,
+                     fg_grad_enabled(),
+                     .naming = NAME_FOR_LIBRARY};
     if (status || (status = request_check(__func__, &given)) ||
         (status = function_bind(function, &given, &job.bound)))
         return status;

@@ -2,6 +2,7 @@
  * under its name, and an output is written under its name. */
 #include "frontend/library/run.h"
 
+#include "frontend/language/annotation.h"
 #include "frontend/library/loaded.h"
 #include "runtime/memory.h"
 #include "runtime/tensor.h"
@@ -31,6 +32,7 @@ typedef struct library_run {
     void *workspace;
     VECTOR(written) outputs;
     VECTOR(fg_tensor *) owned;
+    size_names sizes;
 } library_run;
 
 /* A tensor as the signature describes it. */
@@ -57,7 +59,20 @@ static shape shape_in(json_t *object, const char *key) {
     return list;
 }
 
-static description describe(const library_run *r, json_t *object) {
+/* A type with named sizes is an annotation of the trace language. Its names get their numbers from the
+ * inputs. */
+static description describe_named(library_run *r, json_t *object) {
+    trace *outer = current_trace, *scratch = trace_begin("scratch", KEEP_ALL);
+    value *typed = declare_parameter(string_at(r, object, "name"), string_at(r, object, "type"), &r->sizes);
+    current_trace = outer;
+    REQUIRE(!shape_has_names(typed->shape), FG_ERROR_FILE, "%s: no input there gives the sizes of %s, a %s",
+            r->request.inputs_name, typed->name, value_type_text(typed));
+    return (description){*typed, scratch->parameters.at[0].strides};
+}
+
+static description describe(library_run *r, json_t *object) {
+    if (json_object_get(object, "type"))
+        return describe_named(r, object);
     arg dtype = {0};
     require_signature(&r->library,
                       named_constant(string_at(r, object, "dtype"), &dtype) && dtype.kind == ARG_DTYPE);
@@ -222,6 +237,17 @@ static void make_state(library_run *r) {
 
 static fg_tensor *make_argument(library_run *r, json_t *argument) {
     description d = describe(r, argument);
+    if (says(r, argument, "role", "size") || says(r, argument, "role", "measured_size")) {
+        const int64_t *size = known_size(&r->sizes, d.typed.name);
+        require_signature(&r->library, size);
+        return own(r, fg_tensor_wrap(FG_I64, shape_to_public((shape){0}), NULL, (void *)size, NULL, NULL));
+    }
+    if (json_is_true(json_object_get(argument, "updated"))) {
+        fg_tensor *copy = new_tensor(r, &d);
+        tensor_assign(copy, read_input(r, &d));
+        PUSH(r->outputs, (written){copy, argument});
+        return copy;
+    }
     if (json_is_true(json_object_get(argument, "output"))) {
         fg_tensor *made = new_tensor(r, &d);
         PUSH(r->outputs, (written){made, argument});
@@ -235,7 +261,24 @@ static fg_tensor *make_argument(library_run *r, json_t *argument) {
     return unit;
 }
 
+/* A size that the call measures is its bound until then, so that the outputs have room. */
+static void find_sizes(library_run *r) {
+    json_t *arguments = json_object_get(r->calls.at[0].described, "arguments");
+    current_sizes = NEW(size_scope, 1);
+    r->sizes.choices.inputs = r->request.inputs;
+    for (size_t i = 0; i < json_array_size(arguments); i++) {
+        json_t *each = json_array_get(arguments, i);
+        int64_t bound = json_integer_value(json_object_get(each, "at_most"));
+        if (says(r, each, "role", "input"))
+            describe(r, each);
+        else if (says(r, each, "role", "measured_size"))
+            dictionary_set(&r->sizes.known, string_at(r, each, "name"), COPY(int64_t, &bound, 1));
+    }
+    r->sizes.choices.inputs = NULL;
+}
+
 static void make_arguments(library_run *r) {
+    find_sizes(r);
     make_state(r);
     EACH (call, r->calls) {
         json_t *arguments = json_object_get(call->described, "arguments");
@@ -262,6 +305,10 @@ static void collect_outputs(library_run *r) {
     EACH (each, r->outputs) {
         const char *name = string_at(r, each->described, "name");
         json_t *keys = json_object_get(each->described, "keys");
+        if (json_object_get(each->described, "type")) {
+            description d = describe(r, each->described);
+            each->tensor = own(r, tensor_view(each->tensor, &d.typed.shape, &d.strides, 0));
+        }
         if (!json_array_size(keys))
             run_output(r->report.outputs, name, each->tensor);
         for (size_t i = 0; i < json_array_size(keys); i++) {
@@ -304,7 +351,7 @@ static void perform(void *context) {
 
 run_report run_library(run_request request, const char *path, const char *program_name) {
     library_run r = {request, path, program_name};
-    fg_status status = protect(arena_current(), perform, &r);
+    fg_status status = protect_trace(arena_current(), perform, &r);
     EACH (tensor, r.owned)
         fg_tensor_release(*tensor);
     memory_free(r.workspace);

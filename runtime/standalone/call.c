@@ -74,20 +74,35 @@ static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
 }
 
-static size_t address_bytes(const standalone_library *library) {
+static size_t most_places(const standalone_library *library) {
     size_t most = 0;
     for (int i = 0; i < library->entry_count; i++)
         most = larger(most, (size_t)library->entries[i].place_count);
-    return most * sizeof(void *);
+    return most;
+}
+
+/* The addresses, the spans and the sizes. */
+static size_t list_bytes(const standalone_library *library) {
+    size_t sizes = 0;
+    for (int i = 0; i < library->entry_count; i++)
+        sizes =
+            larger(sizes, library->entries[i].padding ? (size_t)library->entries[i].padding->size_count : 0);
+    return most_places(library) * (sizeof(void *) + sizeof(int64_t)) + sizes * sizeof(int64_t);
+}
+
+/* The padded tensors come before the schedule's own workspace. */
+static size_t padding_bytes(const standalone_entry *entry) {
+    return entry->padding ? (size_t)entry->padding->workspace_bytes : 0;
 }
 
 size_t standalone_workspace_bytes(const standalone_library *library, int threads) {
     size_t scratch = 0;
     for (int i = 0; i < library->entry_count; i++) {
         schedule program = image_open(library->entries[i].image, NULL);
-        scratch = larger(scratch, schedule_workspace_bytes(&program, threads_to_use(library, threads)));
+        scratch = larger(scratch, padding_bytes(&library->entries[i]) +
+                                      schedule_workspace_bytes(&program, threads_to_use(library, threads)));
     }
-    return sizeof(standalone_workspace) + address_bytes(library) + IMAGE_ALIGNMENT +
+    return sizeof(standalone_workspace) + list_bytes(library) + IMAGE_ALIGNMENT +
            (size_t)library->saved_bytes + scratch;
 }
 
@@ -98,13 +113,16 @@ standalone_workspace *standalone_workspace_init(const standalone_library *librar
         bytes < standalone_workspace_bytes(library, threads))
         return NULL;
     standalone_workspace *workspace = memory;
-    char *rest = (char *)(workspace + 1) + address_bytes(library);
+    char *rest = (char *)(workspace + 1) + list_bytes(library);
+    int64_t *spans = (int64_t *)((void **)(workspace + 1) + most_places(library));
     rest += -(uintptr_t)rest % IMAGE_ALIGNMENT;
     *workspace = (standalone_workspace){.library = library,
                                         .missing_feature = missing_feature(library),
                                         .threads = threads,
                                         .saved_by = -1,
                                         .addresses = (void **)(workspace + 1),
+                                        .spans = spans,
+                                        .sizes = spans + most_places(library),
                                         .saved = rest,
                                         .scratch = rest + library->saved_bytes};
     return workspace;
@@ -112,8 +130,35 @@ standalone_workspace *standalone_workspace_init(const standalone_library *librar
 
 /* Calls. */
 
+/* A backward has the sizes of its call, and those that the call measured. */
+static int read_sizes(standalone_workspace *workspace, const standalone_entry *entry,
+                      void *const *arguments) {
+    if (entry->follows < 0)
+        workspace->saved_by = -1;
+    for (int i = 0; i < entry->padding->size_count; i++) {
+        const standalone_size *size = &entry->sizes[i];
+        const int64_t *given = size->argument >= 0 && arguments ? arguments[size->argument] : NULL;
+        if (size->argument >= 0 && !given)
+            return STANDALONE_FAIL(workspace, FG_ERROR_ARGUMENT, "the address of a size is NULL");
+        if (entry->follows < 0)
+            workspace->sizes[i] = size->is_measured || !given ? size->bound : *given;
+        else if (given && *given != workspace->sizes[i])
+            return STANDALONE_FAIL(workspace, FG_ERROR_SHAPE, "backward must have the sizes of its call");
+    }
+    const char *refusal = padding_refusal(entry->padding, workspace->sizes, workspace->scratch);
+    return refusal ? STANDALONE_FAIL(workspace, FG_ERROR_SHAPE, refusal) : FG_OK;
+}
+
+static void find_spans(standalone_workspace *workspace, const standalone_entry *entry) {
+    for (int i = 0; i < entry->place_count; i++)
+        workspace->spans[i] = entry->places[i].bytes;
+    if (entry->padding)
+        padding_spans(entry->padding, workspace->scratch, workspace->spans);
+}
+
 static int find_addresses(standalone_workspace *workspace, const standalone_entry *entry, char *state,
                           void *const *arguments) {
+    find_spans(workspace, entry);
     for (int i = 0; i < entry->place_count; i++) {
         const standalone_place *place = &entry->places[i];
         void **address = &workspace->addresses[i];
@@ -122,7 +167,7 @@ static int find_addresses(standalone_workspace *workspace, const standalone_entr
         case PLACE_STATE: *address = state ? state + place->at : NULL; break;
         case PLACE_SAVED: *address = workspace->saved + place->at;
         }
-        if (!*address && place->bytes)
+        if (!*address && workspace->spans[i])
             return STANDALONE_FAIL(workspace, FG_ERROR_ARGUMENT,
                                    place->kind == PLACE_STATE ? "the state" : place->name, " is NULL");
     }
@@ -132,13 +177,14 @@ static int find_addresses(standalone_workspace *workspace, const standalone_entr
 /* The code was made for tensors that do not overlap, unless both are only read. */
 static int check_overlaps(standalone_workspace *workspace, const standalone_entry *entry) {
     const standalone_place *places = entry->places;
+    const int64_t *spans = workspace->spans;
     for (int i = 0; i < entry->place_count; i++) {
-        if (places[i].kind != PLACE_ARGUMENT || !places[i].bytes)
+        if (places[i].kind != PLACE_ARGUMENT || !spans[i])
             continue;
-        uintptr_t start = (uintptr_t)workspace->addresses[i], end = start + (uintptr_t)places[i].bytes;
+        uintptr_t start = (uintptr_t)workspace->addresses[i], end = start + (uintptr_t)spans[i];
         for (int j = 0; j < entry->place_count; j++) {
             uintptr_t other = (uintptr_t)workspace->addresses[j];
-            if (other < end && start < other + (uintptr_t)places[j].bytes && places[j].bytes && i != j &&
+            if (other < end && start < other + (uintptr_t)spans[j] && spans[j] && i != j &&
                 (places[i].written || places[j].written))
                 return STANDALONE_FAIL(workspace, FG_ERROR_ARGUMENT, places[i].name, " overlaps ",
                                        places[j].name, ", and the call writes to one of them");
@@ -160,21 +206,39 @@ static int check_entry(standalone_workspace *workspace, int number) {
     return FG_OK;
 }
 
+static const schedule_check *run(standalone_workspace *workspace, const standalone_entry *entry,
+                                 const schedule *program, void *const *arguments) {
+    const padding *table = entry->padding;
+    int threads = workspace->threads;
+    void *const *addresses =
+        table ? padding_enter(table, workspace->addresses, workspace->sizes, workspace->scratch, threads)
+              : workspace->addresses;
+    const schedule_check *failed =
+        schedule_run(program, addresses, workspace->scratch + padding_bytes(entry), threads, NULL);
+    if (failed || !table)
+        return failed;
+    padding_leave(table, workspace->addresses, workspace->sizes, workspace->scratch, threads);
+    for (int i = 0; i < table->size_count; i++)
+        if (entry->sizes[i].is_measured && entry->sizes[i].argument >= 0)
+            *(int64_t *)arguments[entry->sizes[i].argument] = workspace->sizes[i];
+    return NULL;
+}
+
 int standalone_call(const standalone_library *library, standalone_workspace *workspace, int entry,
                     void *state, void *const *arguments) {
     int status = standalone_owns(library, workspace) ? check_entry(workspace, entry) : FG_ERROR_ARGUMENT;
     if (status)
         return status;
     const standalone_entry *called = &library->entries[entry];
-    if ((status = find_addresses(workspace, called, state, arguments)) ||
+    if ((called->padding && (status = read_sizes(workspace, called, arguments))) ||
+        (status = find_addresses(workspace, called, state, arguments)) ||
         (status = check_overlaps(workspace, called)))
         return status;
     if (library->prepare_lapack && !library->prepare_lapack())
         return STANDALONE_FAIL(workspace, FG_ERROR_MEMORY, OPENBLAS_NO_ROOM);
 
     schedule program = image_open(called->image, called->functions);
-    const schedule_check *failed =
-        schedule_run(&program, workspace->addresses, workspace->scratch, workspace->threads, NULL);
+    const schedule_check *failed = run(workspace, called, &program, arguments);
     if (called->follows < 0)
         workspace->saved_by = failed ? -1 : entry;
     return failed ? STANDALONE_FAIL(workspace, (fg_status)failed->status, program.messages + failed->message)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fulgurite/base.h"
+#include "runtime/padding.h"
 #include "runtime/schedule.h"
 
 typedef enum place_kind {
@@ -22,12 +23,21 @@ typedef struct standalone_place {
     bool written;
 } standalone_place;
 
+/* Where a named size comes from, or where it goes if the call measures it. */
+typedef struct standalone_size {
+    int argument; /* or -1 */
+    bool is_measured;
+    int64_t bound;
+} standalone_size;
+
 typedef struct standalone_entry {
     const void *image;
     schedule_function *const *functions;
     const standalone_place *places;
     int place_count;
     int follows; /* the entry whose saved tensors it reads, or -1 */
+    const standalone_size *sizes;
+    const padding *padding; /* NULL if it has no named sizes */
 } standalone_entry;
 
 /* What loading does about a tensor that the file lacks. */
@@ -92,6 +102,8 @@ typedef struct standalone_workspace {
     int threads;
     int saved_by; /* the entry whose tensors `saved` holds, or -1 */
     void **addresses;
+    int64_t *spans; /* by place, as the addresses are: its bytes in this call */
+    int64_t *sizes; /* of the latest call */
     char *saved, *scratch;
     char error[1024];
 } standalone_workspace;

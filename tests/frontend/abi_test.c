@@ -20,8 +20,10 @@ static const struct {
     {"fg_arg", 32, "kind 0 keyword 8 as 16 as.list.index 20"},
     {"fg_array", 32, "data 0 count 8 sizes 16 rank 24 dtype 28"},
     {"fg_derived", 24, "results 0 derivatives 12"},
-    {"fg_jit_options", 40,
-     "size 0 name 8 executor 16 cache_limit 20 check_finite 24 data_parallel 25 memory_budget 32"},
+    {"fg_named_size", 24, "name 0 input 8 dim 12 at_most 16"},
+    {"fg_jit_options", 56,
+     "size 0 name 8 executor 16 cache_limit 20 check_finite 24 data_parallel 25 memory_budget 32 "
+     "named_sizes 40 named_size_count 48"},
     {"fg_call_options", 64,
      "size 0 statics 8 static_count 16 buffers 24 tangents 32 result_tangents 40 threads 48 seed 56"},
     {"fg_backward_options", 48,

@@ -88,7 +88,7 @@ TEST(the_least_recently_used_signature_goes_first) {
     state s = {.scale = 1};
     fg_function *f =
         keep_function(fg_jit_with(scaled, &s, &(fg_jit_options){sizeof(fg_jit_options), .cache_limit = 2}));
-    fg_tensor *inputs[] = {LEAF_OF(5), REALS(1, 2), REALS(1, 2, 3)};
+    fg_tensor *inputs[] = {LEAF_OF(5), REALS(1), keep_tensor(fg_tensor_new(FG_F32, FG_SHAPE(1), NULL))};
     fg_tensor *early = result_of(f, inputs, 1);
     const int calls[] = {1, 0, 2, 0, 1, 2, 0, 1, 2}, traces[] = {2, 2, 3, 3, 4, 5, 6, 7, 8};
     for (int i = 0; i < LENGTH(calls); i++) {
@@ -136,10 +136,11 @@ TEST(inputs_that_are_only_read_may_overlap_in_any_way) {
     ck_assert_int_eq(traces, 1);
 }
 
-static void *call_with_many_sizes(void *function) {
+static void *call_with_three_ranks(void *function) {
     intptr_t faults = 0;
     for (int i = 0; i < 300; i++) {
-        fg_tensor *x = fg_tensor_new(FG_F64, FG_SHAPE(i % 3 + 1), (double[]){i, i, i}), *y = NULL;
+        fg_shape sizes = {.rank = i % 3 + 1, .sizes = {3, 1, 1}};
+        fg_tensor *x = fg_tensor_new(FG_F64, sizes, (double[]){i, i, i}), *y = NULL;
         faults += fg_call(function, &x, 1, &y, 1) || ((double *)fg_tensor_data(y))[i % 3] != 2 * i;
         fg_tensor_release(x);
         fg_tensor_release(y);
@@ -152,7 +153,7 @@ TEST(threads_share_a_function_and_trace_each_signature_once) {
     fg_function *f = JIT(scaled, &s);
     pthread_t callers[4];
     for (int i = 0; i < LENGTH(callers); i++)
-        ck_assert_int_eq(pthread_create(&callers[i], NULL, call_with_many_sizes, f), 0);
+        ck_assert_int_eq(pthread_create(&callers[i], NULL, call_with_three_ranks, f), 0);
     for (int i = 0; i < LENGTH(callers); i++) {
         void *fault = NULL;
         pthread_join(callers[i], &fault);

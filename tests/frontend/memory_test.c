@@ -62,8 +62,9 @@ static void call_with_sizes(fg_function *function, int first, int last) {
     }
 }
 
+/* It reads the size, so each one is traced and compiled. */
 BODY(negated) {
-    fg_return(traced, fg_neg(args[0]));
+    fg_return(traced, fg_neg(fg_reshape(args[0], fg_proxy_size(args[0].proxy, 0))));
 }
 
 TEST(a_thousand_shapes_leave_the_heap_and_the_code_flat) {

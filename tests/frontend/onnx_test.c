@@ -197,7 +197,7 @@ static const struct {
     {"trace m.onnx", 1, "--sizes rows=N"},
     {"trace m.onnx --sizes row=1", 1, "no input has a dim named 'row'|rows"},
     {"trace m.onnx --sizes rows", 2, "NAME=N"},
-    {"trace inputs.fg --sizes rows=1", 2, "--sizes needs an ONNX model"},
+    {"compile inputs.fg -o libi.so --loss mse_loss", 2, "--loss needs an ONNX model"},
     {"compile m.onnx -o libm.so --sizes rows=1 --rate 1", 2, "--rate needs --loss"},
     {"compile m.onnx -o libm.so --sizes rows=1 --loss relu", 2, "--loss takes an op such as"},
     {"compile m.onnx -o libm.so --sizes rows=1 --loss mse_loss --train 'fc*'", 1,

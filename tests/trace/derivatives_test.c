@@ -58,6 +58,7 @@ static const char *const samples[PRIM_COUNT] = {
     [PRIM_QUOTIENT] = NO_FLOAT_RESULT,
     [PRIM_RANDOM_BITS] = NO_FLOAT_RESULT,
     [PRIM_CONSTANT] = NO_FLOAT_OPERAND,
+    [PRIM_SIZE] = "",
     [PRIM_IOTA] = NO_FLOAT_OPERAND,
     [PRIM_LITERAL] = NO_FLOAT_OPERAND,
     [PRIM_RESHAPE] = "reshape_to(x, [3, 1, 2])",
