@@ -56,3 +56,13 @@ static const op_refusal refusals[] = {
 };
 
 TEST_REFUSALS(bad_images_are_refused, refusals)
+
+/* 4.5 * 41 / 9 is 20.5, so a window starts exactly at the edge of a pixel, and rounding decides at which. */
+TEST(a_backward_uses_the_pixels_that_its_forward_did) {
+    const char *in_f32 = "def f(x: 'f32[1, 2, 7, 41] requires_grad'):\n"
+                         "  return interpolate(x, [3, 9], mode='bilinear', antialias=True)";
+    const char *in_f64 = "def f(x: 'f32[1, 2, 7, 41] requires_grad'):\n"
+                         "  return to(interpolate(to(x, f64), [3, 9], mode='bilinear', antialias=True), f32)";
+    expect_close(run_text(in_f32, (test_run){.backward = true}),
+                 run_text(in_f64, (test_run){.backward = true}));
+}
