@@ -43,10 +43,10 @@ static bool is_read_in_order(const node *n, const equation *letters, int dim, co
 }
 
 /* A product is vectorized along its result's innermost dim, which must not be a batch dim. By default that is
- * the last such dim of the equation. The order that is `wanted` later is taken instead if its innermost dim
+ * the last such dim of the equation; or if that is very short, a long one that lies in order. The order that is `wanted` later is taken instead if its innermost dim
  * fills vectors as well, and is as easy to load. */
 static shape contraction_order(const node *n, const shape *layouts, shape wanted) {
-    enum { LONG_ENOUGH = 32 };
+    enum { TOO_SHORT = 4, LONG_ENOUGH = 32 };
     equation letters = equation_of(n);
     shape sizes = n->results.at[0]->shape, order = shape_range(sizes.rank);
     int usual = sizes.rank - 1, other = wanted.rank ? innermost_dim(sizes, wanted) : -1;
@@ -54,6 +54,10 @@ static shape contraction_order(const node *n, const shape *layouts, shape wanted
         usual--;
     if (usual < 0)
         return order;
+    for (int dim = usual - 1; dim >= 0 && sizes.at[usual] < TOO_SHORT; dim--)
+        if (sizes.at[dim] >= LONG_ENOUGH && !is_batch_dim(&letters, dim) &&
+            is_read_in_order(n, &letters, dim, layouts))
+            usual = dim;
     if (other >= 0 && other != usual && !is_batch_dim(&letters, other) &&
         sizes.at[other] >= min_i64(sizes.at[usual], LONG_ENOUGH) &&
         is_read_in_order(n, &letters, other, layouts) >= is_read_in_order(n, &letters, usual, layouts))
