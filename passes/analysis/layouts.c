@@ -43,8 +43,8 @@ static bool is_read_in_order(const node *n, const equation *letters, int dim, co
 }
 
 /* A product is vectorized along its result's innermost dim, which must not be a batch dim. By default that is
- * the last such dim of the equation; or if that is very short, a long one that lies in order. The order that is `wanted` later is taken instead if its innermost dim
- * fills vectors as well, and is as easy to load. */
+ * the last such dim of the equation; or if that is very short, a long one that lies in order. The order that
+ * is `wanted` later is taken instead if its innermost dim fills vectors as well, and is as easy to load. */
 static shape contraction_order(const node *n, const shape *layouts, shape wanted) {
     enum { TOO_SHORT = 4, LONG_ENOUGH = 32 };
     equation letters = equation_of(n);

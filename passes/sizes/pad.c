@@ -122,9 +122,13 @@ static void pad_node(padder *p, const node *n) {
     case PRIM_LITERAL:
     case PRIM_ENSURE: rewrite_node(&p->r, n); return;
 
+    // Only the count of a routine's pieces may be named. Pieces do not mix, and junk does them no harm.
     case PRIM_ROUTINE:
-        EACH (x, n->operands)
-            shape_fixed((*x)->shape);
+        for (int i = 0; i < n->operands.count; i++) {
+            shape sizes = n->operands.at[i]->shape;
+            bool is_in_pieces = n->op->routine->whole_operands && i >= n->op->routine->whole_operands;
+            shape_fixed(shape_part(sizes, is_in_pieces, sizes.rank));
+        }
         rewrite_node(&p->r, n);
         return;
 

@@ -8,7 +8,7 @@ static shape matrices_in(const value *x, int64_t option) {
     require_rank(x, "each operand", 2 + is_complex, MAX_RANK);
     REQUIRE(!is_complex || x->shape.at[x->shape.rank - 1] == 2, FG_ERROR_SHAPE,
             "complex matrices must come as pairs");
-    return shape_part(x->shape, 0, x->shape.rank - is_complex);
+    return shape_fixed(shape_part(x->shape, 0, x->shape.rank - is_complex));
 }
 
 static routine_sizes sizes_of(const value *a, const value *b, int64_t option) {
@@ -121,7 +121,7 @@ static values infer_order(op_args args) {
     const value *keys = get_tensor(args, "keys");
     REQUIRE(keys->dtype == FG_I64 && keys->shape.rank == 2 && keys->shape.at[0] > 0, FG_ERROR_ARGUMENT,
             "keys must be rows of i64");
-    order_sizes sizes = {keys->shape.at[1], get_int(args, "first"), get_int(args, "count")};
+    order_sizes sizes = {size_fixed(keys->shape.at[1]), get_int(args, "first"), get_int(args, "count")};
     require_literal_sizes(args, &sizes, sizeof sizes);
     REQUIRE(sizes.first >= 0 && sizes.count > 0 && sizes.count <= sizes.length - sizes.first,
             FG_ERROR_ARGUMENT, "the ranks must be among those of a row");
@@ -276,4 +276,4 @@ static const op rows[] = {
     {ROUTINE("lapack_svd", routine_svd), .infer = infer_svd, .prune = prune_svd},
 };
 
-const op_group routines_ops = {"primitives", rows, LENGTH(rows)};
+const op_group routines_ops = {"primitives", rows, LENGTH(rows), .takes_named_sizes = true};

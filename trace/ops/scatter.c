@@ -189,4 +189,4 @@ static const op rows[] = {
      .decompose = replace_by_extreme, .vjp = replace_by_extreme_vjp, .batch = batch_shifting_dims},
 };
 
-const op_group scatter_ops = {"indexing", rows, LENGTH(rows)};
+const op_group scatter_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -9,13 +9,13 @@
 typedef struct lines {
     value *x;
     int dim;
-    int64_t length;
+    int64_t length; /* which cannot be a named size, though the others can */
 } lines;
 
 static lines lines_of(op_args args) {
     value *x = at_least_1d(get_tensor(args, "input"));
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
-    return (lines){x, dim, x->shape.at[dim]};
+    return (lines){x, dim, size_fixed(x->shape.at[dim])};
 }
 
 /* An integer for each element, in the same order. The bits of a float's magnitude ascend with it, and those
@@ -159,7 +159,7 @@ static value *median_of_all(op_args args) {
 static value *count_before(value *sorted, value *sought, bool counts_equals) {
     int last = sorted->shape.rank - 1;
     value *start = ir_full(sought->shape, FG_I64, 0), *end = ir_add(start, sorted->shape.at[last]);
-    for (int64_t longest = sorted->shape.at[last]; longest > 0; longest /= 2) {
+    for (int64_t longest = size_fixed(sorted->shape.at[last]); longest > 0; longest /= 2) {
         value *middle = ir_binary(PRIM_SHIFT_RIGHT, ARG(ir_add(start, end)), ARG(1));
         value *probe = ir_take(sorted, last, middle);
         value *goes_left = counts_equals ? ir_gt(probe, sought) : ir_ge(probe, sought);
@@ -222,4 +222,4 @@ static const op rows[] = {
     {"bucketize", "input: Operand, boundaries: Data, " SEARCH, .decompose = bucketize},
 };
 
-const op_group sorting_ops = {"sorting", rows, LENGTH(rows)};
+const op_group sorting_ops = {"sorting", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -19,14 +19,25 @@ typedef struct range {
     int64_t start, count;
 } range;
 
+typedef VECTOR(range) range_list;
 typedef VECTOR(value *) block_list;
 
-/* A block here is an eighth of a head's scores, which grows with the product of the lengths. Once both are
- * long, attention is streamed instead. Dropout's factors are as many as the scores in any case. */
+static bool has_named_length(const attention *a) {
+    return size_is_named(length_of(a->query)) || size_is_named(length_of(a->key));
+}
+
+/* A block here is an eighth of a head's scores, which grows with the product of the lengths. Once both can be
+ * long, attention is streamed instead. That comes sooner for a named length, which is not cut into blocks.
+ * Dropout's factors are as many as the scores in any case. */
 static bool is_long(const attention *a) {
-    enum { LONGEST_UNSTREAMED = 1024 };
+    int64_t longest_unstreamed = has_named_length(a) ? 512 : 1024;
     return !a->keep && shape_count(a->query->shape) > 0 &&
-           min_i64(length_of(a->query), length_of(a->key)) > LONGEST_UNSTREAMED;
+           min_i64(size_bound(length_of(a->query)), size_bound(length_of(a->key))) > longest_unstreamed;
+}
+
+/* The bounds of named sizes may grow after a function is traced. */
+static bool may_be_streamed(const attention *a) {
+    return is_long(a) || (has_named_length(a) && !a->keep);
 }
 
 /* Only the code that runs is streamed. A sweep that has no rule for an op goes through its decomposition,
@@ -40,9 +51,29 @@ static shape scores_shape(const attention *a) {
 }
 
 /* Shorter blocks skip more of a causal mask, but each then has a shape of its own to compile. */
-static int64_t block_length(const attention *a, int64_t length) {
-    int64_t unit = a->causal ? SHORTEST_BLOCK : 2 * SHORTEST_BLOCK;
-    return round_up(max_i64(ceil_div(length, MOST_BLOCKS), 1), unit);
+static range_list cut_into_blocks(const attention *a, int64_t length) {
+    range_list blocks = {0};
+    if (size_is_named(length) || length == 0) {
+        PUSH(blocks, (range){0, length});
+        return blocks;
+    }
+    int64_t block = round_up(ceil_div(length, MOST_BLOCKS), a->causal ? SHORTEST_BLOCK : 2 * SHORTEST_BLOCK);
+    for (int64_t start = 0; start < length; start += block)
+        PUSH(blocks, (range){start, min_i64(block, length - start)});
+    return blocks;
+}
+
+/* Those that a causal mask does not hide from a whole block. Of a named length, all are taken. */
+static range keys_seen_by(const attention *a, range queries) {
+    int64_t length = length_of(a->key);
+    bool skips = a->causal && !has_named_length(a);
+    return (range){0, skips ? min_i64(queries.start + queries.count, length) : length};
+}
+
+static range queries_seeing(const attention *a, range keys) {
+    int64_t length = length_of(a->query);
+    int64_t first = a->causal && !has_named_length(a) ? min_i64(keys.start, length) : 0;
+    return (range){first, size_sub(length, first)};
 }
 
 static value *rows_of(value *x, range rows) {
@@ -65,7 +96,7 @@ static value *scores_of(const attention *a, range queries, range keys, bool by_k
     }
     if (!a->causal)
         return scores;
-    fg_dtype dtype = position_dtype(max_i64(length_of(a->query), length_of(a->key)));
+    fg_dtype dtype = position_dtype(size_add(length_of(a->query), length_of(a->key)));
     value *i = ir_narrow(ir_iota(SHAPE(length_of(a->query)), 0, dtype), 0, queries.start, queries.count);
     value *j = ir_narrow(ir_iota(SHAPE(length_of(a->key)), 0, dtype), 0, keys.start, keys.count);
     return ir_where(by_key ? ir_le(ir_unsqueeze(j, 1), i) : ir_le(j, ir_unsqueeze(i, 1)), scores, -INFINITY);
@@ -91,11 +122,10 @@ static values attend(op_args args) {
     attention a = attention_of(args);
     if (is_streamed(&a))
         return attend_streamed(&a);
-    int64_t length = length_of(a.query), block = block_length(&a, length), seen = length_of(a.key);
+    range_list blocks = cut_into_blocks(&a, length_of(a.query));
     block_list outputs = {0}, peaks = {0}, log_totals = {0};
-    for (int64_t start = 0; start < max_i64(length, 1); start += block) {
-        range queries = {start, min_i64(block, length - start)};
-        range keys = {0, a.causal ? min_i64(start + queries.count, seen) : seen};
+    EACH (block, blocks) {
+        range queries = *block, keys = keys_seen_by(&a, queries);
         value *scores = scores_of(&a, queries, keys, true);
         value *peak = ir_detach(ir_reduce(PRIM_REDUCE_MAX, scores, SHAPE(ROWS))); // [a, h, i]
         peak = ir_where(ir_eq(peak, -INFINITY), 0.0, peak);
@@ -123,8 +153,7 @@ static value *column_of(value *note, range queries) {
 }
 
 static key_block key_block_of(const attention *a, const query_notes *notes, range keys) {
-    int64_t length = length_of(a->query), first = a->causal ? min_i64(keys.start, length) : 0;
-    range queries = {first, length - first};
+    range queries = queries_seeing(a, keys);
     value *peak = column_of(notes->peak, queries), *log_total = column_of(notes->log_total, queries);
     value *weights = ir_exp(ir_sub(ir_sub(scores_of(a, queries, keys, false), peak), log_total));
     value *d_weights =
@@ -143,7 +172,7 @@ typedef struct query_sum {
 
 static void add_to_queries(query_sum *sum, const attention *a, const key_block *b) {
     value *share = mixed(b->d_products, rows_of(a->key, b->keys), "ahij,ahjd->aihd");
-    int64_t passed = sum->pending ? length_of(sum->pending) - length_of(share) : 0;
+    int64_t passed = sum->pending ? size_sub(length_of(sum->pending), length_of(share)) : 0;
     if (passed) {
         PUSH(sum->finished, rows_of(sum->pending, (range){0, passed}));
         sum->pending = rows_of(sum->pending, (range){passed, length_of(share)});
@@ -166,9 +195,9 @@ static values pull_back_blocks(const attention *a, const query_notes *notes, con
     // A block is used as soon as it is made: in that order, fusion puts the whole backward in one kernel.
     VECTOR(key_block) blocks = {0};
     query_sum d_query = {0};
-    int64_t length = length_of(a->key), block = block_length(a, length);
-    for (int64_t start = 0; start < max_i64(length, 1); start += block) {
-        key_block b = key_block_of(a, notes, (range){start, min_i64(block, length - start)});
+    range_list all_keys = cut_into_blocks(a, length_of(a->key));
+    EACH (keys, all_keys) {
+        key_block b = key_block_of(a, notes, *keys);
         PUSH(blocks, b);
         if (wanted[QUERY])
             add_to_queries(&d_query, a, &b);
@@ -213,7 +242,7 @@ static values attend_vjp(const node *n, value *const *cotangents, const bool *wa
 
     bool wants_bias = a.bias && wanted[BIAS];
     values found;
-    if (is_long(&a) && !wants_bias) {
+    if (may_be_streamed(&a) && !wants_bias) {
         arg given[] = {ARGS(a.query, a.key, a.value, a.bias, a.keep, a.causal, a.scale),
                        ARGS(notes.peak, notes.log_total, notes.d_mean, notes.d_output)};
         found = apply_named("attend_backward", given, LENGTH(given));
@@ -250,7 +279,8 @@ static value *with_four_dims(value *x, shape batch, int64_t rows, int64_t column
 static value *with_heads_of(value *x, const value *query) {
     require_rank(query, "with enable_gqa, query", 3, MAX_RANK);
     require_rank(x, "with enable_gqa, key or value", 3, MAX_RANK);
-    int64_t heads = query->shape.at[query->shape.rank - 3], shared = x->shape.at[x->shape.rank - 3];
+    int64_t heads = size_fixed(query->shape.at[query->shape.rank - 3]);
+    int64_t shared = size_fixed(x->shape.at[x->shape.rank - 3]);
     REQUIRE(heads == shared || (shared > 0 && heads % shared == 0), FG_ERROR_SHAPE,
             "the %" PRId64 " heads of key and value must divide the %" PRId64 " of query", shared, heads);
     return heads == shared ? x : CALL("repeat_interleave", x, heads / shared, -3);
@@ -269,7 +299,7 @@ static value *bias_of(value *mask, const attention *a, shape batch, fg_dtype giv
 
     // Streaming copies the bias into blocks, and bools are the smaller. Otherwise each head would convert
     // them.
-    if (mask->dtype != FG_BOOL || !is_long(a))
+    if (mask->dtype != FG_BOOL || !may_be_streamed(a))
         mask = ir_convert(additive(mask, a->query->dtype), a->query->dtype);
     return with_four_dims(mask, shape_part(own, 0, batch.rank), own.at[batch.rank], own.at[batch.rank + 1]);
 }
@@ -306,7 +336,7 @@ static value *scaled_dot_product_attention(op_args args) {
     for (int i = QUERY; i <= VALUE; i++)
         x[i] = with_four_dims(x[i], batch, x[i]->shape.at[x[i]->shape.rank - 2],
                               x[i]->shape.at[x[i]->shape.rank - 1]);
-    int64_t keys = length_of(x[KEY]), width = x[QUERY]->shape.at[COLUMNS];
+    int64_t keys = length_of(x[KEY]), width = size_fixed(x[QUERY]->shape.at[COLUMNS]);
     REQUIRE(x[KEY]->shape.at[COLUMNS] == width && length_of(x[VALUE]) == keys, FG_ERROR_SHAPE,
             "query %s, key %s and value %s must have the shapes [..., L, E], [..., S, E] and [..., S, V]",
             shape_text(query->shape), shape_text(given[KEY]->shape), shape_text(given[VALUE]->shape));
@@ -340,4 +370,4 @@ static const op rows[] = {
      .order = ORDER_OF_FIRST_ROWS, .decompose = attention_result},
 };
 
-const op_group attention_ops = {"layers", rows, LENGTH(rows)};
+const op_group attention_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -4,9 +4,9 @@
 /* Which entries of `index` name the row `padding_idx`, as a column. With no such row, none does. */
 static value *is_padding(op_args args, value *index) {
     const value *table = get_tensor(args, "weight");
-    int64_t row = get_int(args, "padding_idx"), count = table->shape.at[0];
     if (!is_given(args, "padding_idx"))
         return ir_full(SHAPE(index->shape.at[0], 1), FG_BOOL, false);
+    int64_t row = get_int(args, "padding_idx"), count = size_fixed(table->shape.at[0]);
     REQUIRE(row >= -count && row < count, FG_ERROR_ARGUMENT,
             "padding_idx %" PRId64 " is not a row of a weight of shape %s", row, shape_text(table->shape));
     return ir_unsqueeze(ir_eq(index, row < 0 ? row + count : row), 1);
@@ -51,11 +51,12 @@ typedef struct bags {
 
 static bags bags_from_offsets(value *offsets, int64_t entries, bool has_last) {
     require_rank(offsets, "offsets", 1, 1);
-    offsets = checked_index(offsets, entries + 1);
-    REQUIRE(!has_last || offsets->shape.at[0] > 0, FG_ERROR_SHAPE, "include_last_offset needs an offset");
+    offsets = checked_index(offsets, size_add(entries, 1));
+    REQUIRE(!has_last || size_below(0, offsets->shape.at[0]), FG_ERROR_SHAPE,
+            "include_last_offset needs an offset");
     if (!has_last)
-        offsets = ir_concat(TUPLE(offsets, ir_full(SHAPE(1), FG_I64, (double)entries)), 0);
-    int64_t count = offsets->shape.at[0] - 1;
+        offsets = ir_concat(TUPLE(offsets, ir_unsqueeze(ir_size(entries, FG_I64), 0)), 0);
+    int64_t count = size_sub(offsets->shape.at[0], 1);
     value *starts = ir_narrow(offsets, 0, 0, count), *ends = ir_narrow(offsets, 0, 1, count);
     ir_ensure(ir_and(ir_le(starts, ends), ir_eq(ir_narrow(offsets, 0, 0, 1), 0)), FG_ERROR_INDEX,
               "offsets must start at index 0 and never decrease");
@@ -72,13 +73,13 @@ static bags bags_of(op_args args) {
         return bags_from_offsets(offsets, input->shape.at[0], get_bool(args, "include_last_offset"));
     return (bags){input->shape.at[0],
                   ir_reshape(ir_iota(input->shape, 0, FG_I64), SHAPE(shape_count(input->shape), 1)),
-                  ir_full(SHAPE(input->shape.at[0]), FG_I64, (double)input->shape.at[1])};
+                  ir_broadcast(ir_size(input->shape.at[1], FG_I64), SHAPE(input->shape.at[0]))};
 }
 
 /* Combines x: [entries, width] by the put `p`, into a row for each bag and one for the rest. */
 static value *pool(primitive p, bags b, value *x) {
     value *start = ir_constant(reduction_identity(p, x->dtype), x->dtype);
-    return ir_put(p, ir_broadcast(start, SHAPE(b.count + 1, x->shape.at[1])), 0,
+    return ir_put(p, ir_broadcast(start, SHAPE(size_add(b.count, 1), x->shape.at[1])), 0,
                   ir_broadcast(b.of_entry, x->shape), x);
 }
 
@@ -95,7 +96,7 @@ static value *bag_maxima(bags b, value *x) {
     value *rated = ir_where(ir_or(is_first, ir_not(ir_isnan(x))), ir_detach(x), -INFINITY);
     value *wins = ir_or(ir_eq(rated, take_slices(pool(PRIM_PUT_MAX, b, rated), 0, bag)), ir_isnan(rated));
     value *winners = pool(PRIM_PUT_MIN, b, ir_where(wins, entry, entries));
-    return ir_take(x, 0, ir_minimum(winners, entries - 1));
+    return ir_take(x, 0, ir_minimum(winners, size_sub(entries, 1)));
 }
 
 static value *embedding_bag(op_args args) {
@@ -131,4 +132,4 @@ static const op rows[] = {
      .decompose = embedding_bag},
 };
 
-const op_group embedding_ops = {"indexing", rows, LENGTH(rows)};
+const op_group embedding_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};

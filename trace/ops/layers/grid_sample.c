@@ -68,8 +68,8 @@ static void check_operands(const value *input, const value *grid, mode how) {
     int rank = input->shape.rank;
     REQUIRE(grid->shape.rank == rank && grid->shape.at[0] == input->shape.at[0] &&
                 grid->shape.at[rank - 1] == rank - 2,
-            FG_ERROR_SHAPE, "an input of shape %s needs a grid of shape [%" PRId64 ", %s], not %s",
-            shape_text(input->shape), input->shape.at[0],
+            FG_ERROR_SHAPE, "an input of shape %s needs a grid of shape [%s, %s], not %s",
+            shape_text(input->shape), size_text(input->shape.at[0]),
             rank == 4 ? "height, width, 2" : "depth, height, width, 3", shape_text(grid->shape));
     REQUIRE(shape_count(shape_part(input->shape, 2, rank)) > 0, FG_ERROR_SHAPE,
             "an input of shape %s has no pixels", shape_text(input->shape));
@@ -98,7 +98,7 @@ static value *grid_sample(op_args args) {
     value *pixel = ir_full(points, FG_I64, 0), *inside = ir_full(points, FG_BOOL, true);
     value *weights = CALL("tie", ir_full(points, grid->dtype, 1), grid);
     for (int i = 0; i < spatial; i++) {
-        along.size = input->shape.at[2 + i];
+        along.size = size_fixed(input->shape.at[2 + i]);
         value *coordinate = ir_narrow(grid, 1 + spatial, spatial - 1 - i, 1); // the grid lists x first
         taps t = taps_around(place_of(ir_reshape(coordinate, points), along), along, how, 1 + i);
         value *fits = ir_and(ir_ge(t.places, 0), ir_lt(t.places, along.size));
@@ -126,4 +126,4 @@ static const op rows[] = {
      OP_WIDEN, AUTOCAST_F32, .decompose = grid_sample},
 };
 
-const op_group grid_sample_ops = {"layers", rows, LENGTH(rows)};
+const op_group grid_sample_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

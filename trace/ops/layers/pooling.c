@@ -6,7 +6,7 @@
  * padding, provided that it starts before the input ends. */
 static sliding pool_windows(const value *x, op_args args) {
     int spatial = spatial_dims(args);
-    REQUIRE(shape_count(shape_without(x->shape, 0)) > 0, FG_ERROR_SHAPE,
+    REQUIRE(size_below(0, shape_count(shape_without(x->shape, 0))), FG_ERROR_SHAPE,
             "only the batch may be empty, but the input has shape %s",
             shape_text(get_tensor(args, "input")->shape));
     sliding windows = {.sizes = get_per_dim(args, "kernel_size", 1),
@@ -17,13 +17,15 @@ static sliding pool_windows(const value *x, op_args args) {
                        .before = get_per_dim(args, "padding", 0)};
     windows.after = windows.before;
     for (int i = 0; i < spatial; i++) {
-        int64_t padding = windows.before.at[i], step = windows.steps.at[i],
-                end = padding + x->shape.at[1 + i];
+        int64_t padding = windows.before.at[i], step = windows.steps.at[i];
         REQUIRE(padding <= windows.sizes.at[i] / 2, FG_ERROR_ARGUMENT,
                 "padding %s must be at most half of kernel_size %s", shape_text(windows.before),
                 shape_text(windows.sizes));
+        if (!get_bool(args, "ceil_mode"))
+            continue;
+        int64_t end = padding + size_fixed(x->shape.at[1 + i]);
         int64_t slack = end + padding - window_span(&windows, i), last_start = round_up(slack, step);
-        if (get_bool(args, "ceil_mode") && slack > -step && last_start < end)
+        if (slack > -step && last_start < end)
             windows.after.at[i] += last_start - slack;
     }
     return windows;
@@ -42,6 +44,8 @@ static shape one_plane(const value *x) {
  * window the first maximum has the least. Indices that nothing uses, not even a derivative, are dead code. */
 static value *places_in(shape plane) {
     int64_t count = shape_count(plane);
+    if (shape_has_names(plane))
+        return ir_convert(ir_positions(plane), position_dtype(count));
     return ir_reshape(ir_iota(SHAPE(count), 0, position_dtype(count)), plane);
 }
 
@@ -80,7 +84,7 @@ static value *window_sums(value *x, const sliding *windows) {
 static arg window_counts(const value *x, sliding windows, bool with_padding) {
     shape plane = one_plane(x), none = shape_filled(windows.sizes.rank, 0);
     for (int i = 0; with_padding && i < none.rank; i++) {
-        plane.at[1 + i] += 2 * windows.before.at[i];
+        plane.at[1 + i] = size_add(plane.at[1 + i], 2 * windows.before.at[i]);
         windows.after.at[i] -= windows.before.at[i];
         windows.before.at[i] = 0;
     }
@@ -127,12 +131,12 @@ static int64_t output_size(op_args args, const value *x, int dim) {
 
 static bins bins_of(op_args args, const value *x, int dim) {
     bins b = {dim, x->shape.at[dim], output_size(args, x, dim)};
-    REQUIRE(b.size > 0, FG_ERROR_SHAPE, "an input of shape %s has no pixels",
+    REQUIRE(size_below(0, b.size), FG_ERROR_SHAPE, "an input of shape %s has no pixels",
             shape_text(get_tensor(args, "input")->shape));
-    if (b.count > 0 && b.size % b.count == 0)
+    if (b.count == 1 || b.count == b.size || (b.count > 0 && size_fixed(b.size) % b.count == 0))
         return b;
     int rank = x->shape.rank + 1;
-    int64_t divisor = max_i64(b.count, 1), widest = b.size / divisor + 2;
+    int64_t divisor = max_i64(b.count, 1), widest = size_fixed(b.size) / divisor + 2;
     value *scaled = ir_mul(along_dim(ir_iota(SHAPE(b.count), 0, FG_I64), dim, rank), b.size);
     value *start = ir_binary(PRIM_QUOTIENT, ARG(scaled), ARG(divisor));
     value *end = ir_binary(PRIM_QUOTIENT, ARG(ir_add(scaled, b.size + b.count - 1)), ARG(divisor));
@@ -145,7 +149,9 @@ static bins bins_of(op_args args, const value *x, int dim) {
 
 /* x with its dim split into bins. Those that are shorter than the longest are filled up. */
 static value *binned(const bins *b, value *x, arg fill) {
-    int64_t width = b->members ? b->members->shape.at[b->dim + 1] : b->size / b->count;
+    int64_t width = b->members            ? b->members->shape.at[b->dim + 1]
+                    : b->count == b->size ? 1
+                                          : size_div(b->size, b->count);
     shape sizes = shape_inserted(shape_with(x->shape, b->dim, width), b->dim, b->count);
     if (!b->members)
         return ir_reshape(x, sizes);
@@ -235,7 +241,7 @@ static value *window_starts(value *samples, int64_t count, int64_t last_start) {
 static values fractional_max_pool(op_args args) {
     value *x = get_tensor(args, "input"), *samples = get_tensor(args, "_random_samples");
     int first = first_pooled_dim(args), spatial = spatial_dims(args);
-    shape kernel = get_per_dim(args, "kernel_size", 1), pooled = x->shape;
+    shape kernel = get_per_dim(args, "kernel_size", 1), pooled = shape_fixed(x->shape);
     shape drawn = SHAPE(first == 2 ? x->shape.at[0] : 1, x->shape.at[first - 1], spatial);
     samples = samples ? CALL("detach", samples) : CALL("rand", drawn, KEYWORD(dtype, x->dtype));
     require_rank(samples, "_random_samples", 3, 3);
@@ -297,4 +303,4 @@ static const op rows[] = {
     {"adaptive_max_pool3d", ADAPTIVE_MAX, OP_WIDEN, AUTOCAST_F32, .decompose_tuple = adaptive_max_pool},
 };
 
-const op_group pooling_ops = {"layers", rows, LENGTH(rows)};
+const op_group pooling_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

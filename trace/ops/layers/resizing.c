@@ -15,13 +15,14 @@ typedef struct resampling {
     int64_t from, to; /* sizes */
     double step;      /* in the input, between neighbours in the result */
     bool aligns_corners;
+    int64_t factor; /* `to` over `from`, if that is whole and the step follows it; else 0 */
 } resampling;
 
 /* `offset` is the point of each target element that is looked up: 0 for its start, and 0.5 for its middle.
  * Which side of a boundary that falls on depends on rounding, so this rounds to f32 where PyTorch does. */
 static value *resample_nearest(value *x, resampling r, double offset) {
-    if (r.step == (double)r.from / (double)r.to && r.to % r.from == 0)
-        return CALL("repeat_interleave", x, r.to / r.from, r.dim);
+    if (r.factor)
+        return CALL("repeat_interleave", x, r.factor, r.dim);
     value *places = ir_convert(ir_mul(ir_add(ir_iota(SHAPE(r.to), 0, FG_F32), offset), r.step), FG_I64);
     return take_slices(x, r.dim, ir_minimum(places, r.from - 1));
 }
@@ -42,8 +43,8 @@ static value *resample_linear(value *x, resampling r) {
     if (r.to == r.from)
         return x;
     value *places = ir_maximum(source_places(r, x->dtype), 0);
-    value *below = ir_minimum(ir_convert(places, FG_I64), r.from - 1),
-          *above = ir_minimum(ir_add(below, 1), r.from - 1);
+    value *below = ir_minimum(ir_convert(places, FG_I64), size_sub(r.from, 1)),
+          *above = ir_minimum(ir_add(below, 1), size_sub(r.from, 1));
     value *share = ir_minimum(ir_sub(places, below), 1);
     value *from_below = weighted_slices(x, r, below, ir_sub(1, share));
     return ir_add(from_below, weighted_slices(x, r, above, share));
@@ -52,7 +53,8 @@ static value *resample_linear(value *x, resampling r) {
 static value *resample_cubic(value *x, resampling r) {
     value *places = source_places(r, x->dtype), *below = ir_unary(PRIM_FLOOR, places), *sum = NULL;
     for (int offset = -1; offset <= 2; offset++) {
-        value *index = CALL("clamp", ir_add(ir_convert(below, FG_I64), offset), 0, r.from - 1);
+        value *index =
+            ir_minimum(ir_maximum(ir_add(ir_convert(below, FG_I64), offset), 0), size_sub(r.from, 1));
         value *weights = cubic_kernel(ir_sub(ir_sub(places, below), offset), SHARP_CUBIC);
         sum = ir_accumulate(sum, weighted_slices(x, r, index, weights));
     }
@@ -101,6 +103,14 @@ static double scale_factor(op_args args, int dim) {
     return entry.real;
 }
 
+/* Whether `dim` has a named size, and can keep it: all else about the dim then follows from a whole factor.
+ */
+static bool multiplies_named_size(op_args args, int dim) {
+    return size_is_named(get_tensor(args, "input")->shape.at[dim]) && !is_given(args, "size") &&
+           !get_bool(args, "align_corners") && !get_bool(args, "antialias") && mode_of(args) != AREA &&
+           scale_factor(args, dim) == floor(scale_factor(args, dim));
+}
+
 static int64_t target_size(op_args args, int dim) {
     shape sizes = get_tensor(args, "input")->shape;
     int spatial = sizes.rank - 2;
@@ -112,7 +122,9 @@ static int64_t target_size(op_args args, int dim) {
         return per_dim(get_arg(args, "size"), "size", spatial, 1).at[dim - 2];
     }
     double scale = scale_factor(args, dim);
-    int64_t size = (int64_t)fmin((double)sizes.at[dim] * scale, 0x1p61);
+    if (multiplies_named_size(args, dim))
+        return size_mul(sizes.at[dim], (int64_t)scale);
+    int64_t size = (int64_t)fmin((double)size_fixed(sizes.at[dim]) * scale, 0x1p61);
     REQUIRE(size > 0, FG_ERROR_SHAPE, "scale_factor %g leaves nothing of dim %d of shape %s", scale, dim,
             shape_text(sizes));
     return size;
@@ -122,15 +134,24 @@ static int64_t target_size(op_args args, int dim) {
 static bool disregards_factor(op_args args, resampling r) {
     enum { SMALL = 128 }; // the result's height plus its width
     return mode_of(args) == NEAREST && get_tensor(args, "input")->shape.rank == 4 &&
-           target_size(args, 2) + target_size(args, 3) <= SMALL && (r.to == r.from || r.to == 2 * r.from);
+           (r.to == r.from || r.to == 2 * r.from) &&
+           size_at_most(size_add(target_size(args, 2), target_size(args, 3)), SMALL);
 }
 
 static resampling resampling_of(op_args args, int dim) {
     resampling r = {dim, get_tensor(args, "input")->shape.at[dim], target_size(args, dim),
                     .aligns_corners = get_bool(args, "align_corners")};
-    bool by_sizes =
-        is_given(args, "size") || get_bool(args, "recompute_scale_factor") || disregards_factor(args, r);
-    r.step = by_sizes ? (double)r.from / (double)r.to : 1 / scale_factor(args, dim);
+    if (multiplies_named_size(args, dim)) {
+        r.factor = (int64_t)scale_factor(args, dim);
+        r.step = 1 / (double)r.factor;
+        return r;
+    }
+    double ratio = (double)size_fixed(r.from) / (double)r.to;
+    bool by_sizes = is_given(args, "size") || get_bool(args, "recompute_scale_factor");
+    r.step = by_sizes ? ratio : 1 / scale_factor(args, dim);
+    if (r.step != ratio && disregards_factor(args, r))
+        r.step = ratio;
+    r.factor = r.step == ratio && r.to % r.from == 0 ? r.to / r.from : 0;
     return r;
 }
 
@@ -145,7 +166,7 @@ static void check_input(op_args args, mode how) {
             "antialias needs the mode \"bilinear\" or \"bicubic\"");
     REQUIRE(spatial || !is_given(args, "align_corners"), FG_ERROR_ARGUMENT,
             "mode \"%s\" takes no align_corners", get_string(args, "mode"));
-    REQUIRE(shape_count(shape_without(input->shape, 0)) > 0, FG_ERROR_SHAPE,
+    REQUIRE(size_below(0, shape_count(shape_without(input->shape, 0))), FG_ERROR_SHAPE,
             "only the batch may be empty, but the input has shape %s", shape_text(input->shape));
 }
 
@@ -164,7 +185,8 @@ static shape resampling_order(op_args args) {
     const value *input = get_tensor(args, "input");
     shape order = {0};
     for (int dim = input->shape.rank - 1; dim >= 2; dim--) {
-        bool goes_first = input->dtype != FG_U8 && target_size(args, dim) < input->shape.at[dim];
+        bool goes_first = input->dtype != FG_U8 &&
+                          size_typical(target_size(args, dim)) < size_typical(input->shape.at[dim]);
         order = shape_inserted(order, goes_first ? 0 : order.rank, dim);
     }
     return order;
@@ -204,4 +226,4 @@ static const op rows[] = {
      OP_WIDEN, .autocast_of = interpolate_autocast, .order_of = interpolate_order, .decompose = interpolate},
 };
 
-const op_group resizing_ops = {"layers", rows, LENGTH(rows)};
+const op_group resizing_ops = {"layers", rows, LENGTH(rows), .takes_named_sizes = true};

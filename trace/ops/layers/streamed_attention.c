@@ -12,7 +12,7 @@
 static const int64_t QUERY_BLOCK = 128, KEY_BLOCK = 256;
 
 static value *scalar(int64_t number) {
-    return ir_constant((element){.integer = number}, FG_I64);
+    return ir_size(number, FG_I64);
 }
 
 static value *quotient(value *x, int64_t divisor) {
@@ -31,31 +31,42 @@ static loop_builder begin_counting(values carries, int64_t count) {
 
 /* `dim` as two dims: the blocks, and the places in one. */
 static value *split_into_blocks(value *x, int dim, int64_t block) {
-    int64_t count = ceil_div(x->shape.at[dim], block);
-    x = pad_dim(x, dim, 0, count * block - x->shape.at[dim]);
+    int64_t count = size_ceil_div(x->shape.at[dim], block);
+    x = pad_dim(x, dim, 0, size_sub(size_mul(count, block), x->shape.at[dim]));
     return ir_reshape(x, shape_inserted(shape_with(x->shape, dim, block), dim, count));
 }
 
-/* From [a, h, rows, ...] to [a * h, blocks, block, ...]. */
-static value *in_blocks(value *x, int64_t block) {
-    x = split_into_blocks(x, ROWS, block);
-    return ir_reshape(x, shape_with(shape_without(x->shape, 0), 0, x->shape.at[0] * x->shape.at[1]));
+/* Entries that a step fetches by their indices. */
+typedef struct shelf {
+    value *entries; /* in one run, which is the first dim */
+    shape counts;   /* of each index */
+} shelf;
+
+/* The first `indices` dims of `x` become the indices. */
+static shelf shelf_of(value *x, int indices) {
+    shape counts = shape_part(x->shape, 0, indices), entry = shape_part(x->shape, indices, x->shape.rank);
+    return (shelf){ir_reshape(x, shape_inserted(entry, 0, shape_count(counts))), counts};
 }
 
-/* The reverse, from any shape whose elements are in that order. */
-static value *from_blocks(value *blocks, int64_t padded_length, shape sizes) {
-    return ir_narrow(ir_reshape(blocks, shape_with(sizes, ROWS, padded_length)), ROWS, 0, sizes.at[ROWS]);
-}
-
-/* x[*indices], for 0-dim indices. That of a dim of size 1 is disregarded, as in broadcasting. */
-static value *entry_at(value *x, values indices) {
+/* The indices are 0-dim. One whose count is 1 is disregarded, as in broadcasting. */
+static value *fetch(shelf from, values indices) {
     value *number = scalar(0);
-    for (int dim = 0; dim < indices.count; dim++)
-        if (x->shape.at[dim] != 1)
-            number = ir_add(ir_mul(number, x->shape.at[dim]), indices.at[dim]);
-    shape entry = shape_part(x->shape, indices.count, x->shape.rank);
-    x = ir_reshape(x, shape_inserted(entry, 0, shape_count(shape_part(x->shape, 0, indices.count))));
-    return ir_squeeze(take_slices(x, 0, ir_unsqueeze(number, 0)), 0);
+    for (int i = 0; i < indices.count; i++)
+        if (from.counts.at[i] != 1)
+            number = ir_add(ir_mul(number, from.counts.at[i]), indices.at[i]);
+    return ir_squeeze(take_slices(from.entries, 0, ir_unsqueeze(number, 0)), 0);
+}
+
+/* [a, h, rows, ...] by head and by block, where heads count through the batch. */
+static shelf in_blocks(value *x, int64_t block) {
+    x = ir_reshape(x, shape_with(shape_without(x->shape, 0), 0, size_mul(x->shape.at[0], x->shape.at[1])));
+    return shelf_of(split_into_blocks(x, 1, block), 2);
+}
+
+/* The reverse, from any shape whose elements are in that order. Each head has `count` blocks. */
+static value *from_blocks(value *blocks, int64_t count, int64_t block, shape sizes) {
+    value *padded = ir_reshape(blocks, shape_with(sizes, ROWS, size_mul(count, block)));
+    return ir_narrow(padded, ROWS, 0, sizes.at[ROWS]);
 }
 
 /* The operands, in blocks. */
@@ -63,14 +74,15 @@ typedef struct stream {
     const attention *whole;
     bool by_key; /* a pair's scores are [j, i], and not [i, j] */
     int64_t heads, query_blocks, key_blocks;
-    value *queries, *keys, *values;
-    value *bias; /* [a, h, query blocks, key blocks], and then as the scores */
+    shelf queries, keys, values;
+    shelf bias;                              /* by a, h and the two blocks */
+    shelf peak, log_total, d_mean, d_output; /* for the backward */
 } stream;
 
-static value *bias_in_blocks(value *bias, bool by_key) {
+static shelf bias_in_blocks(value *bias, bool by_key) {
     bias = split_into_blocks(bias, COLUMNS, bias->shape.at[COLUMNS] == 1 ? 1 : KEY_BLOCK);
     bias = split_into_blocks(bias, ROWS, bias->shape.at[ROWS] == 1 ? 1 : QUERY_BLOCK);
-    return ir_permute(bias, by_key ? SHAPE(0, 1, 2, 4, 5, 3) : SHAPE(0, 1, 2, 4, 3, 5));
+    return shelf_of(ir_permute(bias, by_key ? SHAPE(0, 1, 2, 4, 5, 3) : SHAPE(0, 1, 2, 4, 3, 5)), 4);
 }
 
 static stream stream_of(const attention *a, bool by_key) {
@@ -78,10 +90,10 @@ static stream stream_of(const attention *a, bool by_key) {
     s.queries = in_blocks(a->query, QUERY_BLOCK);
     s.keys = in_blocks(a->key, KEY_BLOCK);
     s.values = in_blocks(a->value, KEY_BLOCK);
-    s.bias = a->bias ? bias_in_blocks(a->bias, by_key) : NULL;
-    s.heads = s.queries->shape.at[0];
-    s.query_blocks = s.queries->shape.at[1];
-    s.key_blocks = s.keys->shape.at[1];
+    s.bias = a->bias ? bias_in_blocks(a->bias, by_key) : (shelf){0};
+    s.heads = s.queries.counts.at[0];
+    s.query_blocks = s.queries.counts.at[1];
+    s.key_blocks = s.keys.counts.at[1];
     return s;
 }
 
@@ -90,12 +102,12 @@ typedef struct pair {
     value *head, *query_block, *key_block;
 } pair;
 
-static value *for_queries(value *blocks, pair p) {
-    return entry_at(blocks, TUPLE(p.head, p.query_block));
+static value *for_queries(shelf blocks, pair p) {
+    return fetch(blocks, TUPLE(p.head, p.query_block));
 }
 
-static value *for_keys(value *blocks, pair p) {
-    return entry_at(blocks, TUPLE(p.head, p.key_block));
+static value *for_keys(shelf blocks, pair p) {
+    return fetch(blocks, TUPLE(p.head, p.key_block));
 }
 
 /* Whether both blocks exist, and the last query sees the first key. */
@@ -120,10 +132,10 @@ static value *scores_of(const stream *s, pair p) {
     value *scores =
         ir_contract(for_queries(s->queries, p), for_keys(s->keys, p), s->by_key ? "id,jd->ji" : "id,jd->ij");
     scores = ir_mul(scores, s->whole->scale);
-    if (s->bias) {
+    if (s->bias.entries) {
         int64_t heads = s->whole->query->shape.at[1];
         values place = TUPLE(quotient(p.head, heads), modulo(p.head, heads), p.query_block, p.key_block);
-        scores = ir_add(scores, additive(entry_at(s->bias, place), scores->dtype));
+        scores = ir_add(scores, additive(fetch(s->bias, place), scores->dtype));
     }
     return ir_where(visible(s, p), scores, -INFINITY);
 }
@@ -139,7 +151,7 @@ static value *as_shift(value *peak) {
  * fade when that grows. */
 static values attend_with_block(const stream *s, pair p) {
     enum { GOES_ON, BLOCK, PEAK_SO_FAR, TOTAL, SUMS };
-    value *none = ir_full(SHAPE(QUERY_BLOCK), s->queries->dtype, 0);
+    value *none = ir_full(SHAPE(QUERY_BLOCK), s->whole->query->dtype, 0);
     value *no_sums = ir_full(SHAPE(QUERY_BLOCK, s->whole->value->shape.at[COLUMNS]), none->dtype, 0);
     values before = TUPLE(has_scores(s, p), p.key_block, ir_like(none, -INFINITY), none, no_sums);
     loop_builder loop = loop_begin((loop_call){LOOP_WHILE, before});
@@ -162,14 +174,14 @@ static values attend_with_block(const stream *s, pair p) {
 
 values attend_streamed(const attention *a) {
     stream s = stream_of(a, true);
-    loop_builder tasks = begin_counting((values){0}, s.heads * s.query_blocks);
+    loop_builder tasks = begin_counting((values){0}, size_mul(s.heads, s.query_blocks));
     value *task = tasks.slices.at[0];
     pair first = {quotient(task, s.query_blocks), modulo(task, s.query_blocks), scalar(0)};
     values made = loop_end(&tasks, attend_with_block(&s, first));
 
     shape sizes = shape_with(a->query->shape, COLUMNS, a->value->shape.at[COLUMNS]);
     for (int i = OUTPUT; i <= LOG_TOTAL; i++)
-        made.at[i] = from_blocks(made.at[i], s.query_blocks * QUERY_BLOCK,
+        made.at[i] = from_blocks(made.at[i], s.query_blocks, QUERY_BLOCK,
                                  i == OUTPUT ? sizes : shape_without(sizes, COLUMNS));
     return made;
 }
@@ -177,8 +189,8 @@ values attend_streamed(const attention *a) {
 /* The backward. It computes the scores again. */
 
 /* Takes one block of keys past the queries. Gives `d_queries`, which is for all the blocks of one head, with
- * this block's share added; and the block's own two cotangents. `notes` are in blocks. */
-static values pull_back_to_block(const stream *s, const query_notes *notes, pair p, value *d_queries) {
+ * this block's share added; and the block's own two cotangents. */
+static values pull_back_to_block(const stream *s, pair p, value *d_queries) {
     enum { GOES_ON, COUNT, D_QUERIES, D_KEYS, D_VALUES };
     value *first = s->whole->causal ? quotient(ir_mul(p.key_block, KEY_BLOCK), QUERY_BLOCK) : scalar(0);
     p.query_block = first;
@@ -187,12 +199,12 @@ static values pull_back_to_block(const stream *s, const query_notes *notes, pair
     loop_builder loop = loop_begin((loop_call){LOOP_WHILE, before});
     value **now = loop.carries.at;
     p.query_block = ir_add(first, now[COUNT]);
-    value *shifted = ir_sub(scores_of(s, p), ir_unsqueeze(for_queries(notes->peak, p), 1)); // [i, j]
-    value *weights = ir_exp(ir_sub(shifted, ir_unsqueeze(for_queries(notes->log_total, p), 1)));
-    value *d_output = for_queries(notes->d_output, p);
+    value *shifted = ir_sub(scores_of(s, p), ir_unsqueeze(for_queries(s->peak, p), 1)); // [i, j]
+    value *weights = ir_exp(ir_sub(shifted, ir_unsqueeze(for_queries(s->log_total, p), 1)));
+    value *d_output = for_queries(s->d_output, p);
     value *d_values = ir_add(now[D_VALUES], ir_contract(weights, d_output, "ij,id->jd"));
     value *d_weights = ir_contract(d_output, for_keys(s->values, p), "id,jd->ij");
-    value *d_scores = ir_mul(weights, ir_sub(d_weights, ir_unsqueeze(for_queries(notes->d_mean, p), 1)));
+    value *d_scores = ir_mul(weights, ir_sub(d_weights, ir_unsqueeze(for_queries(s->d_mean, p), 1)));
     value *d_products = ir_mul(d_scores, s->whole->scale);
     value *d_keys = ir_add(now[D_KEYS], ir_contract(d_products, for_queries(s->queries, p), "ij,id->jd"));
     value *share = ir_unsqueeze(ir_contract(d_products, for_keys(s->keys, p), "ij,jd->id"), 0);
@@ -206,32 +218,31 @@ static values pull_back_to_block(const stream *s, const query_notes *notes, pair
  * head is therefore dealt out to several only if there are too few heads to keep the threads busy. */
 static int64_t tasks_per_head(const stream *s) {
     enum { ENOUGH_TASKS = 16, MOST_PER_HEAD = 8 };
-    return min_i64(ceil_div(ENOUGH_TASKS, s->heads), MOST_PER_HEAD);
+    return min_i64(ceil_div(ENOUGH_TASKS, max_i64(size_typical(s->heads), 1)), MOST_PER_HEAD);
 }
 
-values attend_streamed_backward(const attention *a, const query_notes *whole_notes) {
+values attend_streamed_backward(const attention *a, const query_notes *notes) {
     stream s = stream_of(a, false);
-    query_notes notes = *whole_notes;
-    notes.peak = in_blocks(notes.peak, QUERY_BLOCK);
-    notes.log_total = in_blocks(notes.log_total, QUERY_BLOCK);
-    notes.d_mean = in_blocks(notes.d_mean, QUERY_BLOCK);
-    notes.d_output = in_blocks(notes.d_output, QUERY_BLOCK);
+    s.peak = in_blocks(notes->peak, QUERY_BLOCK);
+    s.log_total = in_blocks(notes->log_total, QUERY_BLOCK);
+    s.d_mean = in_blocks(notes->d_mean, QUERY_BLOCK);
+    s.d_output = in_blocks(notes->d_output, QUERY_BLOCK);
 
     // The blocks of keys are dealt out in rounds, so that tasks are about equally long under a causal mask.
-    int64_t hands = tasks_per_head(&s), rounds = ceil_div(s.key_blocks, hands);
-    shape of_head = shape_without(s.queries->shape, 0);
-    loop_builder tasks = begin_counting((values){0}, s.heads * hands);
+    int64_t hands = tasks_per_head(&s), rounds = size_ceil_div(s.key_blocks, hands);
+    shape of_head = shape_with(s.queries.entries->shape, 0, s.query_blocks);
+    loop_builder tasks = begin_counting((values){0}, size_mul(s.heads, hands));
     value *head = quotient(tasks.slices.at[0], hands), *hand = modulo(tasks.slices.at[0], hands);
     loop_builder dealt = begin_counting(one(ir_full(of_head, a->query->dtype, 0)), rounds);
     pair p = {head, .key_block = ir_add(ir_mul(dealt.slices.at[0], hands), hand)};
-    values made = loop_end(&tasks, loop_end(&dealt, pull_back_to_block(&s, &notes, p, dealt.carries.at[0])));
+    values made = loop_end(&tasks, loop_end(&dealt, pull_back_to_block(&s, p, dealt.carries.at[0])));
 
     EACH (d, made) // to [heads, hands, ...]
         *d = ir_reshape(*d, shape_joined(SHAPE(s.heads, hands), shape_without((*d)->shape, 0)));
     value *d_queries = ir_reduce(PRIM_REDUCE_SUM, made.at[QUERY], SHAPE(1));
-    made.at[QUERY] = from_blocks(d_queries, s.query_blocks * QUERY_BLOCK, a->query->shape);
+    made.at[QUERY] = from_blocks(d_queries, s.query_blocks, QUERY_BLOCK, a->query->shape);
     for (int i = KEY; i <= VALUE; i++)
-        made.at[i] = from_blocks(ir_transpose(made.at[i], 1, 2), rounds * hands * KEY_BLOCK,
+        made.at[i] = from_blocks(ir_transpose(made.at[i], 1, 2), size_mul(rounds, hands), KEY_BLOCK,
                                  (i == KEY ? a->key : a->value)->shape);
     return made;
 }

@@ -14,7 +14,7 @@ static value *distances_by_product(value *a, value *b) {
  * each of the differences that tie for the largest has the whole derivative. */
 static value *lengths_of(value *differences, double p) {
     REQUIRE(p >= 0, FG_ERROR_ARGUMENT, "p cannot be negative, but is %g", p);
-    if (column_count(differences) == 0)
+    if (size_is(column_count(differences), 0))
         return CALL("sum", differences, -1);
     value *lengths = CALL("linalg_vector_norm", differences, p, -1);
     if (p == 0)
@@ -26,9 +26,15 @@ static value *lengths_of(value *differences, double p) {
     return ir_graft(lengths, largest, largest);
 }
 
+/* The two ways round differently, so for a named size this is a guard. */
+static bool has_many_rows(const value *a, const value *b) {
+    enum { FEW_ROWS = 25 }; // PyTorch's bound
+    return size_surely_at_most(FEW_ROWS + 1, row_count(b)) || size_below(FEW_ROWS, row_count(a)) ||
+           size_below(FEW_ROWS, row_count(b));
+}
+
 static value *cdist(op_args args) {
     enum { IF_MANY, ALWAYS, NEVER };
-    enum { FEW_ROWS = 25 }; // PyTorch's bound
     value *a = get_tensor(args, "x1"), *b = get_tensor(args, "x2");
     double p = get_float(args, "p");
     require_floating(a, "x1");
@@ -41,8 +47,7 @@ static value *cdist(op_args args) {
     const char *modes =
         "use_mm_for_euclid_dist_if_necessary, use_mm_for_euclid_dist, donot_use_mm_for_euclid_dist";
     int by_product = is_given(args, "compute_mode") ? get_choice(args, "compute_mode", modes) : IF_MANY;
-    bool has_many = max_i64(row_count(a), row_count(b)) > FEW_ROWS;
-    if (p == 2 && (by_product == ALWAYS || (by_product == IF_MANY && has_many)))
+    if (p == 2 && (by_product == ALWAYS || (by_product == IF_MANY && has_many_rows(a, b))))
         return distances_by_product(a, b);
     return lengths_of(ir_sub(as_row(a), ir_unsqueeze(b, b->shape.rank - 2)), p);
 }
@@ -53,7 +58,7 @@ static value *pdist(op_args args) {
     value *x = get_tensor(args, "input");
     require_rank(x, "input", 2, 2);
     value *all = CALL("cdist", x, x, get_float(args, "p"), "donot_use_mm_for_euclid_dist");
-    int64_t n = row_count(x), pairs = n * (n - 1) / 2;
+    int64_t n = size_fixed(row_count(x)), pairs = n * (n - 1) / 2;
     value *row = ir_iota(SHAPE(n), 0, FG_I64);
     value *passed = CALL("repeat_interleave", ir_scan(PRIM_SCAN_SUM, ir_add(row, 1), 0), ir_sub(n - 1, row),
                          KEYWORD(output_size, pairs));
@@ -66,4 +71,4 @@ static const op rows[] = {
     {"pdist", "input: Tensor, p: Float = 2.0", OP_WIDEN, .decompose = pdist},
 };
 
-const op_group distances_ops = {"linalg", rows, LENGTH(rows)};
+const op_group distances_ops = {"linalg", rows, LENGTH(rows), .takes_named_sizes = true};
