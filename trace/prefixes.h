@@ -16,3 +16,10 @@ static inline bool node_is_mask(const node *n) {
 static inline bool node_is_marker(const node *n) {
     return node_primitive(n) == PRIM_PREFIX && !is_given(n, "fill");
 }
+
+/* The value behind any markers on `x`. */
+static inline value *unmarked(value *x) {
+    while (node_is_marker(x->node))
+        x = x->node->operands.at[0];
+    return x;
+}

@@ -116,15 +116,17 @@ static LLVMValueRef rounded_down(const emitter *e, LLVMValueRef x, int64_t multi
     return LLVMBuildSub(e->builder, x, LLVMBuildURem(e->builder, x, emit_index(e, multiple), ""), "");
 }
 
+static LLVMValueRef rounded_up(const emitter *e, LLVMValueRef x, int64_t multiple) {
+    return rounded_down(e, LLVMBuildAdd(e->builder, x, emit_index(e, multiple - 1), ""), multiple);
+}
+
 /* The innermost sum up to `limit`, which is a multiple of the steps of one pass; or all of it, for NULL. */
 static void emit_stretches(const multiplier *m, cursor at, LLVMValueRef limit, carried_values carried) {
     const emitter *e = m->e;
     int l = m->n->loop_count - 2, count = count_registers(m);
     int64_t step = m->tuning->steps_per_fetch;
-    LLVMValueRef end =
-        limit ? rounded_down(e, LLVMBuildAdd(e->builder, limit, emit_index(e, step - 1), ""), step) : NULL;
-    counted_loop sum = end ? loop_open_until(e, end, step, carried, count + 1)
-                           : loop_open(e, ceil_div(m->n->loops[l].extent, step), step, carried, count + 1);
+    counted_loop sum = limit ? loop_open_until(e, rounded_up(e, limit, step), step, carried, count + 1)
+                             : loop_open(e, ceil_div(m->n->loops[l].extent, step), step, carried, count + 1);
     at = cursor_moved(e, m->n, at, l, sum.index);
     if (carried[count])
         carried[count] = emit_fetch(e, carried[count]);
@@ -184,10 +186,12 @@ static void add_earlier_parts(const multiplier *m, cursor at, carried_values tot
     }
 }
 
-/* All the blocks of one kind. */
-static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef *list) {
+/* All the blocks of one kind. They have `rows` together, or as many as the tuner says if that is NULL. */
+static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef rows, LLVMValueRef *list) {
     int count = count_registers(m), vectors = m->tuning->vectors, row_loop = m->tuning->row_loop;
-    counted_loop blocks = limited_loop_open(m->e, m->n, at, row_loop, m->block.count, m->block.rows, list, 1);
+    counted_loop blocks =
+        rows ? loop_open_until(m->e, rows, m->block.rows, list, 1)
+             : limited_loop_open(m->e, m->n, at, row_loop, m->block.count, m->block.rows, list, 1);
     at = cursor_moved(m->e, m->n, at, row_loop, blocks.index);
     carried_values carried = NEW(LLVMValueRef, count + 1);
     for (int i = 0; i < count; i++)
@@ -200,6 +204,34 @@ static void emit_blocks(const multiplier *m, cursor at, LLVMValueRef *list) {
         emit_store(m->e, carried[i], element_address(m, at, ACCESS_C, i / vectors, i % vectors), m->dtype, 1,
                    vector_span(m, i % vectors));
     loop_close(m->e, &blocks);
+}
+
+/* Shares the rows that are within the limits among the two kinds of block, as the tuner does all the rows: it
+ * takes as few blocks as can hold them, and makes as many of those short as it can. */
+static void share_rows(const multiplier *m, cursor at, LLVMValueRef by_kind[2]) {
+    const emitter *e = m->e;
+    int l = m->tuning->row_loop, rows = m->tuning->blocks[0].rows;
+    LLVMValueRef needed = emit_loop_end(e, m->n, at, l, m->n->loops[l].extent, 1);
+    LLVMValueRef room = rounded_up(e, needed, rows);
+    LLVMValueRef blocks = LLVMBuildUDiv(e->builder, room, emit_index(e, rows), "");
+    LLVMValueRef shorter = INTRINSIC(e, "llvm.umin", LLVMBuildSub(e->builder, room, needed, ""), blocks);
+    by_kind[0] =
+        LLVMBuildMul(e->builder, LLVMBuildSub(e->builder, blocks, shorter, ""), emit_index(e, rows), "");
+    by_kind[1] = LLVMBuildMul(e->builder, shorter, emit_index(e, rows - 1), "");
+}
+
+static void emit_rows(multiplier m, cursor at, LLVMValueRef *list) {
+    const product_tuning *tuning = m.tuning;
+    LLVMValueRef by_kind[2] = {NULL, NULL};
+    if (tuning->shares_rows_as_it_runs)
+        share_rows(&m, at, by_kind);
+    m.block = tuning->blocks[0];
+    emit_blocks(&m, at, by_kind[0], list);
+    if (!tuning->blocks[1].rows)
+        return;
+    LLVMValueRef done = by_kind[0] ? by_kind[0] : emit_index(m.e, m.block.count * m.block.rows);
+    m.block = tuning->blocks[1];
+    emit_blocks(&m, cursor_moved(m.e, m.n, at, tuning->row_loop, done), by_kind[1], list);
 }
 
 /* A part of the sum that has no terms has nothing to add. But the first must still store its zeros. */
@@ -220,13 +252,7 @@ void emit_product(const emitter *e, const nest *n, const product_tuning *tuning,
         outer[l] = limited_loop_open(e, n, at, l, n->loops[l].extent, 1, &list, 1);
         at = cursor_moved(e, n, at, l, outer[l].index);
     }
-    multiplier m = {e, n, tuning, n->accesses.at[ACCESS_C].buffer->dtype};
-    int64_t first_row = 0;
-    for (int kind = 0; kind < LENGTH(tuning->blocks) && tuning->blocks[kind].count; kind++) {
-        m.block = tuning->blocks[kind];
-        emit_blocks(&m, cursor_moved(e, n, at, tuning->row_loop, emit_index(e, first_row)), &list);
-        first_row += m.block.count * m.block.rows;
-    }
+    emit_rows((multiplier){e, n, tuning, n->accesses.at[ACCESS_C].buffer->dtype}, at, &list);
     for (int l = tuning->row_loop - 1; l >= 0; l--)
         loop_close(e, &outer[l]);
 }

@@ -20,7 +20,7 @@
 /* Makes nests for each value that is worth storing; the others are computed inside the nests that read them.
  * Requires: a simplified trace of primitives with no dead code, whose contractions are on floats.
  * Leaves: nests with one store each, or products, or routines. The only ones that write parameters are
- * copies, at the very end. */
+ * copies, at the very end. Limits stand for the trace's markers, and for the masks on its sums. */
 loop_program *lower_to_nests(const trace *simplified, const target *machine);
 
 /* rewrite/ */
@@ -31,9 +31,9 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine);
  * anything between them. */
 void attach_decodings(loop_program *program);
 
-/* Joins nests that walk the same space and share data, so that values pass in registers.
- * Requires: the marks of attach_decodings, whose nests it leaves alone.
- * Leaves: nests with several stores, some of which nothing may read any more. */
+/* Joins nests that walk the same space, within the same limits, and share data, so that values pass in
+ * registers. Requires: the marks of attach_decodings, whose nests it leaves alone. Leaves: nests with several
+ * stores, some of which nothing may read any more. */
 void merge_nests(loop_program *program);
 
 /* Leaves: no store to a shared buffer that nothing reads, and no nest without a store. */

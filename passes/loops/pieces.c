@@ -79,12 +79,6 @@ static void mark(bool *marked, values some) {
 }
 
 /* A marker takes no memory of its own: what is kept or returned is the value behind it. */
-static value *unmarked(value *x) {
-    while (node_is_marker(x->node))
-        x = x->node->operands.at[0];
-    return x;
-}
-
 static values all_unmarked(values some) {
     values found = tuple(some.at, some.count);
     EACH (x, found)

@@ -9,6 +9,7 @@
 #include "passes/loops/builder.h"
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
+#include "trace/prefixes.h"
 
 #include <math.h>
 
@@ -26,7 +27,7 @@ static value *twin_of_operand(const node *earlier, const value *x, bool is_slice
     loop_call call = loop_call_of(earlier);
     for (int i = call.carries.count; is_sliced && i < earlier->results.count; i++)
         if (earlier->results.at[i] == x)
-            return call.body->results.at[i].value;
+            return unmarked(call.body->results.at[i].value);
     for (int i = call.carries.count; i < call.body->parameters.count; i++)
         if (earlier->operands.at[i] == x && is_sliced == (i < first_captured(&call)))
             return call.body->parameters.at[i].value;

@@ -35,8 +35,9 @@ typedef struct splitter {
     const loop_call *call;
     const loop_rows *rows;
     blocks range;
-    value *steps;     /* of the loop over blocks, or NULL if it takes all */
-    value *first_row; /* inside that loop, if the body has counts */
+    value *steps;                /* of the loop over blocks, or NULL if it takes all */
+    bool takes_only_needed_rows; /* each block is one row, and none is taken that is not needed */
+    value *first_row;            /* inside that loop, if the body has counts */
 } splitter;
 
 /* Choosing the blocks. */
@@ -116,12 +117,14 @@ static value *in_blocks(const splitter *s, value *x, int dim) {
                       dim, 0);
 }
 
-/* A sum starts in the very first block, and from zero in the others. */
+/* A sum starts in the very first block, and from zero in the others. If that block may be skipped, the start
+ * is added afterwards. */
 static value *first_parts(const splitter *s, value *start) {
     value *zeros = ir_full(shape_inserted(start->shape, 0, s->range.count), start->dtype, 0);
-    return s->range.first ? zeros
-                          : ir_place(zeros, ir_unsqueeze(start, 0), shape_filled(zeros->shape.rank, 0),
-                                     shape_filled(zeros->shape.rank, 1));
+    return s->range.first || s->steps
+               ? zeros
+               : ir_place(zeros, ir_unsqueeze(start, 0), shape_filled(zeros->shape.rank, 0),
+                          shape_filled(zeros->shape.rank, 1));
 }
 
 /* The dim of the loop's result number `i` that has the rows, or -1. */
@@ -143,14 +146,25 @@ static value *join_blocks(const splitter *s, int i, value *by_block) {
     }
     if (!is_partial_result(s, i))
         return ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
-    return ir_reduce(PRIM_REDUCE_SUM, s->steps ? ir_prefix(by_block, 0, s->steps, ARG(0)) : by_block,
-                     SHAPE(0));
+    if (!s->steps)
+        return ir_reduce(PRIM_REDUCE_SUM, by_block, SHAPE(0));
+    value *total = ir_reduce(PRIM_REDUCE_SUM, ir_prefix(by_block, 0, s->steps, ARG(0)), SHAPE(0));
+    return i < s->call->carries.count ? ir_add(s->call->carries.at[i], total) : total;
 }
 
 /* The loops. */
 
 static bool counts_rows(const splitter *s, const node *n) {
     return node_primitive(n) == PRIM_PREFIX && get_int(n, "dim") == s->rows->dims[n->results.at[0]->id];
+}
+
+/* Whether such a node leaves all the rows that are needed as they are. */
+static bool keeps_needed_rows(const splitter *s, const node *n) {
+    shape sizes = n->results.at[0]->shape;
+    int dim = (int)get_int(n, "dim");
+    cutoff needed = {s->rows->needed, sizes.at[dim] / s->rows->count, 0,
+                     shape_with(shape_filled(sizes.rank, 0), dim, 1)};
+    return cutoffs_lie_within((cutoffs){&needed, 1}, cutoffs_of_prefix(n));
 }
 
 /* The count of such a node, from the start of the block. */
@@ -165,6 +179,8 @@ static values apply_to_block(const splitter *s, const node *n, values operands) 
     if (p == PRIM_ROUTINE)
         return call_routine(n->op->name, operands.at[1], operands.count > 2 ? operands.at[2] : NULL,
                             get_int(n, "option"));
+    if (counts_rows(s, n) && s->takes_only_needed_rows && keeps_needed_rows(s, n))
+        return one(operands.at[0]);
     if (counts_rows(s, n))
         operands.at[1] = count_in_block(s, n, operands.at[1]);
     op_args args = {n->op, args_with_operands(n, operands.at)};
@@ -182,7 +198,8 @@ static values in_block(const splitter *s, const rewrite *r, values some) {
 }
 
 /* Each block's counts are then worked out once, before its steps. Equal ones must first be made one value,
- * since the body could not tell that two values that it captures are equal. */
+ * since the body could not tell that two values that it captures are equal. Nothing else is left to hoist,
+ * and the views of packed weights stay in the body. */
 static values apply_with_counts_hoisted(loop_call call) {
     trace *around = current_trace;
     node marks = current_marks();
@@ -227,12 +244,23 @@ static value *blocks_for(const splitter *s, const value *x, int parameter) {
     return dim >= 0 ? in_blocks(s, start, dim) : s->rows->is_partial[x->id] ? first_parts(s, start) : NULL;
 }
 
-/* Those that have a row that is needed. The first is always taken, for what is the same in every block. */
+/* Whether one block must run even if no row is needed: for a check, or for a result that all blocks share. */
+static bool needs_first_block(const splitter *s) {
+    bool needs = false;
+    EACH (n, s->call->body->nodes)
+        needs |= (*n)->can_fail;
+    for (int i = 0; i < s->call->body->results.count; i++)
+        needs |= dim_of_result(s, i) < 0 && !is_partial_result(s, i);
+    return needs;
+}
+
+/* The blocks that have a row that is needed, or NULL if that may be any. */
 static value *count_needed_blocks(const splitter *s) {
     if (!s->rows->needed || s->range.count == 1)
         return NULL;
     value *rows = ir_minimum(made_outside(s->call, s->rows->needed), s->rows->count);
-    return ir_binary(PRIM_QUOTIENT, ARG(ir_add(ir_maximum(rows, 1), s->range.size - 1)), ARG(s->range.size));
+    rows = needs_first_block(s) ? ir_maximum(rows, 1) : rows;
+    return ir_binary(PRIM_QUOTIENT, ARG(ir_add(rows, s->range.size - 1)), ARG(s->range.size));
 }
 
 static values apply_in_blocks(splitter *s) {
@@ -242,6 +270,7 @@ static values apply_in_blocks(splitter *s) {
         if ((*n)->results.count && s->rows->is_given[(*n)->results.at[0]->id])
             all = values_joined(all, (*n)->results);
     s->steps = count_needed_blocks(s);
+    s->takes_only_needed_rows = s->steps && s->range.size == 1 && !needs_first_block(s);
     loop_call outer = {LOOP_FOR, .length = s->range.count, .steps = s->steps};
     for (int i = 0; i < all.count; i++) {
         value *by_block = blocks_for(s, all.at[i], i < body->parameters.count ? i : -1);

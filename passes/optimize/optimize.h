@@ -13,7 +13,8 @@ trace *eliminate_dead_code(const trace *source);
 /* Merges equal expressions, and applies identities that hold for every input, nan and inf included.
  * Requires: that aliasing and grad mode no longer tell two equal values apart, as is so after
  * differentiation.
- * Leaves: no dead code, no grafts, and no contraction or reduction of an empty tensor. */
+ * Leaves: no dead code, no grafts, no marker that others imply, and no contraction or reduction of an empty
+ * tensor. */
 trace *simplify(const trace *source);
 
 /* For `simplify`: something cheaper that equals `n`, whose operands are already simple; or NULL. */

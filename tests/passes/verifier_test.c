@@ -23,6 +23,9 @@ static const char LOOK_UP[] =
 static const char GRADIENT[] =
     "def f(i: 'i64[8]', w: 'f32[100, 16] requires_grad'):\n  return grad(sum(sin(embedding(i, w))), [w])";
 
+static const char MASKED_SUM[] =
+    "def f(x: 'f32[64, 64]', n: 'i64[]'):\n  return sum(prefix_of(x, 1, n, 0), 1)";
+
 static nest *first_nest(const plan *p) {
     return p->kernels.count ? p->kernels.at[0].nests.at[0] : p->program->nests.at[0];
 }
@@ -88,6 +91,15 @@ static void forget_that_a_buffer_is_written_twice(plan *p) {
 static void forget_that_a_loop_is_serial(plan *p) {
     nest *sum = *last_nest(p);
     sum->loops[sum->loop_count - 1].serial = false;
+}
+
+static void take_a_mask_for_a_hint(plan *p) {
+    EACH (a, first_nest(p)->accesses)
+        a->is_exact = false;
+}
+
+static void forget_a_count(plan *p) {
+    first_nest(p)->accesses.count--;
 }
 
 static void drop_a_barrier(plan *p) {
@@ -157,6 +169,8 @@ static const fault faults[] = {
     {LAYERS, "sink_gradients", read_before_the_write, "nothing has written yet"},
     {LAYERS, "drop_unread_stores", forget_a_result, "not written in full"},
     {LAYERS, "merge_nests", forget_that_a_loop_is_serial, "at several steps"},
+    {MASKED_SUM, "merge_nests", take_a_mask_for_a_hint, "at the wrong step"},
+    {MASKED_SUM, "lower_to_nests", forget_a_count, "no count"},
     {GRADIENT, "elide_copies", forget_the_zeros_under_a_scatter, "nothing has written yet"},
     {GRADIENT, "elide_copies", forget_that_a_buffer_is_written_twice, "written twice"},
     {OLD_AND_NEW, "elide_copies", update_first, "dependence is broken"},

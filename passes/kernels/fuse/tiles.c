@@ -35,17 +35,31 @@ bool tile_extents(const member *m, const tiling *t, loop_extents *extents) {
     return loop != BY_INDEX && m->axes[outer.axis].span / outer.units % m->axes[inner.axis].span == 0;
 }
 
-bool cut_is_limited(const member *m, cut c) {
-    nest_axis axis = m->axes[c.axis];
-    return c.units > 1 && axis.loop != BY_INDEX && m->limited >> axis.loop & 1 &&
-           axis.span == m->nest->loops[axis.loop].extent;
+static bool has_limited_indices(const nest *n) {
+    EACH (a, n->accesses)
+        if (access_is_limit(a) && a->index_stride)
+            return true;
+    return false;
 }
 
+bool cut_is_limited(const member *m, cut c) {
+    nest_axis axis = m->axes[c.axis];
+    if (c.units == 1)
+        return false;
+    if (axis.loop == BY_INDEX)
+        return has_limited_indices(m->nest);
+    return m->limited >> axis.loop & 1 && axis.span == m->nest->loops[axis.loop].extent;
+}
+
+/* A scatter that is cut by limited indices has fewer of them, but they fall into as many times fewer tiles.
+ */
 void shorten_limited_loops(const member *m, const tiling *t, loop_extents *extents) {
     loop_set uncut = m->limited;
-    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++)
-        if (cut_is_limited(m, *c))
-            uncut &= ~(1U << m->axes[c->axis].loop);
+    for (const cut *c = t->cuts; c < t->cuts + TILE_LOOPS; c++) {
+        int l = m->axes[c->axis].loop;
+        l = !cut_is_limited(m, *c) ? NONE : l == BY_INDEX ? longest_loop_over_indices(m->nest) : l;
+        uncut &= l == NONE ? uncut : ~(1U << l);
+    }
     shorten_to_typical(extents, uncut);
 }
 
@@ -133,6 +147,9 @@ static void cut_indices(nest *n, int tile_loop, tile_range tiles) {
 
     access *to = &n->accesses.at[store.access];
     move_with_tiles(to, tile_loop, tiles, to->index_stride);
+    EACH (a, n->accesses)
+        if (access_is_limit(a))
+            move_with_tiles(a, tile_loop, tiles, a->index_stride);
     to->index_limit = tiles.length;
     to->skips_outside = true;
 }

@@ -69,6 +69,13 @@ bool limit_ends_loop(const nest *n, const access *limit, int l) {
            (!limit->is_exact || n->loops[l].serial || !nest_stores_totals(n));
 }
 
+bool some_limit_ends_loop(const nest *n, int l) {
+    EACH (a, n->accesses)
+        if (limit_ends_loop(n, a, l))
+            return true;
+    return false;
+}
+
 loop_set nest_limited_loops(const nest *n) {
     loop_set limited = 0;
     EACH (a, n->accesses) {

@@ -8,7 +8,10 @@
  *
  * Most limits are hints: nothing needs what the steps beyond them store, so code may take or skip any of
  * those, and usually goes on to the end of a vector. An exact limit stands for a mask: the terms beyond it
- * are left out of a reduction, a product's sum or a scatter, whose result is stored all the same. */
+ * are left out of a reduction, a product's sum or a scatter, whose result is stored all the same.
+ *
+ * A scatter may also have a hint for the part of its destination that is needed. Its `index_stride` is what
+ * each computed index would add to the position. That counts only once tiles take ranges of those indices. */
 #pragma once
 
 #include "passes/kernels/ir/queries.h"
@@ -39,6 +42,7 @@ bool sum_ends_along(const nest *n, int l);
 
 /* Whether `limit` can end loop `l` early. An exact one cannot end a loop over the results of sums. */
 bool limit_ends_loop(const nest *n, const access *limit, int l);
+bool some_limit_ends_loop(const nest *n, int l);
 
 /* The loops that get shorter in step with a count: for each limit, the one that moves it furthest. */
 loop_set nest_limited_loops(const nest *n);

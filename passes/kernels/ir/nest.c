@@ -82,6 +82,7 @@ static bool can_count_inner_steps(const access *a, int outer, int inner) {
 static void count_inner_steps(access *limit, int inner, int64_t extent) {
     limit->limit_scale *= extent;
     limit->at.offset *= extent;
+    limit->index_stride *= extent;
     for (int l = 0; l < MAX_LOOPS; l++)
         limit->at.stride[l] *= extent;
     limit->at.stride[inner] = 1;

@@ -68,11 +68,12 @@ typedef struct register_blocks {
 } register_blocks;
 
 typedef struct product_tuning {
-    int row_loop;              /* the loop that is divided into blocks */
-    int lanes, vectors;        /* one row of a block is so many vectors of so many lanes */
-    register_blocks blocks[2]; /* the second kind has one row less, and takes what the first leaves over */
-    int64_t steps_per_fetch;   /* of the innermost sum; all of them if it does not prefetch */
-    int64_t fetch_count;       /* the pieces of memory that one call has time to fetch */
+    int row_loop;                /* the loop that is divided into blocks */
+    int lanes, vectors;          /* one row of a block is so many vectors of so many lanes */
+    register_blocks blocks[2];   /* the second kind has one row less, and takes what the first leaves over */
+    bool shares_rows_as_it_runs; /* a limit ends the rows, so each call works out how many of each kind */
+    int64_t steps_per_fetch;     /* of the innermost sum; all of them if it does not prefetch */
+    int64_t fetch_count;         /* the pieces of memory that one call has time to fetch */
 } product_tuning;
 
 typedef enum function_kind {

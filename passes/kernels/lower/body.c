@@ -252,22 +252,29 @@ int body_zero_beyond(body_builder *b, const cutoff *by, int inside) {
     return add_mask(n, &position, end, inside, (element){0});
 }
 
-static void add_limits(body_builder *b, cutoffs list, bool are_exact) {
-    EACH (each, list) {
-        access count = count_access(b, each);
-        access limit = {.at = body_affine(b, each->offset, each->steps.at),
-                        .limit_scale = each->scale,
-                        .is_exact = are_exact};
-        REQUIRE(count.buffer || !are_exact, FG_ERROR_INTERNAL, "a sum comes before its count");
-        if (count.buffer)
-            nest_add_limit(b->nest, limit, count);
-    }
+static void add_limit(body_builder *b, const cutoff *c, access limit) {
+    access count = count_access(b, c);
+    limit.at = body_affine(b, c->offset, c->steps.at);
+    limit.limit_scale = c->scale;
+    REQUIRE(count.buffer || !limit.is_exact, FG_ERROR_INTERNAL, "a sum comes before its count");
+    if (count.buffer)
+        nest_add_limit(b->nest, limit, count);
 }
 
 void body_add_hints(body_builder *b, cutoffs list) {
-    add_limits(b, list, false);
+    EACH (each, list)
+        add_limit(b, each, (access){0});
 }
 
 void body_add_exact_limits(body_builder *b, cutoffs list) {
-    add_limits(b, list, true);
+    EACH (each, list)
+        add_limit(b, each, (access){.is_exact = true});
+}
+
+void body_add_hints_on_indices(body_builder *b, cutoffs needed, int dim) {
+    EACH (each, needed) {
+        cutoff at_first_index = {each->count, each->scale, each->offset, shape_with(each->steps, dim, 0)};
+        if (each->steps.at[dim])
+            add_limit(b, &at_first_index, (access){.index_stride = each->steps.at[dim]});
+    }
 }

@@ -49,6 +49,9 @@ int body_zero_beyond(body_builder *b, const cutoff *by, int inside);
 void body_add_hints(body_builder *b, cutoffs list);
 void body_add_exact_limits(body_builder *b, cutoffs list);
 
+/* The same for a scatter along `dim`, given how much of its destination is needed. */
+void body_add_hints_on_indices(body_builder *b, cutoffs needed, int dim);
+
 /* Whether the body must be built again; if so, it has been emptied. This ends, since each restart either adds
  * a loop, of which there is a limit, or makes one more value row-major, which any position can address. */
 bool body_must_restart(body_builder *b);

@@ -100,13 +100,21 @@ static void lower_write_back(lowerer *l, const write_back *w) {
     add_nest(l, copy);
 }
 
+/* Limits use a count too, so it must never be updated in place as if it had one reader. */
+static const int *count_uses_with_limits(unmasked source) {
+    int *uses = count_uses(source.trace);
+    EACH (count, source.counts)
+        uses[(*count)->id]++;
+    return uses;
+}
+
 loop_program *lower_to_nests(const trace *simplified, const target *machine) {
     unmasked source = unmask(simplified);
     simplified = source.trace;
     int count = simplified->value_count;
     lowerer l = {.program = NEW(loop_program, 1),
                  .source = source,
-                 .uses = count_uses(simplified),
+                 .uses = count_uses_with_limits(source),
                  .layouts = choose_layouts(simplified),
                  .is_stored = choose_stored_values(source, machine),
                  .required = NEW(required_place *, count),

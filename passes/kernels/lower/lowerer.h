@@ -17,6 +17,7 @@ typedef struct required_place {
 typedef struct unmasked {
     const trace *trace;
     demands demands;
+    values counts; /* those that limits may read */
     value *const
         *values; /* by id: what stands for each of the old trace, such as a count; NULL if it has none */
 } unmasked;

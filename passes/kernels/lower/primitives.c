@@ -120,6 +120,8 @@ static void lower_update(lowerer *l, const node *n, placement to) {
         update.index = n->operands.at[1];
         update.index_stride = to.strides.at[dim];
         update.index_limit = made->shape.at[dim];
+        update.indexed_dim = dim;
+        update.needed_of_destination = needed_of(l, made);
         update.to.strides.at[dim] = 0;
     }
     update.order = p == PRIM_PLACE ? order_of(x->shape, update.to.strides) : reading_order(l, x);

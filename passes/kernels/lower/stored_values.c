@@ -77,16 +77,6 @@ static void store_what_must_be(const trace *source, bool *is_stored, readers *re
     }
 }
 
-/* A limit reads its count from memory. */
-static void store_counts(unmasked source, bool *is_stored) {
-    for (int id = 0; id < source.trace->value_count; id++) {
-        EACH (each, source.demands.needed[id])
-            store_what_is_viewed(source.values[each->count->id], is_stored);
-        EACH (each, source.demands.masked_terms[id])
-            store_what_is_viewed(source.values[each->count->id], is_stored);
-    }
-}
-
 /* Notes `n` as a reader of its operands. If it is not stored, it passes its own readers on to them
  * instead. */
 static void note_reader(const node *n, const bool *is_stored, readers *read_by) {
@@ -158,7 +148,8 @@ bool *choose_stored_values(unmasked given, const target *machine) {
     for (int id = 0; id < source->value_count; id++)
         read_by[id].only = NO_READER;
     store_what_must_be(source, is_stored, read_by, machine);
-    store_counts(given, is_stored);
+    EACH (count, given.counts) // a limit reads memory
+        store_what_is_viewed(*count, is_stored);
     for (int i = source->nodes.count - 1; i >= 0; i--)
         note_reader(source->nodes.at[i], is_stored, read_by);
 

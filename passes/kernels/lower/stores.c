@@ -47,6 +47,7 @@ void add_storing_nest(lowerer *l, const store_request *request) {
     to.index_limit = request->index_limit;
     nest_add_store(b.nest, request->combine, to, index, stored);
     body_add_hints(&b, request->needed);
+    body_add_hints_on_indices(&b, request->needed_of_destination, request->indexed_dim);
     body_add_exact_limits(&b, request->masked);
     PUSH(b.nest->computes, x);
     add_nest(l, b.nest);

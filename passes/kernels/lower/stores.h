@@ -31,6 +31,8 @@ typedef struct store_request {
 
     const value *index; /* for a scatter. It has the shape of x; see `access` for the rest */
     int64_t index_stride, index_limit;
+    int indexed_dim;
+    cutoffs needed_of_destination;
 
     cutoffs needed, masked; /* by the dims of x: they become hints, and exact limits */
 } store_request;

@@ -47,6 +47,17 @@ static void copy_nodes(trace *to, const rewrite *r, demands found) {
     }
 }
 
+static values list_counts(const rewrite *r, demands found) {
+    bool *is_count = NEW(bool, r->source->value_count);
+    for (int id = 0; id < r->source->value_count; id++) {
+        EACH (each, found.needed[id])
+            is_count[each->count->id] = true;
+        EACH (each, found.masked_terms[id])
+            is_count[each->count->id] = true;
+    }
+    return values_marked((values){r->map, r->source->value_count}, is_count);
+}
+
 unmasked unmask(const trace *source) {
     demands found = find_demands(source);
     if (!trace_has_counts(source))
@@ -63,5 +74,5 @@ unmasked unmask(const trace *source) {
         input->final = input->final ? r.map[input->final->id] : NULL;
     EACH (returned, to->results)
         returned->value = r.map[returned->value->id];
-    return (unmasked){to, found, r.map};
+    return (unmasked){to, found, list_counts(&r, found), r.map};
 }

@@ -1,5 +1,7 @@
 #include "passes/kernels/tuning/registers.h"
 
+#include "passes/kernels/ir/limits.h"
+
 enum {
     MULTIPLIES_PER_PASS = 48,   /* enough to hide the instructions of the loop itself */
     MOST_UNROLLED = 4,          /* steps of the sum in one pass */
@@ -59,7 +61,8 @@ product_tuning tune_product(const nest *n, const target *machine) {
     t.steps_per_fetch = n->prefetches ? steps_per_fetch(sum_extent, (int64_t)rows * t.vectors) : sum_extent;
     t.blocks[0] =
         (register_blocks){ceil_div(all_rows, rows) - shorter, rows, unrolled_steps(&t, rows, sum_extent)};
-    if (shorter)
+    t.shares_rows_as_it_runs = all_rows > rows && rows > 1 && some_limit_ends_loop(n, t.row_loop);
+    if (shorter || t.shares_rows_as_it_runs)
         t.blocks[1] = (register_blocks){shorter, rows - 1, unrolled_steps(&t, rows - 1, sum_extent)};
     t.fetch_count = n->prefetches ? count_fetches(n, &t) : 0;
     return t;

@@ -40,11 +40,13 @@ static void verify_loops(const verifier *v, const call *c) {
     }
 }
 
-/* A product keeps several rows and columns in registers at once, and all their sums must end alike. */
-static bool is_within_register_block(const call *c, int l) {
+/* A hint may skip anything, so it must not move along a sum. An exact limit may, but the call of a product
+ * keeps several rows and columns in registers at once, and all their sums must end alike. */
+static bool may_move_along(const verifier *v, const call *c, const access *limit, int l) {
     const nest *n = c->nest;
-    bool is_blocked = n->form == FORM_PRODUCT && n->accesses.count % 2 == 0; // it has the position of its sum
-    return is_blocked && !n->loops[l].serial && l >= c->depth;
+    if (!limit->is_exact)
+        return !n->loops[l].serial || !nest_stores_totals(n);
+    return n->loops[l].serial || n->form != FORM_PRODUCT || !v->plan->jobs.count || l < c->depth;
 }
 
 static void verify_limit(const verifier *v, const call *c, const access *limit) {
@@ -59,9 +61,7 @@ static void verify_limit(const verifier *v, const call *c, const access *limit) 
         int64_t stride = c->extents.at[l] > 1 ? limit->at.stride[l] : 0;
         VERIFY(v, stride >= 0 && !count->at.stride[l],
                "%s has a limit that does not end loop %d once and for all", call_text(c), l);
-        VERIFY(v,
-               !stride || (limit->is_exact ? !is_within_register_block(c, l)
-                                           : !n->loops[l].serial || !nest_stores_totals(n)),
+        VERIFY(v, !stride || may_move_along(v, c, limit, l),
                "%s has a limit that would end some sums at the wrong step of loop %d", call_text(c), l);
     }
 }
