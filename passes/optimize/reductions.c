@@ -18,6 +18,12 @@ enum {
     COLUMN_PIECE = 32,
     LARGE_TABLE =
         1 << 16, /* this many are worth summing a few rows at a time, while those are in the cache */
+
+    /* A table that comes from memory, with each row in pages of its own. The CPU fetches ahead along only so
+     * many rows at once. */
+    HUGE_TABLE = 1 << 22,
+    WIDE_ROW = 1 << 10,
+    FOLLOWED_ROWS = 8,
 };
 
 static value *reduce_in_levels(primitive p, value *x, shape dims);
@@ -30,6 +36,8 @@ static int64_t piece_length(shape sizes, shape dims) {
         return length > (count / length < FEW_ROWS ? LONGEST_LONE_ROW : LONGEST_ROW) ? ROW_PIECE : 0;
     bool sums_large_table = shape_count(shape_part(sizes, 0, (int)dims.at[0])) == 1 && count >= LARGE_TABLE &&
                             length >= (int64_t)8 * COLUMN_PIECE;
+    if (sums_large_table && count >= HUGE_TABLE && inner >= WIDE_ROW)
+        return FOLLOWED_ROWS;
     return sums_large_table || length > LONGEST_COLUMN ? COLUMN_PIECE : 0;
 }
 
