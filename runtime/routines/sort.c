@@ -146,12 +146,15 @@ static int64_t keep_digits_of_ranks(list *l, int64_t first, int64_t wanted) {
     return dropped;
 }
 
-/* Gives the positions of those ranks, in order. Thinning stalls if many keys are equal, and so it is tried
- * only a few times. */
+/* Gives the positions of those ranks, in order. Thinning stalls if many keys are equal, and is given up
+ * after a pass for each digit. */
 static const uint64_t *select_from_list(list l, int64_t first, int64_t wanted) {
-    enum { MOST_PASSES = 4 };
-    for (int pass = 0; pass < MOST_PASSES && l.count > SHORT_LIST && l.count > 2 * wanted; pass++)
+    for (int pass = 0; pass < 64 / DIGIT_BITS && l.count > SHORT_LIST && l.count > 2 * wanted; pass++) {
+        int64_t before = l.count;
         first -= keep_digits_of_ranks(&l, first, wanted);
+        if (l.count == before)
+            break;
+    }
     sort_list(l);
     return l.positions + first;
 }
@@ -189,10 +192,16 @@ static list list_few(list row, int64_t needed) {
     int64_t bound = leasts[*select_from_list(of_groups, needed - 1, 1)];
 
     list few = {row.keys, row.positions, row.spare};
-    for (int64_t group = 0; group < groups; group++)
-        if (leasts[group] <= bound)
-            list_up_to(&few, bound, group * GROUP, (group + 1) * GROUP);
-    list_up_to(&few, bound, groups * GROUP, row.count);
+    int64_t limit = bound;
+    for (int64_t group = 0; group < groups; group++) {
+        if (leasts[group] > limit)
+            continue;
+        list_up_to(&few, limit, group * GROUP, (group + 1) * GROUP);
+        if (few.count >= needed &&
+            bound > INT64_MIN) // from here on, a key that equals the bound comes too late
+            limit = bound - 1;
+    }
+    list_up_to(&few, limit, groups * GROUP, row.count);
     return few;
 }
 

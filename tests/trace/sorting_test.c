@@ -42,12 +42,13 @@ TEST_REFUSALS(bad_ranks_and_shapes_are_refused, refusals)
 static const int lengths[] = {7, 32, 33, 700, 9000};
 
 /* Keys of every width: floats with ties, both zeros, infinities and nans; floats that differ only in their
- * last bits, beside one far off; integers that span all of i64; and bytes. */
+ * last bits, beside one far off; integers that span all of i64; bytes; a masked row; and halves. */
 static const char *const keys[] = {
     "to(where(gt(x, 1.8), -nan, where(lt(x, -1.8), nan, round(x * 2) / round(x * 5 + 3))), f32)",
     "where(gt(x, 1.9), -1e300, 1 + round(x * 100) * 1e-15)",
     "to(x * 1e18, i64) * 4",
     "to(x * 50, i8)",
+    "where(gt(x, 1.99), x, -inf)",
     "to(x, f16)",
 };
 

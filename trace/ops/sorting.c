@@ -48,6 +48,8 @@ static value *ranked_indices(lines along, bool descending, int64_t first, int64_
     int last = along.x->shape.rank - 1;
     value *keys = keys_of(ir_movedim(along.x, along.dim, last));
     keys = descending ? ir_sub(-1, keys) : keys;
+    if (first == 0 && count == 1)
+        return ir_movedim(CALL("argmin", keys, last, true), last, along.dim);
     value *found = along.length <= SHORT_ROW ? ir_narrow(order_by_counting(keys), last, first, count)
                                              : call_order(ir_convert(keys, FG_I64), first, count);
     return ir_movedim(found, last, along.dim);
