@@ -9,7 +9,7 @@
 
 /* The backward has two sets of a pair's scores at once. In f32 they fill half of a small second-level cache.
  */
-static const int64_t QUERY_BLOCK = 128, KEY_BLOCK = 256;
+enum { MOST_QUERIES = 128, MOST_KEYS = 256 };
 
 static value *scalar(int64_t number) {
     return ir_size(number, FG_I64);
@@ -28,6 +28,15 @@ static loop_builder begin_counting(values carries, int64_t count) {
 }
 
 /* Blocks. */
+
+/* Of the sizes that are whole pairs of vectors, and over half of the `most`, the one that pads least. */
+static int64_t block_size(int64_t length, int64_t most) {
+    enum { UNIT = 16 };
+    int64_t best = most;
+    for (int64_t size = most - UNIT; size > most / 2 && !size_is_named(length); size -= UNIT)
+        best = round_up(length, size) < round_up(length, best) ? size : best;
+    return best;
+}
 
 /* `dim` as two dims: the blocks, and the places in one. */
 static value *split_into_blocks(value *x, int dim, int64_t block) {
@@ -72,25 +81,27 @@ static value *from_blocks(value *blocks, int64_t count, int64_t block, shape siz
 /* The operands, in blocks. */
 typedef struct stream {
     const attention *whole;
-    bool by_key; /* a pair's scores are [j, i], and not [i, j] */
+    bool by_key;                       /* a pair's scores are [j, i], and not [i, j] */
+    int64_t block_queries, block_keys; /* in one block */
     int64_t heads, query_blocks, key_blocks;
     shelf queries, keys, values;
     shelf bias;                              /* by a, h and the two blocks */
     shelf peak, log_total, d_mean, d_output; /* for the backward */
 } stream;
 
-static shelf bias_in_blocks(value *bias, bool by_key) {
-    bias = split_into_blocks(bias, COLUMNS, bias->shape.at[COLUMNS] == 1 ? 1 : KEY_BLOCK);
-    bias = split_into_blocks(bias, ROWS, bias->shape.at[ROWS] == 1 ? 1 : QUERY_BLOCK);
-    return shelf_of(ir_permute(bias, by_key ? SHAPE(0, 1, 2, 4, 5, 3) : SHAPE(0, 1, 2, 4, 3, 5)), 4);
+static shelf bias_in_blocks(const stream *s, value *bias) {
+    bias = split_into_blocks(bias, COLUMNS, bias->shape.at[COLUMNS] == 1 ? 1 : s->block_keys);
+    bias = split_into_blocks(bias, ROWS, bias->shape.at[ROWS] == 1 ? 1 : s->block_queries);
+    return shelf_of(ir_permute(bias, s->by_key ? SHAPE(0, 1, 2, 4, 5, 3) : SHAPE(0, 1, 2, 4, 3, 5)), 4);
 }
 
 static stream stream_of(const attention *a, bool by_key) {
-    stream s = {a, by_key};
-    s.queries = in_blocks(a->query, QUERY_BLOCK);
-    s.keys = in_blocks(a->key, KEY_BLOCK);
-    s.values = in_blocks(a->value, KEY_BLOCK);
-    s.bias = a->bias ? bias_in_blocks(a->bias, by_key) : (shelf){0};
+    stream s = {a, by_key, block_size(length_of(a->query), MOST_QUERIES),
+                block_size(length_of(a->key), MOST_KEYS)};
+    s.queries = in_blocks(a->query, s.block_queries);
+    s.keys = in_blocks(a->key, s.block_keys);
+    s.values = in_blocks(a->value, s.block_keys);
+    s.bias = a->bias ? bias_in_blocks(&s, a->bias) : (shelf){0};
     s.heads = s.queries.counts.at[0];
     s.query_blocks = s.queries.counts.at[1];
     s.key_blocks = s.keys.counts.at[1];
@@ -113,18 +124,19 @@ static value *for_keys(shelf blocks, pair p) {
 /* Whether both blocks exist, and the last query sees the first key. */
 static value *has_scores(const stream *s, pair p) {
     value *exists = ir_and(ir_lt(p.query_block, s->query_blocks), ir_lt(p.key_block, s->key_blocks));
-    value *queries_end = ir_mul(ir_add(p.query_block, 1), QUERY_BLOCK);
-    return s->whole->causal ? ir_and(exists, ir_lt(ir_mul(p.key_block, KEY_BLOCK), queries_end)) : exists;
+    value *queries_end = ir_mul(ir_add(p.query_block, 1), s->block_queries);
+    return s->whole->causal ? ir_and(exists, ir_lt(ir_mul(p.key_block, s->block_keys), queries_end)) : exists;
 }
 
 /* Which scores count. Padding neither sees nor is seen. */
 static value *visible(const stream *s, pair p) {
     int64_t queries = length_of(s->whole->query), keys = length_of(s->whole->key);
-    value *i = ir_add(ir_iota(SHAPE(QUERY_BLOCK), 0, FG_I64), ir_mul(p.query_block, QUERY_BLOCK));
+    value *i = ir_add(ir_iota(SHAPE(s->block_queries), 0, FG_I64), ir_mul(p.query_block, s->block_queries));
     value *seen = s->whole->causal ? ir_minimum(ir_add(i, 1), keys) : scalar(keys);
-    seen = ir_sub(ir_where(ir_lt(i, queries), seen, 0), ir_mul(p.key_block, KEY_BLOCK)); // of this block's
-    seen = ir_convert(CALL("clamp", seen, 0, KEY_BLOCK), FG_I32);
-    value *j = ir_iota(SHAPE(KEY_BLOCK), 0, FG_I32);
+    seen =
+        ir_sub(ir_where(ir_lt(i, queries), seen, 0), ir_mul(p.key_block, s->block_keys)); // of this block's
+    seen = ir_convert(CALL("clamp", seen, 0, s->block_keys), FG_I32);
+    value *j = ir_iota(SHAPE(s->block_keys), 0, FG_I32);
     return s->by_key ? ir_lt(ir_unsqueeze(j, 1), seen) : ir_lt(j, ir_unsqueeze(seen, 1));
 }
 
@@ -151,8 +163,8 @@ static value *as_shift(value *peak) {
  * fade when that grows. */
 static values attend_with_block(const stream *s, pair p) {
     enum { GOES_ON, BLOCK, PEAK_SO_FAR, TOTAL, SUMS };
-    value *none = ir_full(SHAPE(QUERY_BLOCK), s->whole->query->dtype, 0);
-    value *no_sums = ir_full(SHAPE(QUERY_BLOCK, s->whole->value->shape.at[COLUMNS]), none->dtype, 0);
+    value *none = ir_full(SHAPE(s->block_queries), s->whole->query->dtype, 0);
+    value *no_sums = ir_full(SHAPE(s->block_queries, s->whole->value->shape.at[COLUMNS]), none->dtype, 0);
     values before = TUPLE(has_scores(s, p), p.key_block, ir_like(none, -INFINITY), none, no_sums);
     loop_builder loop = loop_begin((loop_call){LOOP_WHILE, before});
     value **now = loop.carries.at;
@@ -181,7 +193,7 @@ values attend_streamed(const attention *a) {
 
     shape sizes = shape_with(a->query->shape, COLUMNS, a->value->shape.at[COLUMNS]);
     for (int i = OUTPUT; i <= LOG_TOTAL; i++)
-        made.at[i] = from_blocks(made.at[i], s.query_blocks, QUERY_BLOCK,
+        made.at[i] = from_blocks(made.at[i], s.query_blocks, s.block_queries,
                                  i == OUTPUT ? sizes : shape_without(sizes, COLUMNS));
     return made;
 }
@@ -192,7 +204,8 @@ values attend_streamed(const attention *a) {
  * this block's share added; and the block's own two cotangents. */
 static values pull_back_to_block(const stream *s, pair p, value *d_queries) {
     enum { GOES_ON, COUNT, D_QUERIES, D_KEYS, D_VALUES };
-    value *first = s->whole->causal ? quotient(ir_mul(p.key_block, KEY_BLOCK), QUERY_BLOCK) : scalar(0);
+    value *first =
+        s->whole->causal ? quotient(ir_mul(p.key_block, s->block_keys), s->block_queries) : scalar(0);
     p.query_block = first;
     values before = TUPLE(has_scores(s, p), scalar(0), d_queries, ir_like(for_keys(s->keys, p), 0),
                           ir_like(for_keys(s->values, p), 0));
@@ -223,10 +236,10 @@ static int64_t tasks_per_head(const stream *s) {
 
 values attend_streamed_backward(const attention *a, const query_notes *notes) {
     stream s = stream_of(a, false);
-    s.peak = in_blocks(notes->peak, QUERY_BLOCK);
-    s.log_total = in_blocks(notes->log_total, QUERY_BLOCK);
-    s.d_mean = in_blocks(notes->d_mean, QUERY_BLOCK);
-    s.d_output = in_blocks(notes->d_output, QUERY_BLOCK);
+    s.peak = in_blocks(notes->peak, s.block_queries);
+    s.log_total = in_blocks(notes->log_total, s.block_queries);
+    s.d_mean = in_blocks(notes->d_mean, s.block_queries);
+    s.d_output = in_blocks(notes->d_output, s.block_queries);
 
     // The blocks of keys are dealt out in rounds, so that tasks are about equally long under a causal mask.
     int64_t hands = tasks_per_head(&s), rounds = size_ceil_div(s.key_blocks, hands);
@@ -240,9 +253,9 @@ values attend_streamed_backward(const attention *a, const query_notes *notes) {
     EACH (d, made) // to [heads, hands, ...]
         *d = ir_reshape(*d, shape_joined(SHAPE(s.heads, hands), shape_without((*d)->shape, 0)));
     value *d_queries = ir_reduce(PRIM_REDUCE_SUM, made.at[QUERY], SHAPE(1));
-    made.at[QUERY] = from_blocks(d_queries, s.query_blocks, QUERY_BLOCK, a->query->shape);
+    made.at[QUERY] = from_blocks(d_queries, s.query_blocks, s.block_queries, a->query->shape);
     for (int i = KEY; i <= VALUE; i++)
-        made.at[i] = from_blocks(ir_transpose(made.at[i], 1, 2), size_mul(rounds, hands), KEY_BLOCK,
+        made.at[i] = from_blocks(ir_transpose(made.at[i], 1, 2), size_mul(rounds, hands), s.block_keys,
                                  (i == KEY ? a->key : a->value)->shape);
     return made;
 }
