@@ -40,6 +40,7 @@ static const plan *make_plan(const trace *simplified, const target *machine, pie
     RUN(drop_unread_stores, p->program);
     RUN(sink_gradients, p->program);
     RUN(copy_strided_reads, p->program);
+    RUN(unroll_doublings, p->program);
     RUN(pack_reused_operands, p->program);
     RUN(elide_copies, p->program);
 

@@ -72,6 +72,20 @@ static shape reduction_order(const node *n, const shape *layouts) {
     return order_of(n->results.at[0]->shape, strides);
 }
 
+/* Whether a gather or a put moves whole runs of the memory of `x`: its index is the same along them. */
+static bool moves_runs_of(const node *n, const value *x, const shape *layouts) {
+    int inner = innermost_dim(x->shape, layouts[x->id]);
+    return inner >= 0 && inner != get_int(n, "dim") && layouts[x->id].at[inner] == 1 &&
+           layouts[n->operands.at[1]->id].at[inner] == 0;
+}
+
+/* A put has the order of its base. If that is one number, it follows what is put. */
+static shape put_order(const node *n, const shape *layouts) {
+    const value *base = n->operands.at[0], *x = n->operands.at[2];
+    bool follows = count_distinct(base->shape, layouts[base->id]) == 1 && moves_runs_of(n, x, layouts);
+    return order_of(base->shape, layouts[(follows ? x : base)->id]);
+}
+
 static shape layout_of(const node *n, const value *made, const shape *layouts, shape wanted) {
     primitive p = node_primitive(n);
     shape order = shape_range(made->shape.rank);
@@ -87,6 +101,8 @@ static shape layout_of(const node *n, const value *made, const shape *layouts, s
     if (primitive_is_pointwise(p) || p == PRIM_CONCAT || p == PRIM_PLACE || primitive_is_scan(p))
         order = order_of_largest_operand(n, layouts);
     else if (primitive_is_put(p))
+        order = put_order(n, layouts);
+    else if (p == PRIM_TAKE && moves_runs_of(n, n->operands.at[0], layouts))
         order = order_of(made->shape, layouts[n->operands.at[0]->id]);
     else if (primitive_is_reduction(p))
         order = reduction_order(n, layouts);

@@ -50,6 +50,9 @@ void sink_gradients(loop_program *program);
  * Leaves: each copy just before its reader. */
 void copy_strided_reads(loop_program *program);
 
+/* Leaves: two stores in place of one, in each copy that stores every element twice in a row. */
+void unroll_doublings(loop_program *program);
+
 /* Packs once an operand that products would otherwise each pack for themselves.
  * Requires: no parameter written in place, so that the operand is the same for all of them.
  * Leaves: the copy just before its first reader, marked FUSE_NEVER. */

@@ -155,7 +155,8 @@ static value *index_reduce(op_args args) {
     return whole_result(args, put_reduced(args, slice_writes(args, get_tensor(args, "source"))));
 }
 
-/* It marks the slices first, so that one which is listed twice gives the value its gradient only once. */
+/* The derivatives come from marking the slices, so that one which is listed twice gives the value its
+ * gradient only once. */
 static value *index_fill(op_args args) {
     value *input = get_tensor(args, "input"), *x = at_least_1d(input), *index = get_tensor(args, "index");
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
@@ -163,8 +164,12 @@ static value *index_fill(op_args args) {
     index = wrapped_index(at_least_1d(index), x->shape.at[dim]);
     value *listed = ir_put(PRIM_PUT, ir_full(SHAPE(x->shape.at[dim]), FG_BOOL, false), 0, index,
                            ir_full(index->shape, FG_BOOL, true));
-    value *filled = CALL("masked_fill", x, along_dim(listed, dim, x->shape.rank), get_arg(args, "value"));
-    return ir_reshape(filled, input->shape);
+    value *marked = CALL("masked_fill", x, along_dim(listed, dim, x->shape.rank), get_arg(args, "value"));
+    shape slices = shape_with(x->shape, dim, index->shape.at[0]);
+    value *filled = ir_put(PRIM_PUT, x, dim, ir_broadcast(along_dim(index, dim, slices.rank), slices),
+                           ir_broadcast(ir_operand(get_arg(args, "value"), x->dtype), slices));
+    return ir_reshape(dtype_is_differentiable(x->dtype) ? ir_graft(filled, marked, marked) : filled,
+                      input->shape);
 }
 
 #define INDEXED "input: Tensor, dim: Int, index: Data"

@@ -14,14 +14,15 @@
 #define FETCHING_SHARE 0.4    /* of a product's time can hide fetches */
 
 /* Tasks. */
-#define TASK_CYCLES 150       /* to claim one and start on it */
-#define INDEX_TEST_CYCLES 3   /* to see whether an index of a scatter is this tile's */
-#define IDLE_CALL_CYCLES 60   /* for a nest to find that its tile is beyond a limit */
-#define WAVE_CYCLES 5000      /* to wake the other threads and wait for them */
-#define SPEED_SPREAD 0.05     /* by which the speeds of cores differ */
-#define LONGEST_WAIT 0.3      /* of a task: the most that threads wait for the last one, on average */
-#define RAGGED_PENALTY 1.02   /* a short last tile doubles the code, so an even cut wins a near tie */
-#define REORDERING_MARGIN 0.1 /* of the kernel's cycles, which it must save to leave the order of memory */
+#define TASK_CYCLES 150         /* to claim one and start on it */
+#define INDEX_TEST_CYCLES 3     /* to see whether an index of a scatter is this tile's */
+#define IDLE_CALL_CYCLES 60     /* for a nest to find that its tile is beyond a limit */
+#define MISSED_BRANCH_CYCLES 12 /* more for that, if no slice is moved while the CPU recovers */
+#define WAVE_CYCLES 5000        /* to wake the other threads and wait for them */
+#define SPEED_SPREAD 0.05       /* by which the speeds of cores differ */
+#define LONGEST_WAIT 0.3        /* of a task: the most that threads wait for the last one, on average */
+#define RAGGED_PENALTY 1.02     /* a short last tile doubles the code, so an even cut wins a near tie */
+#define REORDERING_MARGIN 0.1   /* of the kernel's cycles, which it must save to leave the order of memory */
 
 static double count_tasks(const tiling *t) {
     return (double)cut_tiles(t->cuts[0]) * (double)cut_tiles(t->cuts[1]);
@@ -191,7 +192,8 @@ static double index_test_cycles(const member *m, const tiling *t) {
         by_index |= c->units > 1 && m->axes[c->axis].loop == BY_INDEX;
     if (!by_index)
         return 0;
-    double cycles = INDEX_TEST_CYCLES;
+    bool takes_elements = nest_output(m->nest)->index_stride == 1;
+    double cycles = INDEX_TEST_CYCLES + (takes_elements ? MISSED_BRANCH_CYCLES : 0);
     loop_extents extents = nest_typical_extents(m->nest);
     for (int l = 0; l < m->nest->loop_count; l++)
         cycles *= nest_output(m->nest)->at.stride[l] ? 1 : (double)extents.at[l];

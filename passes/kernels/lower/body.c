@@ -130,7 +130,7 @@ static bool takes_columns(const lowerer *l, const node *take, placement from) {
     int dim = (int)get_int(take, "dim"), last = source->shape.rank - 1;
     return dim == last - 1 && from.strides.at[dim] == 1 && from.strides.at[last] > 1 &&
            source->shape.at[last] >= LONG_ROW && l->layouts[index->id].at[last] == 0 &&
-           index->shape.at[dim] >= 2 * source->shape.at[dim];
+           index->shape.at[dim] >= source->shape.at[dim];
 }
 
 static int add_take(body_builder *b, const node *take, const affine *position) {

@@ -68,6 +68,10 @@ static void store_what_must_be(const trace *source, bool *is_stored, readers *re
         primitive p = node_primitive(n);
         EACH (made, n->results)
             is_stored[(*made)->id] |= !fits_in_a_body(p);
+        // A scatter takes one element at a time, so an index that is computed for each is first made in
+        // vectors.
+        if (primitive_is_put(p) && primitive_is_pointwise(node_primitive(n->operands.at[1]->node)))
+            is_stored[n->operands.at[1]->id] = true;
         // Products and gathers read memory. A product of pairs has its operands stored by store_pairs.
         bool multiplies = p == PRIM_CONTRACT && !paired_letter(n, machine);
         if (multiplies || p == PRIM_TAKE)

@@ -11,6 +11,7 @@
 #define PAIRED_ACCESS_CYCLES 2.0 /* for one part of complex numbers: whole accesses and a shuffle */
 #define LANE_LOAD_CYCLES 1.0     /* when lanes are not neighbours in memory, and are moved one at a time */
 #define LANE_STORE_CYCLES 1.5
+#define EVICTED_LANE_CYCLES 8.0
 #define LOOP_START_CYCLES 3   /* to enter the vector loop */
 #define ACROSS_LANES_CYCLES 8 /* the same for a serial one, whose lanes are then combined into one total */
 
@@ -27,6 +28,12 @@ bool can_vectorize(const nest *n, int l) {
                !(primitive_is_scan(instr->primitive) && n->loops[l].serial);
     }
     return can;
+}
+
+/* Lanes that are a multiple of 2 KB apart share one or two sets of the first-level cache. A gather or a
+ * scatter cannot be given a copy that lies better, and comes back to the lines that it has just lost. */
+static bool lanes_evict_each_other(const access *a, int64_t stride) {
+    return a->index_limit && stride && stride * dtype_size(a->buffer->dtype) % 2048 == 0;
 }
 
 /* One pass of the body with vectors of `lanes` along loop `l`, which may be NONE: a cycle for the loop
@@ -46,6 +53,7 @@ static double body_cycles(const nest *n, int l, int lanes) {
         }
         bool lane_by_lane = stride > 1 || (stride == 0 && instr->in[INPUT_INDEX] != NONE);
         double each_lane = instr->opcode == OPCODE_STORE ? LANE_STORE_CYCLES : LANE_LOAD_CYCLES;
+        each_lane += lanes_evict_each_other(a, stride) ? EVICTED_LANE_CYCLES : 0;
         cycles += lane_by_lane ? lanes * each_lane : WHOLE_ACCESS_CYCLES;
     }
     return cycles;

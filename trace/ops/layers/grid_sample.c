@@ -75,12 +75,24 @@ static void check_operands(const value *input, const value *grid, mode how) {
             "an input of shape %s has no pixels", shape_text(input->shape));
 }
 
-/* `image` is [batch, pixels, channels], and `pixel` is [batch, ...]. Gives [batch, ..., channels]. */
-static value *read_pixels(value *image, value *pixel) {
-    int64_t batch = image->shape.at[0], channels = image->shape.at[2];
-    int64_t count = shape_count(shape_without(pixel->shape, 0));
-    value *index = ir_broadcast(ir_reshape(pixel, SHAPE(batch, count, 1)), SHAPE(batch, count, channels));
-    return ir_reshape(ir_take(image, 1, index), shape_joined(pixel->shape, SHAPE(channels)));
+/* Whether pixels are read so often, and have so many channels, that it pays to read those together, though
+ * the image may have to be transposed for it. */
+static bool reads_channels_together(const value *image, const value *pixel) {
+    enum { MANY_CHANNELS = 8 };
+    return size_typical(image->shape.at[1]) >= MANY_CHANNELS &&
+           size_typical(shape_count(shape_without(pixel->shape, 0))) >= image->shape.at[2];
+}
+
+/* `image` is [batch, channels, pixels], and `pixel` is [batch, ...]. The result has the shape of that, with
+ * the channels added as dim number `channel`, which is the second or the last. */
+static value *read_pixels(value *image, value *pixel, int channel) {
+    int dim = channel == 1 ? 2 : 1;
+    int64_t channels = image->shape.at[1];
+    image = ir_movedim(image, 2, dim);
+    shape listed =
+        shape_with(SHAPE(image->shape.at[0], 1, 1), dim, shape_count(shape_without(pixel->shape, 0)));
+    value *index = ir_broadcast(ir_reshape(pixel, listed), shape_with(image->shape, dim, listed.at[dim]));
+    return ir_reshape(ir_take(image, dim, index), shape_inserted(pixel->shape, channel, channels));
 }
 
 static value *grid_sample(op_args args) {
@@ -112,11 +124,12 @@ static value *grid_sample(op_args args) {
 
     shape flat =
         SHAPE(input->shape.at[0], input->shape.at[1], shape_count(shape_part(input->shape, 2, 2 + spatial)));
-    value *read = read_pixels(ir_transpose(ir_reshape(input, flat), 1, 2), pixel);
-    int channel = pixel->shape.rank;
+    value *image = ir_reshape(input, flat);
+    int channel = reads_channels_together(image, pixel) ? pixel->shape.rank : 1;
+    value *read = read_pixels(image, pixel, channel);
     value *terms = ir_mul(ir_where(ir_unsqueeze(inside, channel), read, 0), ir_unsqueeze(weights, channel));
-    value *sums = ir_reduce(PRIM_REDUCE_SUM, terms, dims_between(1, 1 + spatial));
-    return channels_first(ir_reshape(sums, shape_joined(places, SHAPE(input->shape.at[1]))), input);
+    value *sums = ir_reduce(PRIM_REDUCE_SUM, ir_movedim(terms, channel, 1), dims_between(2, 2 + spatial));
+    return ir_reshape(sums, shape_inserted(places, 1, input->shape.at[1]));
 }
 
 static const op rows[] = {
