@@ -14,7 +14,7 @@ LLVMValueRef emit_tanh(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_erf(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_erfc(const emitter *e, LLVMValueRef x);
 LLVMValueRef emit_trigonometric(const emitter *e, primitive p, LLVMValueRef x); /* sin, cos or tan */
-LLVMValueRef emit_lgamma(const emitter *e, LLVMValueRef x);
+LLVMValueRef emit_lgamma(const emitter *e, LLVMValueRef given);
 LLVMValueRef emit_fmod(const emitter *e, const LLVMValueRef *operands); /* which is exact */
 
 /* A loop over the lanes that calls libm's function `name`, or its f32 form. It takes one operand or two. */
