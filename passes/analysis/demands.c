@@ -150,7 +150,7 @@ static void need_for_node(demander *d, const node *n) {
 
 /* `of_results` may be NULL, if they are needed whole. */
 static demands find_demands_given(const trace *source, const cutoffs *of_results) {
-    demander d = {NEW(cutoffs, source->value_count), find_masked_terms(source),
+    demander d = {NEW(cutoffs, source->value_count), follow_masks(source).masked_terms,
                   NEW(bool, source->value_count)};
     for (int i = 0; i < source->results.count; i++)
         need(&d, source->results.at[i].value, of_results ? of_results[i] : (cutoffs){0});

@@ -92,14 +92,16 @@ static filling fill_result(const filling *known, const node *n, cutoffs *masked)
     return (filling){0};
 }
 
-const cutoffs *find_masked_terms(const trace *source) {
+masking follow_masks(const trace *source) {
     filling *known = NEW(filling, source->value_count);
     cutoffs *masked = NEW(cutoffs, source->value_count);
+    bool *is_filled = NEW(bool, source->value_count);
     EACH (n, source->nodes) {
         if ((*n)->results.count != 1)
             continue;
         int id = (*n)->results.at[0]->id;
         known[id] = fill_result(known, *n, &masked[id]);
+        is_filled[id] = known[id].beyond.count > 0;
     }
-    return masked;
+    return (masking){masked, is_filled};
 }

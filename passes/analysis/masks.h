@@ -6,10 +6,17 @@
 
 #include "passes/analysis/cutoffs.h"
 
-/* By the id of the result of a reduction, a contraction, a fold or a put that combines: the cutoffs beyond
- * which its terms add nothing, and may be left out. They are by the dims of its `terms`, and those of a
- * reduction or a contraction each cross a dim that it sums over. */
-const cutoffs *find_masked_terms(const trace *source);
+/* Both are by id. */
+typedef struct masking {
+    /* For the result of a reduction, a contraction, a fold or a put that combines: the cutoffs beyond which
+     * its terms add nothing, and may be left out. They are by the dims of terms_of_sum, and those of a
+     * reduction or a contraction each cross a dim that it sums over. */
+    const cutoffs *masked_terms;
+
+    const bool *is_filled; /* some of the value is known to be a mask's fill, which a later sum may rely on */
+} masking;
+
+masking follow_masks(const trace *source);
 
 /* The last operand of a put, and the first of the others. */
 static inline const value *terms_of_sum(const node *n) {

@@ -13,6 +13,7 @@
 #include "passes/analysis/demands.h"
 #include "passes/analysis/dim_order.h"
 #include "passes/analysis/liveness.h"
+#include "passes/analysis/masks.h"
 #include "passes/kernels/plan/heap.h"
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
@@ -52,10 +53,10 @@ typedef struct frame {
     const home *destinations; /* by result */
 
     bool has_counts;
-    demands demands;
-    home **homes;  /* by id; NULL for a value that is not computed yet, or no longer kept */
-    bool *is_kept; /* by id: it has a home */
-    int next;      /* the first node whose check has not been made, or whose loop has not run */
+    const cutoffs *needed; /* by id: how much of it a piece must leave for the later ones */
+    home **homes;          /* by id; NULL for a value that is not computed yet, or no longer kept */
+    bool *is_kept;         /* by id: it has a home */
+    int next;              /* the first node whose check has not been made, or whose loop has not run */
     section_list sections;
 } frame;
 
@@ -135,8 +136,8 @@ static piece piece_for(frame *f, values wanted, int end) {
     piece p = {NEW(bool, f->source->value_count)};
     mark(p.values, wanted);
     EACH (x, wanted)
-        for (int i = 0; *x && i < f->demands.needed[(*x)->id].count; i++) {
-            const value *count = f->demands.needed[(*x)->id].at[i].count;
+        for (int i = 0; *x && i < f->needed[(*x)->id].count; i++) {
+            const value *count = f->needed[(*x)->id].at[i].count;
             p.values[count->id] |= is_at_hand(f, count, 0);
         }
     for (int index = f->next; index < end; index++)
@@ -180,8 +181,8 @@ static void run_piece(frame *f, const piece *p) {
     for (int i = 0; p->is_last && i < f->finals.count; i++)
         writes |= (cut->parameters.at[i].final = f->finals.at[i] ? r.map[f->finals.at[i]->id] : NULL) != NULL;
     EACH (each, p->outputs) {
-        PUSH(cut->results, (result){apply_markers(r.map[each->x->id], f->demands.needed[each->x->id], r.map),
-                                    each->to.strides});
+        PUSH(cut->results,
+             (result){apply_markers(r.map[each->x->id], f->needed[each->x->id], r.map), each->to.strides});
         PUSH(arguments, each->to.at);
     }
     if (!writes && !cut->results.count && !cut->nodes.count)
@@ -409,10 +410,20 @@ static bool is_at(const frame *f, const value *x, location where) {
     return node_is_loop(x->node) && own->at.pointer == where.pointer && own->at.bytes == where.bytes;
 }
 
+/* A later piece cannot know that part of a value is a mask's fill. Its sums will read that part, so such a
+ * value is needed whole. */
+static const cutoffs *find_needed_between_pieces(const trace *source) {
+    cutoffs *needed = COPY(cutoffs, find_demands(source).needed, source->value_count);
+    const bool *is_filled = follow_masks(source).is_filled;
+    for (int id = 0; id < source->value_count; id++)
+        needed[id] = is_filled[id] ? (cutoffs){0} : needed[id];
+    return needed;
+}
+
 /* Recurses as deep as loops nest. */
 static section_list cut_function(frame f, const home *parameters) {
     f.has_counts = trace_has_counts(f.source);
-    f.demands = find_demands(f.source);
+    f.needed = find_needed_between_pieces(f.source);
     f.homes = NEW(home *, f.source->value_count);
     f.is_kept = NEW(bool, f.source->value_count);
     for (int i = 0; i < f.source->parameters.count; i++)

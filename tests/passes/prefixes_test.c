@@ -169,3 +169,20 @@ static void check_count_is_kept(void *context) {
 TEST(a_count_is_not_updated_in_place_while_limits_read_it) {
     with_test_arena(check_count_is_kept, NULL);
 }
+
+/* The loop needs only the first of the row sums. But the total after it has no mask of its own, and relies on
+ * the others being zero. */
+static void check_zeros_are_kept(void *context) {
+    const shape counts[] = {SHAPE(5)};
+    expect_prefixes_agree(parse_text("def f(x: 'f32[256, 16]', h: 'f32[256]', n: 'i64[]'):\n"
+                                     "  def body(h: 'f32[256]', sums: 'f32[256]', n: 'i64[]'):\n"
+                                     "    return prefix_of(sin(h + sums), 0, n)\n"
+                                     "  sums = reduce_sum(prefix_of(x, 0, n, 0), [1])\n"
+                                     "  h, = loop('for', body, [h], length=3, captured=[sums, n])\n"
+                                     "  return prefix_of(h, 0, n), reduce_sum(sums, [0])"),
+                          counts, LENGTH(counts));
+}
+
+TEST(a_value_keeps_its_fill_from_one_piece_to_the_next) {
+    with_test_arena(check_zeros_are_kept, NULL);
+}

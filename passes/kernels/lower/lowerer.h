@@ -18,8 +18,10 @@ typedef struct unmasked {
     const trace *trace;
     demands demands;
     values counts; /* those that limits may read */
-    value *const
-        *values; /* by id: what stands for each of the old trace, such as a count; NULL if it has none */
+
+    /* By id: what stands for each value of the old trace, such as a cutoff's count. NULL if there are no
+     * counts. */
+    value *const *values;
 } unmasked;
 
 /* Its arrays are by value id. */
