@@ -14,3 +14,7 @@ fg_function *function_new(trace_builder *build, void *context, const fg_jit_opti
 /* A function that replays `recorded`, which must outlive it. Inputs must have the dtypes and shapes of its
  * parameters; their strides, flags and aliasing are those of each call. */
 fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options);
+
+/* A function whose inputs have the named sizes of the parameters of `declared`, which must outlive it. */
+fg_function *function_with_sizes(trace_builder *build, void *context, const trace *declared,
+                                 const fg_jit_options *options);

@@ -259,13 +259,16 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 }
 
 /* `a // divisor`, where the divisor is a plain number above 1, and divides no term of the formula `a`. Equal
- * sizes must get one formula, however a program reached them. So this uses three identities:
+ * sizes must get one formula, however a program reached them. So this uses four identities:
  *
+ *     -x // d             =  -((x + d - 1) // d)
  *     (x + q d + r) // d  =  q + (x + r) // d
  *     (g x + r) // (g d)  =  (x + r // g) // d
  *     (x // c + r) // d   =  (x + r c) // (c d)
  */
 static int64_t divided_by_number(int64_t a, int64_t divisor) {
+    if (entry_of(a)->terms->coefficient < 0)
+        return size_sub(0, size_div(size_sub(divisor - 1, a), divisor));
     int64_t constant = size_constant_term(a), rest = size_sub(a, constant), common = divisor;
     int64_t whole = size_div(constant, divisor), over = size_mod(constant, divisor);
     const entry *terms = entry_of(rest);
@@ -280,6 +283,16 @@ static int64_t divided_by_number(int64_t a, int64_t divisor) {
     return size_add(whole, atom(SIZE_DIV, size_add(rest, over), divisor));
 }
 
+/* A variable that is a factor of both; or 1. */
+static int64_t common_variable(int64_t a, int64_t divisor) {
+    const term *first = entry_of(divisor)->terms;
+    for (int i = 0; i < first->degree; i++)
+        if (size_formula_of(first->factors[i]).operation == SIZE_VARIABLE &&
+            size_divides(first->factors[i], a) && size_divides(first->factors[i], divisor))
+            return first->factors[i];
+    return 1;
+}
+
 int64_t size_div(int64_t a, int64_t divisor) {
     REQUIRE(divisor, FG_ERROR_ARGUMENT, "a size is divided by zero");
     if (divisor < 0)
@@ -287,8 +300,13 @@ int64_t size_div(int64_t a, int64_t divisor) {
     if (!size_is_named(a) && !size_is_named(divisor))
         return size_compute(SIZE_DIV, a, divisor);
     int64_t quotient = 0, remainder = divide(a, divisor, &quotient);
-    if (size_is_named(divisor))
-        return remainder ? atom(SIZE_DIV, a, divisor) : quotient;
+    if (size_is_named(divisor) && !remainder)
+        return quotient;
+    if (size_is_named(divisor)) {
+        int64_t common = common_variable(a, divisor);
+        return common == 1 ? atom(SIZE_DIV, a, divisor)
+                           : size_div(size_div(a, common), size_div(divisor, common));
+    }
     return size_add(quotient, size_is_named(remainder) ? divided_by_number(remainder, divisor)
                                                        : size_div(remainder, divisor));
 }

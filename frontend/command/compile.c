@@ -103,7 +103,7 @@ const command compile_command = {
             {"--train", "PATTERN,...", FOR_A_MODEL "the weights to train, such as fc.*; by default, all"},
             {"--optimizer", "NAME", FOR_A_MODEL "sgd, adam or adamw; by default, adam"},
             {"--rate", "X", FOR_A_MODEL "the learning rate; by default, 0.001"},
-            {"--train-sizes", "SIZES", FOR_A_MODEL "the sizes for `train`, if they are not those of --sizes"},
+            {"--train-sizes", "SIZES", FOR_A_MODEL "sizes that are fixed otherwise for `train`"},
         },
     .perform = perform_compile,
 };

@@ -32,6 +32,7 @@ typedef struct compilation {
     VECTOR(fg_tensor *) examples;
 
     values inputs;             /* of the function that is being added */
+    size_names sizes;          /* of those */
     const trace *loss_program; /* NULL if the loss is an op */
     VECTOR(loss_argument) loss_arguments;
 } compilation;
@@ -51,17 +52,20 @@ static values apply_model(const compilation *job, trace *begun) {
 static void add_function(compilation *job, const char *name, trace_builder *build,
                          fg_program_options options) {
     int first = job->examples.count;
+    trace *declared = trace_begin(name, KEEP_ALL);
+    declared->sizes = current_sizes->count ? current_sizes : NULL;
     EACH (x, job->inputs) {
+        trace_parameter((*x)->name, (*x)->dtype, (*x)->shape);
         PUSH(job->examples, NULL);
         fg_tensor *example = job->examples.at[job->examples.count - 1] =
-            made(fg_tensor_meta((*x)->dtype, shape_to_public((*x)->shape), NULL));
+            made(fg_tensor_meta((*x)->dtype, shape_to_public(shape_typical((*x)->shape)), NULL));
         example->requires_grad = options.backward && dtype_is_differentiable(example->dtype);
     }
     fg_function_free(job->function);
     job->function = NULL;
     fg_jit_options jit = {sizeof jit, name,
                           .memory_budget = (size_t)option_bytes(job->line, "--memory-budget")};
-    job->function = made(function_new(build, job, &jit));
+    job->function = made(function_with_sizes(build, job, declared, &jit));
     options.size = sizeof options;
     propagate(fg_library_add(job->library, job->function, job->inputs.count ? job->examples.at + first : NULL,
                              job->inputs.count, &options));
@@ -83,7 +87,8 @@ static int place_named(values inputs, const char *name) {
 }
 
 static void add_predict(compilation *job) {
-    job->inputs = sized_inputs(job->line, "--sizes");
+    job->sizes = option_size_names(job->line, NULL);
+    job->inputs = sized_inputs(job->line, &job->sizes);
     bool *tangents = NEW(bool, job->inputs.count), backward = option_text(job->line, "--backward");
     EACH (name, job->tangents) {
         REQUIRE(place_named(job->inputs, *name) >= 0, FG_ERROR_ARGUMENT,
@@ -130,7 +135,8 @@ static int output_named(const fg_module *model, const char *name) {
  */
 static void add_loss_program(compilation *job, const char *path) {
     job->line->program = source_read(path);
-    job->loss_program = parse_program(job->line->program);
+    job->loss_program = parse_program_with(job->line->program, &job->sizes);
+    current_sizes = job->sizes.scope;
     EACH (p, job->loss_program->parameters) {
         int output = output_named(job->line->model, p->value->name);
         if (output < 0 && place_named(job->inputs, p->value->name) < 0)
@@ -209,8 +215,9 @@ static fg_optimizer *new_optimizer(const command_line *line) {
 
 static void add_train(compilation *job, const char *loss) {
     job->optimizer = new_optimizer(job->line);
-    job->inputs =
-        sized_inputs(job->line, option_text(job->line, "--train-sizes") ? "--train-sizes" : "--sizes");
+    job->sizes = option_size_names(job->line, NULL);
+    override_sizes(&job->sizes.choices, job->line, "--train-sizes");
+    job->inputs = sized_inputs(job->line, &job->sizes);
     if (strchr(loss, '.'))
         add_loss_program(job, loss);
     else
@@ -252,7 +259,7 @@ void compile_model(command_line *line, const library_request *request, name_list
         usage_error(line->command, "a model is compiled by itself, and all its weights are the state");
 
     compilation job = {line, request, tangents};
-    fg_status status = protect(arena_current(), compile, &job);
+    fg_status status = protect_trace(arena_current(), compile, &job);
     fg_library_free(job.library);
     fg_function_free(job.function);
     fg_optimizer_free(job.optimizer);

@@ -22,26 +22,47 @@ static size_settings option_sizes(const command_line *line, const char *option) 
     for (char *rest = option_text(line, option) ? format("%s", option_text(line, option)) : NULL; rest;) {
         char *name = strsep(&rest, ","), *equals = strrchr(name, '='), *end = NULL;
         int64_t size = equals ? strtoll(equals + 1, &end, 10) : -1;
-        if (size < 0 || size > INT32_MAX || end == equals + 1 || *end)
+        bool is_number = equals && end != equals + 1 && !*end;
+        bool is_formula =
+            equals && !is_number && strcmp(option, "--at-most") != 0 && is_model_path(required_program(line));
+        if (!is_formula && (!is_number || size < 0 || size > INT32_MAX))
             usage_error(line->command, "%s takes NAME=N,..., not %s", option, name);
         *equals = '\0';
-        PUSH(sizes, (size_setting){name, size});
+        PUSH(sizes, (size_setting){name, size, is_formula ? equals + 1 : NULL});
     }
     return sizes;
 }
 
 size_names option_size_names(const command_line *line, const fg_safetensors *data) {
-    size_names names = {{option_sizes(line, "--at-most"), .inputs = data}};
-    if (!data)
-        names.choices.fixed = option_sizes(line, "--sizes");
+    size_names names = {{option_sizes(line, "--at-most"), option_sizes(line, "--sizes"), data}};
     EACH (bound, names.choices.at_most)
         if (bound->size == 0)
             usage_error(line->command, "--at-most takes bounds above 0, not %s=0", bound->name);
     return names;
 }
 
-values sized_inputs(const command_line *line, const char *option) {
-    return declared_inputs(onnx_of(line->model), option_sizes(line, option));
+static size_settings without(size_settings settings, const char *name) {
+    size_settings others = {0};
+    EACH (each, settings)
+        if (strcmp(each->name, name) != 0)
+            PUSH(others, *each);
+    return others;
+}
+
+void override_sizes(size_choices *choices, const command_line *line, const char *option) {
+    size_settings given = option_sizes(line, option), earlier = choices->fixed;
+    choices->fixed = given;
+    EACH (each, given) {
+        choices->at_most = without(choices->at_most, each->name);
+        earlier = without(earlier, each->name);
+    }
+    EACH (each, earlier)
+        PUSH(choices->fixed, *each);
+}
+
+values sized_inputs(const command_line *line, size_names *names) {
+    current_sizes = names->scope = NEW(size_scope, 1);
+    return declared_inputs(onnx_of(line->model), names);
 }
 
 static values inputs_in(const onnx_model *model, const fg_safetensors *data) {
@@ -57,7 +78,10 @@ static values inputs_in(const onnx_model *model, const fg_safetensors *data) {
 
 static trace *read_model(command_line *line, fg_safetensors *data, bool differentiates) {
     const onnx_model *model = onnx_of(load_model(line));
-    values inputs = data ? inputs_in(model, data) : sized_inputs(line, "--sizes");
+    size_names names = option_size_names(line, data);
+    values inputs = data ? inputs_in(model, data) : (values){0};
+    if (!data || names.choices.at_most.count || names.choices.fixed.count)
+        inputs = sized_inputs(line, &names);
     EACH (weight, model->weights)
         if (data && !fg_safetensors_get(data, weight->held->name))
             propagate(fg_safetensors_set(data, weight->held->name, weight->held->tensor));

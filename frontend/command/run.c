@@ -65,7 +65,7 @@ static run_request read_request(const command_line *line) {
 
 static void check_kind_of_file(const command_line *line, bool is_library) {
     static const char *const for_source[] = {"--executor",      "--check-finite",  "--profile", "--timeline",
-                                             "--data-parallel", "--memory-budget", "--at-most"};
+                                             "--data-parallel", "--memory-budget", "--at-most", "--sizes"};
     for (int i = 0; is_library && i < LENGTH(for_source); i++)
         if (option_text(line, for_source[i]))
             usage_error(line->command, "%s needs a program's source, not a library", for_source[i]);
@@ -124,6 +124,7 @@ const command run_command = {
             {"--backward", NULL, "back-propagate outN.cotangent (1 for a scalar), and write x.grad"},
             {"--jvp", "X,W", "push X.tangent and W.tangent forward, and write outN.tangent"},
             {AT_MOST_OPTION},
+            {SIZES_OPTION},
             {"--check-finite", NULL, "stop at the first op that makes a nan or an inf, and name its line"},
             {"--memory-budget", "BYTES",
              "compute again what a backward reads, to fit in this, such as 100MB"},

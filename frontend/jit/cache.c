@@ -130,11 +130,16 @@ static void build_from_trace(trace *begun, void *context) {
         trace_return(*returned);
 }
 
-fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options) {
-    fg_function *made = function_new(build_from_trace, (void *)recorded, options);
+fg_function *function_with_sizes(trace_builder *build, void *context, const trace *declared,
+                                 const fg_jit_options *options) {
+    fg_function *made = function_new(build, context, options);
     if (made)
-        made->recipe.sizes = (size_origin){.declared = recorded->sizes ? recorded : NULL};
+        made->recipe.sizes = (size_origin){.declared = declared->sizes ? declared : NULL};
     return made;
+}
+
+fg_function *function_of_trace(const trace *recorded, const fg_jit_options *options) {
+    return function_with_sizes(build_from_trace, (void *)recorded, recorded, options);
 }
 
 fg_function *function_copy(const fg_function *original) {

@@ -10,6 +10,8 @@ typedef struct reader {
     size_names *sizes;
     const char *what; /* that is being read, for messages */
     int depth;
+    bool knows_all; /* a new name is a mistake */
+    int64_t size;
 } reader;
 
 static bool accept_character(reader *in, char wanted) {
@@ -57,6 +59,10 @@ static int64_t read_enclosed(reader *in, char closing) {
 
 /* `dim` is the dim that a name would be the size of, if it stood alone; or -1. */
 static int64_t read_factor(reader *in, int dim) {
+    if (accept_character(in, '-')) { // as in Python, `-n // 3` divides `-n`
+        require_well_formed(in, !accept_character(in, '-'));
+        return size_sub(0, read_factor(in, -1));
+    }
     if (accept_character(in, '('))
         return read_enclosed(in, ')');
     if (!name_length(in->unread))
@@ -66,7 +72,7 @@ static int64_t read_factor(reader *in, int dim) {
         int64_t first = read_enclosed(in, ',');
         return size_min(first, read_enclosed(in, ')'));
     }
-    require_well_formed(in, is_free_name(name));
+    require_well_formed(in, in->knows_all ? known_size(in->sizes, name) != NULL : is_free_name(name));
     bool stands_alone = dim >= 0 && strchr(",]", in->unread[strspn(in->unread, " ")]);
     return size_for_name(in->sizes, name, stands_alone ? in->name : NULL, dim);
 }
@@ -83,14 +89,28 @@ static int64_t read_product(reader *in, int dim) {
 }
 
 static int64_t read_sum(reader *in, int dim) {
-    for (int64_t sum = accept_character(in, '-') ? size_sub(0, read_product(in, -1)) : read_product(in, dim);
-         ;)
+    for (int64_t sum = read_product(in, dim);;)
         if (accept_character(in, '+'))
             sum = size_add(sum, read_product(in, -1));
         else if (accept_character(in, '-'))
             sum = size_sub(sum, read_product(in, -1));
         else
             return sum;
+}
+
+static void read_whole_formula(void *context) {
+    reader *in = context;
+    in->size = read_sum(in, -1);
+    require_well_formed(in, accept_character(in, 0) && in->size >= 0);
+}
+
+bool read_size_formula(const char *formula, size_names *sizes, int64_t *size) {
+    const int64_t *known = known_size(sizes, formula);
+    reader in = {formula, formula, sizes, "size", .knows_all = true};
+    fg_status status = known ? FG_OK : protect(arena_current(), read_whole_formula, &in);
+    propagate(status == FG_ERROR_MEMORY ? status : FG_OK);
+    *size = known ? *known : in.size;
+    return status == FG_OK;
 }
 
 static shape read_list(reader *in, const char *what) {

@@ -6,3 +6,7 @@
 
 /* Adds the parameter to the current trace. */
 value *declare_parameter(const char *name, const char *annotation, size_names *sizes);
+
+/* Reads a known name of any spelling, or a formula of known names, such as "past + length". False if it is
+ * neither. */
+bool read_size_formula(const char *formula, size_names *sizes, int64_t *size);

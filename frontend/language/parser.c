@@ -280,7 +280,7 @@ static void parse_file(void *context) {
     if (lexer_finished(in))
         REFUSE(in, ((span){.line = 1}), "there is no function; write one like `def main(x: \"f32[3]\"):`");
     expect(in, "def");
-    current_sizes = NEW(size_scope, 1);
+    current_sizes = file->sizes.scope ? file->sizes.scope : NEW(size_scope, 1);
     file->parsed = parse_closed_function(in, &file->sizes, 0);
     file->parsed->sizes = current_sizes->count ? current_sizes : NULL;
     skip_docstrings(in);

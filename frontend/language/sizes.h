@@ -8,6 +8,7 @@
 typedef struct size_setting {
     const char *name;
     int64_t size;
+    const char *formula; /* for a dim of an ONNX model, this may stand in place of the size */
 } size_setting;
 
 typedef VECTOR(size_setting) size_settings;
@@ -23,7 +24,8 @@ typedef struct size_choices {
 /* The names so far. */
 typedef struct size_names {
     size_choices choices;
-    dictionary known; /* an int64_t for each */
+    dictionary known;  /* an int64_t for each */
+    size_scope *scope; /* that of the known names, if a program is to share them; else NULL */
 } size_names;
 
 const int64_t *known_size(const size_names *names, const char *name); /* NULL if there is none */

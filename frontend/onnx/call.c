@@ -28,7 +28,7 @@ values inputs_from(const onnx_call *c, int first) {
 
 arg number_or_input(const onnx_call *c, int place) {
     const constant *known = has_input(c, place) ? c->inputs.at[place].known : NULL;
-    if (known && !known->shape.rank)
+    if (known && !known->shape.rank && !known->named)
         return arg_number(element_load(known->dtype, known->data, 0), known->dtype);
     return ARG(input_if_given(c, place));
 }
@@ -89,7 +89,7 @@ static const attribute_message *of_type(const onnx_call *c, const char *name,
 
 int64_t attribute_int(const onnx_call *c, const char *name, int64_t absent) {
     const attribute_message *found = of_type(c, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT, "an int");
-    return found ? found->i : absent;
+    return found ? plain_integer(found->i) : absent;
 }
 
 int64_t required_int(const onnx_call *c, const char *name) {
@@ -115,6 +115,8 @@ const char *string_of(ProtobufCBinaryData bytes) {
 shape attribute_ints(const onnx_call *c, const char *name, shape absent) {
     const attribute_message *found =
         of_type(c, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS, "a list of ints");
+    for (size_t i = 0; found && i < found->n_ints; i++)
+        plain_integer(found->ints[i]);
     return found ? shape_of(found->ints, (int)found->n_ints) : absent;
 }
 

@@ -11,6 +11,7 @@ typedef struct onnx_item {
     value *tensor;
     const constant *known;
     const struct item_list *sequence;
+    int64_t named_source; /* if it is not 0, the tensor would be a constant if that named size were fixed */
 } onnx_item;
 
 typedef struct item_list {
@@ -118,22 +119,48 @@ onnx_item known_scalar(fg_dtype dtype, int64_t number);
 value *constant_value(const constant *known); /* in the current trace */
 value *sizes_value(shape sizes);              /* as a vector of i64 */
 
-/* These refuse an input that depends on data. */
+/* An integer of the file. One that has the very bits of a named size is refused. */
+int64_t plain_integer(int64_t number);
+
+/* These refuse an input that depends on data. Only those with "size" in their names may give a named size. */
 const constant *known_input(const onnx_call *c, int place);
 int64_t known_int(const onnx_call *c, int place);
 double known_real(const onnx_call *c, int place);
 shape known_ints(const onnx_call *c, int place);
+int64_t known_one_size(const onnx_call *c, int place);
+shape known_sizes(const onnx_call *c, int place);
 
 /* A list that older opsets have as an attribute, and newer ones as an input. */
 shape known_list(const onnx_call *c, int place, const char *attribute, shape absent);
+shape known_size_list(const onnx_call *c, int place, const char *attribute, shape absent);
 
 int64_t constant_int(const constant *known, int64_t index);
+int64_t constant_size(const constant *known, int64_t index);
 double constant_real(const constant *known, int64_t index);
 
 /* The outputs of a call as constants; or none, if they depend on data or are too large. */
 item_list fold_call(const onnx_call *c);
 
+/* The `named_source` of the outputs of a call that was not folded. */
+int64_t named_source_of(const onnx_call *c);
+
+/* Runs the current trace, which has no parameters, and gives these of its values as constants. */
+item_list fold_numbers(const trace *primitives, values outputs);
+
+/* formulas.c */
+
+/* The same for a trace that has named sizes; or none, if they are not all formulas. */
+item_list fold_formulas(const trace *primitives, values outputs, bool by_guards);
+
 /* graph.c */
+
+/* Whether a choice between named sizes is to become a guard, rather than a formula with a minimum in it. */
+bool prefers_guards(const onnx_call *c);
+int64_t lesser_size(const onnx_call *c, int64_t a, int64_t b);
+int64_t greater_size(const onnx_call *c, int64_t a, int64_t b);
+
+/* If `body` fails, the current trace and its guards are as they were. It unwinds only for want of memory. */
+fg_status translate_or_undo(void (*body)(void *context), void *context);
 
 values translate_tensors(const onnx_call *c); /* by its row, which has no `items` */
 item_list apply_subgraph(const onnx_call *c, const graph_message *graph, item_list inputs);

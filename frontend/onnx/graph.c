@@ -8,7 +8,35 @@ typedef struct application {
     const char *path; /* a copy, since the trace may outlive the model */
     values weights;
     int nodes; /* so far; functions that call each other twice can have any number */
+    bool prefers_guards;
+    values inputs, outputs;
+    origin where;
 } application;
+
+bool prefers_guards(const onnx_call *c) {
+    return c->scope->whole->prefers_guards;
+}
+
+int64_t lesser_size(const onnx_call *c, int64_t a, int64_t b) {
+    return !prefers_guards(c) ? size_lesser(a, b) : size_at_most(a, b) ? a : b;
+}
+
+int64_t greater_size(const onnx_call *c, int64_t a, int64_t b) {
+    return !prefers_guards(c) ? size_greater(a, b) : size_at_most(b, a) ? a : b;
+}
+
+fg_status translate_or_undo(void (*body)(void *context), void *context) {
+    int start = current_trace->nodes.count;
+    const size_scope *sizes =
+        current_sizes && current_sizes->count ? COPY(size_scope, current_sizes, 1) : NULL;
+    fg_status status = protect_trace(arena_current(), body, context);
+    propagate(status == FG_ERROR_MEMORY ? status : FG_OK);
+    if (status)
+        current_trace->nodes.count = start;
+    if (status && sizes)
+        *current_sizes = *sizes;
+    return status;
+}
 
 value *tensor_of(onnx_item item) {
     REQUIRE(item.tensor || item.known, FG_ERROR_UNSUPPORTED, "a tensor is due, but there is %s",
@@ -69,7 +97,12 @@ static item_list translate(const onnx_call *c) {
     if (c->row->items)
         return c->row->items(c);
     item_list folded = fold_call(c);
-    return folded.count ? folded : items_of(translate_tensors(c));
+    if (folded.count)
+        return folded;
+    item_list made = items_of(translate_tensors(c));
+    EACH (item, made)
+        item->named_source = named_source_of(c);
+    return made;
 }
 
 static void apply_nodes(onnx_scope *scope, node_list nodes);
@@ -138,9 +171,12 @@ item_list apply_subgraph(const onnx_call *c, const graph_message *graph, item_li
     return apply_graph(&inner, graph);
 }
 
-values onnx_apply(const onnx_model *model, values inputs, values weights) {
-    application whole = {model, format("%s", model->path), weights};
-    onnx_scope top = {&whole, .opset = model->opset};
+static void apply_model(void *context) {
+    application *whole = context;
+    const onnx_model *model = whole->model;
+    values inputs = whole->inputs;
+    current_origin = whole->where;
+    onnx_scope top = {whole, .opset = model->opset};
     for (int i = 0; i < inputs.count; i++) {
         require_declared_type(model, model->inputs.at[i], inputs.at[i]->dtype, inputs.at[i]->shape);
         bind_name(&top, model->inputs.at[i]->name, (onnx_item){inputs.at[i]});
@@ -150,7 +186,20 @@ values onnx_apply(const onnx_model *model, values inputs, values weights) {
         REQUIRE(outputs.at[i].tensor || outputs.at[i].known, FG_ERROR_UNSUPPORTED,
                 "%s: the output '%s' is not a tensor, and only tensors are supported", model->path,
                 model->message->graph->output[i]->name);
-    return tensors_of(outputs);
+    whole->outputs = tensors_of(outputs);
+}
+
+/* Formulas serve every size, but two that are equal for all the sizes that make sense may not look it, as
+ * `n - 1` and `n - min(n, 1)` do not. The model is then translated again, with guards. */
+values onnx_apply(const onnx_model *model, values inputs, values weights) {
+    application whole = {model, format("%s", model->path), weights, .inputs = inputs,
+                         .where = current_origin};
+    if (current_sizes && current_sizes->count && !translate_or_undo(apply_model, &whole))
+        return whole.outputs;
+    whole.nodes = 0;
+    whole.prefers_guards = current_sizes && current_sizes->count;
+    apply_model(&whole);
+    return whole.outputs;
 }
 
 static parameter *add_parameter(const char *name, fg_dtype dtype, shape sizes, bool requires_grad) {
@@ -161,6 +210,7 @@ static parameter *add_parameter(const char *name, fg_dtype dtype, shape sizes, b
 
 trace *onnx_trace(const onnx_model *model, values inputs, bool differentiates) {
     trace *captured = trace_begin("predict", KEEP_ALL);
+    captured->sizes = current_sizes && current_sizes->count ? current_sizes : NULL;
     EACH (x, inputs)
         add_parameter((*x)->name, (*x)->dtype, (*x)->shape, differentiates);
     EACH (weight, model->weights) {

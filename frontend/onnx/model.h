@@ -1,8 +1,8 @@
 /* An ONNX model: the messages of its file, and an fg_module that holds its weights.
  *
  * Loading reads the file (read.c), checks its graphs (check.c), and sorts its tensors into constants and
- * weights (weights.c). Applying it translates each node into ops of the table (graph.c, ops/), with all sizes
- * known.
+ * weights (weights.c). Applying it translates each node into ops of the table (graph.c, ops/). Sizes may be
+ * named (trace/sizes.h), so no translation does C's arithmetic on one.
  *
  * Everything here unwinds. A node has no line, so messages and traces cite its number in its graph, from 1.
  */
@@ -39,11 +39,18 @@ typedef struct node_list {
 
 #define NODES_OF(message) ((node_list){(message)->node, (int)(message)->n_node})
 
-/* A tensor whose elements are known while the model is traced. */
+/* A named size over a plain number, which is 1 unless it is a float. */
+typedef struct size_fraction {
+    int64_t numerator, divisor;
+} size_fraction;
+
+/* A tensor whose elements are known while the model is traced, as numbers or as formulas of named sizes. */
 typedef struct constant {
     fg_dtype dtype;
     shape shape;
     const void *data; /* row-major */
+    const size_fraction
+        *named; /* NULL if all are plain. An entry takes its element's place, unless it is 0 */
 } constant;
 
 /* A constant is written out in the trace, so a larger tensor is a weight, or is computed by the call. */
@@ -126,13 +133,10 @@ void onnx_take_tensors(onnx_model *model, fg_module *module);
 /* Refuses an input that differs from its declaration. */
 void require_declared_type(const onnx_model *model, const port_message *port, fg_dtype dtype, shape sizes);
 
-/* A size for a dim that the file only names. One that has no name either goes by its place, as in "x.0". */
-
-/* Each name once, with 0 for its size. */
-size_settings open_sizes(const onnx_model *model);
-
-/* The type of each input at those sizes, with its name. These are values of no trace. */
-values declared_inputs(const onnx_model *model, size_settings sizes);
+/* The type of each input, with its name. These are values of no trace. A dim that the file leaves open has
+ * the size that `names` gives its name, and one with no name goes by its place, as in "x.0". Named sizes are
+ * declared in the current scope. */
+values declared_inputs(const onnx_model *model, size_names *names);
 
 /* graph.c */
 

@@ -36,6 +36,33 @@ TEST(a_model_is_applied_at_the_sizes_of_each_call) {
                    "onnx_test.c:|the input 'x' must be f32[rows, 2], but is f32[2]");
 }
 
+#define SHAPE_GRAPH                                                                                          \
+    PORT("input", "x", NAMED("rows") FIXED(2))                                                               \
+    NODE("s", "Shape", "'x'")                                                                                \
+    NODE("t", "Add", "'s', 's'")                                                                             \
+    NODE("z", "ConstantOfShape", "'t'")                                                                      \
+    NODE("n", "Size", "'z'") NODE("r", "CastLike", "'n', 'x'") NODE("y", "Mul", "'x', 'r'") OUTPUT("y")
+
+static int traces;
+
+BODY(count_traces) {
+    traces++;
+    fg_return(traced, fg_at(fg_onnx_apply(context, args[0]), 0));
+}
+
+TEST(a_model_takes_named_sizes) {
+    fg_named_size rows = {"rows", 0, 0, 5};
+    fg_jit_options options = {sizeof options, .named_sizes = &rows, .named_size_count = 1};
+    fg_function *function = keep_function(fg_jit_with(count_traces, load(SHAPE_GRAPH), &options));
+    int first_traces = 0;
+    for (int count = 3; count <= 5; count++) {
+        fg_tensor *y = result_of(function, INPUTS(FLOATS(FG_SHAPE(count, 2), 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)));
+        ck_assert_float_eq(((float *)fg_tensor_data(y))[2 * count - 1], (float)(8 * count));
+        first_traces = first_traces ? first_traces : traces;
+    }
+    ck_assert_int_eq(traces, first_traces);
+}
+
 BODY(misname) {
     fg_onnx_apply(context, fg_kw(xx, args[0]));
 }
@@ -187,6 +214,8 @@ TEST(the_command_runs_and_traces_a_model) {
     expect_run("m.onnx", "out0 = [14, 26]; out0.requires_grad is false");
     expect_run("m.onnx --backward", "x.grad = [3, 7]; b.grad = [1, 1]");
     expect_fragments(fulgurite("trace m.onnx --sizes rows=5").output, "x: \"f32[5, 2]\"|matmul(x, ");
+    expect_run("m.onnx --backward --at-most rows=3", "out0 = [14, 26]; x.grad = [3, 7]; b.grad = [1, 1]");
+    expect_fragments(fulgurite("trace m.onnx --at-most rows=5").output, "x: \"f32[rows, 2]\"");
 }
 
 static const struct {
@@ -196,6 +225,8 @@ static const struct {
 } wrong_lines[] = {
     {"trace m.onnx", 1, "--sizes rows=N"},
     {"trace m.onnx --sizes row=1", 1, "no input has a dim named 'row'|rows"},
+    {"trace m.onnx --at-most row=1", 1, "no input has a dim named 'row'|rows"},
+    {"trace m.onnx --sizes rows=rows", 1, "rows=rows needs a number"},
     {"trace m.onnx --sizes rows", 2, "NAME=N"},
     {"compile inputs.fg -o libi.so --loss mse_loss", 2, "--loss needs an ONNX model"},
     {"compile m.onnx -o libm.so --sizes rows=1 --rate 1", 2, "--rate needs --loss"},
@@ -228,8 +259,9 @@ static const char device[] =
 TEST_LOOP(a_model_becomes_a_library_that_learns_and_a_model_again, 2) {
     prepare_model();
     write_file("device.c", device);
-    write_file("loss.fg",
-               "def loss(target: \"f32[1, 2]\", y: \"f32[1, 2]\"):\n    return mean(square(y - target))\n");
+    write_file(
+        "loss.fg",
+        "def loss(target: \"f32[rows, 2]\", y: \"f32[1, 2]\"):\n    return mean(square(y - target))\n");
     outcome done =
         fulgurite("compile m.onnx -o libnet.a --sizes rows=1 --loss %s --train b --optimizer sgd --rate 0.5",
                   _i ? "loss.fg" : "mse_loss");

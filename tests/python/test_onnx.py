@@ -166,6 +166,79 @@ def test_a_graph_gives_what_onnx_runtime_does(name: str) -> None:
     assert_as_onnx_runtime("m.onnx", random_inputs(model, 3))
 
 
+NAMED_GRAPHS = {
+    name: graph for name, graph in GRAPHS.items() if name not in ("a branch on a shape", "spectra")
+} | {
+    "sizes are cast, scaled and compared": """
+        g (float[n, 6] x) => (float[] a, float[] b, float[] c, float[] d, int64 e)
+        <float scale = {1.5}, float three = {3}, int64 two = {2}, int64 zero = {0}> {
+            s = Shape(x)  narrow = Cast<to = 6>(s)  real = Cast<to = 1>(narrow)
+            more = Mul(real, scale)  down = Floor(more)  t = Cast<to = 7>(down)  a = ConstantOfShape(t)
+            less = Div(real, three)  up = Ceil(less)  u = Cast<to = 7>(up)  b = ConstantOfShape(u)
+            odd = Mod(s, two)  is = Equal(odd, zero)  v = Where(is, s, u)  c = ConstantOfShape(v)
+            root = Sqrt(less)  d = Add(root, less)  e = ReduceProd<keepdims = 0>(t) }""",
+    "slices and pads": """
+        g (float[n, 3] x) => (float[] a, float[] b, float[] c, float[] d, int64[] e, float[] f)
+        <int64[1] back = {-2}, int64[1] far = {-999}, int64[1] zero = {0}, int64[1] four = {4},
+         int64[4] pads = {1, 0, 2, 0}> {
+            n = Shape<end = 1>(x)  a = Slice(x, n, far, zero, back)  b = Slice(x, back, four)
+            over = Mod(n, four)  short = Sub(four, over)  p = Concat<axis = 0>(zero, zero, short, zero)
+            whole = Pad(x, p)  rest = Constant<value_ints = [-1, 4, 3]>()  c = Reshape(whole, rest)
+            d = Pad<mode = "edge">(x, pads)  e = Tile(n, four)  f = Trilu(x, short) }""",
+    "sizes that are equal only where the model makes sense": """
+        g (float[1, 1, n] x, float[1, 1, 2] w) => (float[] y)
+        <int64[1] zero = {0}, int64[1] last = {-1}, int64[1] far = {999}> {
+            a = Conv<pads = [0, 1], strides = [1]>(x, w)  b = Conv<pads = [1, 1]>(x, w)
+            c = Slice(b, zero, last, last)  d = Slice(x, zero, last, last)  e = Slice(x, last, far, last)
+            f = Concat<axis = 2>(e, d)  g = Add(a, c)  y = Add(g, f) }""",
+    "both branches are kept": """
+        g (float[n] x) => (float[] y) <int64 one = {1}> {
+            s = Size(x)  c = Equal(s, one)
+            y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
+                       else_branch = b () => (float[] q) { q = Exp(x) }> }""",
+    "images of any size": """
+        g (float[1, 2, n, n] x, float[2, 2, 3, 3] w) => (float[] a, float[] b, float[] c, float[] d, float[] e)
+        <float[4] scales = {1, 1, 2, 1.5}> {
+            a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)  s = Shape(x)
+            b = Resize<mode = "linear">(a, "", "", s)  c = Resize(x, "", scales)
+            d = ConvTranspose<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)
+            e = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x) }""",
+}
+
+
+@pytest.mark.parametrize("name", NAMED_GRAPHS)
+def test_one_library_serves_all_sizes(name: str) -> None:
+    model = write_model(NAMED_GRAPHS[name])
+    command("compile", "m.onnx", "-o", "libm.so", "--at-most", "n=7")
+    session = onnxruntime.InferenceSession("m.onnx")
+    for size in (1, 2, 5, 7):
+        inputs = random_inputs(model, size)
+        assert_outputs(run("./libm.so", inputs), session.run(None, inputs), f"n = {size}")
+    assert_as_onnx_runtime("m.onnx", random_inputs(model, 4), "--at-most", "n=7")
+
+
+def test_a_size_is_never_taken_for_another() -> None:
+    model = write_model(GRAPHS["a branch on a shape"])
+    assert_as_onnx_runtime("m.onnx", random_inputs(model, 3), "--at-most", "n=7")
+    with pytest.raises(ValueError, match="m.onnx:3: the program runs only where"):
+        run("m.onnx", random_inputs(model, 1), "--at-most", "n=7")
+    write_model("""g (float[n] x) => (float[] y) {
+        s = Shape(x)  r = Cast<to = 1>(s)  q = Sqrt(r)  t = Cast<to = 7>(q)  y = ConstantOfShape(t) }""")
+    with pytest.raises(ValueError, match="m.onnx:5: ConstantOfShape: a fixed size is needed here, but `n` is"):
+        command("trace", "m.onnx", "--at-most", "n=7")
+
+
+def test_a_dim_may_be_a_formula_of_others() -> None:
+    write_model("""g (float[past] a, float[n] b, float[total] c, float[?] d) => (float[] y, float[] z) {
+        all = Concat<axis = 0>(a, b)  y = Mul(all, c)  z = Add(b, d) }""")
+    command("compile", "m.onnx", "-o", "libm.so", "--at-most", "past=9,n=4", "--sizes", "total=past+n,d.0=n")
+    for past, n in [(0, 4), (9, 1)]:
+        inputs = {name: torch.randn(size).numpy() for name, size in zip("abcd", [past, n, past + n, n], strict=True)}
+        assert_outputs(run("./libm.so", inputs), onnxruntime.InferenceSession("m.onnx").run(None, inputs))
+    with pytest.raises(ValueError, match=r"total=past\+m needs a number, or a formula"):
+        command("trace", "m.onnx", "--at-most", "past=9,n=4", "--sizes", "total=past+m,d.0=n")
+
+
 def test_opset_11_has_its_own_meanings() -> None:
     graph = """g (float[n, 3, 4] x) => (float[] a, float[] b, float[] c, float[] d, float[] e) {
         a = Softmax(x)  s = ReduceSum<axes = [-1]>(x)  b = Squeeze<axes = [2]>(s)
@@ -201,24 +274,24 @@ def export(module: nn.Module, x: Tensor) -> None:
     ("make", "shape"),
     [(convolutional, (2, 6, 6)), (lambda: Recurrent(nn.LSTM), (5, 4)), (lambda: Recurrent(nn.GRU), (5, 4))],
 )
-def test_an_exported_module_has_pytorchs_gradients(make: Any, shape: tuple[int, ...]) -> None:
+@pytest.mark.parametrize("bounds", [[], ["--at-most", "batch=4"]])
+def test_an_exported_module_has_pytorchs_gradients(make: Any, shape: tuple[int, ...], bounds: list[str]) -> None:
     module, x = make(), torch.randn(3, *shape, requires_grad=True)
     export(module, x[:1])
     y = module(x)
     y.backward(cotangent := torch.randn(y.shape))
-    got = run("m.onnx", {"x": x.detach().numpy(), "out0.cotangent": cotangent.numpy()}, "--backward")
+    got = run("m.onnx", {"x": x.detach().numpy(), "out0.cotangent": cotangent.numpy()}, "--backward", *bounds)
     assert_outputs(got, [y.detach()])
     for name, tensor in [("x", x), *module.named_parameters()]:
         np.testing.assert_allclose(got[f"{name}.grad"], tensor.grad, 1e-4, 1e-5, err_msg=name)
 
 
-def test_a_library_trains_as_pytorch_does_and_onnx_runtime_runs_the_result() -> None:
+@pytest.mark.parametrize("sizes", ["--sizes batch=1 --train-sizes batch=5", "--at-most batch=8"])
+def test_a_library_trains_as_pytorch_does_and_onnx_runtime_runs_the_result(sizes: str) -> None:
     module, x, target = convolutional(), torch.randn(5, 2, 6, 6), torch.randint(3, (5,))
     export(module, x)
     training = ["--loss", "cross_entropy", "--train", "0.*,/6/*", "--optimizer", "adamw", "--rate", "0.01"]
-    command(
-        "compile", "m.onnx", "-o", "libnet.so", "--sizes", "batch=1", "--train-sizes", "batch=5", *training
-    )
+    command("compile", "m.onnx", "-o", "libnet.so", *sizes.split(), *training)
     state = load_file("net.safetensors") | {"x": x.numpy(), "target": target.numpy()}
     run("./libnet.so", state, "--program", "train", "--repeat", "4")
     command("export", "m.onnx", "--weights", "out", "--partial", "-o", "trained.onnx")

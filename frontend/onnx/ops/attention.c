@@ -18,14 +18,14 @@ static value *joined_heads(value *y, const value *like) {
 
 /* Each head of `x` serves several. */
 static value *shared_among(value *x, int64_t heads) {
-    int64_t own = x->shape.at[HEADS];
-    REQUIRE(own > 0 && heads % own == 0, FG_ERROR_SHAPE, "%" PRId64 " heads cannot serve %" PRId64, own,
-            heads);
+    int64_t own = size_fixed(x->shape.at[HEADS]);
+    REQUIRE(own > 0 && size_fixed(heads) % own == 0, FG_ERROR_SHAPE,
+            "%" PRId64 " heads cannot serve %" PRId64, own, heads);
     return own == heads ? x : CALL("repeat_interleave", x, heads / own, (int)HEADS);
 }
 
 static double scale_for(const onnx_call *c, const value *query) {
-    return attribute_float(c, "scale", 1 / sqrt((double)max_i64(query->shape.at[WIDTH], 1)));
+    return attribute_float(c, "scale", 1 / sqrt((double)max_i64(size_fixed(query->shape.at[WIDTH]), 1)));
 }
 
 static value *scores_of(const onnx_call *c, value *query, value *keys) {
@@ -70,8 +70,9 @@ static value *bias_of(const onnx_call *c, value *visible, int64_t keys, fg_dtype
         int last = bias->shape.rank - 1;
         shape none = shape_filled(bias->shape.rank, 0);
         bias = bias->dtype == FG_BOOL ? ir_where(bias, zero, -INFINITY) : ir_convert(bias, dtype);
-        bias = ir_pad(bias, none, shape_with(none, last, max_i64(keys - bias->shape.at[last], 0)),
-                      ARG(-INFINITY));
+        bias =
+            ir_pad(bias, none, shape_with(none, last, size_greater(size_sub(keys, bias->shape.at[last]), 0)),
+                   ARG(-INFINITY));
     }
     return visible ? ir_where(visible, bias ? bias : zero, -INFINITY) : bias;
 }
@@ -90,7 +91,7 @@ static values attention(const onnx_call *c) {
     value *query = with_heads(c, QUERY, "q_num_heads"), *fresh = with_heads(c, KEY, "kv_num_heads");
     value *keys = after_past(c, PAST_KEY, fresh),
           *items = after_past(c, PAST_VALUE, with_heads(c, VALUE, "kv_num_heads"));
-    int64_t length = keys->shape.at[LENGTH_DIM], cached = length - fresh->shape.at[LENGTH_DIM];
+    int64_t length = keys->shape.at[LENGTH_DIM], cached = size_sub(length, fresh->shape.at[LENGTH_DIM]);
     double cap = attribute_float(c, "softcap", 0);
     bool is_causal = attribute_int(c, "is_causal", 0), needs_scores = cap > 0 || wants_output(c, 3);
     bool leaves_causal_to_op = is_causal && !needs_scores && !cached && !has_input(c, LENGTHS);
@@ -176,7 +177,7 @@ static values linear_attention(const onnx_call *c) {
         xs = values_joined(xs, one(by_step(c, RATE, input_at(c, RATE)->shape.at[2], heads)));
 
     value *query = input_at(c, QUERY), *past = input_if_given(c, PAST_STATE);
-    int64_t width = xs.at[KEY]->shape.at[WIDTH];
+    int64_t width = size_fixed(xs.at[KEY]->shape.at[WIDTH]);
     shape sizes = SHAPE(query->shape.at[0], heads, width, xs.at[VALUE]->shape.at[WIDTH]);
     if (past)
         require_shape(past, "past_state", sizes);
@@ -212,7 +213,7 @@ static value *rotary_embedding(const onnx_call *c) {
     value *first = ir_sub(ir_mul(cosine, pair.at[0]), ir_mul(sine, pair.at[1]));
     value *second = ir_add(ir_mul(sine, pair.at[0]), ir_mul(cosine, pair.at[1]));
     value *y = CALL("flatten", CALL("stack", TUPLE(first, second), pair_dim), -2);
-    y = turned < x->shape.at[WIDTH] ? CALL("cat", TUPLE(y, CALL("slice", x, -1, turned)), -1) : y;
+    y = turned < size_fixed(x->shape.at[WIDTH]) ? CALL("cat", TUPLE(y, CALL("slice", x, -1, turned)), -1) : y;
     return joined_heads(y, input_at(c, 0));
 }
 

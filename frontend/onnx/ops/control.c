@@ -37,6 +37,30 @@ static item_list part_of(item_list items, int first, int end) {
     return part;
 }
 
+typedef item_list translation(const onnx_call *c);
+
+typedef struct attempt {
+    translation *form;
+    const onnx_call *call;
+    origin where;
+    item_list outputs;
+} attempt;
+
+static void run_attempt(void *context) {
+    attempt *job = context;
+    current_origin = job->where;
+    job->outputs = job->form(job->call);
+}
+
+/* Whether that form suits the node. */
+static bool try_form(translation *form, const onnx_call *c, item_list *outputs) {
+    attempt job = {form, c, current_origin};
+    fg_status status = translate_or_undo(run_attempt, &job);
+    propagate(status == FG_ERROR_LIMIT ? status : FG_OK);
+    *outputs = job.outputs;
+    return status == FG_OK;
+}
+
 /* If. A branch that is chosen by a constant is simply applied, and the other may then make no sense. */
 
 static item_list branch(const onnx_call *c, bool truth) {
@@ -51,11 +75,21 @@ static values if_false(values arguments, const void *context) {
     return tensors_of(branch(context, false));
 }
 
-static item_list if_node(const onnx_call *c) {
-    if (item_at(c, 0).known)
-        return branch(c, known_int(c, 0));
+static item_list as_cond(const onnx_call *c) {
     arg args[] = {ARG(input_at(c, 0)), arg_trace(NULL), arg_trace(NULL)};
     return items_of(apply_control("cond", args, LENGTH(args), if_true, if_false, c));
+}
+
+/* A choice by named sizes becomes a guard. A program that cannot be traced again keeps both branches instead,
+ * if their shapes allow. */
+static item_list if_node(const onnx_call *c) {
+    const constant *known = item_at(c, 0).known;
+    if (!known)
+        return as_cond(c);
+    item_list outputs;
+    if (known->named && !current_sizes->retraces && try_form(as_cond, c, &outputs))
+        return outputs;
+    return branch(c, !size_is(known_one_size(c, 0), 0));
 }
 
 /* Scan. Its inputs are the carries and then the xs, and so are the outputs. */
@@ -164,7 +198,7 @@ static values counted_step(values arguments, const void *context) {
 }
 
 static item_list as_scan(const onnx_call *c) {
-    int64_t steps = holds(first_condition(c)) ? max_i64(known_int(c, MOST_STEPS), 0) : 0;
+    int64_t steps = holds(first_condition(c)) ? greater_size(c, known_one_size(c, MOST_STEPS), 0) : 0;
     return items_of(
         apply_scan(counted_step, c, tensors_of(first_carries(c)), one(ir_iota(SHAPE(steps), 0, FG_I64))));
 }
@@ -191,40 +225,18 @@ static item_list unrolled(const onnx_call *c) {
     return carries;
 }
 
-typedef struct attempt {
-    item_list (*form)(const onnx_call *c);
-    const onnx_call *call;
-    origin where;
-    item_list outputs;
-} attempt;
-
-static void run_attempt(void *context) {
-    attempt *job = context;
-    current_origin = job->where;
-    job->outputs = job->form(job->call);
-}
-
 /* Whether a form fits shows only as the body is translated: its condition may be a constant, and its shapes
  * may depend on the step. So each is tried in turn. If none fits, the error is that of the most general. */
 static item_list loop_node(const onnx_call *c) {
     bool is_counted = has_input(c, MOST_STEPS) && item_at(c, MOST_STEPS).known;
     bool stacks = c->node->n_output > (size_t)count_carries(c);
     bool may_unroll = (is_counted || !has_input(c, MOST_STEPS)) && first_condition(c).known;
-    attempt tries[] = {{is_counted ? as_scan : NULL}, {stacks ? NULL : as_while_loop}};
-    for (attempt *job = tries; job < tries + LENGTH(tries); job++) {
-        if (!job->form)
-            continue;
-        int start = current_trace->nodes.count;
-        *job = (attempt){job->form, c, current_origin};
-        fg_status status = protect_trace(arena_current(), run_attempt, job);
-        if (!status)
-            return job->outputs;
-        bool is_final = status == FG_ERROR_MEMORY || status == FG_ERROR_LIMIT ||
-                        (job->form == as_while_loop && !may_unroll);
-        propagate(is_final ? status : FG_OK);
-        current_trace->nodes.count = start;
-    }
-    return unrolled(c);
+    item_list outputs;
+    if (is_counted && try_form(as_scan, c, &outputs))
+        return outputs;
+    if (!stacks && !may_unroll)
+        return as_while_loop(c);
+    return !stacks && try_form(as_while_loop, c, &outputs) ? outputs : unrolled(c);
 }
 
 static const onnx_op rows[] = {

@@ -3,7 +3,7 @@
 
 value *apply_convolution(const onnx_call *c, value *image, value *weight, value *bias) {
     sliding windows = windows_over(c, image, spatial_sizes(weight));
-    bool is_even = shape_equal(windows.before, windows.after);
+    bool is_even = shape_equal(windows.before, windows.after) && !shape_has_names(windows.before);
     image = is_even ? image : pad_spatial(image, windows.before, windows.after, ARG(0));
     return CALL(spatial_op("conv", image), image, weight, bias, windows.steps,
                 is_even ? windows.before : SHAPE(0), windows.dilations, attribute_int(c, "group", 1));
@@ -28,16 +28,16 @@ static value *transposed_convolution(const onnx_call *c) {
                          "output_shape", spatial, 0);
     auto_padding mode = auto_padding_of(c);
     for (int i = 0; i < spatial; i++) {
-        int64_t made = whole->shape.at[2 + i], full = made + extra.at[i];
+        int64_t made = whole->shape.at[2 + i], full = size_add(made, extra.at[i]);
         int64_t start = mode == PADS_LISTED ? windows.before.at[i] : 0;
-        int64_t size = full - start - (mode == PADS_LISTED ? windows.after.at[i] : 0);
+        int64_t size = size_sub(full, start + (mode == PADS_LISTED ? windows.after.at[i] : 0));
         if (wanted.rank || mode >= PADS_MORE_AFTER) {
-            size = wanted.rank ? wanted.at[i] : x->shape.at[2 + i] * windows.steps.at[i];
-            int64_t cut = max_i64(full - size, 0);
-            start = mode == PADS_MORE_AFTER ? cut / 2 : cut - cut / 2;
+            size = wanted.rank ? wanted.at[i] : size_mul(x->shape.at[2 + i], windows.steps.at[i]);
+            int64_t cut = size_greater(size_sub(full, size), 0);
+            start = mode == PADS_MORE_AFTER ? size_div(cut, 2) : size_sub(cut, size_div(cut, 2));
         }
-        before.at[i] = -start;
-        after.at[i] = start + size - made;
+        before.at[i] = size_sub(0, start);
+        after.at[i] = size_sub(size_add(start, size), made);
     }
     value *y = pad_spatial(whole, before, after, ARG(0));
     return bias ? CALL("add", y, along_dim(bias, 1, y->shape.rank)) : y;
@@ -50,7 +50,8 @@ static values causal_convolution(const onnx_call *c) {
     require_rank(weight, "weight", 3, 3);
     shape dilation = per_dim(ARG(SHAPE(attribute_int(c, "dilation", 1))), "dilation", 1, 1);
     int64_t steps = x->shape.at[2],
-            kept = (per_dim(ARG(spatial_sizes(weight)), "the kernel", 1, 1).at[0] - 1) * dilation.at[0];
+            kept = (per_dim(ARG(shape_fixed(spatial_sizes(weight))), "the kernel", 1, 1).at[0] - 1) *
+                   dilation.at[0];
     if (past)
         require_shape(past, "past_state", shape_with(x->shape, 2, kept));
     value *all = past ? CALL("cat", TUPLE(past, x), 2) : pad_dim(x, 2, kept, 0);

@@ -6,7 +6,9 @@
 static value *gather(const onnx_call *c) {
     value *x = input_at(c, 0);
     int dim = attribute_axis(c, 0, x->shape.rank);
-    arg place = number_or_input(c, 1);
+    const constant *known = item_at(c, 1).known;
+    arg place =
+        known && known->named && !known->shape.rank ? ARG(known_one_size(c, 1)) : number_or_input(c, 1);
     if (place.kind == ARG_INT)
         return CALL("select", x, dim, place);
     values indices = no_values(dim + 1);
@@ -50,7 +52,7 @@ typedef struct row_choice {
 static row_choice choose_rows(value *x, value *indices, int64_t batch) {
     require_rank(indices, "indices", 1, MAX_RANK);
     int last = indices->shape.rank - 1;
-    int64_t depth = indices->shape.at[last];
+    int64_t depth = size_fixed(indices->shape.at[last]);
     REQUIRE(batch >= 0 && batch <= last && depth <= x->shape.rank - batch &&
                 shape_equal(shape_part(x->shape, 0, (int)batch), shape_part(indices->shape, 0, (int)batch)),
             FG_ERROR_SHAPE, "indices of shape %s do not fit the shape %s", shape_text(indices->shape),
@@ -106,7 +108,7 @@ static value *reverse_sequence(const onnx_call *c) {
 /* An index that is out of range marks nothing. */
 static value *one_hot(const onnx_call *c) {
     value *index = input_at(c, 0), *marks = input_at(c, 2);
-    int64_t depth = known_int(c, 1);
+    int64_t depth = known_one_size(c, 1);
     int dim = attribute_axis(c, -1, index->shape.rank + 1);
     require_shape(marks, "values", SHAPE(2));
     value *classes = ir_iota(shape_inserted(index->shape, dim, depth), dim, FG_I64);

@@ -42,7 +42,7 @@ static value *group_norm(const onnx_call *c) {
     value *x = input_at(c, 0);
     int64_t groups = required_int(c, "num_groups");
     require_rank(x, "the input", 2, MAX_RANK);
-    int64_t repeats = opset_of(c) < 21 && groups > 0 ? x->shape.at[1] / groups : 1;
+    int64_t repeats = opset_of(c) < 21 && groups > 0 ? size_div(x->shape.at[1], groups) : 1;
     return CALL("group_norm", x, groups, CALL("repeat_interleave", input_at(c, 1), repeats),
                 CALL("repeat_interleave", input_at(c, 2), repeats), epsilon_of(c));
 }

@@ -5,17 +5,18 @@
 static shape overhang_of(const onnx_call *c, const value *image, const sliding *windows) {
     shape overhang = shape_filled(windows->sizes.rank, 0);
     for (int i = 0; attribute_int(c, "ceil_mode", 0) && i < overhang.rank; i++) {
-        int64_t end = windows->before.at[i] + image->shape.at[2 + i], step = windows->steps.at[i];
-        int64_t slack = end + windows->after.at[i] - window_span(windows, i),
-                last_start = round_up(slack, step);
-        overhang.at[i] = slack > -step && last_start < end ? last_start - slack : 0;
+        int64_t end = size_add(windows->before.at[i], image->shape.at[2 + i]), step = windows->steps.at[i];
+        int64_t slack = size_sub(size_add(end, windows->after.at[i]), window_span(windows, i));
+        int64_t last_start = size_mul(size_ceil_div(slack, step), step);
+        overhang.at[i] =
+            size_below(-step, slack) && size_below(last_start, end) ? size_sub(last_start, slack) : 0;
     }
     return overhang;
 }
 
 static shape shape_sum(shape a, shape b) {
     for (int i = 0; i < a.rank; i++)
-        a.at[i] += b.at[i];
+        a.at[i] = size_add(a.at[i], b.at[i]);
     return a;
 }
 
@@ -81,7 +82,8 @@ static value *average_pool(const onnx_call *c) {
                 !overhang.at[i] || windows.dilations.at[i] == 1, FG_ERROR_UNSUPPORTED,
                 "count_include_pad is not supported for a dilated window that overhangs the padding: ONNX's "
                 "tests and ONNX Runtime divide it by different counts");
-            plane.at[i] += windows.before.at[i] + windows.after.at[i] - overhang.at[i];
+            plane.at[i] = size_add(size_add(plane.at[i], windows.before.at[i]),
+                                   size_sub(windows.after.at[i], overhang.at[i]));
             counted.before.at[i] = 0;
             counted.after.at[i] = overhang.at[i];
         }
@@ -125,12 +127,12 @@ static value *global_norm_pool(const onnx_call *c) {
 static value *max_unpool(const onnx_call *c) {
     value *x = input_at(c, 0);
     sliding windows = windows_over(c, x, attribute_ints(c, "kernel_shape", (shape){0}));
-    shape sizes = shape_joined(shape_part(x->shape, 0, 2),
-                               per_dim(ARG(spatial_sizes(x)), "the input", windows.sizes.rank, 0));
+    shape sizes = x->shape;
     for (int i = 0; i < windows.sizes.rank; i++)
-        sizes.at[2 + i] = (sizes.at[2 + i] - 1) * windows.steps.at[i] + windows.sizes.at[i] -
-                          windows.before.at[i] - windows.after.at[i];
-    value *zeros = ir_full(has_input(c, 2) ? known_ints(c, 2) : sizes, x->dtype, 0);
+        sizes.at[2 + i] =
+            size_add(size_mul(size_sub(sizes.at[2 + i], 1), windows.steps.at[i]),
+                     size_sub(windows.sizes.at[i], size_add(windows.before.at[i], windows.after.at[i])));
+    value *zeros = ir_full(has_input(c, 2) ? known_sizes(c, 2) : sizes, x->dtype, 0);
     return ir_reshape(CALL("scatter", ir_flatten(zeros), 0, ir_flatten(input_at(c, 1)), ir_flatten(x)),
                       zeros->shape);
 }

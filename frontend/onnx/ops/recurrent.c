@@ -185,7 +185,7 @@ static values by_our_op(const sweep *s, value *x, values states) {
 static bool has_whole_sequences(const onnx_call *c, int64_t steps) {
     const constant *lengths = has_input(c, LENGTHS) ? item_at(c, LENGTHS).known : NULL;
     for (int64_t i = 0; lengths && i < shape_count(lengths->shape); i++)
-        if (constant_int(lengths, i) != steps)
+        if (constant_size(lengths, i) != steps)
             return false;
     return lengths || !has_input(c, LENGTHS);
 }
@@ -211,7 +211,7 @@ static value *part_of(const onnx_call *c, int place, int dim, int direction, sha
 static values run_direction(const onnx_call *c, const cell_kind *kind, value *x, int direction,
                             bool backwards) {
     require_rank(input_at(c, HIDDEN_WEIGHT), "R", 3, 3);
-    int64_t width = input_at(c, HIDDEN_WEIGHT)->shape.at[2], rows = kind->our_gates.rank * width;
+    int64_t width = size_fixed(input_at(c, HIDDEN_WEIGHT)->shape.at[2]), rows = kind->our_gates.rank * width;
     REQUIRE(width > 0 && has_input(c, INPUT_WEIGHT), FG_ERROR_SHAPE, "the weights are empty");
     value *biases = part_of(c, BIASES, 0, direction, SHAPE(2 * rows));
     values halves = CALL_TUPLE("chunk", biases ? biases : ir_full(SHAPE(2 * rows), x->dtype, 0), 2);

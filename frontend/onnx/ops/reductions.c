@@ -55,7 +55,7 @@ static value *place_of_extremum(const onnx_call *c, const char *op_name) {
     bool keepdim = attribute_int(c, "keepdims", 1);
     if (!attribute_int(c, "select_last_index", 0))
         return CALL(op_name, x, dim, keepdim);
-    return ir_sub(x->shape.at[dim] - 1, CALL(op_name, ir_flip(x, dim), dim, keepdim));
+    return ir_sub(size_sub(x->shape.at[dim], 1), CALL(op_name, ir_flip(x, dim), dim, keepdim));
 }
 
 static value *arg_max(const onnx_call *c) {

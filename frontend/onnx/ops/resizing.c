@@ -1,12 +1,15 @@
 /* ONNX's Resize. It has many more ways than `interpolate` to say where a sample lies and what it mixes. All
- * come to a table for each dim, of the few slices that each new slice is a weighted sum of. */
+ * come to a table for each dim, of the few slices that each new slice is a weighted sum of. The call computes
+ * it, in f64, since the sizes may be named. */
 #include "frontend/onnx/call.h"
+
+#include "trace/ops/layers/images.h"
 
 typedef enum mixing { NEAREST, LINEAR, CUBIC } mixing;
 typedef enum rounding { HALF_DOWN, HALF_UP, DOWN, UP } rounding;
 typedef enum placing { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, FROM_MIDDLE } placing;
 
-enum { LARGEST_TABLE = 1 << 20 };
+enum { MOST_TAPS = 1 << 14 };
 
 typedef struct resizing {
     mixing mixes;
@@ -19,103 +22,95 @@ typedef struct resizing {
 typedef struct resized_dim {
     int dim;
     int64_t from, to;
-    double scale;      /* about `to` over `from` */
+    double scale;      /* about `to` over `from`; or 0 for just that, if it is no plain number */
     double start, end; /* of the crop, from 0 to 1 */
 } resized_dim;
 
-/* Where the new element `i` lies, counted in old elements. */
-static double source_place(placing places, const resized_dim *d, int64_t i) {
-    double place = (double)i, last = (double)(d->from - 1), centered = (place + 0.5) / d->scale - 0.5;
-    double steps = (double)(d->to - 1), span = (d->end - d->start) * last;
-    switch (places) {
-    case HALF_PIXEL: return centered;
-    case SYMMETRIC: return centered + ((double)d->from - (double)d->to / d->scale) / 2;
-    case PYTORCH: return d->to > 1 ? centered : 0;
-    case ALIGN_CORNERS: return d->to > 1 ? place * last / steps : 0;
-    case ASYMMETRIC: return place / d->scale;
-    case CROP: return d->start * last + (d->to > 1 ? place * span / steps : span / 2);
-    case FROM_MIDDLE: break;
-    }
-    return centered + 0.5;
+static value *real_size(int64_t size) {
+    return ir_size(size, FG_F64);
 }
 
-static double rounded(rounding rounds, double place) {
-    return rounds == HALF_DOWN ? ceil(place - 0.5)
-           : rounds == HALF_UP ? floor(place + 0.5)
-           : rounds == UP      ? ceil(place)
-                               : floor(place);
+/* Where each new element lies, counted in old elements. */
+static value *source_places(placing places, const resized_dim *d) {
+    value *from = real_size(d->from), *to = real_size(d->to), *place = ir_iota(SHAPE(d->to), 0, FG_F64);
+    value *scale = d->scale != 0 ? ir_full((shape){0}, FG_F64, d->scale) : ir_div(to, from);
+    value *centered = ir_sub(ir_div(ir_add(place, 0.5), scale), 0.5), *are_several = ir_gt(to, 1);
+    value *last = ir_sub(from, 1), *steps = ir_sub(to, 1), *span = ir_mul(last, d->end - d->start);
+    switch (places) {
+    case HALF_PIXEL: return centered;
+    case SYMMETRIC: return ir_add(centered, ir_div(ir_sub(from, ir_div(to, scale)), 2));
+    case PYTORCH: return ir_where(are_several, centered, 0);
+    case ALIGN_CORNERS: return ir_where(are_several, ir_div(ir_mul(place, last), steps), 0);
+    case ASYMMETRIC: return ir_div(place, scale);
+    case CROP:
+        return ir_add(ir_mul(last, d->start),
+                      ir_where(are_several, ir_div(ir_mul(place, span), steps), ir_div(span, 2)));
+    case FROM_MIDDLE: break;
+    }
+    return ir_add(centered, 0.5);
+}
+
+static value *rounded(rounding rounds, value *place) {
+    place = rounds == HALF_DOWN ? ir_sub(place, 0.5) : rounds == HALF_UP ? ir_add(place, 0.5) : place;
+    return CALL(rounds == HALF_DOWN || rounds == UP ? "ceil" : "floor", place);
 }
 
 /* A triangle, or Keys' cubic. */
-static double filter(const resizing *how, double distance) {
-    double t = fabs(distance), a = how->cubic_slope;
-    if (how->mixes == LINEAR)
-        return fmax(1 - t, 0);
-    return t <= 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+static value *filter(const resizing *how, value *distance) {
+    value *t = ir_abs(distance);
+    return how->mixes == LINEAR ? ir_maximum(ir_sub(1, t), 0)
+                                : ir_where(ir_lt(t, 2), cubic_kernel(t, how->cubic_slope), 0);
 }
 
-/* Each array is [taps, to]. */
-typedef struct tap_table {
-    int64_t taps;
-    int64_t *places;
-    double *weights;
-    bool *is_outside; /* [to]: the sample is beyond the input, in a crop */
-} tap_table;
-
-static void fill_column(const resizing *how, const resized_dim *d, double squeeze, tap_table *t, int64_t i) {
-    double place = source_place(how->places, d, i), last = (double)(d->from - 1), total = 0;
-    int64_t before = t->taps / 2 - 1;
-    double first = how->mixes == NEAREST ? rounded(how->rounds, place) : floor(place) - (double)before;
-    t->is_outside[i] = how->places == CROP && (place < 0 || place > last);
-    for (int64_t tap = 0; tap < t->taps; tap++) {
-        double at = first + (double)tap, inside = fmin(fmax(at, 0), last);
-        t->places[tap * d->to + i] = (int64_t)inside;
-        total += t->weights[tap * d->to + i] =
-            how->excludes_outside && at != inside ? 0 : filter(how, (at - place) * squeeze);
-    }
-    for (int64_t tap = 0; total != 0 && tap < t->taps; tap++)
-        t->weights[tap * d->to + i] /= total;
+static value *clamped(value *places, const resized_dim *d) {
+    return ir_minimum(ir_maximum(places, 0), real_size(size_sub(d->from, 1)));
 }
 
 /* Against aliasing, the filter widens as much as the image shrinks. */
-static tap_table table_for(const resizing *how, const resized_dim *d) {
-    double squeeze = how->antialias ? fmin(d->scale, 1) : 1;
-    double taps = how->mixes == NEAREST ? 1 : 2 * ceil((how->mixes == LINEAR ? 1 : 2) / squeeze);
-    REQUIRE(taps * (double)d->to <= LARGEST_TABLE, FG_ERROR_LIMIT,
-            "a size of %" PRId64 " is too large to resize to", d->to);
-    int64_t count = (int64_t)taps * d->to;
-    tap_table t = {(int64_t)taps, NEW(int64_t, count), NEW(double, count), NEW(bool, d->to)};
-    for (int64_t i = 0; i < d->to; i++)
-        fill_column(how, d, squeeze, &t, i);
-    return t;
+static value *mixed(const resizing *how, const resized_dim *d, value *x, value *place) {
+    if (how->antialias && d->scale == 0)
+        shape_fixed(SHAPE(d->from, d->to));
+    double squeeze = how->antialias ? fmin(d->scale, 1) : 1,
+           reach = ceil((how->mixes == LINEAR ? 1 : 2) / squeeze);
+    REQUIRE(2 * reach <= MOST_TAPS, FG_ERROR_LIMIT, "dim %d shrinks too much for antialias", d->dim);
+    int64_t taps = 2 * (int64_t)reach;
+
+    // These are [taps, to].
+    value *at = ir_add(ir_sub(CALL("floor", place), reach - 1), ir_iota(SHAPE(taps, 1), 0, FG_F64));
+    value *inside = clamped(at, d), *weights = filter(how, ir_mul(ir_sub(at, place), squeeze));
+    weights = how->excludes_outside ? ir_where(ir_eq(at, inside), weights, 0) : weights;
+    value *total = ir_reduce(PRIM_REDUCE_SUM, weights, SHAPE(0));
+    weights = ir_convert(ir_div(weights, ir_where(ir_eq(total, 0), 1, total)), x->dtype);
+
+    value *y = NULL, *indices = ir_convert(inside, FG_I64);
+    for (int64_t tap = 0; tap < taps; tap++)
+        y = ir_accumulate(y, ir_mul(take_slices(x, d->dim, CALL("select", indices, 0, tap)),
+                                    along_dim(CALL("select", weights, 0, tap), d->dim, x->shape.rank)));
+    return y;
 }
 
-static bool repeats_evenly(const tap_table *t, const resized_dim *d) {
-    bool repeats = t->taps == 1 && d->to % d->from == 0;
-    for (int64_t i = 0; repeats && i < d->to; i++)
-        repeats = t->places[i] == i / (d->to / d->from);
-    return repeats;
+/* Whether each old element is the nearest to just the next `scale` new ones. */
+static bool repeats_evenly(const resizing *how, const resized_dim *d) {
+    bool is_centered = how->places == HALF_PIXEL || how->places == SYMMETRIC || how->places == PYTORCH;
+    bool is_from_edge = how->places == ASYMMETRIC || how->places == FROM_MIDDLE;
+    return how->mixes == NEAREST && d->scale >= 1 && d->scale <= INT32_MAX && d->scale == floor(d->scale) &&
+           d->to == size_mul(d->from, (int64_t)d->scale) &&
+           (how->rounds == DOWN ? is_from_edge : how->rounds != UP && is_centered);
 }
 
 static value *resize_dim(const resizing *how, const resized_dim *d, value *x) {
     if (!d->to)
         return ir_narrow(x, d->dim, 0, 0);
-    REQUIRE(d->from > 0, FG_ERROR_SHAPE, "dim %d has nothing to resize", d->dim);
-    tap_table t = table_for(how, d);
-    int rank = x->shape.rank;
-    value *y = repeats_evenly(&t, d) ? CALL("repeat_interleave", x, d->to / d->from, d->dim) : NULL;
-    for (int64_t tap = y ? t.taps : 0; tap < t.taps; tap++) {
-        value *slices =
-            take_slices(x, d->dim, constant_value(&(constant){FG_I64, SHAPE(d->to), t.places + tap * d->to}));
-        value *weights = constant_value(&(constant){FG_F64, SHAPE(d->to), t.weights + tap * d->to});
-        y = t.taps == 1
-                ? slices
-                : ir_accumulate(y, ir_mul(slices, along_dim(ir_convert(weights, x->dtype), d->dim, rank)));
-    }
+    if (repeats_evenly(how, d))
+        return CALL("repeat_interleave", x, (int64_t)d->scale, d->dim);
+    REQUIRE(size_at_most(1, d->from), FG_ERROR_SHAPE, "dim %d has nothing to resize", d->dim);
+    value *place = source_places(how->places, d);
+    value *y = how->mixes == NEAREST
+                   ? take_slices(x, d->dim, ir_convert(clamped(rounded(how->rounds, place), d), FG_I64))
+                   : mixed(how, d, x, place);
     if (how->places != CROP)
         return y;
-    value *is_outside =
-        along_dim(constant_value(&(constant){FG_BOOL, SHAPE(d->to), t.is_outside}), d->dim, rank);
+    value *is_outside = along_dim(ir_ne(place, clamped(place, d)), d->dim, x->shape.rank);
     return ir_where(is_outside, ir_operand(ARG(how->outside), y->dtype), y);
 }
 
@@ -147,15 +142,33 @@ static int64_t whole_size(double size) {
     return (int64_t)size;
 }
 
-/* One of `scales` and `sizes` is given. A scale is an f32, and so is its product with a size. */
+/* A scale is an f32, and so is its product with a size. With a named size, that must be exact. */
+static int64_t scaled_size(int64_t size, double scale) {
+    enum { FINEST = 256 };
+    if (size_is_named(size) && scale > 0 && scale <= FINEST && scale * FINEST == floor(scale * FINEST)) {
+        int64_t parts = (int64_t)(scale * FINEST), significand = parts / (parts & -parts);
+        if (significand == 1 || size_at_most(size, (1 << 24) / significand))
+            return size_div(size_mul(size, parts), FINEST);
+    }
+    return whole_size((float)scale * (float)size_fixed(size));
+}
+
+static double ratio_of(int64_t to, int64_t from) {
+    if (!size_is_named(to) && !size_is_named(from))
+        return from ? (double)to / (double)from : 1;
+    return size_divides(from, to) && !size_is_named(size_div(to, from)) ? (double)size_div(to, from) : 0;
+}
+
+/* One of `scales` and `sizes` is given. */
 static resized_dims dims_to_resize(const value *x, shape axes, const constant *scales,
                                    const constant *sizes) {
     REQUIRE(!scales != !sizes, FG_ERROR_ARGUMENT, "either scales or sizes must be given");
     resized_dims dims = {0};
     for (int i = 0; i < axes.rank; i++) {
         resized_dim d = {(int)axes.at[i], x->shape.at[axes.at[i]], .end = 1};
-        d.to = whole_size(scales ? (float)constant_real(scales, i) * (float)d.from : constant_real(sizes, i));
-        d.scale = scales ? constant_real(scales, i) : d.from ? (double)d.to / (double)d.from : 1;
+        d.to = scales ? scaled_size(d.from, constant_real(scales, i)) : constant_size(sizes, i);
+        whole_size((double)size_typical(d.to));
+        d.scale = scales ? constant_real(scales, i) : ratio_of(d.to, d.from);
         PUSH(dims, d);
     }
     return dims;
@@ -163,6 +176,8 @@ static resized_dims dims_to_resize(const value *x, shape axes, const constant *s
 
 static void keep_aspect_ratio(resized_dims dims, bool covers) {
     double scale = covers ? 0 : INFINITY;
+    EACH (d, dims)
+        shape_fixed(SHAPE(d->from, d->to));
     EACH (d, dims)
         scale = covers ? fmax(scale, d->scale) : fmin(scale, d->scale);
     EACH (d, dims) {

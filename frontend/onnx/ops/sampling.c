@@ -19,7 +19,7 @@ static value *to_grid(value *pixels, int64_t size) {
 
 static value *affine_grid(const onnx_call *c) {
     value *theta = input_at(c, 0);
-    shape sizes = known_ints(c, 1);
+    shape sizes = known_sizes(c, 1);
     REQUIRE(sizes.rank == 4 || sizes.rank == 5, FG_ERROR_SHAPE, "size must have 4 or 5 entries, but is %s",
             shape_text(sizes));
     shape plane = shape_part(sizes, 2, sizes.rank);

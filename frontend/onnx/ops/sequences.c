@@ -58,7 +58,7 @@ static values split_parts(const onnx_call *c, value *x, int dim) {
     const constant *given = known_input(c, 1);
     VECTOR(arg) lengths = {0};
     for (int64_t i = 0; i < shape_count(given->shape); i++)
-        PUSH(lengths, ARG(constant_int(given, i)));
+        PUSH(lengths, ARG(constant_size(given, i)));
     return CALL_TUPLE("split", x, given->shape.rank ? arg_list(lengths.at, lengths.count) : lengths.at[0],
                       dim);
 }

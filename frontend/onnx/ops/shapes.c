@@ -17,7 +17,7 @@ static value *size_of_input(const onnx_call *c) {
 
 static value *reshape(const onnx_call *c) {
     value *x = input_at(c, 0);
-    shape sizes = known_ints(c, 1);
+    shape sizes = known_sizes(c, 1);
     for (int i = 0; i < sizes.rank; i++)
         if (!sizes.at[i] && !attribute_int(c, "allowzero", 0))
             sizes.at[i] = x->shape.at[checked_axis(i, x->shape.rank)];
@@ -57,11 +57,11 @@ static value *transpose(const onnx_call *c) {
 
 static value *expand(const onnx_call *c) {
     value *x = input_at(c, 0);
-    return ir_broadcast(x, broadcast_shapes(x->shape, known_ints(c, 1)));
+    return ir_broadcast(x, broadcast_shapes(x->shape, known_sizes(c, 1)));
 }
 
 static value *tile(const onnx_call *c) {
-    return CALL("repeat", input_at(c, 0), known_ints(c, 1));
+    return CALL("repeat", input_at(c, 0), known_sizes(c, 1));
 }
 
 static value *concat(const onnx_call *c) {

@@ -28,15 +28,32 @@ static value *constant_of_shape(const onnx_call *c) {
     onnx_item fill = find_attribute(c, "value") ? value_attribute(c) : known_scalar(FG_F32, 0);
     REQUIRE(fill.known && shape_count(fill.known->shape) == 1, FG_ERROR_SHAPE,
             "the value must be one number");
-    return ir_broadcast(ir_reshape(tensor_of(fill), (shape){0}), known_ints(c, 0));
+    return ir_broadcast(ir_reshape(tensor_of(fill), (shape){0}), known_sizes(c, 0));
+}
+
+/* An end that is a plain number must be a whole one. */
+static value *named_range(const onnx_call *c, arg start, arg end, arg step, fg_dtype dtype) {
+    arg ends[] = {start, end};
+    for (arg *each = ends; each < ends + LENGTH(ends); each++)
+        if (each->kind == ARG_FLOAT) {
+            if (each->real != floor(each->real) || fabs(each->real) > (double)UNBOUNDED)
+                size_fixed(arg_is_named_size(start) ? start.integer : end.integer);
+            *each = ARG((int64_t)each->real);
+        }
+    int64_t last = (step.real > 0 ? greater_size : lesser_size)(c, ends[1].integer, ends[0].integer);
+    return CALL("arange", ends[0], last, step, KEYWORD(dtype, dtype));
 }
 
 static value *range(const onnx_call *c) {
     fg_dtype dtype = known_input(c, 0)->dtype;
     arg given[3];
     for (int i = 0; i < LENGTH(given); i++)
-        given[i] = dtype_is_float(dtype) ? ARG(known_real(c, i)) : ARG(known_int(c, i));
+        given[i] = dtype_is_float(dtype) && !known_input(c, i)->named ? ARG(known_real(c, i))
+                                                                      : ARG(known_one_size(c, i));
     arg start = given[0], end = given[1], step = given[2];
+    size_fixed(step.integer);
+    if (arg_is_named_size(start) || arg_is_named_size(end))
+        return named_range(c, start, end, step, dtype);
     bool leads_away = step.real > 0 ? end.real < start.real : end.real > start.real;
     return CALL("arange", start, leads_away ? start : end, step, KEYWORD(dtype, dtype));
 }

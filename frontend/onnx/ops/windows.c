@@ -14,9 +14,9 @@ sliding listed_windows(const onnx_call *c, shape kernel) {
     REQUIRE(spatial >= 1 && spatial <= MAX_SPATIAL_DIMS, FG_ERROR_UNSUPPORTED,
             "a kernel must have 1 to %d dims, not %d", MAX_SPATIAL_DIMS, spatial);
     shape pads = each_dim(c, "pads", 2 * spatial, 0);
-    return (sliding){per_dim(ARG(kernel), "kernel_shape", spatial, 1), each_dim(c, "strides", spatial, 1),
-                     each_dim(c, "dilations", spatial, 1), shape_part(pads, 0, spatial),
-                     shape_part(pads, spatial, 2 * spatial)};
+    return (sliding){per_dim(ARG(shape_fixed(kernel)), "kernel_shape", spatial, 1),
+                     each_dim(c, "strides", spatial, 1), each_dim(c, "dilations", spatial, 1),
+                     shape_part(pads, 0, spatial), shape_part(pads, spatial, 2 * spatial)};
 }
 
 auto_padding auto_padding_of(const onnx_call *c) {
@@ -34,11 +34,15 @@ sliding windows_over(const onnx_call *c, const value *image, shape kernel) {
     sliding windows = listed_windows(c, kernel);
     auto_padding mode = auto_padding_of(c);
     for (int i = 0; mode != PADS_LISTED && i < sizes.rank; i++) {
-        int64_t step = windows.steps.at[i], last_start = (ceil_div(sizes.at[i], step) - 1) * step;
+        int64_t step = windows.steps.at[i],
+                last_start = size_mul(size_sub(size_ceil_div(sizes.at[i], step), 1), step);
         int64_t total =
-            mode == PADS_NONE ? 0 : max_i64(last_start + window_span(&windows, i) - sizes.at[i], 0);
-        windows.before.at[i] = mode == PADS_MORE_AFTER ? total / 2 : total - total / 2;
-        windows.after.at[i] = total - windows.before.at[i];
+            mode == PADS_NONE
+                ? 0
+                : size_greater(size_sub(size_add(last_start, window_span(&windows, i)), sizes.at[i]), 0);
+        windows.before.at[i] =
+            mode == PADS_MORE_AFTER ? size_div(total, 2) : size_sub(total, size_div(total, 2));
+        windows.after.at[i] = size_sub(total, windows.before.at[i]);
     }
     return windows;
 }
