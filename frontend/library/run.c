@@ -261,9 +261,29 @@ static fg_tensor *make_argument(library_run *r, json_t *argument) {
     return unit;
 }
 
+/* Takes the sizes that stand alone in an input's type. Another input may need them first, in a formula. */
+static void take_lone_sizes(library_run *r, json_t *input) {
+    size_names own = {{.inputs = r->request.inputs}};
+    trace *outer = current_trace;
+    current_sizes = NEW(size_scope, 1);
+    trace_begin("scratch", KEEP_ALL);
+    declare_parameter(string_at(r, input, "name"), string_at(r, input, "type"), &own);
+    current_trace = outer;
+    EACH (entry, own.known) {
+        const char *name = format("%.*s", (int)entry->size, (const char *)entry->bytes);
+        if (!known_size(&r->sizes, name) && !size_is_named(*(const int64_t *)entry->item))
+            dictionary_set(&r->sizes.known, name, entry->item);
+    }
+}
+
 /* A size that the call measures is its bound until then, so that the outputs have room. */
 static void find_sizes(library_run *r) {
     json_t *arguments = json_object_get(r->calls.at[0].described, "arguments");
+    for (size_t i = 0; i < json_array_size(arguments); i++) {
+        json_t *each = json_array_get(arguments, i);
+        if (says(r, each, "role", "input") && json_object_get(each, "type"))
+            take_lone_sizes(r, each);
+    }
     current_sizes = NEW(size_scope, 1);
     r->sizes.choices.inputs = r->request.inputs;
     for (size_t i = 0; i < json_array_size(arguments); i++) {

@@ -229,7 +229,7 @@ def test_a_size_is_never_taken_for_another() -> None:
 
 
 def test_a_dim_may_be_a_formula_of_others() -> None:
-    write_model("""g (float[past] a, float[n] b, float[total] c, float[?] d) => (float[] y, float[] z) {
+    write_model("""g (float[total] c, float[past] a, float[n] b, float[?] d) => (float[] y, float[] z) {
         all = Concat<axis = 0>(a, b)  y = Mul(all, c)  z = Add(b, d) }""")
     command("compile", "m.onnx", "-o", "libm.so", "--at-most", "past=9,n=4", "--sizes", "total=past+n,d.0=n")
     for past, n in [(0, 4), (9, 1)]:
