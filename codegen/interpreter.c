@@ -515,6 +515,8 @@ static void run_node(const interpreter *in, const node *n) {
     case PRIM_NONE:
     case PRIM_WRITE:
     case PRIM_SIZE:
+    case PRIM_MEASURE:
+
     case PRIM_DRAW:
     case PRIM_AS_REAL:
     case PRIM_AS_COMPLEX:

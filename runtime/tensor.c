@@ -197,6 +197,14 @@ fg_tensor *tensor_view_as(const fg_tensor *base, fg_dtype dtype, const shape *si
     return view;
 }
 
+void tensor_set_layout(fg_tensor *tensor, const shape *sizes, const shape *strides, int64_t first_byte) {
+    tensor->shape = *sizes;
+    tensor->strides = *strides;
+    tensor->span = span_of(tensor->dtype, sizes, strides);
+    tensor->offset = min_i64(first_byte, tensor->storage->bytes);
+    tensor->data = tensor->storage->data ? tensor->storage->data + tensor->offset : NULL;
+}
+
 fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset) {
     return tensor_view_as(base, base->dtype, sizes, strides, offset);
 }

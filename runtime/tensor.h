@@ -62,7 +62,10 @@ fg_tensor *tensor_empty_packed(fg_dtype dtype, const shape *sizes, const scheme 
 /* A leaf on the memory of `base`, from `offset` elements past its first; all of it, if that is quantized. */
 fg_tensor *tensor_view(const fg_tensor *base, const shape *sizes, const shape *strides, int64_t offset);
 
-/* The same, with the memory read as elements of `dtype`, in which the strides and the offset count. */
+/* For a tensor that no one else has seen yet. `first_byte` counts from the start of its storage. */
+void tensor_set_layout(fg_tensor *tensor, const shape *sizes, const shape *strides, int64_t first_byte);
+
+/* As tensor_view, with the memory read as elements of `dtype`, in which the strides and the offset count. */
 fg_tensor *tensor_view_as(const fg_tensor *base, fg_dtype dtype, const shape *sizes, const shape *strides,
                           int64_t offset);
 

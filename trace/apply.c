@@ -6,6 +6,7 @@
 #include "trace/autocast.h"
 #include "trace/build.h"
 #include "trace/complex.h"
+#include "trace/measure.h"
 #include "trace/uniform.h"
 
 typedef struct call {
@@ -38,6 +39,9 @@ static void refuse_unexpected_sizes(const call *c) {
         bool becomes_tensor = p->type == TYPE_OPERAND && pure->flags & OP_POINTWISE;
         if (!takes_any || !(holds_tensors || becomes_tensor || p->admits_named_sizes))
             visit_sizes(c->args[i], size_fixed);
+        REQUIRE(
+            c->args[i].kind != ARG_TRACE || !trace_measures(c->args[i].body), FG_ERROR_UNSUPPORTED,
+            "a size cannot depend on data inside a loop, a branch or a nested function; measure it outside");
     }
 }
 
@@ -129,7 +133,7 @@ static values expand_in_place(const call *c) {
 
 /* A check can, and so can a loop with one in its body. */
 static bool atom_can_fail(const call *c) {
-    bool can_fail = c->row->primitive == PRIM_ENSURE;
+    bool can_fail = c->row->primitive == PRIM_ENSURE || c->row->primitive == PRIM_MEASURE;
     for (const arg *given = c->args; given < c->args + c->schema.count; given++)
         if (given->kind == ARG_TRACE)
             EACH (n, given->body->nodes)
@@ -225,7 +229,12 @@ values apply_decomposed(const op *row, const arg *args) {
 values apply_named(const char *name, const arg *args, int count) {
     arg *bound = NULL;
     const op *row = op_bind(name, args, count, &bound);
+    const op *pure = row->in_place_of ? op_out_of_place(row) : row;
+    values measured = pure->measure ? pure->measure((op_args){row, bound}) : (values){0};
+    if (measured.count)
+        return measured;
     fg_dtype lower = current_trace->autocast;
+
     if (dtype_is_half(lower) && row->autocast == AUTOCAST_PARTS)
         return apply_decomposed(row, bound);
     return apply(row, dtype_is_half(lower) ? autocast_args(row, bound, lower) : bound);

@@ -198,6 +198,10 @@ static value *slice_along(value *x, int dim, int64_t start, int64_t length, int6
                     shape_with(shape_filled(rank, 1), dim, step));
 }
 
+value *ir_corner(value *x, shape sizes) {
+    return ir_slice(x, shape_filled(sizes.rank, 0), sizes, shape_filled(sizes.rank, 1));
+}
+
 value *ir_narrow(value *x, int dim, int64_t start, int64_t length) {
     return slice_along(x, dim, start, length, 1);
 }
@@ -276,6 +280,13 @@ value *ir_pad(value *x, shape before, shape after, arg fill) {
     return shape_equal(kept, padded)
                ? x
                : ir_place(ir_broadcast(ir_operand(fill, x->dtype), padded), x, to, steps);
+}
+
+value *ir_pad_to_room(value *x, shape dims, arg fill) {
+    shape none = shape_filled(x->shape.rank, 0), spare = none;
+    for (int i = 0; i < dims.rank; i++)
+        spare.at[dims.at[i]] = size_sub(size_room(x->shape.at[dims.at[i]]), x->shape.at[dims.at[i]]);
+    return shape_equal(spare, none) ? x : ir_pad(x, none, spare, fill);
 }
 
 value *ir_take(value *x, int dim, value *index) {

@@ -77,6 +77,7 @@ value *ir_unsqueeze(value *x, int dim);
 value *ir_squeeze(value *x, int dim);
 value *ir_broadcast(value *x, shape sizes); /* adds leading dims too */
 value *ir_slice(value *x, shape starts, shape sizes, shape steps);
+value *ir_corner(value *x, shape sizes); /* the first elements of each dim */
 value *ir_narrow(value *x, int dim, int64_t start, int64_t length);
 value *ir_flip(value *x, int dim);
 value *ir_windows(value *x, shape dims, shape sizes, shape steps, shape dilations);
@@ -86,6 +87,7 @@ value *ir_concat(values parts, int dim);
 value *ir_place(value *base, value *x, shape starts, shape steps);
 value *ir_fold(value *x, shape sizes, shape dims, shape steps, shape dilations);
 value *ir_pad(value *x, shape before, shape after, arg fill); /* a negative amount crops */
+value *ir_pad_to_room(value *x, shape dims, arg fill); /* gives those dims plain sizes: see size_room */
 value *ir_take(value *x, int dim, value *index);
 value *ir_put(primitive p, value *base, int dim, value *index, value *x);
 

@@ -114,6 +114,11 @@ struct op {
      * too, unless a flag says that the rules still hold. */
     value *(*of_complex)(op_args args);
 
+    /* Optional, for an op whose results may have sizes that depend on data. If they do with these args, this
+     * measures them and applies other ops in its place; else it gives no values. It is asked only when a user
+     * applies the op, so no trace holds one that has yet to measure. */
+    values (*measure)(op_args args);
+
     primitive primitive;
     const routine *routine;
 

@@ -121,6 +121,9 @@ typedef enum primitive {
     /* ensure(condition, message, status) has no result. It fails the call unless the 0-dim bool is true. */
     PRIM_ENSURE,
 
+    /* measure(count, at_most, size) has no result: see trace/measure.h. No executor sees it. */
+    PRIM_MEASURE,
+
     /* Functionalizing removes the first two, and simplifying the last. The interpreter copies a graft. */
     PRIM_WRITE, /* write(target, x): same shape and dtype; the one primitive that changes a tensor */
     PRIM_DRAW,  /* draw(): a 0-dim i64 key for random_bits, new for each node and each call */

@@ -172,6 +172,10 @@ static void list_node(printer *p, const node *n) {
     append_targets(p, &code, n->results);
     if (folded)
         append_full(p, &code, n->results.at[0], number);
+    else if (node_primitive(n) == PRIM_MEASURE)
+        append(&code, "%s = measure(%s, %s)", size_text(n->args[2].integer), name_of(p, n->operands.at[0]),
+               size_text(n->args[1].integer));
+
     else
         append_call(p, &code, n);
     add_line(p, (listing_line){.code = code.at, .comment = node_comment(p, n), .node = n, .folded = folded});

@@ -43,8 +43,7 @@ static const parameter *looked_up(const trace *source, const node *n) {
     if (node_primitive(n) != PRIM_TAKE || get_int(n, "dim") != 0)
         return NULL;
     const value *table = n->operands.at[0], *index = n->operands.at[1];
-    if (table->node || table->shape.rank != 2 || shape_has_names(index->shape) ||
-        !shape_count(table->shape) || !shape_count(index->shape) ||
+    if (table->node || table->shape.rank != 2 || !shape_count(table->shape) || !shape_count(index->shape) ||
         node_primitive(index->node) != PRIM_BROADCAST ||
         !shape_equal(index->node->operands.at[0]->shape, SHAPE(index->shape.at[0], 1)))
         return NULL;
@@ -62,8 +61,9 @@ static void expose_node(rewrite *r, const node *n) {
     }
     rewrite_enter(n);
     value *index = r->map[n->operands.at[1]->node->operands.at[0]->id];
-    rewrite_bind(r, n,
-                 one(unpack_rows(bytes_of(r->map[table->value->id]), table->scheme, table->value, index)));
+    value *rows = unpack_rows(bytes_of(r->map[table->value->id]), table->scheme, table->value,
+                              ir_pad_to_room(index, SHAPE(0), ARG(0)));
+    rewrite_bind(r, n, one(ir_corner(rows, n->results.at[0]->shape)));
 }
 
 const trace *expose_packed_bytes(const trace *source) {

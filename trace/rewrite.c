@@ -156,7 +156,11 @@ static values apply_substituted(const node *n, arg *args, const int64_t *replace
     rewrite_enter(n);
     if (node_primitive(n) == PRIM_SIZE)
         return one(ir_size(args[0].integer, FG_I64));
-    return apply(n->op, args);
+    if (node_primitive(n) != PRIM_MEASURE || size_is_named(args[2].integer))
+        return apply(n->op, args);
+    ir_ensure(ir_eq(args[0].tensor, args[2].integer), FG_ERROR_CHECK,
+              "a size that depends on data has changed");
+    return (values){0};
 }
 
 trace *trace_with_sizes(const trace *source, const int64_t *replacements) {

@@ -244,6 +244,19 @@ int64_t size_operate(int64_t a, char operation, int64_t b) {
     return (operation == '/' ? size_div : size_mod)(a, b);
 }
 
+int64_t size_room(int64_t size) {
+    bool mentioned[MAX_NAMED_SIZES] = {0};
+    size_mark_variables(size, mentioned);
+    for (int i = size_is_named(size) ? the_scope()->count - 1 : -1; i >= 0; i--) {
+        const named_size *named = &current_sizes->at[i];
+        if (mentioned[i] && named->is_measured)
+            size_mark_variables(named->measured_limit, mentioned);
+        else if (mentioned[i])
+            size_at_most(named->size, named->bound);
+    }
+    return size_bound(size);
+}
+
 int64_t size_fixed(int64_t size) {
     if (!size_is_named(size))
         return size;

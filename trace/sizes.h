@@ -77,6 +77,10 @@ int64_t size_bound(int64_t size);
 int64_t size_most(int64_t size); /* the most that it could ever be */
 shape shape_typical(shape sizes);
 
+/* A plain number that the size cannot exceed, for code that pads a tensor to it. Guards keep that true, so a
+ * function with no bounds is traced again when it has outgrown this. */
+int64_t size_room(int64_t size);
+
 /* For code that needs a plain number. A named size is refused; the JIT then traces again with it fixed. */
 int64_t size_fixed(int64_t size);
 shape shape_fixed(shape sizes);

@@ -125,6 +125,9 @@ static fg_status check_buffer(const call *c, int index) {
     const fg_tensor *buffer = c->options.buffers[index];
     const effect *e = &c->program->effects[c->program->input_count + index];
     shape sizes = shape_at(e->sizes, c->binding.sizes);
+    if (c->variant->rooms && shape_has_names(e->sizes))
+        return report(FG_ERROR_ARGUMENT, "the size of result %d may depend on data, so it takes no buffer",
+                      index);
     if (!tensor_has_type(buffer, e->dtype, &sizes))
         return report(buffer->dtype == e->dtype ? FG_ERROR_SHAPE : FG_ERROR_DTYPE,
                       "result %d is a %s, but its buffer is a %s", index, describe_type(e->dtype, &sizes).at,
@@ -265,6 +268,22 @@ static fg_status prepare(call *c) {
 
 /* Applying the effects. */
 
+/* The results were made before the code had measured its sizes. */
+static void reshape_views(const call *c) {
+    for (int slot = c->program->input_count; slot < c->program->slot_count; slot++) {
+        const effect *e = &c->program->effects[slot];
+        if (e->same_as >= 0 || c->binding.specialization->is_whole_buffer[slot])
+            continue;
+        const fg_tensor *memory = e->buffer < 0 ? c->binding.slots[e->input] : c->buffers[e->buffer];
+        shape sizes = shape_at(e->sizes, c->binding.sizes),
+              strides = strides_at(e->strides, c->binding.sizes);
+        int64_t offset = shape_count(sizes) ? size_at(e->offset, c->binding.sizes) : 0;
+        if (!memory->scheme)
+            tensor_set_layout(c->binding.slots[slot], &sizes, &strides,
+                              memory->offset + offset * dtype_size(e->dtype));
+    }
+}
+
 static void fill_buffers(const call *c) {
     for (int i = 0; i < c->binding.specialization->result_count; i++) {
         fg_tensor *buffer = c->options.buffers[i];
@@ -314,11 +333,13 @@ static fg_status update_grads(const call *c) {
 }
 
 static fg_status commit(const call *c) {
+    if (c->variant->rooms)
+        reshape_views(c);
     if (c->options.buffers)
         fill_buffers(c);
     update_inputs(c);
     if (c->node)
-        record_end(c->node, c->binding.slots, c->binding.sizes);
+        record_end(c->node, c->binding.slots, c->buffers, c->binding.sizes);
     update_views(c);
     return update_grads(c);
 }

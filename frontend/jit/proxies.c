@@ -1,6 +1,8 @@
 /* The public functions of fulgurite/trace.h. Each is a step of the capture in progress: it packs its
  * arguments and its result into a struct, and the result stays poison unless the step succeeds. */
 #include "frontend/jit/capture.h"
+#include "trace/measure.h"
+
 #include "trace/op.h"
 
 static const fg_location NOWHERE = {0};
@@ -212,6 +214,25 @@ fg_arg fg_size_compute(fg_arg a, char operation, fg_arg b) {
     computation job = {a, b, operation, 1};
     capture_step(NOWHERE, __func__, compute_step, &job);
     return size_arg(job.result);
+}
+
+typedef struct measurement {
+    fg_arg count, at_most;
+    int64_t size;
+} measurement;
+
+static void measure_step(void *context) {
+    measurement *job = context;
+    value *count = arg_of(&job->count).tensor;
+    arg limit = arg_of(&job->at_most);
+    REQUIRE(count && limit.kind == ARG_INT, FG_ERROR_ARGUMENT, "it takes a tensor, and a size or an integer");
+    job->size = ir_measure(count, limit.integer);
+}
+
+fg_arg fg_size_measure(fg_location where, fg_arg count, fg_arg at_most) {
+    measurement job = {count, at_most, 1};
+    capture_step(where, "measure", measure_step, &job);
+    return size_arg(job.size);
 }
 
 fg_tensor_proxy fg_named(const char *name, fg_tensor_proxy x) {

@@ -31,8 +31,9 @@ size_range range_around(size_scope *traced, const int64_t *sizes, bool is_exact)
     size_scope *own = COPY(size_scope, traced, 1);
     for (int i = 0; i < own->count; i++) {
         named_size *named = &own->at[i];
-        if (is_exact || (own->retraces && !named->is_measured))
-            own->typical[i] = sizes[i];
+        if (is_exact || own->retraces)
+            own->typical[i] =
+                is_exact || !named->is_measured ? sizes[i] : size_at(named->measured_limit, own->typical);
         if (own->retraces && !named->is_measured)
             named->bound = is_exact ? max_i64(sizes[i], 1) : guarded_bound(own, named);
     }

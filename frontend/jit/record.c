@@ -222,12 +222,18 @@ tape_node *record_begin(specialization *called, fg_tensor *const *slots, fg_tens
     return node;
 }
 
-void record_end(tape_node *node, fg_tensor *const *slots, const int64_t *sizes) {
+void record_end(tape_node *node, fg_tensor *const *slots, fg_tensor *const *buffers, const int64_t *sizes) {
     record *call = node->state;
     if (call->sizes)
         memcpy(call->sizes, sizes, size_bytes(call->called));
-    for (int i = 0; i < kept_count(call->called->program); i++)
-        call->kept[i].version = fg_tensor_version(call->kept[i].elements);
+    for (int i = 0; i < kept_count(call->called->program); i++) {
+        saved_tensor which = kept_at(call->called->program, i);
+        const fg_tensor *now = which.buffer < 0 ? slots[which.slot] : buffers[which.buffer];
+        if (call->sizes && !now->scheme) // the call may have measured its shape
+            tensor_set_layout(call->kept[i].elements, &now->shape, &now->strides, now->offset);
+        call->kept[i].version = fg_tensor_version(now);
+    }
+
     for (int i = 0; i < node->output_count; i++)
         tensor_set_history(slots[call->called->outputs.at[i]], (history){node, i});
 }

@@ -10,4 +10,4 @@ tape_node *record_begin(specialization *called, fg_tensor *const *slots, fg_tens
                         bool meta);
 
 /* After it has run and its writes are marked: makes the node the history of the slots that get a new one. */
-void record_end(tape_node *node, fg_tensor *const *slots, const int64_t *sizes);
+void record_end(tape_node *node, fg_tensor *const *slots, fg_tensor *const *buffers, const int64_t *sizes);

@@ -9,6 +9,7 @@
 #include "passes/memory/passes.h"
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
+#include "trace/measure.h"
 
 #include <string.h>
 
@@ -179,6 +180,24 @@ static const bool *parameters_read(const trace *derived) {
     return reads;
 }
 
+static bool has_measured_size(shape sizes) {
+    bool found = false;
+    for (int dim = 0; dim < sizes.rank; dim++)
+        found |= size_is_measured(sizes.at[dim]);
+    return found;
+}
+
+static const shape *rooms_for_results(const trace *derived) {
+    shape *rooms = NEW(shape, derived->results.count);
+    for (int i = 0; i < derived->results.count; i++) {
+        const result *returned = &derived->results.at[i];
+        rooms[i] = returned->value->shape;
+        for (int dim = 0; has_measured_size(returned->value->shape) && dim < rooms[i].rank; dim++)
+            rooms[i].at[dim] = size_bound(rooms[i].at[dim]);
+    }
+    return rooms;
+}
+
 typedef struct compiling {
     const specialization *owner;
     variant *made;
@@ -213,6 +232,9 @@ static void compile_variant(void *context) {
     made->names_failed_step = owner->check_finite && made->has_loops && owner->executor == FG_EXECUTOR_JIT &&
                               !trace_has_names(made->derived.trace);
     made->reads = parameters_read(made->derived.trace);
+    made->rooms = trace_measures(made->derived.trace) ? rooms_for_results(made->derived.trace) : NULL;
+    REQUIRE(!made->rooms || !made->meta, FG_ERROR_ARGUMENT,
+            "`%s` has a size that depends on data, so it cannot be called with meta tensors", owner->name);
 
     if (made->kind == VARIANT_RECOMPUTING_BACKWARD) {
         fg_jit_options options = {sizeof options, format("%s_backward", owner->name), owner->executor,
@@ -278,10 +300,14 @@ fg_status variant_allocate(const variant *chosen, fg_tensor **tensors, const int
     EACH (made, derived->results) {
         const value *x = made->value;
         backing kind = chosen->meta ? BACKING_NONE : BACKING_RECYCLED;
+        const shape *room = chosen->rooms ? &chosen->rooms[made - derived->results.at] : NULL;
+
         if (!*next && made->scheme)
             *next = tensor_empty_packed(x->dtype, &x->shape, made->scheme, kind);
         else if (!*next && !sizes)
             *next = tensor_empty(x->dtype, &x->shape, &made->strides, kind);
+        else if (!*next && room && !shape_has_names(*room) && shape_has_names(x->shape))
+            *next = tensor_empty(x->dtype, room, (shape[]){dense_strides(*room)}, kind);
         else if (!*next)
             *next = tensor_empty(x->dtype, (shape[]){shape_at(x->shape, sizes)},
                                  (shape[]){strides_at(made->strides, sizes)}, kind);
@@ -289,6 +315,16 @@ fg_status variant_allocate(const variant *chosen, fg_tensor **tensors, const int
             return FG_ERROR_MEMORY;
     }
     return FG_OK;
+}
+
+static void give_results_their_shapes(const trace *derived, fg_tensor *const *tensors, const int64_t *sizes) {
+    fg_tensor *const *next = tensors + derived->parameters.count;
+    EACH (made, derived->results) {
+        fg_tensor *tensor = *next++;
+        if (shape_has_names(made->value->shape))
+            tensor_set_layout(tensor, (shape[]){shape_at(made->value->shape, sizes)},
+                              (shape[]){strides_at(made->strides, sizes)}, tensor->offset);
+    }
 }
 
 fg_status variant_run(const variant *chosen, fg_tensor *const *tensors, int64_t *sizes) {
@@ -306,6 +342,8 @@ fg_status variant_run(const variant *chosen, fg_tensor *const *tensors, int64_t 
         executable_run(chosen->code, addresses, sizes, (char *)addresses + address_bytes, threads);
     if (status == FG_ERROR_CHECK && chosen->names_failed_step)
         name_failed_step(chosen->derived.trace, addresses);
+    if (!status && chosen->rooms)
+        give_results_their_shapes(chosen->derived.trace, tensors, sizes);
     recycle_give(addresses);
     return status;
 }

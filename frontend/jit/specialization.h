@@ -75,8 +75,10 @@ typedef struct variant {
     derivative_request wanted; /* empty for the forward variant */
     size_range range;
     derivative derived;
-    const bool *reads; /* by parameter of the derived trace: whether any result depends on it */
+    const bool *reads;  /* by parameter of the derived trace: whether any result depends on it */
+    const shape *rooms; /* if it measures sizes: by result, a shape that holds whatever they turn out to be */
     bool has_loops;
+
     bool names_failed_step; /* which takes a second run, so it is only for `check_finite` */
     executable *code;
     fg_function *function; /* in place of code, where calls must be recorded on the tape */

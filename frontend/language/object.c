@@ -1,5 +1,7 @@
 #include "frontend/language/object.h"
 
+#include "trace/measure.h"
+
 #include "trace/build.h"
 #include "trace/spelling.h"
 
@@ -117,7 +119,11 @@ object object_call(const char *name, const arg *args, int count) {
         return object_of(arg_int(
             (strcmp(name, "min") == 0 ? size_lesser : size_greater)(args[0].integer, args[1].integer)));
     current_origin.op = name;
-    return object_of_results(apply_named(name, args, count));
+    if (strcmp(name, "measure") != 0)
+        return object_of_results(apply_named(name, args, count));
+    REQUIRE(count == 2 && args[0].tensor && args[1].kind == ARG_INT, FG_ERROR_ARGUMENT,
+            "it takes a tensor that holds a count, and the most that this may be");
+    return object_of(arg_int(ir_measure(args[0].tensor, args[1].integer)));
 }
 
 const char *object_description(object x) {

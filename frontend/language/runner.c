@@ -1,5 +1,7 @@
 #include "frontend/language/runner.h"
 
+#include "trace/measure.h"
+
 #include "frontend/function.h"
 #include "frontend/jit/settings.h"
 #include "runtime/tensor.h"
@@ -152,8 +154,12 @@ static void read_inputs(run *r) {
         read_tangent(r, strsep(&names, ","));
     for (int i = 0; r->request.backward && i < r->result_count; i++) {
         const char *name = format("out%d.cotangent", i);
-        if (has_input(r, name))
-            r->cotangents[i] = read_input(r, name, captured->results.at[i].value);
+        value like = *captured->results.at[i].value;
+        if (!has_input(r, name))
+            continue;
+        if (trace_measures(captured)) // then backward checks the shape
+            like.shape = fg_safetensors_get(r->request.inputs, name)->shape;
+        r->cotangents[i] = read_input(r, name, &like);
     }
     fg_safetensors_free(r->request.inputs); // so that a tensor that is laid out anew is not held twice
     r->request.inputs = NULL;

@@ -297,15 +297,12 @@ static void find_sizes(library_run *r) {
     r->sizes.choices.inputs = NULL;
 }
 
-static void make_arguments(library_run *r) {
-    find_sizes(r);
-    make_state(r);
-    EACH (call, r->calls) {
-        json_t *arguments = json_object_get(call->described, "arguments");
-        for (size_t i = 0; i < json_array_size(arguments); i++) {
-            void *address = make_argument(r, json_array_get(arguments, i))->data;
-            PUSH(call->arguments, address);
-        }
+/* Those of a backward come once its call has run, since their sizes may have been measured. */
+static void complete_arguments(library_run *r, int which) {
+    json_t *arguments = json_object_get(r->calls.at[which].described, "arguments");
+    for (size_t i = (size_t)r->calls.at[which].arguments.count; i < json_array_size(arguments); i++) {
+        void *address = make_argument(r, json_array_get(arguments, i))->data;
+        PUSH(r->calls.at[which].arguments, address);
     }
 }
 
@@ -354,17 +351,21 @@ static void perform(void *context) {
     if (r->request.backward)
         add_call(r, "backward");
     make_workspace(r);
-    make_arguments(r);
+    find_sizes(r);
+    make_state(r);
+    complete_arguments(r, 0);
+
     r->report.call_seconds = NEW(double, r->request.calls);
     r->report.ready_at = seconds_now();
 
     for (int i = 0; i < r->request.calls; i++) {
-        double start = seconds_now();
         EACH (call, r->calls) {
+            complete_arguments(r, (int)(call - r->calls.at));
+            double start = seconds_now();
             int status = r->library.call(r->workspace, call->number, r->state->data, call->arguments.at);
             REQUIRE(!status, (fg_status)status, "%s", r->library.error(r->workspace));
+            r->report.call_seconds[i] += seconds_now() - start;
         }
-        r->report.call_seconds[i] = seconds_now() - start;
     }
     collect_outputs(r);
 }

@@ -113,6 +113,10 @@ FG_API fg_arg fg_sizes_of(fg_tensor_proxy x);         /* all of them, as a list 
 FG_API fg_arg fg_size_compute(fg_arg a, char operation, fg_arg b);
 #define fg_size(a, operation, b) fg_size_compute(FG_ARG(a), operation, FG_ARG(b))
 
+/* The size that an integer tensor of one element holds. A call fails unless that is from 0 to `at_most`. */
+FG_API fg_arg fg_size_measure(fg_location where, fg_arg count, fg_arg at_most);
+#define fg_measure(count, at_most) fg_size_measure(FG_HERE, FG_ARG(count), FG_ARG(at_most))
+
 /* Applies the op called `name`. `where` is what messages and printed traces cite. */
 FG_API fg_proxy_list fg_apply(fg_location where, const char *name, const fg_arg *args, int count);
 

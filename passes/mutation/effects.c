@@ -56,6 +56,8 @@ static void describe_input(survey *s, int slot, const parameter *p) {
 }
 
 static int add_buffer(survey *s, const value *x, shape strides) {
+    if (s->v->aliases[x->id].scheme) // its bytes have no place for a size
+        shape_fixed(x->shape);
     if (!s->buffer_of[x->id]) {
         PUSH(s->tensors->buffers, (result){(value *)x, strides, s->v->aliases[x->id].scheme});
         s->buffer_of[x->id] = s->tensors->buffers.count;

@@ -5,6 +5,7 @@
 #include "passes/sizes/padder.h"
 #include "passes/sizes/passes.h"
 #include "trace/control.h"
+#include "trace/measure.h"
 #include "trace/print.h"
 
 #include <string.h>
@@ -25,8 +26,10 @@ value *actual_size(padder *p, int64_t size) {
     if (known || !size_is_named(size))
         return known ? known : ir_size(size, FG_I64);
     size_formula f = size_formula_of(size);
-    if (f.operation == SIZE_VARIABLE)
+    if (f.operation == SIZE_VARIABLE) {
+        REQUIRE(!p->is_pending[f.a], FG_ERROR_INTERNAL, "`%s` is used before it is measured", f.name);
         return p->variables[f.a];
+    }
     value *a = actual_size(p, f.a), *b = actual_size(p, f.b);
     known = f.operation == SIZE_ADD   ? ir_add(a, b)
             : f.operation == SIZE_MUL ? ir_mul(a, b)
@@ -69,6 +72,46 @@ static value *pad_contraction(padder *p, const node *n) {
                 factors[i] = masked_along(p, factors[i], n->operands.at[i]->shape, dim, ARG(0));
     }
     return ir_contract(factors[0], factors[1], get_string(n, "equation"));
+}
+
+/* Measurements. */
+
+static int variable_measured_by(const node *n) {
+    return (int)size_formula_of(get_int(n, "size")).a;
+}
+
+/* Whether `variable` is the last of the guard's sizes to become known. */
+static bool completes(const size_guard *guard, int variable) {
+    bool mentioned[MAX_NAMED_SIZES] = {0};
+    size_mark_variables(guard->size, mentioned);
+    int last = current_sizes->count - 1;
+    while (last > variable && !(mentioned[last] && current_sizes->at[last].is_measured))
+        last--;
+    return last == variable && mentioned[variable];
+}
+
+static void check_guards(padder *p, int variable) {
+    for (int i = 0; i < current_sizes->guard_count; i++) {
+        const size_guard *guard = &current_sizes->guards[i];
+        if (!completes(guard, variable))
+            continue;
+        value *number = actual_size(p, guard->size);
+        current_origin = (origin){guard->location, "measure"};
+        ir_ensure(guard->is_nonzero ? ir_ne(number, 0) : ir_ge(number, 0), FG_ERROR_CHECK,
+                  format("the program runs only where %s", guard_text(guard)));
+    }
+}
+
+/* Kernels may run before a check is looked at, so the size that they see is always in range. */
+static void pad_measurement(padder *p, const node *n) {
+    int variable = variable_measured_by(n);
+    int64_t limit = get_int(n, "at_most");
+    value *count = ir_convert(ir_reshape(padded_operand(p, n, 0), (shape){0}), FG_I64);
+    p->variables[variable] = ir_minimum(ir_maximum(count, 0), actual_size(p, limit));
+    p->is_pending[variable] = false;
+    ir_ensure(ir_eq(count, p->variables[variable]), FG_ERROR_SHAPE,
+              format("a size that depends on data must be from 0 to %s", size_text(limit)));
+    check_guards(p, variable);
 }
 
 /* Loops. */
@@ -122,6 +165,8 @@ static void pad_node(padder *p, const node *n) {
     case PRIM_LITERAL:
     case PRIM_ENSURE: rewrite_node(&p->r, n); return;
 
+    case PRIM_MEASURE: pad_measurement(p, n); return;
+
     // Only the count of a routine's pieces may be named. Pieces do not mix, and junk does them no harm.
     case PRIM_ROUTINE:
         for (int i = 0; i < n->operands.count; i++) {
@@ -164,6 +209,8 @@ static void add_sizes(padder *p, bool is_body) {
     int count = current_sizes->count;
     value *all = is_body ? NULL : trace_parameter("sizes", FG_I64, SHAPE(count))->value;
     p->variables = NEW(value *, count);
+    p->is_pending = NEW(bool, count);
+
     for (int i = 0; i < count; i++) {
         p->variables[i] =
             all ? ir_squeeze(ir_narrow(all, 0, i, 1), 0) : trace_parameter(NULL, FG_I64, (shape){0})->value;
@@ -183,9 +230,16 @@ static trace *pad_function(const trace *source, bool is_body) {
     }
     add_sizes(&p, is_body);
     EACH (n, source->nodes)
+        if (node_is_measurement(*n))
+            p.is_pending[variable_measured_by(*n)] = true;
+    EACH (n, source->nodes)
         pad_node(&p, *n);
 
     trace *made = rewrite_end(&p.r);
+    if (trace_measures(source))
+        made->parameters.at[source->parameters.count].final =
+            CALL("stack", tuple(p.variables, current_sizes->count));
+
     for (int i = 0; i < source->results.count; i++) {
         result *returned = &made->results.at[i];
         shape sizes = source->results.at[i].value->shape;

@@ -8,7 +8,9 @@
 typedef struct padder {
     rewrite r;
     value **variables; /* by index: each named size as an i64[] */
-    table numbers;     /* the same for each formula so far */
+    bool *is_pending;  /* likewise: the trace has yet to measure it */
+
+    table numbers; /* the same for each formula so far */
 } padder;
 
 shape shape_bound(shape sizes);

@@ -93,6 +93,8 @@ static const char *const samples[PRIM_COUNT] = {
     [PRIM_CONTRACT] = "contract(x, y, \"mk,nk->nm\"), contract(x, positive, \"bk,bk->b\")",
     [PRIM_ROUTINE] = OPERANDS_ARE_DATA,
     [PRIM_ENSURE] = NO_FLOAT_RESULT,
+    [PRIM_MEASURE] = NO_FLOAT_RESULT,
+
     [PRIM_WRITE] = SEEN_ONLY_BY_PASSES,
     [PRIM_DRAW] = NO_FLOAT_RESULT,
     [PRIM_GRAFT] = "graft(x * y, x * y, x * y)",

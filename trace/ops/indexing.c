@@ -2,6 +2,8 @@
  * into a `take_along`. */
 #include "trace/ops/indexing.h"
 
+#include "trace/measure.h"
+
 value *reached_part(value *x, const char *name, int dim, const value *index) {
     shape sizes = dim < 0 ? index->shape : shape_with(index->shape, dim, x->shape.at[dim]);
     bool fits = sizes.rank == x->shape.rank;
@@ -11,7 +13,7 @@ value *reached_part(value *x, const char *name, int dim, const value *index) {
             "an index of shape %s must have the dims of %s, of shape %s, and be no larger%s",
             shape_text(index->shape), name, shape_text(x->shape),
             dim < 0 ? "" : format(" except in dim %d", dim));
-    return ir_slice(x, shape_filled(sizes.rank, 0), sizes, shape_filled(sizes.rank, 1));
+    return ir_corner(x, sizes);
 }
 
 value *nothing_of(value *x, shape sizes) {
@@ -91,11 +93,23 @@ static value *masked_scatter(op_args args) {
     return ir_where(mask, ir_reshape(taken, mask->shape), x);
 }
 
-/* Each slice has a count of its own, so only the caller can know the size of the result. */
+/* Each slice has a count of its own, so only the caller can know the size of the result, or a bound for it.
+ */
+static values measure_repeats(op_args args) {
+    if (is_given(args, "output_size") || !is_given(args, "at_most"))
+        return (values){0};
+    value *x = get_tensor(args, "input"), *repeats = get_tensor(args, "repeats");
+    int64_t slices = is_given(args, "dim") && x->shape.rank
+                         ? x->shape.at[wrap_dim(get_int(args, "dim"), x->shape.rank)]
+                         : shape_count(x->shape);
+    int64_t size = ir_measure(CALL("sum", ir_broadcast(repeats, SHAPE(slices))), get_int(args, "at_most"));
+    return CALL_TUPLE("repeat_interleave", x, repeats, get_arg(args, "dim"), KEYWORD(output_size, size));
+}
+
 static value *repeat_by_counts(op_args args) {
     value *x = get_tensor(args, "input"), *repeats = get_tensor(args, "repeats");
     REQUIRE(is_given(args, "output_size"), FG_ERROR_ARGUMENT,
-            "give output_size: a shape cannot depend on data");
+            "give output_size, or a bound for it as at_most");
     x = is_given(args, "dim") ? x : ir_flatten(x);
     require_rank(x, "an input with a dim", 1, MAX_RANK);
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
@@ -168,8 +182,9 @@ static const op rows[] = {
      .decompose = combinations},
     {"one_hot", "input: Data, num_classes: Size = -1", .decompose = one_hot},
     {"masked_scatter", "input: Tensor, mask: Data, source: Tensor", OP_COMPLEX, .decompose = masked_scatter},
-    {"repeat_interleave", "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Size? = None",
-     OP_COMPLEX, .decompose = repeat_by_counts},
+    {"repeat_interleave",
+     "input: Tensor, repeats: Data, dim: Int? = None, *, output_size: Size? = None, at_most: Size? = None",
+     OP_COMPLEX, .decompose = repeat_by_counts, .measure = measure_repeats},
 };
 
 const op_group indexing_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -9,13 +9,13 @@
 typedef struct lines {
     value *x;
     int dim;
-    int64_t length; /* which cannot be a named size, though the others can */
+    int64_t length;
 } lines;
 
 static lines lines_of(op_args args) {
     value *x = at_least_1d(get_tensor(args, "input"));
     int dim = wrap_dim(get_int(args, "dim"), x->shape.rank);
-    return (lines){x, dim, size_fixed(x->shape.at[dim])};
+    return (lines){x, dim, x->shape.at[dim]};
 }
 
 /* An integer for each element, in the same order. The bits of a float's magnitude ascend with it, and those
@@ -50,8 +50,17 @@ static value *ranked_indices(lines along, bool descending, int64_t first, int64_
     keys = descending ? ir_sub(-1, keys) : keys;
     if (first == 0 && count == 1)
         return ir_movedim(CALL("argmin", keys, last, true), last, along.dim);
-    value *found = along.length <= SHORT_ROW ? ir_narrow(order_by_counting(keys), last, first, count)
-                                             : call_order(ir_convert(keys, FG_I64), first, count);
+
+    // The routine takes plain numbers. The order is stable, so padding with the largest key comes last.
+    keys = ir_pad_to_room(keys, SHAPE(last), ARG(keys->dtype == FG_I64 ? INT64_MAX : INT32_MAX));
+    int64_t room = keys->shape.at[last];
+    value *found = NULL;
+    if (room <= SHORT_ROW)
+        found = ir_narrow(order_by_counting(keys), last, first, count);
+    else if (size_is_named(first) || size_is_named(count))
+        found = ir_narrow(call_order(ir_convert(keys, FG_I64), 0, room), last, first, count);
+    else
+        found = call_order(ir_convert(keys, FG_I64), first, count);
     return ir_movedim(found, last, along.dim);
 }
 
@@ -76,7 +85,7 @@ static values sort(op_args args) {
 static int64_t checked_k(op_args args, lines along, int64_t least) {
     int64_t k = get_int(args, "k");
     refuse_bool(args);
-    REQUIRE(k >= least && k <= along.length, FG_ERROR_SHAPE,
+    REQUIRE(k >= least && size_at_most(k, along.length), FG_ERROR_SHAPE,
             "k = %" PRId64 " is out of range for dim %d of shape %s", k, along.dim,
             shape_text(get_tensor(args, "input")->shape));
     return k;
@@ -105,10 +114,10 @@ static values kthvalue(op_args args) {
 static values median_along(op_args args) {
     lines along = lines_of(args);
     refuse_bool(args);
-    REQUIRE(along.length > 0, FG_ERROR_SHAPE,
+    REQUIRE(size_below(0, along.length), FG_ERROR_SHAPE,
             "there is no median of no elements, and dim %d of shape %s is empty", along.dim,
             shape_text(along.x->shape));
-    value *middle = ranked_indices(along, false, (along.length - 1) / 2, 1);
+    value *middle = ranked_indices(along, false, size_div(size_sub(along.length, 1), 2), 1);
     value *nans = ir_where(ir_isnan(along.x), ir_iota(along.x->shape, along.dim, FG_I64), along.length);
     value *first_nan = ir_reduce_keeping(PRIM_REDUCE_MIN, nans, SHAPE(along.dim));
     return picked_one(args, along, ir_where(ir_lt(first_nan, along.length), first_nan, middle));
@@ -116,8 +125,9 @@ static values median_along(op_args args) {
 
 static lines nonempty_lines(op_args args) {
     lines along = lines_of(args);
-    REQUIRE(along.length > 0, FG_ERROR_SHAPE, "there is no element to choose, as dim %d of shape %s is empty",
-            along.dim, shape_text(along.x->shape));
+    REQUIRE(size_fixed(along.length) > 0, FG_ERROR_SHAPE,
+            "there is no element to choose, as dim %d of shape %s is empty", along.dim,
+            shape_text(along.x->shape));
     return along;
 }
 
@@ -161,7 +171,7 @@ static value *median_of_all(op_args args) {
 static value *count_before(value *sorted, value *sought, bool counts_equals) {
     int last = sorted->shape.rank - 1;
     value *start = ir_full(sought->shape, FG_I64, 0), *end = ir_add(start, sorted->shape.at[last]);
-    for (int64_t longest = size_fixed(sorted->shape.at[last]); longest > 0; longest /= 2) {
+    for (int64_t longest = size_room(sorted->shape.at[last]); longest > 0; longest /= 2) {
         value *middle = ir_binary(PRIM_SHIFT_RIGHT, ARG(ir_add(start, end)), ARG(1));
         value *probe = ir_take(sorted, last, middle);
         value *goes_left = counts_equals ? ir_gt(probe, sought) : ir_ge(probe, sought);

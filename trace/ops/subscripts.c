@@ -4,6 +4,7 @@
  * into that. Dims in between that are not indexed join it with all of their positions. So the input is never
  * permuted, and a gather or a put along one dim touches only the elements that are asked for. */
 #include "trace/ops/indexing.h"
+#include "trace/schema.h"
 
 /* An input of shape [*before, *merged, *after], where `merged` holds the indexed dims and those `between`. */
 typedef struct subscript {
@@ -37,8 +38,7 @@ static subscript subscript_of(const value *x, values indices) {
                    .after = shape_part(x->shape, end, x->shape.rank),
                    .merged_size = shape_count(shape_part(x->shape, first, end))};
     for (int dim = first; dim < end; dim++) {
-        REQUIRE(!indices.at[dim] || indices.at[dim]->dtype != FG_BOOL, FG_ERROR_UNSUPPORTED,
-                "a mask selects a number of elements that depends on data; use `where`");
+
         if (indices.at[dim])
             s.listed = broadcast_shapes(s.listed, indices.at[dim]->shape);
         else
@@ -86,18 +86,53 @@ static value *index_by_tensors(op_args args) {
     return ir_permute(ir_reshape(taken, gathered_shape(&s)), to_result(&s));
 }
 
-/* One mask, with the same values for each of its true elements. Their number does not matter. */
-static value *put_by_mask(op_args args, int first, value *mask) {
-    value *x = get_tensor(args, "input"), *given = get_tensor(args, "values");
+/* Masks. */
+
+static void require_mask_fits(const value *mask, const value *x, int first) {
     int end = first + mask->shape.rank;
     REQUIRE(end <= x->shape.rank && shape_equal(mask->shape, shape_part(x->shape, first, end)),
             FG_ERROR_INDEX, "a mask of shape %s does not match the shape %s from dim %d on",
             shape_text(mask->shape), shape_text(x->shape), first);
+}
+
+/* One mask, with the same values for each of its true elements. Their number then does not matter. */
+static bool needs_no_count(op_args args, values indices) {
+    int first = first_indexed_dim(indices);
+    const value *mask = indices.at[first], *given = get_tensor(args, "values");
+    int counted = given->shape.rank - 1 - (get_tensor(args, "input")->shape.rank - first - mask->shape.rank);
+    return first == indices.count - 1 && mask->dtype == FG_BOOL &&
+           (counted < 0 || counted >= given->shape.rank || given->shape.at[counted] == 1);
+}
+
+/* Applies the op with each mask replaced by the coordinates of its true elements. */
+static values with_masks_measured(op_args args) {
+    values indices = checked_indices(args), listed = {0};
+    bool has_mask = false;
+    EACH (index, indices) {
+        bool is_mask = *index && (*index)->dtype == FG_BOOL;
+        if (is_mask) {
+            require_rank(*index, "a mask", 1, MAX_RANK);
+            require_mask_fits(*index, args.at[0].tensor, listed.count);
+        }
+        listed = values_joined(listed, is_mask ? CALL_TUPLE("nonzero", *index, KEYWORD(as_tuple, true))
+                                               : one(*index));
+        has_mask |= is_mask;
+    }
+    arg *changed = COPY(arg, args.at, op_schema(args.op).count);
+    changed[1] = arg_tensors(listed);
+    return has_mask ? apply(args.op, changed) : (values){0};
+}
+
+static values measure_put(op_args args) {
+    return needs_no_count(args, checked_indices(args)) ? (values){0} : with_masks_measured(args);
+}
+
+static value *put_by_mask(op_args args, int first, value *mask) {
+    value *x = get_tensor(args, "input"), *given = get_tensor(args, "values");
+    int end = first + mask->shape.rank;
+    require_mask_fits(mask, x, first);
     shape before = shape_part(x->shape, 0, first), after = shape_part(x->shape, end, x->shape.rank);
-    int counted = given->shape.rank - 1 - after.rank;
-    REQUIRE(counted < 0 || given->shape.at[counted] == 1, FG_ERROR_UNSUPPORTED,
-            "with a mask, values of shape %s must be the same for each true element; or use masked_scatter",
-            shape_text(given->shape));
+
     given = ir_broadcast(given, shape_joined(shape_joined(before, SHAPE(1)), after));
     given = ir_reshape(given, shape_joined(shape_joined(before, shape_filled(mask->shape.rank, 1)), after));
     mask = ir_reshape(mask, shape_joined(mask->shape, shape_filled(after.rank, 1)));
@@ -109,7 +144,7 @@ static value *index_put(op_args args) {
     values indices = checked_indices(args);
     require_same_dtype(x, given);
     int first = first_indexed_dim(indices);
-    if (first == indices.count - 1 && indices.at[first]->dtype == FG_BOOL)
+    if (needs_no_count(args, indices))
         return put_by_mask(args, first, indices.at[first]);
 
     subscript s = subscript_of(x, indices);
@@ -123,9 +158,10 @@ static value *index_put(op_args args) {
 }
 
 static const op rows[] = {
-    {"index", "input: Tensor, indices: Tensors?", OP_COMPLEX, .decompose = index_by_tensors},
+    {"index", "input: Tensor, indices: Tensors?", OP_COMPLEX, .decompose = index_by_tensors,
+     .measure = with_masks_measured},
     {"index_put", "input: Tensor, indices: Tensors?, values: Tensor, accumulate: Bool = False", OP_COMPLEX,
-     .order = ORDER_OF_FIRST, .decompose = index_put},
+     .order = ORDER_OF_FIRST, .decompose = index_put, .measure = measure_put},
 
     /* Python's x[i] with indices that have no dims. PyTorch gives a view, whose place depends on data here,
      * so this is a copy, and check_writes refuses a write to it that x would miss. */

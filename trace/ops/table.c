@@ -25,6 +25,7 @@
     X(indexing) \
     X(scatter) \
     X(subscripts) \
+    X(selections) \
     X(embedding) \
     X(products) \
     X(grouped_products) \

@@ -23,6 +23,10 @@ static values ensure_batch(const node *n, op_args args) {
     return (values){0};
 }
 
+static values infer_measure(op_args args) {
+    return (values){0};
+}
+
 static values infer_write(op_args args) {
     require_same_type(get_tensor(args, "target"), get_tensor(args, "x"));
     return (values){0};
@@ -41,6 +45,8 @@ static values infer_graft(op_args args) {
 static const op rows[] = {
     {"ensure", "condition: Data, message: Str, status: Int", OP_INTERNAL, .primitive = PRIM_ENSURE,
      .infer = infer_ensure, .batch = ensure_batch},
+    {"measure", "count: Data, at_most: Size, size: Size", OP_INTERNAL, .primitive = PRIM_MEASURE,
+     .infer = infer_measure},
     {"write", "target: Tensor, x: Tensor", OP_INTERNAL | OP_COMPLEX, .primitive = PRIM_WRITE,
      .infer = infer_write},
     {"draw", "", OP_INTERNAL, .primitive = PRIM_DRAW, .infer = infer_draw},

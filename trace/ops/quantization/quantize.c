@@ -120,7 +120,7 @@ static scales choose_scales(const scheme *how, const packing *layout, value *x) 
 
 static value *pack(op_args args) {
     const scheme *how = scheme_of(args);
-    packing layout = packing_of(how, &get_tensor(args, "input")->shape);
+    packing layout = packing_of(how, (shape[]){shape_fixed(get_tensor(args, "input")->shape)});
     if (!layout.bytes)
         return ir_full(SHAPE(0), FG_U8, 0);
     value *x = ir_reshape(ir_convert(get_tensor(args, "input"), FG_F32), SHAPE(layout.rows, layout.columns));
@@ -190,10 +190,11 @@ static value *unpack(op_args args) {
 
 /* The ops that users call. */
 
+/* Packed bytes need plain sizes. Zeros change no scale, so named ones are padded with them. */
 static value *quantize(op_args args) {
-    value *x = get_tensor(args, "input");
-    return ir_graft(ir_unpack(CALL("pack", x, get_arg(args, "scheme")), scheme_of(args), x->shape, x->dtype),
-                    x, x);
+    value *x = get_tensor(args, "input"), *roomy = ir_pad_to_room(x, shape_range(x->shape.rank), ARG(0));
+    value *bytes = CALL("pack", roomy, get_arg(args, "scheme"));
+    return ir_graft(ir_corner(ir_unpack(bytes, scheme_of(args), roomy->shape, x->dtype), x->shape), x, x);
 }
 
 static value *dequantize(op_args args) {
@@ -213,7 +214,7 @@ static const op rows[] = {
                 .decompose = unpack, .slope = slope_zero},
 };
 
-const op_group quantization_ops = {"quantization", rows, LENGTH(rows)};
+const op_group quantization_ops = {"quantization", rows, LENGTH(rows), .takes_named_sizes = true};
 
 const scheme *node_scheme(const node *n) {
     return n && n->op == &rows[QUANTIZE] ? scheme_of(node_args(n)) : NULL;
