@@ -201,21 +201,11 @@ static values record_or_expand(const op *row, const arg *args) {
     return expand(&c);
 }
 
-static int64_t suspect(int64_t size) {
-    size_scope *scope = current_sizes;
-    for (int i = 0; i < scope->suspect_count; i++)
-        if (scope->suspects[i] == size)
-            return size;
-    if (scope->suspect_count < MAX_SUSPECTS)
-        scope->suspects[scope->suspect_count++] = size;
-    return size;
-}
-
 values apply(const op *row, const arg *args) {
     if (!current_sizes || !current_sizes->count || !current_sizes->retraces || current_sizes->suspect_count)
         return record_or_expand(row, args);
     for (int i = 0, count = op_schema(row).count; i < count; i++)
-        visit_sizes(args[i], suspect);
+        visit_sizes(args[i], size_suspect);
     values results = record_or_expand(row, args);
     current_sizes->suspect_count = 0;
     return results;

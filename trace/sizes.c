@@ -257,6 +257,16 @@ int64_t size_room(int64_t size) {
     return size_bound(size);
 }
 
+int64_t size_suspect(int64_t size) {
+    size_scope *scope = the_scope();
+    for (int i = 0; i < scope->suspect_count; i++)
+        if (scope->suspects[i] == size)
+            return size;
+    if (scope->suspect_count < MAX_SUSPECTS)
+        scope->suspects[scope->suspect_count++] = size;
+    return size;
+}
+
 int64_t size_fixed(int64_t size) {
     if (!size_is_named(size))
         return size;

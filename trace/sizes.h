@@ -81,6 +81,9 @@ shape shape_typical(shape sizes);
  * function with no bounds is traced again when it has outgrown this. */
 int64_t size_room(int64_t size);
 
+/* Adds a size, of either kind, to the suspects, and returns it. */
+int64_t size_suspect(int64_t size);
+
 /* For code that needs a plain number. A named size is refused; the JIT then traces again with it fixed. */
 int64_t size_fixed(int64_t size);
 shape shape_fixed(shape sizes);

@@ -9,7 +9,8 @@ enum { REMEMBERED_CALLS = 8, UNSEEN = -1, MOST_SETBACKS = 2 };
 typedef struct dim_record {
     int64_t seen[REMEMBERED_CALLS]; /* the latest first */
     int call;                       /* that `seen` starts with */
-    int64_t largest;
+    int64_t largest, up_to;
+
     bool varies, must_be_fixed;
     int64_t named_as; /* in that call, before any lesson */
 } dim_record;
@@ -65,6 +66,14 @@ void naming_declare(size_memory *known, const char *tensor, int dim, const char 
         PUSH(record->declared, added);
     arena_switch(callers);
     known->has_declarations = true;
+}
+
+void naming_expect_change(size_memory *known, const char *tensor, int rank, int dim, int64_t up_to) {
+    if (rank > MAX_RANK || dim < 0 || dim >= rank)
+        return;
+    dim_record *expected = &record_of(known, tensor, rank)->by_rank[rank][dim];
+    expected->varies = true;
+    expected->up_to = up_to;
 }
 
 void naming_begin_call(size_memory *known, naming_policy policy) {
@@ -142,7 +151,9 @@ static int64_t add_variable(attempt *a, dim_record *dim, const char *name, int64
     int64_t size =
         size_declare(name, least, at_most ? at_most : UNBOUNDED, current_sizes->retraces ? actual : at_most);
     int index = current_sizes->count - 1;
-    current_sizes->at[index].bound = at_most ? at_most : bound_with_room(dim->largest);
+    current_sizes->at[index].bound = at_most                      ? at_most
+                                     : dim->up_to >= dim->largest ? dim->up_to
+                                                                  : bound_with_room(dim->largest);
     for (int i = a->variables.count; i <= index; i++) { // those in between were measured
         a->variables.at[i] = current_sizes->at[i];
         a->variables.typical[i] = current_sizes->typical[i];
@@ -225,10 +236,6 @@ void naming_end_trace(size_memory *known, const size_scope *scope) {
     known->attempt->last = *scope;
 }
 
-bool naming_was_refused(const size_memory *known) {
-    return known->attempt->has_used_names && known->attempt->last.suspect_count > 0;
-}
-
 static void replace(attempt *a, int index, int64_t size) {
     int64_t lesson[MAX_NAMED_SIZES];
     for (int i = 0; i < a->variables.count; i++)
@@ -243,6 +250,16 @@ static bool mentions_only_inputs(const attempt *a, int64_t size, bool *mentioned
         if (mentioned[i] && a->last.at[i].is_measured)
             return false;
     return true;
+}
+
+bool naming_blames_inputs(const size_memory *known) {
+    const attempt *a = known->attempt;
+    bool has_name = false, are_of_inputs = true;
+    for (int i = 0; i < a->last.suspect_count; i++) {
+        has_name |= size_is_named(a->last.suspects[i]);
+        are_of_inputs &= mentions_only_inputs(a, a->last.suspects[i], (bool[MAX_NAMED_SIZES]){0});
+    }
+    return has_name && are_of_inputs;
 }
 
 /* Makes two sizes equal by giving up a variable that is a term of their difference, and in no other term. */

@@ -39,6 +39,9 @@ void naming_end(size_memory *known);
 /* `at_most` may be 0, for no bound. A negative `dim` counts from the end. */
 void naming_declare(size_memory *known, const char *tensor, int dim, const char *name, int64_t at_most);
 
+/* Has a dim treated as one that has changed already, and that reaches `up_to`, unless that is 0. */
+void naming_expect_change(size_memory *known, const char *tensor, int rank, int dim, int64_t up_to);
+
 void naming_begin_call(size_memory *known, naming_policy policy);
 
 /* Makes a scope in the current arena, and makes it current. */
@@ -54,9 +57,8 @@ void naming_end_trace(size_memory *known, const size_scope *scope);
 /* After a trace has failed: whether another may succeed. */
 bool naming_learn(size_memory *known);
 
-/* Whether the latest trace asked for something that its names did not allow, even if the user's code went on.
- */
-bool naming_was_refused(const size_memory *known);
+/* Whether that failure involved named sizes, but none that the trace measures. */
+bool naming_blames_inputs(const size_memory *known);
 
 /* After a trace has succeeded. */
 void naming_succeed(size_memory *known);

@@ -47,7 +47,7 @@ static shape named_strides(const fg_tensor *tensor, shape sizes) {
     return strides;
 }
 
-static shape sizes_for(const signature *made, const char *name, const fg_tensor *tensor) {
+static shape sizes_for(const signature *made, const char *name, const fg_tensor *tensor, bool may_name) {
     const trace *declared = made->sizes_from.declared;
     int index = made->bound.count;
     for (int i = 0; i < index; i++)
@@ -56,12 +56,12 @@ static shape sizes_for(const signature *made, const char *name, const fg_tensor 
     if (declared && index < declared->parameters.count &&
         declared->parameters.at[index].value->shape.rank == tensor->shape.rank)
         return declared->parameters.at[index].value->shape;
-    bool may_name = made->sizes_from.memory && !tensor->scheme;
+    may_name &= made->sizes_from.memory && !tensor->scheme;
     return may_name ? naming_choose(made->sizes_from.memory, name, tensor->shape) : tensor->shape;
 }
 
-static int add_parameter(signature *made, const char *name, fg_tensor *tensor) {
-    shape sizes = sizes_for(made, name, tensor);
+static int add_parameter(signature *made, const char *name, fg_tensor *tensor, bool may_name_sizes) {
+    shape sizes = sizes_for(made, name, tensor, may_name_sizes);
     parameter *added = trace_parameter(name, tensor->dtype, sizes);
     added->strides = shape_has_names(sizes) ? named_strides(tensor, sizes) : tensor->strides;
     added->scheme = tensor->scheme;
@@ -88,12 +88,12 @@ void signature_begin(signature *made, const char *name, const request *call, siz
                                                         : NEW(size_scope, 1);
     made->trace->no_grad = !call->grad_enabled;
     for (int i = 0; i < call->input_count; i++)
-        add_parameter(made, format("input%d", i), call->inputs[i]);
+        add_parameter(made, format("input%d", i), call->inputs[i], true);
 }
 
-value *signature_add_input(signature *made, const char *name, fg_tensor *tensor) {
+value *signature_add_input(signature *made, const char *name, fg_tensor *tensor, bool may_name_sizes) {
     made->input_count++;
-    int index = add_parameter(made, name, tensor);
+    int index = add_parameter(made, name, tensor, may_name_sizes);
     return made->trace->parameters.at[index].value;
 }
 
@@ -114,7 +114,7 @@ static int fetch_once(signature *made, fetch source) {
     fg_tensor *tensor = fetched(made, &source);
     trace *outer = current_trace; // the op that asks may be inside a nested function
     current_trace = made->trace;
-    source.parameter = tensor ? add_parameter(made, name, tensor) : -1;
+    source.parameter = tensor ? add_parameter(made, name, tensor, true) : -1;
     current_trace = outer;
     PUSH(made->fetches, source);
     return source.parameter;

@@ -89,7 +89,7 @@ void signature_begin(signature *made, const char *name, const request *call, siz
 
 /* One more input, for a builder that meets its inputs as it goes and fetches nothing. The call must have
  * gained it too by the time the signature ends. */
-value *signature_add_input(signature *made, const char *name, fg_tensor *tensor);
+value *signature_add_input(signature *made, const char *name, fg_tensor *tensor, bool may_name_sizes);
 
 /* The parameter for a fetched tensor, added if it is new; or -1 if there is no tensor. */
 int signature_fetch_slot(signature *made, fg_tensor *const *slot);

@@ -187,7 +187,10 @@ static bool has_measured_size(shape sizes) {
     return found;
 }
 
-static const shape *rooms_for_results(const trace *derived) {
+const shape *rooms_for_results(const trace *derived) {
+    if (!trace_measures(derived))
+        return NULL;
+
     shape *rooms = NEW(shape, derived->results.count);
     for (int i = 0; i < derived->results.count; i++) {
         const result *returned = &derived->results.at[i];
@@ -232,7 +235,7 @@ static void compile_variant(void *context) {
     made->names_failed_step = owner->check_finite && made->has_loops && owner->executor == FG_EXECUTOR_JIT &&
                               !trace_has_names(made->derived.trace);
     made->reads = parameters_read(made->derived.trace);
-    made->rooms = trace_measures(made->derived.trace) ? rooms_for_results(made->derived.trace) : NULL;
+    made->rooms = rooms_for_results(made->derived.trace);
     REQUIRE(!made->rooms || !made->meta, FG_ERROR_ARGUMENT,
             "`%s` has a size that depends on data, so it cannot be called with meta tensors", owner->name);
 

@@ -86,6 +86,9 @@ typedef struct variant {
     struct variant *next;
 } variant;
 
+/* A variant's `rooms`, at the bounds of the current sizes. Unwinds. */
+const shape *rooms_for_results(const trace *derived);
+
 /* Any thread may ask. The variant lives as long as its owner. Here and below, `sizes` has the call's number
  * for each named size, and is NULL if there are none. */
 fg_status specialization_variant(specialization *owner, variant_kind kind, bool meta,

@@ -17,6 +17,8 @@ from fulgurite._constants import tensors_in
 from fulgurite._function import Function
 from fulgurite._native import TraceError
 from fulgurite._proxy import Location, describe
+from fulgurite._sizes.named import could_be_size, tensor_of_size
+from fulgurite._sizes.naming import Declared
 from fulgurite._tracer import current
 
 Values = dict[Node, Any]
@@ -66,9 +68,21 @@ def _unwraps_number(node: Node) -> bool:
     return bool(source and source.pass_arg_as_tensor)
 
 
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _named_dims(node: Node) -> dict[int, str]:
+    """Dynamo's symbols. An int is passed as a tensor's length."""
+    example = _example(node)
+    sizes = example.shape if isinstance(example, torch.Tensor) else [example]
+    names = {dim: str(size) for dim, size in enumerate(sizes) if isinstance(size, torch.SymInt)}
+    return {dim: name for dim, name in names.items() if name.isidentifier()}
+
+
 def _switches_mode(node: Node) -> bool:
     """Whether a node has nothing to do with tensors, as those that enter and leave autocast."""
-    examples = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
+    examples = [_example(each) for each in (node, *node.all_input_nodes)]
     return node.op == "call_function" and examples[0] is None and not tensors_in(examples)
 
 
@@ -86,10 +100,13 @@ class _Piece:
             {used: None for node in nodes for used in node.all_input_nodes if used not in inside}
         )
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
-        self.compiled = Function(self.forward, closed=True)
+        self._sizes = [node for node in self.inputs if isinstance(_example(node), torch.SymInt)]
+        names = {f"argument{place}": _named_dims(node) for place, node in enumerate(self.inputs)}
+        self.compiled = Function(self.forward, closed=True, declared=Declared(names, {}))
 
     def forward(self, *args: Any) -> list[Any]:
         values = dict(zip(self.inputs, args, strict=True))
+        values |= {node: values[node].shape[0] for node in self._sizes if isinstance(values[node], torch.Tensor)}
         for place, node in enumerate(self.nodes):
             current().location = _location(node)
             try:
@@ -102,7 +119,8 @@ class _Piece:
         return [values[node] for node in self.outputs]
 
     def run(self, values: Values) -> None:
-        results = self.compiled(*[values[node] for node in self.inputs])
+        sizes = {node: tensor_of_size(values[node]) for node in self._sizes if could_be_size(values[node])}
+        results = self.compiled(*[sizes.get(node, values[node]) for node in self.inputs])
         values.update(zip(self.outputs, results, strict=True))
 
 
@@ -155,8 +173,8 @@ class _Backend:
     def __call__(
         self, graph: GraphModule, example_inputs: list[Any], *, mode: str | None = None, options: Any = None
     ) -> Callable[..., Any]:
-        """Sizes that Dynamo leaves symbolic arrive as ints, and each new value of them is traced. `mode` and
-        `options` tune Inductor, and change no result, so a program that gives them runs here as it is."""
+        """`mode` and `options` tune Inductor, and change no result, so a program that gives them runs here as
+        it is."""
         source = _private.dynamo_source() or graph
 
         def warn(node: Node) -> None:

@@ -23,6 +23,7 @@ from fulgurite._plan import Outcome, Plan
 from fulgurite._proxy import Proxy, Unsupported, describe
 from fulgurite._random import Randomness
 from fulgurite._session import Session, turn_to_trace
+from fulgurite._sizes.named import recognized_in_pytorch
 from fulgurite._tracer import Lessons, Retrace, Tracer, Unsettled, can_cross
 from fulgurite._transforms import Transforms
 from fulgurite._values.output import Output
@@ -94,6 +95,10 @@ class _Attempt:
                 f"`{self.name}` {action}, which would not see what it has written to tensors"
             )
         self.session.has_handed_off = True
+        self.bypass_sizes()
+
+    def bypass_sizes(self) -> None:
+        self.tracer.sizes.are_bypassed = True
 
     def use_generator(self, method: str, args: list[Any]) -> Callable[[Any], None] | None:
         return self.randomness.use(method, args)
@@ -130,8 +135,9 @@ class _Attempt:
         self.surroundings.add_call(self.function, self.args, self.kwargs)
         self._lift_arguments((*self.args, *self.kwargs.values()))
         self.argument_count = len(tracer.inputs)
+        tracer.observer.substitutions = Substitutions(tracer)
         if not self.options.strict:
-            tracer.observer.substitutions, self.surroundings.vary = Substitutions(tracer), self.variables.vary
+            self.surroundings.vary = self.variables.vary
             self.args, self.kwargs = self.variables.among_arguments()
         if self.closed:
             tracer.observer.accesses.expose(self.args)
@@ -180,6 +186,18 @@ class _Attempt:
             raise tracer.ending
         return Outcome(returned, undone, tallies, self.cached, self.randomness)
 
+    def _check_sizes(self) -> None:
+        tracer = self.tracer
+        if tracer.sizes.are_bypassed:
+            tracer.sizes.fix([proxy for proxy, _ in tracer.real.values()])
+        labels = [each.label for each in tracer.inputs]
+        for label in () if self.closed else self.options.declared.sizes:
+            if label not in labels:
+                raise ValueError(
+                    f"`sizes` names dims of `{label}`, but the tensors among the arguments of `{self.name}` are "
+                    + (", ".join(f"`{each}`" for each in labels[: self.argument_count]) or "none")
+                )
+
     def body(self, recorder: native.Recorder) -> list[int]:
         self._begin(recorder)
         tracer = self.tracer
@@ -193,24 +211,41 @@ class _Attempt:
                 tracer.arrays.check()
                 hooks.check_copies(tracer)
                 tracer.check_inputs(self.session.has_handed_off)
+                self._check_sizes()
                 self.plan = Plan(self.name, tracer, outcome)
                 return self.plan.handles
         except Unsupported as reason:
             raise tracer.refusal(str(reason)) from None
 
-    def record(self) -> native.Program:
-        """An error may come from code that has met a deferred value where only a real one will do."""
+    def _record(self) -> native.Program:
         try:
-            program = native.record(self.name, self.body, self.options.memory_budget or 0)
+            with recognized_in_pytorch():
+                return native.record(self.name, self.body, self.options.memory_budget or 0, self.lessons.naming.memory)
+        finally:
+            self.tracer.sizes.is_finished = True
+
+    def record(self) -> native.Program:
+        """An error may come from code that has met a named size or a deferred value where only a real one will
+        do."""
+        naming = self.lessons.naming
+        try:
+            program = self._record()
+        except Unsettled:
+            if naming.memory.blames_inputs() and naming.learn(has_measured=False):
+                raise Retrace from None
+            raise
         except Exception as error:
-            reader = self.tracer.reader
+            reader, is_strict = self.tracer.reader, self.options.strict
+            if naming.learn(self.tracer.sizes.are_measured and not is_strict):
+                raise Retrace from None
             if reader.variables:
                 self.lessons.fixed_numbers.update(each.label for each in reader.variables)
                 raise Retrace from None
-            if reader.has_deferred and not isinstance(error, native.TraceError):
+            if reader.has_deferred and not is_strict and not isinstance(error, native.TraceError):
                 raise Unsettled(f"{_line_of(error)}: this code cannot take a deferred value", True) from error
             self.tracer.output.flush()
             raise
+        naming.succeed(self.tracer.sizes.are_used)
         self.tracer.output.flush()
         return program
 
@@ -230,6 +265,7 @@ def capture(
     callback = _private.set_dynamo_callback(None)
     try:
         with turn_to_trace():
+            lessons.naming.begin_call()
             while True:
                 attempt = _Attempt(function, args, kwargs, lessons, options)
                 try:

@@ -163,6 +163,8 @@ class _Operators(_private.DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """PyTorch has taken this mode off, and may have left those for functions on."""
         modes = [_private.pop_function_mode() for _ in range(_private.function_mode_count())]
+        if not (tracer := self.dispatcher.tracer).depth:  # the C++ above this has seen real tensors' sizes
+            tracer.sizes.are_bypassed |= any(not isinstance(x, Proxy) for x in tensors_in((args, kwargs))) and _name_of(func) != "lift_fresh"
         _private.push_dispatch_mode(self)
         try:
             with _private.EnableFunctions(), _private.DisableSubclassFunctions():
@@ -208,7 +210,12 @@ class Dispatcher:
             self._note_results(function, made, first)
             return made
         except TraceError as refusal:
+            tracer.sizes.blame((args, kwargs))
             raise tracer.end_with(refusal) from None
+        except Exception as error:
+            if tracer.sizes.blame((args, kwargs)):
+                tracer.end_with(error)
+            raise
         finally:
             observer.is_paused, tracer.depth = was_paused, 0
 
@@ -250,6 +257,9 @@ class Dispatcher:
 
     def _has_deferred(self, *given: Any) -> bool:
         return self.tracer.reader.has_deferred and has_deferred(given)
+
+    def _needs_help(self, name: str, args: Any, kwargs: Any) -> bool:
+        return self.tracer.reader.has_deferred and operands.needs_help(name, args, kwargs)
 
     def _refuse(self, function: Any, args: Any, kwargs: Any, refusal: Unsupported) -> Any:
         """An examination goes on, with what PyTorch gives for the call."""
@@ -304,7 +314,7 @@ class Dispatcher:
     # The two levels.
 
     def function(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if self._has_deferred(args, kwargs) and not _name_of(function).startswith("_foreach_"):
+        if self._needs_help(_name_of(function), args, kwargs) and not _name_of(function).startswith("_foreach_"):
             with self._functions:
                 return operands.call(self.tracer, function, _name_of(function), args, kwargs)
         if _name_of(function) in _SHAPE_QUESTIONS and args and isinstance(args[0], Tensor):
@@ -324,6 +334,8 @@ class Dispatcher:
         try:
             made = function(*lifted, **lifted_kwargs)
         except RuntimeError as error:
+            if _private.has_needed_plain_sizes(error):
+                self.tracer.sizes.fix((lifted, lifted_kwargs))
             if _private.has_reached_for_elements(error):
                 raise Unsupported("PyTorch's own code for it reads a tensor's memory") from None
             raise
@@ -425,7 +437,7 @@ class Dispatcher:
         def call(*row: Any, **options: Any) -> Any:
             if isinstance(options.get("value"), Tensor):  # which addcmul and addcdiv take only as a number
                 row = row[0], row[1] * options.pop("value"), *row[2:]
-            if self._has_deferred(row, options):
+            if self._needs_help(name, row, options):
                 return operands.call(self.tracer, getattr(Tensor, name), name, row, options)
             return getattr(Tensor, name)(*row, **options)
 

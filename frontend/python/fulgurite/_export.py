@@ -11,7 +11,8 @@ import torch
 from fulgurite._capture import capture
 from fulgurite._entry import Entry
 from fulgurite._function import last_call, recompute
-from fulgurite._native import TraceError
+from fulgurite._native import NAME_FOR_LIBRARY, TraceError
+from fulgurite._sizes.naming import Naming
 from fulgurite._state import Member, State
 from fulgurite._tracer import Lessons
 
@@ -19,7 +20,7 @@ from fulgurite._tracer import Lessons
 def _trace_again(compiled: Callable[..., Any]) -> tuple[Entry, State]:
     function, _, args, kwargs = last_call(compiled)
     options = function._options._replace(strict=True, exporting=True)
-    entry, objects = capture(function.__wrapped__, args, kwargs, options, recompute, Lessons())
+    entry, objects = capture(function.__wrapped__, args, kwargs, options, recompute, Lessons(naming=Naming(options.declared, NAME_FOR_LIBRARY)))
     if entry.kept:
         raise TraceError(
             f"`{entry.name}` stores a tensor in `{entry.kept[0]}`, which a library cannot do; write to a "

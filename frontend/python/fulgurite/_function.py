@@ -9,7 +9,7 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import torch
@@ -21,12 +21,14 @@ from fulgurite._checking import keeping_hook_numbers, require_same
 from fulgurite._entry import Entry
 from fulgurite._options import Options
 from fulgurite._session import turn_to_trace
+from fulgurite._sizes.naming import NOTHING_DECLARED, Declared, Naming
 from fulgurite._tracer import Lessons, Unsettled, current, thread
 from fulgurite._values.settling import Divergence, Settling
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _M = TypeVar("_M", bound=torch.nn.Module)
+_Names = Mapping[str, Mapping[int, str]]
 
 _CACHE_LIMIT = 64
 _RETRACES_BEFORE_DEFERRING = 2  # a number with only two values is likely a switch
@@ -53,6 +55,7 @@ class Function(Generic[_P, _R]):
         "__weakref__",
         "_entries",
         "_last",
+        "_naming",
         "_numbers",
         "_options",
         "_retraces",
@@ -69,6 +72,8 @@ class Function(Generic[_P, _R]):
         check: bool = False,
         strict: bool = False,
         memory_budget: int | None = None,
+        declared: Declared = NOTHING_DECLARED,
+        names_sizes: bool = True,
     ) -> None:
         """A `closed` function depends on nothing but its arguments. The other options are as for `jit`."""
         functools.update_wrapper(self, function, updated=())
@@ -78,8 +83,11 @@ class Function(Generic[_P, _R]):
             check=check or _is_set("FULGURITE_CHECK_TRACES"),
             strict=strict or closed or _is_set("FULGURITE_STRICT"),
             memory_budget=memory_budget and int(memory_budget),
+            declared=declared,
             closed=closed,
         )
+        may_name = names_sizes and not self._options.check  # which compares traces for the call's own sizes
+        self._naming = Naming(declared, native.NAME_WHAT_CHANGES if may_name else native.NAME_NOTHING)
         self._settling, self._told = Settling(), set[str]()
         self._numbers = set[str](), set[str]()  # the varying ones and the fixed ones, as in Lessons
 
@@ -138,7 +146,7 @@ class Function(Generic[_P, _R]):
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Entry, list[Any]]:
         varying, fixed = self._numbers
-        lessons = Lessons(varying_numbers=set(varying), fixed_numbers=set(fixed))
+        lessons = Lessons(varying_numbers=set(varying), fixed_numbers=set(fixed), naming=self._naming)
         entry, objects = capture(self.__wrapped__, args, kwargs, self._options, recompute, lessons)
         self._numbers = lessons.varying_numbers, lessons.fixed_numbers
         if entry.may_diverge:
@@ -153,8 +161,13 @@ class Function(Generic[_P, _R]):
             )
         if type(refusal) is Divergence:
             settling.count_divergence(refusal, any(each.pins_a_float for each in tried))
+            self._naming.have_counts_changed = True
         if settling.is_hopeless:
             self._keep_only(tried)
+        if not settling.may_trace and self._naming.has_named:  # the values may have differed only with the sizes
+            self._naming.give_up()
+            self._settling = settling = Settling()
+            self._entries = tried = ()
         if not settling.may_trace:
             return self._run_in_pytorch(args, kwargs, settling.reason)
         try:
@@ -248,8 +261,8 @@ class Function(Generic[_P, _R]):
 
     def _again(self) -> Callable[..., Any]:
         """`jit`, with this function's options."""
-        check, strict, memory_budget, *_ = self._options
-        return functools.partial(jit, check=check, strict=strict, memory_budget=memory_budget)
+        check, strict, memory_budget, declared, *_ = self._options
+        return functools.partial(jit, check=check, strict=strict, memory_budget=memory_budget, **declared._asdict())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -260,12 +273,12 @@ class Function(Generic[_P, _R]):
         return name if getattr(holder, name, None) is self else (self._again(), (self.__wrapped__,))
 
 
-@functools.partial(Function, closed=True)
-def recompute(program: native.Program, request: Any, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
+@functools.partial(Function, closed=True, names_sizes=False)
+def recompute(program: native.Program, request: Any, sizes: bytes | None, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
     """The backward of a call as a compiled function of its own, which is how it gets a backward in turn."""
     tracer = current()
     handles = [tracer.lift(each).trace_handle for each in tensors]
-    gradients = tracer.recorder.backward_of(program, request, handles)
+    gradients = tracer.recorder.backward_of(program, request, sizes, handles)
     for spread in tracer.transforms.spreads:
         spread.note(
             "backward", [(native.ARG_TENSOR, x) for x in handles], [*filter(None, gradients)], writes=False
@@ -293,7 +306,7 @@ def _compiled_module(module: _M, compiled: Function[..., Any]) -> _M:
 
 @overload
 def jit(
-    function: _M, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None
+    function: _M, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None, sizes: _Names | None = None, at_most: Mapping[str, int] | None = None
 ) -> _M: ...  # type: ignore[overload-overlap]
 @overload
 def jit(  # type: ignore[overload-cannot-match]
@@ -303,9 +316,11 @@ def jit(  # type: ignore[overload-cannot-match]
     check: bool = False,
     strict: bool = False,
     memory_budget: int | None = None,
+    sizes: _Names | None = None,
+    at_most: Mapping[str, int] | None = None,
 ) -> Function[_P, _R]: ...
 def jit(
-    function: Any, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None
+    function: Any, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None, sizes: _Names | None = None, at_most: Mapping[str, int] | None = None
 ) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
@@ -319,12 +334,15 @@ def jit(
 
     With a `memory_budget`, a call and its backward take at most that many bytes beyond the arguments, results
     and gradients. A TraceError gives the least that would do, if they cannot. See docs/memory.md.
+
+    Sizes that change need no annotation. `sizes={"x": {0: "batch"}}` names a dim of an argument ahead, which
+    spares a trace, and `at_most={"batch": 64}` bounds it, as `export` needs. See docs/sizes.md.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     if function_behind(function):
         return function
-    compiled = Function(function, check=check, strict=strict, memory_budget=memory_budget)
+    compiled = Function(function, check=check, strict=strict, memory_budget=memory_budget, declared=Declared.checked(sizes, at_most))
     return _compiled_module(function, compiled) if isinstance(function, torch.nn.Module) else compiled
 
 

@@ -12,6 +12,9 @@ _Value: TypeAlias = tuple[int, int, list[int]]
 # Which backward: the fields of a derivative_request, in passes/program.h.
 _Request: TypeAlias = tuple[bytes, bytes | None, bool, bytes | None]
 
+# The named sizes of one call, or None if the program has none.
+_Sizes: TypeAlias = bytes | None
+
 VERSION: str
 OPS: list[str]
 STAGES: list[str]
@@ -20,6 +23,15 @@ STAGES: list[str]
 ARG_TENSOR: int
 ARG_DTYPE: int
 ARG_TRACE: int
+
+# A named size is an int of at least SIZE_MARK: runtime/size.h. Every size is below UNBOUNDED.
+SIZE_MARK: int
+UNBOUNDED: int
+
+# Which sizes get names: frontend/jit/naming.h.
+NAME_NOTHING: int
+NAME_WHAT_CHANGES: int
+NAME_FOR_LIBRARY: int
 
 # How a guard's step finds its object, from a source and a key.
 CONSTANT: int  # the key itself
@@ -51,8 +63,24 @@ class Guards:
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | int:
         """The arguments, the keywords and what each step found; or the place among those that fails."""
 
+class SizeMemory:
+    """Its methods are the functions of frontend/jit/naming.h."""
+
+    def declare(self, tensor: str, dim: int, name: str, at_most: int) -> object: ...
+    def expect_change(self, tensor: str, rank: int, dim: int, up_to: int) -> object: ...
+    def begin_call(self, policy: int) -> object: ...
+    def learn(self) -> bool: ...
+    def blames_inputs(self) -> bool: ...
+    def succeed(self) -> None: ...
+
 class Recorder:
-    def input(self, given: Tensor | float, name: str) -> _Value: ...
+    def input(self, given: Tensor | float, name: str, may_name_sizes: bool) -> _Value: ...
+    def size(self, question: str, a: int, b: int, location: tuple[str | None, int]) -> int:
+        """On both: one of + - * / % min max, or "<=", "==" or "surely <=". On `a`: "typical", "is measured" or
+        "fixed". See trace/sizes.h."""
+    def measure(self, handle: int, at_most: int, location: tuple[str | None, int]) -> int: ...
+    def blame(self, sizes: list[int]) -> bool:
+        """Says whether the recording is going to fail for its names. It does if any of these has one."""
     def apply(
         self,
         name: str,
@@ -63,7 +91,7 @@ class Recorder:
         autocast: int,
     ) -> _Value | list[_Value] | str:
         """The keywords name the last of `args`. A string says why they fit no overload."""
-    def backward_of(self, program: Program, request: _Request, given: list[int]) -> list[_Value | None]:
+    def backward_of(self, program: Program, request: _Request, sizes: _Sizes, given: list[int]) -> list[_Value | None]:
         """Records a backward that can be differentiated: from sources and cotangents, a gradient by slot."""
     def nest(self) -> int:
         """Begins a nested function, whose ops may use any earlier value. Gives the mark that ends it."""
@@ -92,23 +120,25 @@ class Recorder:
 class Program:
     def run(
         self,
-        allocators: dict[int, Callable[[], Tensor]],
+        allocators: dict[int, Callable[..., Tensor]],
         inputs: tuple[Any, ...],
         without_grad: tuple[int, ...],
     ) -> list[Tensor] | str:
-        """The buffers, or why the inputs do not fit. It first clears `grad` at the given positions."""
+        """The buffers, or why the inputs do not fit. It first clears `grad` at the given positions. With
+        named sizes, an allocator is given a shape and strides, and the call's _Sizes follow the buffers."""
     def fits(self, inputs: tuple[Any, ...]) -> bool: ...
     def backward(
-        self, request: _Request, given: list[Tensor | None]
+        self, request: _Request, sizes: _Sizes, given: list[Tensor | None]
     ) -> list[Tensor | None] | tuple[int, list[int]]:
         """From what was saved and the cotangents, a gradient by slot. Or a place in `given`, and the strides
         that its tensor must have."""
-    def reads(self, request: _Request) -> bytes:
+    def reads(self, request: _Request, sizes: _Sizes) -> bytes:
         """Whether that backward reads each of the tensors that are saved."""
     def lineages(self) -> list[tuple[list[int], list[int], int]]:
         """Each slot's parents, leaves and family: passes/program.h."""
-    def describe(self) -> tuple[int, list[Any], list[tuple[int, int]], list[tuple[int, int]]]:
-        """The count of input slots, each slot's effect, what is saved, and the sources: passes/program.h."""
+    def describe(self) -> tuple[int, bool, list[Any], list[tuple[int, int]], list[tuple[int, int]]]:
+        """The count of input slots, whether it has named sizes, each slot's effect, what is saved, and the
+        sources: passes/program.h."""
     def inspect(self, stage: str, backward: bool) -> str: ...
     def export(
         self,
@@ -125,7 +155,10 @@ class Program:
         threads: int,
     ) -> None: ...
 
-def record(name: str, body: Callable[[Recorder], list[int]], memory_budget: int) -> Program: ...
+def record(name: str, body: Callable[[Recorder], list[int]], memory_budget: int, sizes: SizeMemory) -> Program: ...
+def layout_at(sizes: list[int], strides: list[int], offset: int, call: bytes) -> tuple[list[int], list[int], int]:
+    """What those come to in a call."""
+
 def find(how: int, source: Any, key: Any) -> Any:
     """What a guard's step would find."""
 

@@ -20,6 +20,7 @@ from fulgurite._foreign.callees import Callee
 from fulgurite._proxy import Proxy, Unsupported, describe
 from fulgurite._random import Randomness
 from fulgurite._tracer import Input, Tracer, Value
+from fulgurite._values.deferred import is_size
 from fulgurite._values.reader import Computation
 from fulgurite._watch.changes import Change
 from fulgurite._watch.guards import GuardList
@@ -122,6 +123,8 @@ class Plan:
 
     def _admit(self, found: Any) -> str | None:
         """An expression for an object that the function made, if it cannot simply be made again."""
+        if is_size(found):
+            return self.planner.call(Tensor.item, self.tracer.record("full", [], found, dtype=torch.int64))
         if isinstance(found, RemovableHandle):
             return self._register(found)
         if self.outcome.randomness.is_mark(found):

@@ -146,6 +146,18 @@ def facts_of(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> OpFacts:
     )
 
 
+def has_needed_plain_sizes(error: RuntimeError) -> bool:
+    """Whether PyTorch's C++ has met a SymInt where it has no code for one."""
+    return "symbolic sizes" in str(error) or "only concrete integers" in str(error)
+
+
+def dims_marked_dynamic(tensor: Tensor) -> dict[int, int]:
+    """By `torch._dynamo.mark_dynamic` or `maybe_mark_dynamic`; each with its `max`, or 0."""
+    marks = vars(tensor)
+    dims = (*marks.get("_dynamo_dynamic_indices", ()), *marks.get("_dynamo_weak_dynamic_indices", ()))
+    return dict.fromkeys(dims, 0) | {each.dim: each.max or 0 for each in marks.get("_dynamo_dynamic_range", ())}
+
+
 def has_reached_for_elements(error: RuntimeError) -> bool:
     """Whether PyTorch's C++ has tried to read a tensor that has no memory."""
     return "is not allocated" in str(error)
@@ -189,6 +201,12 @@ def dynamo_source() -> types.CodeType | None:
 
 def is_script_method(found: object) -> bool:
     return type(found) is getattr(_C, "ScriptMethod", None)  # later versions have no TorchScript
+
+
+def reads_sizes_unseen(function: object) -> bool:
+    """Whether a call of it can get at a real tensor's sizes without any mode's knowing."""
+    is_script = is_script_method(function) or type(function) is getattr(_C, "ScriptFunction", None)
+    return is_script or function is DisableFunctions
 
 
 def script_state(module: Any) -> str:

@@ -54,9 +54,10 @@ class Proxy(Tensor):
     """A value of a trace. It has a shape and a dtype; the compiler answers every other question. Its
     `__dict__` is left to the user."""
 
-    __slots__ = ("trace_birth", "trace_handle", "trace_number", "trace_scope", "trace_value")
+    __slots__ = ("trace_birth", "trace_handle", "trace_number", "trace_scope", "trace_sizes", "trace_value")
     trace_handle: int
     trace_scope: Scope
+    trace_sizes: list[int]  # as the compiler holds them
     trace_number: int  # in order of making
     trace_birth: tuple[Location, str] | None  # the line and the call that made it, until something reads it
     trace_value: Tensor | None  # its elements, if a cache has kept it
@@ -71,7 +72,8 @@ class Proxy(Tensor):
         return self.trace_text()
 
     def trace_text(self) -> str:
-        return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
+        sizes = tuple(getattr(size, "node", size) for size in self.shape)  # so that a named one is not fixed
+        return f"traced tensor(size={sizes}, dtype={self.dtype})"
 
 
 class PlainProxy(Proxy):

@@ -44,7 +44,7 @@ def _of_class(cls: type, make: Callable[[], Tensor]) -> Tensor:
         raise tracer.refusal(f"{cls.__name__} has a __torch_dispatch__, and cannot be compiled")
     with tracer.as_user(False), tracer.lowering(cls.__name__):
         plain = tracer.identify(make())
-        described = plain.trace_handle, tracer.dtype_number(plain.dtype), list(plain.shape)
+        described = plain.trace_handle, tracer.dtype_number(plain.dtype), plain.trace_sizes
     made = tracer.proxy(described, PlainProxy if cls is Tensor else proxy_class(cls))
     tracer.stand_ins[id(made)] = made, plain
     return made

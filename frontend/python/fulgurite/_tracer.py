@@ -31,6 +31,9 @@ from fulgurite._proxy import (
     locate,
     outside,
 )
+from fulgurite._sizes.named import Sizes, code_of
+from fulgurite._sizes.naming import Naming
+from fulgurite._values.deferred import is_size
 from fulgurite._watch.surroundings import Surroundings
 
 if TYPE_CHECKING:
@@ -79,9 +82,11 @@ class Lessons:
     first_hook_number: int | None = None  # for a trace that is to be compared with an earlier one
 
     # Python's own numbers, by their labels: those that differ from call to call, and so are to be deferred;
-    # and those whose values a trace has turned out to need.
+    # and those that a trace has turned out to need more of. An int of both kinds may still be a named size.
     varying_numbers: set[str] = field(default_factory=set)
     fixed_numbers: set[str] = field(default_factory=set)
+
+    naming: Naming = field(default_factory=Naming)
 
 
 class Input(NamedTuple):
@@ -159,7 +164,7 @@ class Tracer:
         self.callees: list[Callee] = []
         self.foreign_ops: dict[str, str] = {}  # with the line of each one's first use
         self.refusals: list[str] = []  # those that an examination has gone past
-        self.scope = Scope()
+        self.scope, self.sizes = Scope(), Sizes(self)
         self.proxy_count = 0
         self.inputs: list[Input] = []
         self.real: dict[int, tuple[Proxy, Tensor]] = {}  # by the id of an input's proxy
@@ -229,8 +234,8 @@ class Tracer:
 
     def proxy(self, described: tuple[int, int, list[int]], cls: type[Proxy] = PlainProxy) -> Proxy:
         handle, dtype, sizes = described
-        made: Proxy = _private.empty_wrapper(cls, sizes, DTYPES[dtype], _CPU)
-        made.trace_handle, made.trace_scope = handle, self.scope
+        made: Proxy = _private.empty_wrapper(cls, self.sizes.all_of(sizes), DTYPES[dtype], _CPU)
+        made.trace_handle, made.trace_scope, made.trace_sizes = handle, self.scope, sizes
         made.trace_birth = made.trace_value = None
         made.trace_number, self.proxy_count = self.proxy_count, self.proxy_count + 1
         if self.log is not None:
@@ -310,7 +315,10 @@ class Tracer:
 
     def add_input(self, added: Input) -> Proxy:
         name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in added.label)
-        made = self.proxy(self.recorder.input(added.given, name if name[:1].isalpha() else f"_{name}"))
+        name = name if name[:1].isalpha() else f"_{name}"
+        with untraced():
+            may_name = isinstance(added.given, Tensor) and self.lessons.naming.declare(added.label, name, added.given)
+        made = self.proxy(self.recorder.input(added.given, name, may_name))
         self.inputs.append(added)
         return made
 
@@ -338,13 +346,15 @@ class Tracer:
         if (elements := self.data.elements(owner)) is not owner:
             memory = State(*self.recorder.state(elements.trace_handle))
             state = memory._replace(requires_grad=state.requires_grad, is_leaf=state.is_leaf)
-        return state
+        return state._replace(strides=self.sizes.all_of(state.strides)) if self.sizes.are_used else state
 
     # Ops.
 
     def _encode(self, given: Any) -> Any:
         if given is None or type(given) in (bool, int, float, complex, str):
             return given
+        if is_size(given):
+            return code_of(given)
         if isinstance(given, Tensor):
             proxy = self.lift(given)
             if proxy.trace_birth and torch.is_grad_enabled():

@@ -36,7 +36,8 @@ static PyObject *list_of(const specialization *traced, int count,
 PyObject *program_describe(PyObject *self, PyObject *unused) {
     const specialization *traced = traced_by(self);
     const program *p = traced->program;
-    return Py_BuildValue("iNNN", p->input_count, list_of(traced, p->slot_count, effect_to_python),
+    return Py_BuildValue("iONNN", p->input_count, truth(sizes_of(traced)),
+                         list_of(traced, p->slot_count, effect_to_python),
                          list_of(traced, p->saved.count, saved_to_python),
                          list_of(traced, p->sources.count, source_to_python));
 }
@@ -55,6 +56,8 @@ typedef struct genealogy {
 
 static void find_lineages(void *context) {
     genealogy *job = context;
+    const size_scope *sizes = job->program->stages[STAGE_CAPTURED]->sizes;
+    current_sizes = sizes ? COPY(size_scope, sizes, 1) : NULL;
     job->lineages = program_lineages(job->program);
 }
 
@@ -74,11 +77,17 @@ PyObject *program_lineages_method(PyObject *self, PyObject *unused) {
     return compute(find_lineages, lineages_to_python, &(genealogy){traced_by(self)->program});
 }
 
-PyObject *program_reads(PyObject *self, PyObject *wanted) {
+PyObject *program_reads(PyObject *self, PyObject *args) {
     specialization *traced = traced_by(self);
+    PyObject *wanted = NULL, *given = NULL;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &wanted, &given))
+        return NULL;
+    const int64_t *sizes = sizes_from_python(given, (int64_t[MAX_NAMED_SIZES]){0});
+    sizes = sizes || !sizes_of(traced) ? sizes : sizes_of(traced)->typical;
+
     const variant *uncompiled = NULL;
     fg_status status = specialization_variant(traced, VARIANT_BACKWARD, true, request_from_python(wanted),
-                                              NULL, &uncompiled);
+                                              sizes, &uncompiled);
     return status ? raise_status(status)
                   : PyBytes_FromStringAndSize((const char *)uncompiled->reads, traced->program->saved.count);
 }

@@ -27,9 +27,8 @@ PyObject *raise_status(fg_status status) {
 
 PyObject *compute(void (*body)(void *context), PyObject *(*convert)(void *context), void *context) {
     arena scratch = {0};
-    trace *outer = current_trace;
-    fg_status status = protect(&scratch, body, context);
-    current_trace = outer;
+    fg_status status = protect_trace(&scratch, body, context);
+
     PyObject *answer = status ? raise_status(status) : convert(context);
     arena_free(&scratch);
     return answer;
@@ -93,15 +92,20 @@ static bool fill(PyObject *module) {
     return PyModule_AddObjectRef(module, "TraceError", trace_error) == 0 && add_check_error(module) &&
            meet_torch() && guards_begin(module) && !PyModule_AddType(module, &guards_type) &&
            !PyModule_AddType(module, &recorder_type) && !PyModule_AddType(module, &program_type) &&
-           (op_table_load() == FG_OK || PyErr_NoMemory()) && add_names(module, "OPS", public_op_name) &&
-           add_names(module, "STAGES", fg_stage_name) && !PyModule_AddIntMacro(module, ARG_TENSOR) &&
-           !PyModule_AddIntMacro(module, ARG_DTYPE) && !PyModule_AddIntMacro(module, ARG_TRACE) &&
+           !PyModule_AddType(module, &size_memory_type) && !PyModule_AddIntMacro(module, NAME_NOTHING) &&
+           !PyModule_AddIntMacro(module, NAME_WHAT_CHANGES) &&
+           !PyModule_AddIntMacro(module, NAME_FOR_LIBRARY) && !PyModule_AddIntMacro(module, UNBOUNDED) &&
+           !PyModule_AddIntMacro(module, SIZE_MARK) && (op_table_load() == FG_OK || PyErr_NoMemory()) &&
+           add_names(module, "OPS", public_op_name) && add_names(module, "STAGES", fg_stage_name) &&
+           !PyModule_AddIntMacro(module, ARG_TENSOR) && !PyModule_AddIntMacro(module, ARG_DTYPE) &&
+           !PyModule_AddIntMacro(module, ARG_TRACE) &&
            !PyModule_AddStringConstant(module, "VERSION", FULGURITE_VERSION);
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef functions[] = {{"record", record_program, METH_VARARGS},
                                       {"find", guards_find, METH_VARARGS},
+                                      {"layout_at", layout_at, METH_VARARGS},
                                       {"operands", frame_operands, METH_VARARGS},
                                       {"swap_operand", frame_swap_operand, METH_VARARGS},
                                       {"add_foreign", add_foreign, METH_VARARGS},

@@ -55,6 +55,19 @@ PyObject *guards_find(PyObject *module, PyObject *args);
 extern PyTypeObject recorder_type;
 PyObject *record_program(PyObject *module, PyObject *args);
 
+/* sizes.c */
+
+extern PyTypeObject size_memory_type;
+size_memory *size_memory_of(PyObject *object);
+
+/* The questions and operations of trace/sizes.h, by the names in _native.pyi. It unwinds. */
+int64_t size_answer(const char *question, int64_t a, int64_t b);
+
+/* A call's named sizes cross as bytes, or as None if there are none. */
+PyObject *sizes_to_python(const specialization *traced, const int64_t *sizes);
+int64_t *sizes_from_python(PyObject *given, int64_t room[MAX_NAMED_SIZES]);
+PyObject *layout_at(PyObject *module, PyObject *args);
+
 /* program.c */
 
 typedef struct program_object {
@@ -105,7 +118,7 @@ PyObject *add_foreign(PyObject *module, PyObject *args);
 
 PyObject *program_describe(PyObject *self, PyObject *unused);
 PyObject *program_lineages_method(PyObject *self, PyObject *unused);
-PyObject *program_reads(PyObject *self, PyObject *wanted);
+PyObject *program_reads(PyObject *self, PyObject *args);
 PyObject *program_inspect(PyObject *self, PyObject *args);
 
 /* export.c */

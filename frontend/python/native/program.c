@@ -59,12 +59,13 @@ static bool draw_generator(fg_tensor **state) {
 }
 
 /* NULL is a failure. */
-static const variant *compiled_variant(specialization *traced, variant_kind kind, derivative_request wanted) {
-    const variant *chosen = variant_if_compiled(traced, kind, false, wanted, NULL);
+static const variant *compiled_variant(specialization *traced, variant_kind kind, derivative_request wanted,
+                                       const int64_t *sizes) {
+    const variant *chosen = variant_if_compiled(traced, kind, false, wanted, sizes);
     if (chosen)
         return chosen;
     PyThreadState *paused = PyEval_SaveThread();
-    fg_status status = specialization_variant(traced, kind, false, wanted, NULL, &chosen);
+    fg_status status = specialization_variant(traced, kind, false, wanted, sizes, &chosen);
     PyEval_RestoreThread(paused);
     if (!status)
         return chosen;
@@ -72,37 +73,54 @@ static const variant *compiled_variant(specialization *traced, variant_kind kind
     return NULL;
 }
 
+static PyObject *allocate_at(PyObject *allocator, const result *buffer, const int64_t *sizes) {
+    return PyObject_CallFunction(allocator, "NN",
+                                 shape_to_python((shape[]){shape_at(buffer->value->shape, sizes)}),
+                                 shape_to_python((shape[]){strides_at(buffer->strides, sizes)}));
+}
+
 /* Has PyTorch make some of the buffers. They go in `objects`, and their memory in `buffers`. */
-static bool allocate_in_python(PyObject *allocators, PyObject *objects, fg_tensor **buffers) {
+static bool allocate_in_python(PyObject *allocators, const variant *chosen, const int64_t *sizes,
+                               PyObject *objects, fg_tensor **buffers) {
     PyObject *key = NULL, *allocator = NULL;
     for (Py_ssize_t position = 0; PyDict_Next(allocators, &position, &key, &allocator);) {
         Py_ssize_t index = PyLong_AsSsize_t(key);
-        PyObject *made = PyObject_CallNoArgs(allocator);
+        const result *buffer = &chosen->derived.trace->results.at[index];
+        if (chosen->rooms && shape_has_names(buffer->value->shape)) // its shape may not be known yet
+            continue;
+        PyObject *made = sizes ? allocate_at(allocator, buffer, sizes) : PyObject_CallNoArgs(allocator);
+
         if (!made || PyList_SetItem(objects, index, made) < 0 || !(buffers[index] = memory_from_python(made)))
             return false;
     }
     return true;
 }
 
-static PyObject *run_forward(specialization *traced, PyObject *allocators, operands *list) {
+static PyObject *run_forward(specialization *traced, PyObject *allocators, operands *list, int64_t *sizes) {
     const program *p = traced->program;
+    if (sizes)
+        steadiness_note_call(&traced->calls, sizes_of(traced), sizes);
+
     if (!follow_thread_count() || (p->generator >= 0 && !draw_generator(&list->at[p->generator])))
         return NULL;
     fg_tensor **buffers = list->at + p->input_count;
-    PyObject *objects = PyList_New(p->forward->results.count);
-    if (!objects || !allocate_in_python(allocators, objects, buffers)) {
-        Py_XDECREF(objects);
+    const variant *chosen = compiled_variant(traced, VARIANT_FORWARD, (derivative_request){0}, sizes);
+    PyObject *objects = chosen ? PyList_New(p->forward->results.count + !!sizes) : NULL;
+    if (!objects)
         return NULL;
-    }
     PyObject_GC_UnTrack(objects); // other threads must not find a list with empty entries
-    const variant *chosen = compiled_variant(traced, VARIANT_FORWARD, (derivative_request){0});
-    bool has_run = chosen && run_without_gil(chosen, list->at, NULL);
+    bool has_run = allocate_in_python(allocators, chosen, sizes, objects, buffers) &&
+                   run_without_gil(chosen, list->at, sizes);
+
     PyObject_GC_Track(objects);
     if (!has_run)
         Py_CLEAR(objects);
     for (int i = 0; objects && i < p->forward->results.count; i++)
         if (!PyList_GET_ITEM(objects, i))
             set_entry(&objects, i, tensor_to_python(buffers[i]));
+    if (objects && sizes)
+        set_entry(&objects, p->forward->results.count, sizes_to_python(traced, sizes));
+
     return objects;
 }
 
@@ -169,8 +187,12 @@ static PyObject *program_run(PyObject *self, PyObject *const *args, Py_ssize_t c
     if (!operands_begin(&list, traced->program->input_count + traced->program->forward->results.count))
         return NULL;
     PyObject *answer = bind_inputs(&traced->signature, args[1], &list);
-    if (answer == Py_None)
-        Py_SETREF(answer, clear_grads(args[1], args[2]) ? run_forward(traced, args[0], &list) : NULL);
+    if (answer == Py_None) {
+        int64_t room[MAX_NAMED_SIZES], *sizes = NULL; // another thread may match the signature next
+        if (sizes_of(traced))
+            sizes = memcpy(room, traced->signature.sizes, (size_t)sizes_of(traced)->count * sizeof *room);
+        Py_SETREF(answer, clear_grads(args[1], args[2]) ? run_forward(traced, args[0], &list, sizes) : NULL);
+    }
     operands_end(&list);
     return answer;
 }
@@ -194,7 +216,8 @@ static bool has_strides(const fg_tensor *tensor, const shape *strides) {
 }
 
 /* None if all is there; or the place of a tensor with other strides, and the layout that it must be given. */
-static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor **tensors) {
+static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor **tensors,
+                              const int64_t *numbers) {
     const trace *backward = chosen->derived.trace;
     if (PyList_GET_SIZE(given) != backward->parameters.count)
         return PyErr_Format(PyExc_TypeError, "backward takes %d tensors", backward->parameters.count);
@@ -206,18 +229,21 @@ static PyObject *gather_saved(const variant *chosen, PyObject *given, fg_tensor 
             return PyErr_Format(PyExc_TypeError, "backward reads tensor %d", i);
         if (!(tensors[i] = memory_from_python(PyList_GET_ITEM(given, i))))
             return NULL;
-        if (!tensor_has_type(tensors[i], expected->value->dtype, &expected->value->shape))
+        shape sizes = shape_at(expected->value->shape, numbers),
+              strides = strides_at(expected->strides, numbers);
+        if (!tensor_has_type(tensors[i], expected->value->dtype, &sizes))
             return PyErr_Format(PyExc_RuntimeError,
                                 "a tensor that backward needs has changed its shape or dtype; it is now %s",
                                 TYPE_OF(tensors[i]));
-        if (!has_strides(tensors[i], &expected->strides))
-            return Py_BuildValue("iN", i, shape_to_python(&expected->strides));
+        if (!has_strides(tensors[i], &strides))
+            return Py_BuildValue("iN", i, shape_to_python(&strides));
     }
     return Py_NewRef(Py_None);
 }
 
-static PyObject *run_backward(const specialization *traced, const variant *chosen, fg_tensor **tensors) {
-    if (!run_without_gil(chosen, tensors, NULL))
+static PyObject *run_backward(const specialization *traced, const variant *chosen, fg_tensor **tensors,
+                              int64_t *sizes) {
+    if (!run_without_gil(chosen, tensors, sizes))
         return NULL;
     fg_tensor **next = tensors + chosen->derived.trace->parameters.count;
     PyObject *gradients = PyList_New(traced->program->slot_count);
@@ -239,11 +265,12 @@ derivative_request request_from_python(PyObject *given) {
 
 static PyObject *program_backward_method(PyObject *self, PyObject *args) {
     specialization *traced = traced_by(self);
-    PyObject *wanted = NULL, *given = NULL;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &wanted, &PyList_Type, &given) ||
+    PyObject *wanted = NULL, *numbers = NULL, *given = NULL;
+    if (!PyArg_ParseTuple(args, "O!OO!", &PyTuple_Type, &wanted, &numbers, &PyList_Type, &given) ||
         !follow_thread_count())
         return NULL;
-    const variant *chosen = compiled_variant(traced, VARIANT_BACKWARD, request_from_python(wanted));
+    int64_t room[MAX_NAMED_SIZES], *sizes = sizes_from_python(numbers, room);
+    const variant *chosen = compiled_variant(traced, VARIANT_BACKWARD, request_from_python(wanted), sizes);
     if (!chosen)
         return NULL;
 
@@ -251,9 +278,9 @@ static PyObject *program_backward_method(PyObject *self, PyObject *args) {
     operands list;
     if (!operands_begin(&list, backward->parameters.count + backward->results.count))
         return NULL;
-    PyObject *gradients = gather_saved(chosen, given, list.at);
+    PyObject *gradients = gather_saved(chosen, given, list.at, sizes);
     if (gradients == Py_None)
-        Py_SETREF(gradients, run_backward(traced, chosen, list.at));
+        Py_SETREF(gradients, run_backward(traced, chosen, list.at, sizes));
     operands_end(&list);
     return gradients;
 }
@@ -287,7 +314,7 @@ PyTypeObject program_type = {
                                   {"describe", program_describe, METH_NOARGS},
                                   {"fits", program_fits, METH_O},
                                   {"lineages", program_lineages_method, METH_NOARGS},
-                                  {"reads", program_reads, METH_O},
+                                  {"reads", program_reads, METH_VARARGS},
                                   {"inspect", program_inspect, METH_VARARGS},
                                   {0}},
 };

@@ -2,6 +2,7 @@
  * the program may catch it and go on. Python holds a value by its address, while the recording lasts. */
 #include "frontend/jit/settings.h"
 #include "frontend/python/native/native.h"
+#include "trace/measure.h"
 #include "trace/nesting.h"
 #include "trace/schema.h"
 
@@ -15,6 +16,8 @@ typedef struct recorder {
     int checkpoint, checkpoint_count; /* the one that new ops are of, or 0; and how many there have been */
     VECTOR(fg_tensor *) inputs;
     VECTOR(const void *) bases; /* by input */
+    size_scope
+        *blame; /* as it was at the first failure that involved named sizes; the recording must then fail */
     arena lasting; /* for those two; the inputs are released even if the trace's own arena is gone */
 } recorder;
 
@@ -22,7 +25,7 @@ typedef struct recorder {
 typedef struct job {
     recorder *self;
     const char *name;
-    PyObject *first, *second, *present; /* borrowed */
+    PyObject *first, *second, *present, *numbers; /* borrowed */
     fg_location where;
     int grad_enabled, autocast;
     fg_tensor *tensor;
@@ -34,6 +37,8 @@ typedef struct job {
     effect_counts counts;
     const trace *nested;
     const excerpt *ops;
+    int may_name_sizes;
+    long long sizes[2];
 } job;
 
 static bool is_recording(const recorder *self) {
@@ -42,9 +47,36 @@ static bool is_recording(const recorder *self) {
     return self->signature;
 }
 
+static void resume(const recorder *self) {
+    current_trace = self->signature->trace;
+    current_sizes = current_trace->sizes;
+}
+
+/* Python may catch an error and go on. But one that names have caused would not have come in PyTorch. */
+static void note_suspects(recorder *self) {
+    size_scope *scope = self->signature->trace->sizes;
+    for (int i = 0; i < scope->suspect_count && !self->blame->suspect_count; i++)
+        if (size_is_named(scope->suspects[i]))
+            *self->blame = *scope;
+    scope->suspect_count = 0;
+    scope->wants_fixed = false;
+}
+
 static fg_status perform(void (*step)(void *context), job *work) {
-    current_trace = work->self->signature->trace;
-    return protect(work->self->memory, step, work);
+    resume(work->self);
+    fg_status status = protect(work->self->memory, step, work);
+    note_suspects(work->self);
+    return status;
+}
+
+/* For a step whose memory the trace does not keep. */
+static PyObject *inquire(void (*step)(void *context), PyObject *(*convert)(void *context), job *work) {
+    if (!is_recording(work->self))
+        return NULL;
+    resume(work->self);
+    PyObject *answer = compute(step, convert, work);
+    note_suspects(work->self);
+    return answer;
 }
 
 /* From Python. */
@@ -141,12 +173,14 @@ static void add_input(void *context) {
     PUSH(self->inputs, work->tensor);
     arena_switch(self->memory);
     fg_tensor_retain(work->tensor);
-    work->made = one(signature_add_input(self->signature, format("%s", work->name), work->tensor));
+    work->made = one(
+        signature_add_input(self->signature, format("%s", work->name), work->tensor, work->may_name_sizes));
 }
 
 static PyObject *recorder_input(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
-    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "Os", &work.first, &work.name) ||
+    if (!is_recording(work.self) ||
+        !PyArg_ParseTuple(args, "Osp", &work.first, &work.name, &work.may_name_sizes) ||
         !(work.base = base_from_python(work.first)) || !(work.tensor = tensor_from_python(work.first)))
         return NULL;
     PyObject *made = make_values(add_input, &work);
@@ -154,11 +188,16 @@ static PyObject *recorder_input(PyObject *self, PyObject *args) {
     return made;
 }
 
+static void set_origin(const job *work, const char *name) {
+    const char *file = work->where.file ? format("%s", work->where.file) : NULL;
+    current_origin = (origin){{file, work->where.line}, name, .checkpoint = work->self->checkpoint};
+}
+
 static void apply_op(void *context) {
     job *work = context;
-    const char *file = work->where.file ? format("%s", work->where.file) : NULL,
-               *name = format("%s", work->name);
-    current_origin = (origin){{file, work->where.line}, name, .checkpoint = work->self->checkpoint};
+    const char *name = format("%s", work->name);
+    set_origin(work, name);
+
     current_trace->no_grad = !work->grad_enabled;
     current_trace->autocast = (fg_dtype)work->autocast;
 
@@ -185,10 +224,14 @@ static PyObject *recorder_apply(PyObject *self, PyObject *args) {
 static void inline_backward(void *context) {
     job *work = context;
     const specialization *called = ((program_object *)work->first)->traced;
-    trace *into = current_trace;
+    const int64_t *sizes = sizes_from_python(work->numbers, (int64_t[MAX_NAMED_SIZES]){0});
+    current_sizes =
+        sizes ? (size_scope *)range_around(COPY(size_scope, sizes_of(called), 1), sizes, true).scope : NULL;
     derivative derived = program_recomputing_backward(called->program, request_from_python(work->present));
-    const trace *copy = trace_copy(derived.trace, KEEP_ALL); // this trace may outlive that program
-    current_trace = into;
+    const trace *exact = sizes ? trace_with_sizes(derived.trace, sizes) : derived.trace;
+    const trace *copy = trace_copy(exact, KEEP_ALL); // this trace may outlive that program
+    resume(work->self);
+
     current_trace->no_grad = false;
     values gradients = trace_inline(copy, values_of(work->second));
     work->made = no_values(called->program->slot_count);
@@ -199,10 +242,55 @@ static void inline_backward(void *context) {
 static PyObject *recorder_backward_of(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
     if (!is_recording(work.self) ||
-        !PyArg_ParseTuple(args, "O!O!O!", &program_type, &work.first, &PyTuple_Type, &work.present,
-                          &PyList_Type, &work.second))
+        !PyArg_ParseTuple(args, "O!O!OO!", &program_type, &work.first, &PyTuple_Type, &work.present,
+                          &work.numbers, &PyList_Type, &work.second))
         return NULL;
     return make_values(inline_backward, &work);
+}
+
+/* Named sizes. */
+
+static void ask_about_sizes(void *context) {
+    job *work = context;
+    set_origin(work, "a size");
+    work->sizes[0] = work->first ? ir_measure(value_at(work->first), work->sizes[0])
+                                 : size_answer(work->name, work->sizes[0], work->sizes[1]);
+}
+
+static PyObject *answer_about_sizes(job *work) {
+    fg_status status = perform(ask_about_sizes, work);
+    return status ? raise_status(status) : PyLong_FromLongLong(work->sizes[0]);
+}
+
+static PyObject *recorder_size(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "sLL(zi)", &work.name, &work.sizes[0],
+                                                      &work.sizes[1], &work.where.file, &work.where.line))
+        return NULL;
+    return answer_about_sizes(&work);
+}
+
+static PyObject *recorder_measure(PyObject *self, PyObject *args) {
+    job work = {(recorder *)self};
+    if (!is_recording(work.self) || !PyArg_ParseTuple(args, "O!L(zi)", &PyLong_Type, &work.first,
+                                                      &work.sizes[0], &work.where.file, &work.where.line))
+        return NULL;
+    return answer_about_sizes(&work);
+}
+
+static void suspect_sizes(void *context) {
+    arg sizes = arg_from(((job *)context)->first);
+    for (int i = 0; i < sizes.count; i++)
+        size_suspect(arg_item(sizes, i).integer);
+    current_sizes->wants_fixed = true;
+}
+
+static PyObject *is_blamed(void *context) {
+    return PyBool_FromLong(((job *)context)->self->blame->suspect_count);
+}
+
+static PyObject *recorder_blame(PyObject *self, PyObject *sizes) {
+    return inquire(suspect_sizes, is_blamed, &(job){(recorder *)self, .first = sizes});
 }
 
 /* Nested functions, as trace/nesting.h makes them. */
@@ -308,7 +396,6 @@ static PyObject *recorder_leave_checkpoint(PyObject *self, PyObject *args) {
 
 static void find_state(void *context) {
     job *work = context;
-    current_trace = work->self->signature->trace;
     work->state = inquire_state(work->self->inquiry, current_trace, value_at(work->first));
 }
 
@@ -320,13 +407,11 @@ static PyObject *state_to_python(void *context) {
 }
 
 static PyObject *recorder_state(PyObject *self, PyObject *handle) {
-    job work = {(recorder *)self, .first = handle};
-    return is_recording(work.self) ? compute(find_state, state_to_python, &work) : NULL;
+    return inquire(find_state, state_to_python, &(job){(recorder *)self, .first = handle});
 }
 
 static void count_effects(void *context) {
     job *work = context;
-    current_trace = work->self->signature->trace;
     work->counts = inquire_effects(work->self->inquiry, current_trace);
 }
 
@@ -335,13 +420,11 @@ static PyObject *counts_to_python(void *context) {
 }
 
 static PyObject *recorder_effects(PyObject *self, PyObject *unused) {
-    job work = {(recorder *)self};
-    return is_recording(work.self) ? compute(count_effects, counts_to_python, &work) : NULL;
+    return inquire(count_effects, counts_to_python, &(job){(recorder *)self});
 }
 
 static void find_reached(void *context) {
     job *work = context;
-    current_trace = work->self->signature->trace;
     work->made = values_of(work->second);
     const bool *reached =
         inquire_reached(work->self->inquiry, current_trace, values_of(work->first), work->made);
@@ -351,10 +434,9 @@ static void find_reached(void *context) {
 
 static PyObject *recorder_reached(PyObject *self, PyObject *args) {
     job work = {(recorder *)self};
-    if (!is_recording(work.self) ||
-        !PyArg_ParseTuple(args, "O!O!", &PyList_Type, &work.first, &PyList_Type, &work.second))
-        return NULL;
-    return compute(find_reached, made_to_python, &work);
+    return PyArg_ParseTuple(args, "O!O!", &PyList_Type, &work.first, &PyList_Type, &work.second)
+               ? inquire(find_reached, made_to_python, &work)
+               : NULL;
 }
 
 static PyObject *recorder_preview(PyObject *self, PyObject *args) {
@@ -374,6 +456,9 @@ PyTypeObject recorder_type = {
     .tp_methods = (PyMethodDef[]){{"input", recorder_input, METH_VARARGS},
                                   {"apply", recorder_apply, METH_VARARGS},
                                   {"backward_of", recorder_backward_of, METH_VARARGS},
+                                  {"size", recorder_size, METH_VARARGS},
+                                  {"measure", recorder_measure, METH_VARARGS},
+                                  {"blame", recorder_blame, METH_O},
                                   {"nest", recorder_nest, METH_NOARGS},
                                   {"placeholder", recorder_placeholder, METH_O},
                                   {"captured", recorder_captured, METH_VARARGS},
@@ -402,12 +487,21 @@ static void run_body(trace *begun, void *context) {
     self->memory = arena_current();
     self->signature = current_capture()->signature;
     self->inquiry = &current_capture()->inquiry;
+    self->blame = NEW(size_scope, 1);
+
     PyObject *results = PyObject_CallOneArg(self->body, (PyObject *)self);
     if (results && !PyList_Check(results))
         PyErr_SetString(PyExc_TypeError, "the body must return a list of handles");
     fg_status status =
         PyErr_Occurred() ? FG_ERROR_ARGUMENT : perform(return_values, &(job){self, .first = results});
     Py_XDECREF(results);
+    resume(self);
+    if (self->blame->suspect_count) {
+        *current_sizes = *self->blame;
+        status = status ? status
+                        : report(FG_ERROR_UNSUPPORTED,
+                                 "the function has caught an error that its named sizes caused");
+    }
     self->signature = NULL;
     self->call.inputs = self->inputs.at;
     self->call.bases = self->bases.at;
@@ -417,9 +511,9 @@ static void run_body(trace *begun, void *context) {
 
 PyObject *record_program(PyObject *module, PyObject *args) {
     const char *name = NULL;
-    PyObject *body = NULL;
+    PyObject *body = NULL, *memory = NULL;
     Py_ssize_t budget = 0;
-    recorder *self = PyArg_ParseTuple(args, "sOn", &name, &body, &budget)
+    recorder *self = PyArg_ParseTuple(args, "sOnO!", &name, &body, &budget, &size_memory_type, &memory)
                          ? (recorder *)PyType_GenericAlloc(&recorder_type, 0)
                          : NULL;
     if (!self)
@@ -427,9 +521,10 @@ PyObject *record_program(PyObject *module, PyObject *args) {
     self->body = body;
     self->call = (request){.grad_enabled = true};
     specialization *traced = NULL;
-    fg_status status = specialization_new(
-        &(recipe){name, run_body, self, default_executor(), .memory_budget = (size_t)budget}, &self->call,
-        &traced);
+    fg_status status =
+        specialization_new(&(recipe){name, run_body, self, default_executor(),
+                                     .memory_budget = (size_t)budget, .sizes = {size_memory_of(memory)}},
+                           &self->call, &traced);
     EACH (input, self->inputs)
         fg_tensor_release(*input);
     arena_free(&self->lasting);

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from fulgurite import _layouts
 from fulgurite import _native as native
 from fulgurite._private import HOOKS, POST_ACCUMULATE_HOOKS, untraced
 from fulgurite._proxy import Location, Proxy
@@ -203,13 +204,11 @@ class Graph:
     def _laid_out_like(self, owner: Proxy, gradient: Tensor) -> Tensor:
         """PyTorch gives a grad its tensor's order of dims, and its fused optimizers rely on that."""
         strides = self.tracer.state(owner).strides
-        with untraced():
-            model = torch.empty_strided(owner.shape, strides, device="meta")
-            is_dense = torch.empty_like(model).stride() == model.stride()
-            wanted = strides if is_dense else list(torch.empty(owner.shape, device="meta").stride())
-        if self.tracer.state(gradient).strides == wanted:
+        order = _layouts.order_of(owner.shape, strides)
+        if not _layouts.is_dense(owner.shape, strides, order):
+            strides = _layouts.strides_in(owner.shape, order)
+        if self.tracer.state(gradient).strides == strides:
             return gradient
-        order = sorted(range(len(wanted)), key=lambda dim: (-wanted[dim], owner.shape[dim] == 1))
         return gradient.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
 
     def _accumulate(self, owner: Proxy, gradient: Tensor, creates: bool) -> None:

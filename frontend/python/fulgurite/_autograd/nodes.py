@@ -103,7 +103,7 @@ class Backward:
 
     def part(self, outputs: list[int], edges: list[int], is_alone: bool) -> Part:
         request = self.flags(outputs), None, False, None
-        reads = [True] * len(self.saved) if is_alone else self.program.reads(request)
+        reads = [True] * len(self.saved) if is_alone else self.program.reads(request, None)
         return Part(outputs, edges, [place for place in range(len(self.saved)) if reads[place]])
 
     def run(self, ctx: Any, cotangents: dict[int, Tensor], stops: set[int], to_stops: bool) -> Gradients:
@@ -119,10 +119,10 @@ class Backward:
         request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops, self.flags(held)
         given = [_as_memory(each) for each in cotangents.values()]
         if torch.is_grad_enabled() or is_in_forward_mode:  # a cotangent may have a tangent
-            return self.recompute(self.program, request, *self._sources(ctx), *given, *held.values())
+            return self.recompute(self.program, request, ctx.call.sizes, *self._sources(ctx), *given, *held.values())
         tensors = [*self._saved(ctx, request), *given]
         try:
-            while isinstance(found := self.program.backward(request, tensors), tuple):
+            while isinstance(found := self.program.backward(request, ctx.call.sizes, tensors), tuple):
                 place, strides = found  # a hook on what is saved owes only the same elements
                 tensors[place] = _laid_out(tensors[place], strides)  # type: ignore[union-attr]
         except native.CheckError as error:
@@ -137,7 +137,7 @@ class Backward:
         except RuntimeError as error:  # what has been changed may not be needed for these results
             if "inplace" not in str(error):
                 raise
-            reads = self.program.reads(request)
+            reads = self.program.reads(request, ctx.call.sizes)
             kept = [
                 _private.saved_tensor(ctx, at) if reads[place] else None
                 for at, place in enumerate(ctx.part.saved)
@@ -165,8 +165,8 @@ class Call:
 
     length, bytes, was_reported = 1, 0, False  # of the chain of calls whose history it continues
 
-    def __init__(self, backward: Backward) -> None:
-        self.backward, self.box = backward, Box()
+    def __init__(self, backward: Backward, sizes: bytes | None) -> None:
+        self.backward, self.sizes, self.box = backward, sizes, Box()
         self._results: dict[int, tuple[weakref.ref[Tensor], int | None]] = {}  # with their versions
         self._watches: dict[int, Any] = {}  # the tables of their hooks
         self._task, self._stops = -1, set[int]()

@@ -30,7 +30,7 @@ class Results:
     def __init__(
         self, program: native.Program, name: str, known: Peculiarities, recompute: Recompute
     ) -> None:
-        self.first, described, saved, sources = program.describe()
+        self.first, self._has_sizes, described, saved, sources = program.describe()
         self.effects = effects = [Effect(*each) for each in described]
         self._generator = [None] * (self.first - len(known.flags))
         self._tape = Tape(program, name, self.first, effects, saved, sources, known.boundary, recompute)
@@ -65,21 +65,21 @@ class Results:
         )
         self.allocators = self._allocators(known.returned)
 
-    def _allocators(self, returned: set[int]) -> dict[int, Callable[[], Tensor]]:
+    def _allocators(self, returned: set[int]) -> dict[int, Callable[..., Tensor]]:
         """By buffer. What the user gets has PyTorch's own memory, since no other can be resized. The rest
         is the compiler's, which keeps it from call to call."""
         whole = [self.effects[self.first + index] for index in returned]
         return {
             each.buffer: functools.partial(
-                torch.empty_strided, each.sizes, each.strides, dtype=each.torch_dtype
+                torch.empty_strided, *(() if self._has_sizes else (each.sizes, each.strides)), dtype=each.torch_dtype
             )
             for each in whole
             if each.is_whole_buffer
         }
 
-    def __call__(self, inputs: tuple[Any, ...], buffers: list[Tensor]) -> list[Any]:
+    def __call__(self, inputs: tuple[Any, ...], buffers: list[Any]) -> list[Any]:
         """The results, and then the boxes of the tape."""
-        effects = self.effects
+        effects, sizes = self.effects, buffers.pop() if self._has_sizes else None
         if self._written:
             _private.increment_versions([inputs[slot] for slot in self._written])
         slots: list[Any] = [
@@ -90,16 +90,16 @@ class Results:
         for slot in self._parts:
             effect = effects[slot]
             memory = inputs[effect.input] if effect.input >= 0 else buffers[effect.buffer]
-            slots[slot] = effect.view_of(memory.detach(), slots).detach()
+            slots[slot] = effect.view_of(memory.detach(), slots, sizes).detach()
         for slot in self._parameters:
             slots[slot] = torch.nn.Parameter(slots[slot], requires_grad=False)
         for slot in self._flagged:
             slots[slot].requires_grad_(effects[slot].requires_grad)
-        boxes = self._tape.record(slots, buffers) if self._tape.is_needed or self._tape.has_boxes else []
+        boxes = self._tape.record(slots, buffers, sizes) if self._tape.is_needed or self._tape.has_boxes else []
         for slot in self._views:
             effect = effects[slot]
             with torch.set_grad_enabled(effect.new_history or not effect.requires_grad):
-                slots[slot] = effect.view_of(slots[effect.base], slots)
+                slots[slot] = effect.view_of(slots[effect.base], slots, sizes)
         for slot in self._repeats:
             slots[slot] = slots[effects[slot].same_as]
         return slots[self.first :] + boxes

@@ -23,7 +23,7 @@ from fulgurite import _private
 from fulgurite._autograd.nodes import Backward, Box, Call, Compiled, Part, Resumed, Tap
 from fulgurite._tracer import DTYPES
 
-# Compiles a backward that can be differentiated in turn: (program, request, *tensors) -> gradients by slot.
+# Compiles a backward that can be differentiated in turn: (program, request, sizes, *tensors) -> gradients.
 Recompute = Callable[..., list[Tensor | None]]
 
 # Back-propagating through many calls is legitimate, so only these are taken for a mistake: a very long chain,
@@ -51,16 +51,17 @@ class Effect(NamedTuple):
     def torch_dtype(self) -> torch.dtype:
         return DTYPES[self.dtype]
 
-    def view_of(self, memory: Tensor, slots: list[Any]) -> Tensor:
+    def view_of(self, memory: Tensor, slots: list[Any], named: bytes | None) -> Tensor:
         """One of the two may be complex where the other is real. The offset counts in the view's elements."""
+        layout = self.sizes, self.strides, self.offset
+        sizes, strides, offset = layout if named is None else native.layout_at(*layout, named)
         first_byte = slots[self.input].storage_offset() * slots[self.input].itemsize if self.input >= 0 else 0
         if memory.is_complex() and not self.torch_dtype.is_complex:
             memory = torch.view_as_real(memory)
         start = first_byte // memory.itemsize
         if memory.is_complex() or not self.torch_dtype.is_complex:
-            return memory.as_strided(self.sizes, self.strides, start + self.offset)
-        strides = [2 * stride for stride in self.strides]
-        pairs = memory.as_strided([*self.sizes, 2], [*strides, 1], start + 2 * self.offset)
+            return memory.as_strided(sizes, strides, start + offset)
+        pairs = memory.as_strided([*sizes, 2], [*[2 * stride for stride in strides], 1], start + 2 * offset)
         return torch.view_as_complex(pairs)
 
 
@@ -157,13 +158,13 @@ class Tape:
         self._rewritten = [slot for slot in order if slot in every_edge] if len(members) > 1 else []
         self._watched = {parent for slot in order for parent in lineages[slot][0]}
 
-    def record(self, slots: list[Any], buffers: list[Tensor]) -> list[Box]:
+    def record(self, slots: list[Any], buffers: list[Tensor], sizes: bytes | None) -> list[Box]:
         """Gives the slots their histories. Returns a box for each joint, and a last one for the call, which
         the replay is to fill."""
         if not torch.is_grad_enabled():  # the function turned it on for itself
             with torch.enable_grad():
-                return self.record(slots, buffers)
-        call = Call(self._backward)
+                return self.record(slots, buffers, sizes)
+        call = Call(self._backward, sizes)
         if self._boundary.carried:
             self._follow_chain(call, slots, buffers)
         ends = list(slots)
@@ -200,7 +201,7 @@ class Tape:
             if slot in tapped:
                 tensor = Tap.apply((call, slot), tapped[slot], *parents)
             else:
-                tensor = effect.view_of(parents[0] if parents else slots[effect.base], slots)
+                tensor = effect.view_of(parents[0] if parents else slots[effect.base], slots, call.sizes)
             self._hand_on(slots, slot, tensor, call)
 
     def _hand_on(self, slots: list[Any], slot: int, tensor: Tensor, call: Call | None = None) -> None:

@@ -44,10 +44,10 @@ def _next_carries(carries: Sequence[Tensor], updated: Sequence[Tensor]) -> Seque
 
 
 def _count_steps(xs: list[Tensor], length: int | None) -> int:
-    lengths = {len(x) for x in xs} | (set() if length is None else {length})
-    if len(lengths) != 1 or min(lengths) < 0:
-        raise RuntimeError(f"the xs and `length` must give one number of steps, not {sorted(lengths)}")
-    return lengths.pop()
+    lengths = [x.shape[0] if x.dim() else len(x) for x in xs] + ([] if length is None else [length])
+    if not lengths or lengths.count(lengths[0]) != len(lengths) or lengths[0] < 0:
+        raise RuntimeError(f"the xs and `length` must give one number of steps, not {sorted(set(lengths))}")
+    return lengths[0]
 
 
 def scan(

@@ -52,10 +52,10 @@ def _refusing_by_name(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _steps_in(xs: list[Tensor]) -> int:
-    lengths = {len(x) for x in xs}
-    if len(lengths) != 1 or 0 in lengths:
-        raise RuntimeError(f"the xs must have one length, which is not 0, but have {sorted(lengths)}")
-    return lengths.pop()
+    lengths = [x.shape[0] if x.dim() else len(x) for x in xs]
+    if not lengths or lengths.count(lengths[0]) != len(lengths) or lengths[0] == 0:
+        raise RuntimeError(f"the xs must have one length, which is not 0, but have {sorted(set(lengths))}")
+    return lengths[0]
 
 
 # The functions.

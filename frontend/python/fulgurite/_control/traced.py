@@ -52,7 +52,7 @@ class _Steps:
         with torch.enable_grad():
             models = [
                 *self.carries,
-                *[record("select", x, 0, 0) if len(x) else x.sum(0, dtype=x.dtype) for x in self.xs],
+                *[record("select", x, 0, 0) if x.shape[0] else x.sum(0, dtype=x.dtype) for x in self.xs],
             ]
             for place, others in self._histories.items():
                 models[place] = record("tie", models[place], others or [record("new_leaf", models[place])])

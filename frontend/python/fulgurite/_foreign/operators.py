@@ -99,6 +99,7 @@ def _laid_out_like(tracer: Tracer, result: Any, model: Tensor, has_history: bool
 
 
 def apply(tracer: Tracer, op: OpOverload, args: Any, kwargs: Any, autocast: torch.dtype | None) -> Any:
+    tracer.sizes.fix((args, kwargs))
     call = _Call(op, args, kwargs, autocast)
     if call.facts.obstacle:
         raise Unsupported(

@@ -11,6 +11,7 @@ from fulgurite._ops import (  # noqa: F401
     layers,
     linalg,
     packed,
+    selections,
     shapes,
     tensors,
     values,

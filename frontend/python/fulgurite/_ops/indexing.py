@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from fulgurite._ops.registry import define, lowers, op
+from fulgurite._tracer import current
+from fulgurite._values.deferred import is_size
 
 
 def _is_mask(index: object) -> bool:
@@ -31,8 +33,22 @@ def _dims_taken(part: Any) -> int:
     return part.dim() if _is_mask(part) else 0 if part is None or part is ... or isinstance(part, bool) else 1
 
 
-def _bound(given: Any) -> int | None:
-    return None if given is None else operator.index(given)
+def _bound(given: Any) -> Any:
+    return given if given is None or is_size(given) else operator.index(given)
+
+
+def _is_one(size: Any) -> bool:
+    """A named size is taken not to be. If it is, and that matters, an op fails and the size is fixed."""
+    return not is_size(size) and size == 1
+
+
+def _slice(x: Tensor, dim: int, part: slice) -> Any:
+    """`x[:count]` may have a size that depends on data."""
+    is_prefix = part.start is None and part.step is None and isinstance(part.stop, Tensor)
+    if is_prefix and current().scope.constants.value(part.stop) is None and current().sizes.may_measure():
+        size = x.shape[dim]
+        return op("narrow", x, dim, 0, torch.where(part.stop < 0, part.stop + size, part.stop).clamp(0, size))
+    return op("slice", x, dim, _bound(part.start), _bound(part.stop), 1 if part.step is None else _bound(part.step))
 
 
 def _view(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
@@ -51,21 +67,14 @@ def _view(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
             dim += 1
         elif isinstance(part, slice):
             if any(each is not None for each in (part.start, part.stop, part.step)):
-                x = op(
-                    "slice",
-                    x,
-                    dim,
-                    _bound(part.start),
-                    _bound(part.stop),
-                    1 if part.step is None else _bound(part.step),
-                )
+                x = _slice(x, dim, part)
             dim += 1
         elif not isinstance(part, Tensor):
-            if not -x.shape[dim] <= operator.index(part) < x.shape[dim]:
+            if not -x.shape[dim] <= _bound(part) < x.shape[dim]:
                 raise IndexError(
                     f"index {part} is out of bounds for dimension {dim} with size {x.shape[dim]}"
                 )
-            x = x.select(dim, operator.index(part))
+            x = x.select(dim, _bound(part))
         elif part.is_floating_point() or part.is_complex():
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
         else:
@@ -105,7 +114,7 @@ def _listed(x: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, list[Tensor 
 
 
 def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
-    while value.dim() > rank and value.shape[0] == 1:
+    while value.dim() > rank and _is_one(value.shape[0]):
         value = value[0]
     return value
 
@@ -113,7 +122,7 @@ def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
 def _put(x: Tensor, indices: dict[int, Tensor], value: Tensor, accumulate: bool = False) -> None:
     (dim, mask), *others = indices.items()
     after = x.dim() - dim - mask.dim()
-    if not others and _is_mask(mask) and (value.dim() <= after or value.shape[-1 - after] == 1):
+    if not others and _is_mask(mask) and (value.dim() <= after or _is_one(value.shape[-1 - after])):
         listed: list[Tensor | None] = [*[None] * dim, mask.bool()]  # its true elements need no counting
     else:
         x, listed = _listed(x, indices)

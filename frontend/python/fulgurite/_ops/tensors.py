@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fulgurite import _layouts
 from fulgurite._ops.registry import define, lowers, op, refusing
 from fulgurite._private import untraced
 from fulgurite._tracer import Unsupported, current
 
 NO_MEMORY = "a traced tensor has no memory to look at or to replace"
+_CHANNELS_LAST_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
 def describe(input: Tensor, *args: Any, **kwargs: Any) -> str:
@@ -37,9 +39,12 @@ def stride(input: Tensor, dim: int | None = None) -> int | tuple[int, ...]:
 
 
 def is_contiguous(input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
-    sizes, strides = input.shape, input.stride()
-    with untraced():
-        return torch.empty_strided(sizes, strides, device="meta").is_contiguous(memory_format=memory_format)
+    order = list(range(input.dim()))
+    if memory_format in _CHANNELS_LAST_RANKS:
+        if input.dim() != _CHANNELS_LAST_RANKS[memory_format]:
+            return False
+        order = [0, *order[2:], 1]
+    return _layouts.is_dense(input.shape, input.stride(), order)
 
 
 lowers("is_contiguous")(is_contiguous)

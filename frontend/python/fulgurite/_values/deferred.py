@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import torch
+
 from fulgurite._native import MISSING
 from fulgurite._proxy import Proxy
 from fulgurite._watch import objects
@@ -35,6 +37,10 @@ class Variable:
     reading: Reading
 
 
+class _UnfinishedShape(tuple[Any, ...]):
+    """A torch.Size, while its items are something other than sizes."""
+
+
 def mapped(given: Any, convert: Callable[[Any], Any]) -> Any:
     """A copy of Python's plain containers, with `convert` applied to what is in them."""
     cls = type(given)
@@ -44,6 +50,9 @@ def mapped(given: Any, convert: Callable[[Any], Any]) -> Any:
         return {key: mapped(item, convert) for key, item in given.items()}
     if cls is slice:
         return slice(*mapped((given.start, given.stop, given.step), convert))
+    if cls is _UnfinishedShape or (cls is torch.Size and any(map(is_size, given))):
+        items = list(map(convert, given))
+        return torch.Size(items) if all(isinstance(each, int) for each in items) else _UnfinishedShape(items)
     return convert(given)
 
 
@@ -61,23 +70,27 @@ def is_deferred(given: Any) -> bool:
     return issubclass(type(given), Deferred)
 
 
-def has_deferred(given: Any) -> bool:
-    return any(map(is_deferred, parts_of(given)))
+def is_size(given: Any) -> bool:
+    return issubclass(type(given), Deferred) and given.is_size
 
 
-def settled(given: Any) -> Any:
+def has_deferred(given: Any, but_for_sizes: bool = False) -> bool:
+    return any(is_deferred(each) and not (but_for_sizes and each.is_size) for each in parts_of(given))
+
+
+def settled(given: Any, but_for_sizes: bool = False) -> Any:
     """A list or a dict stays the same object, with the values put in it, since C code may be about to change
     it."""
+    if not has_deferred(given, but_for_sizes):
+        return given
     if is_deferred(given):
         return given.reader.settle(given)
-    if not has_deferred(given):
-        return given
     if type(given) is slice:
-        return slice(*settled((given.start, given.stop, given.step)))
-    if type(given) is tuple:
-        return tuple([settled(item) for item in given])
+        return slice(*settled((given.start, given.stop, given.step), but_for_sizes))
+    if type(given) in (tuple, torch.Size):
+        return type(given)([settled(item, but_for_sizes) for item in given])
     for key in list(given) if type(given) is dict else range(len(given)):
-        given[key] = settled(given[key])
+        given[key] = settled(given[key], but_for_sizes)
     return given
 
 
@@ -107,7 +120,7 @@ SAMPLES: dict[type, Any] = {bool: True, int: 1, float: 0.5, complex: 0.5j, str: 
 
 
 class Deferred:
-    __slots__ = ("args", "function", "reader", "reads_tensor", "sample", "value")
+    is_size = False  # see _sizes/named.py
 
     def __init__(self, reader: Settler, sample: Any, function: Callable[..., Any], args: Any) -> None:
         """`args` hold plain values, other deferred ones, variables, and proxies that nothing writes."""
@@ -151,15 +164,11 @@ class Deferred:
 
 
 class DeferredInteger(Deferred):
-    __slots__ = ()
-
     def __index__(self) -> int:
         return operator.index(settled(self))
 
 
 class DeferredText(Deferred):
-    __slots__ = ()
-
     def __len__(self) -> int:
         return len(settled(self))
 
@@ -174,8 +183,6 @@ class DeferredText(Deferred):
 
 
 class DeferredArray(DeferredText):
-    __slots__ = ()
-
     def __len__(self) -> int:
         return len(self.sample)
 
@@ -250,25 +257,25 @@ class _Slot(NamedTuple):
 
 
 class Formula:
-    """How to work out a deferred value from its `leaves`, the proxies and variables that it is made of. It
-    refers to neither, so it may outlive the trace."""
+    """How to work out a deferred value from its `leaves`, the proxies, variables and named sizes that it is
+    made of. It refers to none of them, so it may outlive the trace."""
 
-    def __init__(self, deferred: Deferred, leaves: list[Proxy | Variable]) -> None:
+    def __init__(self, deferred: Deferred, leaves: list[Any]) -> None:
         """Fills `leaves`."""
         self._steps: list[tuple[Callable[..., Any], Any]] = []
         slots: dict[int, _Slot] = {}  # steps count from the start of a call's values, and leaves from the end
 
         def convert(part: Any) -> Any:
-            if id(part) not in slots and issubclass(type(part), Proxy | Variable):
+            if id(part) not in slots and (issubclass(type(part), Proxy | Variable) or is_size(part)):
                 leaves.append(part)
                 slots[id(part)] = _Slot(-len(leaves))
             return slots.get(id(part), part)
 
         for each in lineage(deferred, lambda each: id(each) in slots):
-            is_settled = each.value is not MISSING
-            self._steps.append(
-                (same, (each.value,)) if is_settled else (each.function, mapped(each.args, convert))
-            )
+            if each.value is not MISSING or each.is_size:
+                self._steps.append((same, (convert(each) if each.value is MISSING else each.value,)))
+            else:
+                self._steps.append((each.function, mapped(each.args, convert)))
             slots[id(each)] = _Slot(len(self._steps) - 1)
 
     def __call__(self, *leaves: Any) -> Any:

@@ -1,6 +1,8 @@
 """Deferred numbers as arguments of PyTorch's calls. Where a tensor can do the same job, one takes the
 number's place. Anywhere else the number is settled."""
 
+import math
+import operator
 import types
 from typing import Any
 
@@ -21,6 +23,15 @@ _FACTORS = {"alpha": 1, "value": 1}  # keywords, with the place of the operand t
 
 # An op on a narrower float keeps a number wider than that, which a tensor of its dtype would not be.
 _EXACT = (torch.float32, torch.float64, torch.int64)
+
+
+# PyTorch's own spellings of Python's functions, which Dynamo's graphs have for sizes.
+_SYMBOLIC: dict[str, Any] = {"sym_int": int, "sym_float": float, "sym_min": min, "sym_max": max}
+_SYMBOLIC |= {"sym_sqrt": math.sqrt, "_sym_sqrt": math.sqrt, "sym_not": operator.not_}
+
+
+def _for_op(given: Any) -> Any:
+    return settled(given, but_for_sizes=True)
 
 
 def _stem(name: str) -> str:
@@ -79,7 +90,7 @@ def _filled(tracer: Tracer, function: Any, args: Any, kwargs: dict[str, Any]) ->
         kwargs
     ):
         return NotImplemented
-    made = function(*settled(args[:-1]), with_samples(args[-1]), **kwargs)
+    made = function(*_for_op(args[:-1]), with_samples(args[-1]), **kwargs)
     numbers = torch.stack([tracer.reader.tensor(each) for each in contents])
     with torch.no_grad():
         return made.copy_(numbers.view(made.shape if len(contents) > 1 else ()))
@@ -90,7 +101,7 @@ def _key(tracer: Tracer, key: Any) -> Any:
 
     def convert(part: Any) -> Any:
         is_varying = is_deferred(part) and type(part.sample) is int and not part.reads_tensor
-        return tracer.reader.tensor(part).long() if is_varying else settled(part)
+        return tracer.reader.tensor(part).long() if is_varying else _for_op(part)
 
     return tuple(map(convert, key)) if type(key) is tuple else convert(key)
 
@@ -100,16 +111,24 @@ def _assigned(tracer: Tracer, target: Tensor, key: Any, value: Any) -> None:
     target[_key(tracer, key)] = tracer.reader.tensor(value).to(target.dtype) if is_exact else settled(value)
 
 
+def needs_help(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Ops take named sizes as they are."""
+    return has_deferred((args, kwargs), but_for_sizes=name not in _SYMBOLIC and not name.endswith("tensor"))
+
+
 def call(tracer: Tracer, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Makes the call again, with nothing deferred among its arguments."""
     made: Any = NotImplemented
     is_own_python = isinstance(function, types.FunctionType) and not name.startswith("__")
+    if name in _SYMBOLIC:
+        return tracer.reader.defer(_SYMBOLIC[name], *args)
     if _stem(name) in _POINTWISE and not is_own_python:
         made = _pointwise(tracer, function, _stem(name), args, kwargs)
-    elif name in _FACTORIES and has_deferred(args[-1:]):
+    elif name in _FACTORIES and has_deferred(args[-1:]) and "fill_value" not in kwargs:
         made = _filled(tracer, function, args, kwargs)
     elif name == "__setitem__":
         return _assigned(tracer, *args)
     elif name == "__getitem__":
         made = args[0][_key(tracer, args[1])]
-    return function(*settled(args), **settled(kwargs)) if made is NotImplemented else made
+    plain = settled if name.endswith("tensor") else _for_op
+    return function(*plain(args), **plain(kwargs)) if made is NotImplemented else made

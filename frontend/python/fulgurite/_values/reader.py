@@ -16,6 +16,8 @@ from fulgurite._foreign import callees
 from fulgurite._native import MISSING
 from fulgurite._private import untraced
 from fulgurite._proxy import Proxy, Unsupported, describe, outside
+from fulgurite._sizes import arithmetic
+from fulgurite._sizes.named import code_of, tensor_of_size
 from fulgurite._tracer import Input, Tracer, Unsettled
 from fulgurite._values import deferred as deferrals
 from fulgurite._values import forms
@@ -25,6 +27,7 @@ from fulgurite._values.deferred import (
     Formula,
     Variable,
     is_deferred,
+    is_size,
     mapped,
     parts_of,
     same,
@@ -130,6 +133,7 @@ class Reader:
     def array(self, tensor: Tensor) -> Any:
         """It shares the tensor's memory, so the function must write to neither from here on."""
         self.require_readable()
+        self.tracer.sizes.fix(tensor)
         alias = self.tracer.record("detach", tensor)
         self._shared.append((alias, self.tracer.state(alias).writes))
         with untraced():
@@ -146,13 +150,25 @@ class Reader:
             SAMPLES.get(type(reading.found)) or type(reading.found)(0.5), same, Variable(reading)
         )
 
+    def size_variable(self, reading: Reading) -> Any:
+        """An int as the size of an input. If that gets no name, the int is guarded like any other."""
+        with untraced():
+            self.computations.append(Computation(tensor_of_size, [reading], tensor_of_size(reading.found), False))
+        made = self.tracer.add_input(Input(self.computations[-1].value, reading.label, self.computations[-1]))
+        size = self.tracer.sizes.of(made.trace_sizes[0])
+        reading.is_variable = is_size(size)
+        return size if is_size(size) else reading.found
+
     # Computing.
 
     def defer(self, function: Callable[..., Any], *args: Any, sample: Any = MISSING) -> Any:
         """The call's result. It is deferred if some argument is, and if its type can be told."""
-        if not self.tracer.scope.refuse:
+        if not self.tracer.scope.refuse and (self.tracer.sizes.is_finished or not self.tracer.sizes.are_used):
             return function(*deferrals.settled(args))
+        sizes = self.tracer.sizes
         with self.tracer.as_user(False):
+            if sizes.are_used and (exact := arithmetic.compute(sizes, function, args)) is not MISSING:
+                return exact
             args = mapped(args, self._frozen)
             parts = parts_of(args)
             if sample is MISSING and any(map(is_deferred, parts)) and self._is_deferrable(function, parts):
@@ -191,6 +207,9 @@ class Reader:
             except Exception:
                 self._need_values(readings)
             self.computations += [Computation(formula, readings, value, is_condition=False)] * bool(readings)
+        elif deferred.function is operator.truediv and all(is_size(x) or type(x) is int for x in deferred.args):
+            if deferred.args[1] == 0:
+                raise ZeroDivisionError("division by zero")
         elif self.tracer.observer.may_catch():
             self._computed_by_python(self._new(True, operator.is_, deferred, None))
         elif deferred.function is operator.truediv and is_deferred(divisor := deferred.args[1]):
@@ -226,6 +245,8 @@ class Reader:
         record, made = self.tracer.record, {} if made is None else made
         if not is_deferred(number) or number.value is not MISSING:
             return record("full", [], _as_float(deferrals.settled(number)), dtype=torch.float64)  # type: ignore[no-any-return]
+        if is_size(number):
+            return record("full", [], number, dtype=torch.float64)  # type: ignore[no-any-return]
         if id(number) not in made:
             with torch.no_grad():
                 made[id(number)] = record("to", self._computed(number, made), torch.float64)
@@ -250,13 +271,16 @@ class Reader:
     def _computed_by_python(self, number: Deferred) -> Proxy:
         leaves: list[Any] = []
         formula = Formula(number, leaves)
-        kinds = [type(each.reading.found) if type(each) is Variable else same for each in leaves]
+        if self.tracer.options.strict or self.is_in_body:
+            self.tracer.sizes.fix([*filter(is_size, leaves)])
+        kinds = [type(x.reading.found) if type(x) is Variable else int if is_size(x) else same for x in leaves]
 
         def compute(*tensors: Tensor) -> list[Tensor]:
             value = formula(*[kind(each) for kind, each in zip(kinds, tensors, strict=True)])
             return [torch.tensor(_as_float(value), dtype=torch.float64)]
 
         operands = [self._input(same, [x.reading]) if type(x) is Variable else x for x in leaves]
+        operands = [self.tensor(x) if is_size(x) else x for x in operands]
         return callees.call(self.tracer, "python", compute, operands, [callees.Like((), torch.float64)])[0]
 
     # Settling.
@@ -287,6 +311,7 @@ class Reader:
     def pin(self, tensor: Tensor, value: Tensor | None = None, is_discrete: bool = False) -> Tensor:
         """Its elements, which the trace then depends on."""
         self.require_readable()
+        self.tracer.sizes.fix(tensor)
         record, value = self.tracer.record, self.preview(tensor) if value is None else value
         with untraced():
             expected = (
@@ -307,16 +332,28 @@ class Reader:
         return deferrals.settled(value)
 
     def settle(self, deferred: Deferred) -> Any:
+        if deferred.is_size:
+            return self.tracer.sizes.fixed(code_of(deferred))
         if deferred.value is MISSING and not self.tracer.scope.refuse:  # a cache has kept it
             leaves: list[Any] = []
             formula = Formula(deferred, leaves)
-            return formula(*[x.reading.found if type(x) is Variable else outside(x) for x in leaves])
+            leaves = deferrals.settled([x.reading.found if type(x) is Variable else x for x in leaves])
+            return formula(*[outside(x) if issubclass(type(x), Proxy) else x for x in leaves])
         if deferred.value is MISSING:
             with self.tracer.as_user(False), self.tracer.lowering("reading a value"):
                 deferred.value = self._find(deferred)
             if objects.is_array(deferred.value):  # a write to it would be lost
                 deferred.value.flags.writeable = False
         return deferred.value
+
+    def _fix_unless_guardable(self, deferred: Deferred) -> None:
+        """A number that only sizes decide would change with them, and fail its guard at each call."""
+        leaves: list[Any] = []
+        if self.tracer.sizes.are_used:
+            Formula(deferred, leaves)
+        may_guard = deferred.__class__ is bool and not (self.tracer.options.strict or self.is_in_body)
+        if not may_guard and not any(issubclass(type(x), Proxy) for x in leaves):
+            self.tracer.sizes.fix(leaves)
 
     def _find(self, deferred: Deferred) -> Any:
         """A bool or an int is guarded itself, since it may well stay the same while its operands change."""
@@ -329,6 +366,7 @@ class Reader:
             value = formula(*[each.found for each in readings])
             self.computations += [Computation(formula, readings, value, is_condition=True)] * bool(readings)
             return value
+        self._fix_unless_guardable(deferred)
         if deferred.function is element:
             self.require_readable()
             flat, index = deferred.args

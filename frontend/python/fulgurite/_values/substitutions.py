@@ -17,7 +17,7 @@ from torch import Tensor
 
 from fulgurite._proxy import PlainProxy
 from fulgurite._tracer import Tracer
-from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, mapped, parts_of, settled
+from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, is_size, mapped, parts_of, same, settled
 from fulgurite._watch import objects
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, PlainProxy)
@@ -43,6 +43,11 @@ def _spread(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 
 def _formatted(conversion: Callable[[Any], Any], value: Any, specification: str) -> str:
     return format(conversion(value), specification)
+
+
+def _length(given: Any) -> Any:
+    length = type(given).__len__(given)
+    return length if is_size(length) else len(range(length))
 
 
 class _Blank:
@@ -71,7 +76,8 @@ class Substitutions:
         """And nothing that could change before the call ends."""
         parts = parts_of(given)
         others = [each for each in parts if not is_deferred(each) and not self._is_readable(each)]
-        return len(others) < len(parts) and all(objects.is_value(type(each)) for each in others)
+        is_plain = all(objects.is_value(type(each)) for each in others)
+        return len(others) < len(parts) and is_plain and not self.tracer.options.strict
 
     def _text(self, function: Callable[..., Any], *args: Any) -> Any:
         if not self._shows_a_value(args):
@@ -116,13 +122,22 @@ class Substitutions:
         return _Template(functools.partial(self._text, operator.mod, template)) if is_deferrable else None
 
     def for_callee(self, function: Any, args: list[Any], kwargs: dict[str, Any], is_in_c: bool) -> Any:
+        may_read = not self.tracer.options.strict
         if (function is float or function is int) and len(args) == 1 and type(args[0]) in _PLAIN_TENSORS:
-            is_read = args[0].numel() == 1
+            is_read = may_read and args[0].numel() == 1
             return (lambda tensor: self.reader.defer(function, tensor.item())) if is_read else None
-        if callee := self._for_text(function, args, kwargs):
+        if may_read and (callee := self._for_text(function, args, kwargs)):
             return callee
+        if function is len and len(args) == 1 and objects.is_python_method(type(args[0]), "__len__"):
+            return _length
         if not self.reader.has_deferred:
             return None
+        if function is torch.Size.numel:
+            return math.prod
+        if type(function) is types.BuiltinMethodType and function.__qualname__ == "Size.numel":
+            return functools.partial(math.prod, function.__self__)  # type: ignore[arg-type]
+        if function is operator.index and len(args) == 1 and is_size(args[0]):
+            return same
         if function is type and len(args) == 1 and is_deferred(args[0]):
             return operator.attrgetter("__class__")
         if not is_in_c or self._needs_no_help(function, args) or not has_deferred((args, kwargs)):

@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 from fulgurite import _native as native
+from fulgurite._sizes.named import could_be_size
 from fulgurite._tracer import Tracer
 from fulgurite._watch import changes, objects
 from fulgurite._watch.accesses import slots_of
@@ -16,24 +17,22 @@ class Variables:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.lessons = tracer, tracer.lessons
 
-    def _varies(self, reading: Reading) -> bool:
-        label, lessons = reading.label, self.lessons
-        return (
-            objects.is_number(reading.found)
-            and label in lessons.varying_numbers
-            and label not in lessons.fixed_numbers
-        )
+    def _stand_in(self, reading: Reading) -> Any:
+        """Or the number itself."""
+        if not objects.is_number(reading.found) or reading.label not in self.lessons.varying_numbers:
+            return reading.found
+        if reading.label not in self.lessons.fixed_numbers:
+            return self.tracer.reader.variable(reading)
+        may_name = self.lessons.naming.policy != native.NAME_NOTHING and could_be_size(reading.found)
+        with self.tracer.observer.pausing(True):
+            return self.tracer.reader.size_variable(reading) if may_name else reading.found
 
     def among_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The call's own arguments, with those that vary deferred."""
-
-        def given(reading: Reading) -> Any:
-            return self.tracer.reader.variable(reading) if self._varies(reading) else reading.found
-
         positional, keywords = self.tracer.surroundings.arguments
         return (
-            tuple(given(positional.readings[native.ITEM, at]) for at in range(len(positional.found))),
-            {key: given(keywords.readings[native.ITEM, key]) for key in keywords.found},
+            tuple(self._stand_in(positional.readings[native.ITEM, at]) for at in range(len(positional.found))),
+            {key: self._stand_in(keywords.readings[native.ITEM, key]) for key in keywords.found},
         )
 
     def vary(self, reading: Reading) -> Any:
@@ -43,9 +42,8 @@ class Variables:
         has_slot = type(place.found) is types.CellType or reading.key in slots_of(type(place.found))
         holds_it = isinstance(place.found, dict) if reading.how == native.ITEM else has_slot
         may_store = not (place.is_library or tracer.graph.is_rehearsing or tracer.observer.of_body)
-        if not (self._varies(reading) and holds_it and may_store):
+        if not (holds_it and may_store) or (variable := self._stand_in(reading)) is reading.found:
             return reading.found
-        variable = tracer.reader.variable(reading)
         tracer.surroundings.write(place, reading.how, reading.key)
         changes.store(place.found, reading.how, reading.key, variable)
         return variable

@@ -20,7 +20,7 @@ from typing import Any, Protocol
 import torch
 
 from fulgurite._native import CALL_WITH, REFERENT
-from fulgurite._private import is_script_method, script_state
+from fulgurite._private import is_script_method, reads_sizes_unseen, script_state
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import Accesses
 from fulgurite._watch.objects import words
@@ -86,6 +86,9 @@ class Host(Protocol):
     def expect_array(self, array: Any) -> None:
         """torch.from_numpy is about to be given a known array."""
 
+    def bypass_sizes(self) -> None:
+        """Code is about to run that can read the sizes of real tensors unseen."""
+
     def hand_off(self, action: str) -> None:
         """Code that is not traced is about to get at tensors."""
 
@@ -125,6 +128,8 @@ class Calls:
         cls, self.is_foreign = type(function), False
         if cls is types.FunctionType:
             return None
+        if reads_sizes_unseen(function):
+            self.host.bypass_sizes()
         if cls in (types.MethodDescriptorType, types.WrapperDescriptorType):
             return self._method(args[0], function.__name__, args[1:], kwargs, is_on_literal) if args else None
         receiver = function.__self__ if cls in (types.BuiltinMethodType, types.MethodWrapperType) else None

@@ -32,7 +32,7 @@ class Change:
         """Whether all that it stores is the stand-in for the number that was there."""
         if not (pair := self._replaces()) or not is_deferred(pair[1]):
             return False
-        return type(part := pair[1].args[0]) is Variable and part.reading is pair[0]
+        return any(type(part) is Variable and part.reading is pair[0] for part in pair[1].args[:1])
 
     def accumulates(self) -> bool:
         """Whether it replaces a number that it has read with one that will differ at each call."""

@@ -18,7 +18,7 @@ import torch
 from fulgurite._native import ATTRIBUTE, MISSING, find
 from fulgurite._private import is_parameter_mark
 from fulgurite._proxy import Proxy, Unsupported, users_class
-from fulgurite._values.deferred import Deferred, Variable, is_deferred, lineage
+from fulgurite._values.deferred import Deferred, Variable, has_deferred, is_deferred, lineage
 from fulgurite._watch import objects
 from fulgurite._watch.accesses import slots_of
 from fulgurite._watch.guards import GuardList
@@ -148,6 +148,10 @@ class Planner:
     def value(self, found: Any) -> str:
         if id(found) in self._names:
             return self._names[id(found)][1]
+        if type(found) is slice and has_deferred(found):
+            return self.call(slice, found.start, found.stop, found.step)
+        if type(found) is torch.Size and has_deferred(found):
+            return self.call(torch.Size, tuple(found))
         if found is MISSING or objects.is_value(type(found)) or isinstance(found, _SHARED):
             return self.constant(found)
         if self._surroundings.place(found):
@@ -175,7 +179,10 @@ class Planner:
     def _deferred(self, found: Deferred) -> str:
         for each in lineage(found, lambda each: id(each) in self._names):
             is_value = each.value is not MISSING and not objects.is_array(each.value)
-            self.bind(each, self.value(each.value) if is_value else self.call(each.function, *each.args))
+            if is_value or each.is_size:
+                self.bind(each, self.value(each.value) if is_value else str(self._admit(each)))
+            else:
+                self.bind(each, self.call(each.function, *each.args))
         return self._names[id(found)][1]
 
     def _with_attributes(self, found: Any, name: str) -> str:
