@@ -32,9 +32,20 @@ class Arrays:
 
     def take_expected(self) -> list[Tensor]:
         array, self.expected = self.expected, None
-        return self.share(array, None)
+        return self.share(array)
 
-    def share(self, array: Any, dtype: torch.dtype | None) -> list[Tensor]:
+    def as_operands(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For a call that would only copy an array, or index with it."""
+
+        def convert(each: Any) -> Any:
+            if type(each) is tuple:
+                return self.as_operands(each)
+            is_plain = type(each).__name__ == "ndarray" and objects.is_array(each)
+            return [*self.share(each), each][0] if is_plain and each.ndim and each.flags.writeable else each
+
+        return tuple(map(convert, given))
+
+    def share(self, array: Any) -> list[Tensor]:
         """A tensor on the array's memory, if it can have one."""
         tracer, surroundings = self.tracer, self.tracer.surroundings
         place = surroundings.place(array)
@@ -42,12 +53,7 @@ class Arrays:
             return []
         with untraced():
             real = native.find(native.CALL_WITH, array, torch.from_numpy)
-            if (
-                real is native.MISSING
-                or dtype not in (None, real.dtype)
-                or not can_cross(real)
-                or _is_changed(place)
-            ):
+            if real is native.MISSING or not can_cross(real) or _is_changed(place):
                 surroundings.read_all(place)
                 return []
             if (native.CALL_WITH, torch.from_numpy) not in place.readings:
@@ -62,7 +68,7 @@ class Arrays:
             surroundings.read_all(place)
             return real.clone()
 
-        if not tracer.state(given).writes:
+        if not tracer.state(given).writes and place.label not in tracer.lessons.varying_numbers:
             tracer.scope.constants.note(elements, (), {}, made)
         return [made]
 

@@ -59,6 +59,7 @@ _SHAPE_QUESTIONS = {
     "is_complex",
 }
 _SHARING_MEMORY = {"as_tensor", "asarray"}  # with an array, whose elements they do not read
+_READING_ARRAYS = {"tensor", "new_tensor", "__getitem__", "__setitem__"}
 _FACTORIES = {"zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn", "tensor"}
 _FACTORIES |= {name for name in _TABLE if name.endswith(("_window", "fftfreq"))}
 _TABLES_DEFAULTS = (torch.float32, torch.complex64)  # whatever PyTorch's default dtype is
@@ -204,6 +205,8 @@ class Dispatcher:
         was_paused, observer.is_paused, tracer.depth = observer.is_paused, True, 1
         first = tracer.proxy_count
         try:
+            if _name_of(function) in _READING_ARRAYS:
+                args = tracer.arrays.as_operands(args)
             if _name_of(function) not in _SHARING_MEMORY or not args or not objects.is_array(args[0]):
                 observer.accesses.expose((args, kwargs))
             made = self._lower_users_call(handle, function, args, kwargs)

@@ -163,7 +163,7 @@ def _do_nothing(gradient: Tensor) -> None:
 class Call:
     """What the nodes of one call share. It holds none of their results, which hold the nodes."""
 
-    length, bytes, was_reported = 1, 0, False  # of the chain of calls whose history it continues
+    length, byte_count, was_reported = 1, 0, False  # of the chain of calls whose history it continues
 
     def __init__(self, backward: Backward, sizes: bytes | None) -> None:
         self.backward, self.sizes, self.box = backward, sizes, Box()

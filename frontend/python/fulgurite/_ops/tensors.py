@@ -147,6 +147,7 @@ define(
         "__deepcopy__": lambda input, memo: input.detach().clone().requires_grad_(input.requires_grad),
         "data": lambda input: current().data.get(input),
         "data=": lambda input, data: current().data.set(input, data),
+        "size": lambda input: [*map(int, input.shape)],  # as C++ asks, where it takes no named size
         "cpu": lambda input: input,
         "type_as": lambda input, other: _cast(input, other.dtype),
         "prims.convert_element_type": _cast,

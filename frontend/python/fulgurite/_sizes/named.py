@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fulgurite import _native as native
+from fulgurite._private import no_torch_function
 from fulgurite._proxy import Proxy
 from fulgurite._sizes.nodes import SizeNode
 from fulgurite._values.deferred import DeferredInteger, is_size, parts_of
@@ -25,8 +26,20 @@ class NamedSize(DeferredInteger, torch.SymInt):  # type: ignore[misc]
     node: SizeNode
     is_size, reads_tensor, sample, args, value = True, True, 1, (), native.MISSING
 
+    # With one, PyTorch's parser would take the first size of `ones(n, 3)` for the whole list.
+    __torch_function__ = no_torch_function
+
     def __init__(self, node: SizeNode) -> None:
         self.node = node
+
+    def __sym_min__(self, other: Any) -> Any:
+        return self.reader.defer(min, self, other)
+
+    def __sym_max__(self, other: Any) -> Any:
+        return self.reader.defer(max, self, other)
+
+    def __sym_float__(self) -> Any:
+        return self.reader.defer(float, self)
 
     @property
     def reader(self) -> Any:  # type: ignore[override]

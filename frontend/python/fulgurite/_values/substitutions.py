@@ -19,6 +19,7 @@ from fulgurite._proxy import PlainProxy
 from fulgurite._tracer import Tracer
 from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, is_size, mapped, parts_of, same, settled
 from fulgurite._watch import objects
+from fulgurite._watch.calls import converts_array
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, PlainProxy)
 _PURE = (float, int, round, min, max)
@@ -128,6 +129,9 @@ class Substitutions:
             return (lambda tensor: self.reader.defer(function, tensor.item())) if is_read else None
         if may_read and (callee := self._for_text(function, args, kwargs)):
             return callee
+        if converts_array(function, args):
+            dtype = torch.get_default_dtype() if function is Tensor else function.dtype
+            return functools.partial(torch.as_tensor, dtype=dtype)
         if function is len and len(args) == 1 and objects.is_python_method(type(args[0]), "__len__"):
             return _length
         if not self.reader.has_deferred:

@@ -143,11 +143,15 @@ class Accesses:
             return None
         return self.surroundings.place(container)
 
+    def _expose_key(self, container: Any, key: Any) -> None:
+        if not issubclass(type(container), torch.Tensor):  # the dispatcher makes an input of an array
+            self.expose(key)
+
     def load_item(
         self, container: Any, key: Any, hook: str | None = "__getitem__", is_augmented: bool = False
     ) -> Reading | None:
         surroundings, place = self.surroundings, self._container(container, hook)
-        self.expose(key)
+        self._expose_key(container, key)
         if place is None or issubclass(type(place.found), torch.Tensor | tuple | type):
             return None
         found = place.found
@@ -181,7 +185,7 @@ class Accesses:
 
     def store_item(self, container: Any, key: Any, hook: str | None = "__setitem__") -> None:
         surroundings, place = self.surroundings, self._container(container, hook)
-        self.expose(key)
+        self._expose_key(container, key)
         if place is None or issubclass(type(place.found), torch.Tensor):
             return
         found = place.found

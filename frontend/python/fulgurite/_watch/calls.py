@@ -74,6 +74,17 @@ _FUNCTION_RECORDS = ("PyCapsule", "pybind11_detail_function_record")
 _SETTING = re.compile(r"_?(get|is)_\w+")
 
 
+# The dispatcher knows what these read of an array.
+_TAKING_ARRAYS = (torch.as_tensor, torch.asarray, torch.tensor)
+_TYPED_CONSTRUCTORS = (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.BoolTensor)
+
+
+def converts_array(function: Any, args: list[Any]) -> bool:
+    """As in `torch.FloatTensor(array)`, which is then traced as `torch.as_tensor`."""
+    is_array = len(args) == 1 and objects.is_array(args[0]) and getattr(args[0], "ndim", 0) > 0
+    return is_array and any(function is each for each in _TYPED_CONSTRUCTORS)
+
+
 class Host(Protocol):
     """The rest of the trace in progress."""
 
@@ -178,7 +189,7 @@ class Calls:
         if function is torch.from_numpy and args and self.surroundings.place(args[0]):
             self.host.expect_array(args[0])
             return None
-        if function is torch.as_tensor or function is torch.asarray:  # the dispatcher knows if these copy
+        if any(function is each for each in _TAKING_ARRAYS) or converts_array(function, args):
             return None
         if name in ("urandom", "getrandom"):
             self.verdicts.refuse_draw("the system's random numbers")
