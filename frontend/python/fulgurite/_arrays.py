@@ -45,8 +45,8 @@ class Arrays:
 
         return tuple(map(convert, given))
 
-    def share(self, array: Any) -> list[Tensor]:
-        """A tensor on the array's memory, if it can have one."""
+    def share(self, array: Any, dtype: torch.dtype | None = None) -> list[Tensor]:
+        """A tensor on the array's memory, if it can have one; or a copy of that in another dtype."""
         tracer, surroundings = self.tracer, self.tracer.surroundings
         place = surroundings.place(array)
         if place is None or not objects.is_array(array) or not hasattr(array, "dtype"):
@@ -59,16 +59,17 @@ class Arrays:
             if (native.CALL_WITH, torch.from_numpy) not in place.readings:
                 surroundings.adopt(place, native.CALL_WITH, torch.from_numpy, real)
         given = tracer.identify(place.readings[native.CALL_WITH, torch.from_numpy].found)
-        made: Tensor = tracer.record("detach", given)
+        made: Tensor = tracer.record("to", tracer.record("detach", given), dtype or given.dtype)
         self._shared.append((place, given))
         self._latest = made
 
         def elements() -> Tensor:
             """For Python code that asks for them, as it may of a constant. They are guarded from then on."""
             surroundings.read_all(place)
-            return real.clone()
+            return real.to(dtype, copy=True)
 
-        if not tracer.state(given).writes and place.label not in tracer.lessons.varying_numbers:
+        varies = any(f"{label}.".startswith(f"{place.label}.") for label in tracer.lessons.varying_numbers)
+        if not tracer.state(given).writes and not varies:
             tracer.scope.constants.note(elements, (), {}, made)
         return [made]
 

@@ -31,8 +31,8 @@ def tensor(data: Any, dtype: torch.dtype | None = None) -> Any:
 
 @lowers("as_tensor asarray")
 def as_tensor(data: Any, dtype: torch.dtype | None = None) -> Tensor:
-    if shared := current().arrays.share(data):
-        return shared[0].to(dtype)
+    if shared := current().arrays.share(data, dtype):
+        return shared[0]
     return data.to(dtype) if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype)
 
 
