@@ -31,7 +31,8 @@ inspection inspection_begin(const trace *captured, bool backward) {
 const plan *inspection_plan(inspection *subject) {
     if (!subject->functional) {
         const trace *runs = subject->backward ? subject->differentiated : subject->program->forward;
-        subject->functional = with_sources_of_results(runs, subject->differentiated);
+        subject->functional =
+            trace_has_names(runs) ? runs : with_sources_of_results(runs, subject->differentiated);
         subject->lowered = lower(subject->functional, host_target());
     }
     return subject->lowered.plan;
@@ -175,9 +176,14 @@ static void view_lowered(inspection *subject, int index, stage_view *view, comme
                                                        : fused.trace;
     const effect *effects =
         subject->backward ? NULL : subject->program->effects + subject->program->input_count;
-    view->trace = with_results_of(lowered, subject->functional, subject->differentiated, effects);
+
+    // With named sizes it is padded to their bounds, so the user's results are no views of its own.
+    bool is_padded = trace_has_names(subject->functional);
+    view->trace =
+        is_padded ? lowered : with_results_of(lowered, subject->functional, subject->differentiated, effects);
+
     notes->saved = find_saved(subject, lowered, view->trace->value_count);
-    notes->requires_grad = index == STAGE_DECOMPOSED || subject->backward
+    notes->requires_grad = !is_padded && (index == STAGE_DECOMPOSED || subject->backward)
                                ? derived_flags(view->trace)
                                : remembered_flags(view->trace, subject->program->stages[STAGE_CAPTURED]);
     if (index == STAGE_FUSED) {

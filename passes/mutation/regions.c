@@ -111,6 +111,9 @@ static values leave(loop_call call, values results) {
 }
 
 static values open_loop(const opening *o, loop_call call) {
+    REQUIRE(!call.steps, FG_ERROR_UNSUPPORTED,
+            "a loop with `steps` is of a stage that is padded to bounds; run an earlier stage");
+
     return leave(call, call_function(o, "body", enter(call)));
 }
 

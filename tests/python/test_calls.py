@@ -210,10 +210,10 @@ def test_stages() -> None:
     compiled = fulgurite.jit(lambda x, w: (x @ w).tanh())
     with pytest.raises(ValueError, match="call it once"):
         fulgurite.last_traces(compiled)
-    for rows in (2, 5, 2):
+    for rows, shown in ((2, "2"), (5, "s0"), (7, "s0")):
         compiled(doubles(rows, 3), doubles(3, 4))
         stages = fulgurite.last_traces(compiled)
-        assert f'x: "f64[{rows}, 3] requires_grad"' in stages[0]
+        assert f'x: "f64[{shown}, 3] requires_grad"' in stages[0]
     assert (stages[0].name, stages[-1].name) == ("captured", "fused")
     assert fulgurite.last_traces(compiled, backward=True)[0].name == "differentiated"
 

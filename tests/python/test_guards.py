@@ -210,7 +210,7 @@ def test_a_hook_can_keep_activations() -> None:
 
 
 def test_many_traces_bring_one_warning() -> None:
-    compiled = fulgurite.jit(lambda x, copies: x.repeat(copies))
+    compiled = fulgurite.jit(lambda x, copies: torch.cat([x] * copies))
     with pytest.warns(UserWarning, match="`copies` changed") as caught:
         for copies in range(1, 12):
             assert len(compiled(torch.ones(1), copies)) == copies
@@ -261,8 +261,8 @@ REFUSED = [
     (lambda x: x if x.sum() > 0 else -x, "torch.where"),
     (lambda x: x.sum().item(), "return the tensor"),
     (lambda x: x.tolist(), "return the tensor"),
-    (lambda x: x[x > 0], "torch.where"),
-    (lambda x: x.nonzero(), "torch.where"),
+    (lambda x: x.long().bincount(), "Give the size"),
+    (lambda x: x[range(len(x[x > 0]))], "depends on data"),
     (lambda x: torch.linalg.ldl_factor(x.diag()), "ldl_factor.*torch.compile"),
     (lambda x: x + torch.poisson(torch.ones(3)), "poisson"),
     (lambda x: torch.randn(3, generator=torch.Generator()), "generator"),

@@ -222,7 +222,7 @@ class _Attempt:
             with recognized_in_pytorch():
                 return native.record(self.name, self.body, self.options.memory_budget or 0, self.lessons.naming.memory)
         finally:
-            self.tracer.sizes.is_finished = True
+            self.tracer.sizes.finish()
 
     def record(self) -> native.Program:
         """An error may come from code that has met a named size or a deferred value where only a real one will

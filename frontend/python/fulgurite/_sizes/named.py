@@ -6,7 +6,7 @@ the trace: the next one has a plain int there.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +16,7 @@ from fulgurite import _native as native
 from fulgurite._private import no_torch_function
 from fulgurite._proxy import Proxy
 from fulgurite._sizes.nodes import SizeNode
-from fulgurite._values.deferred import DeferredInteger, is_size, parts_of
+from fulgurite._values.deferred import DeferredInteger, is_size, parts_of, settled
 
 if TYPE_CHECKING:
     from fulgurite._tracer import Tracer
@@ -43,7 +43,7 @@ class NamedSize(DeferredInteger, torch.SymInt):  # type: ignore[misc]
 
     @property
     def reader(self) -> Any:  # type: ignore[override]
-        return self.node.sizes.tracer.reader
+        return self.node.sizes
 
 
 def has_name(code: int) -> bool:
@@ -119,7 +119,18 @@ class Sizes:
     def is_measured(self, size: Any) -> bool:
         return self.number_of(code_of(size)) is None
 
+    def finish(self) -> None:
+        """Proxies hold this from C++, where Python's collector cannot see a cycle."""
+        self.is_finished = True
+        del self.tracer
+
+    def defer(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*settled(args)) if self.is_finished else self.tracer.reader.defer(function, *args)
+
     # Giving up names.
+
+    def settle(self, size: NamedSize) -> int:
+        return self.fixed(size.node.code)
 
     def fixed(self, code: int) -> int:
         """A size that has outlived its trace, as in a cache, is what it was in that call."""

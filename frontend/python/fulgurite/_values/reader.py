@@ -17,7 +17,7 @@ from fulgurite._native import MISSING
 from fulgurite._private import untraced
 from fulgurite._proxy import Proxy, Unsupported, describe, outside
 from fulgurite._sizes import arithmetic
-from fulgurite._sizes.named import code_of, tensor_of_size
+from fulgurite._sizes.named import tensor_of_size
 from fulgurite._tracer import Input, Tracer, Unsettled
 from fulgurite._values import deferred as deferrals
 from fulgurite._values import forms
@@ -332,8 +332,6 @@ class Reader:
         return deferrals.settled(value)
 
     def settle(self, deferred: Deferred) -> Any:
-        if deferred.is_size:
-            return self.tracer.sizes.fixed(code_of(deferred))
         if deferred.value is MISSING and not self.tracer.scope.refuse:  # a cache has kept it
             leaves: list[Any] = []
             formula = Formula(deferred, leaves)
