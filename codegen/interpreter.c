@@ -569,9 +569,11 @@ static void run_program(void *context) {
     const node **last_use = find_last_uses(program);
 
     void *const *address = in->arguments;
-    EACH (input, program->parameters)
-        gather(input->value->dtype, allocate(in, input->value), *address++,
-               cursor_over(input->value->shape, input->strides));
+    EACH (input, program->parameters) {
+        void *copy = allocate(in, input->value);
+        if (*address++) // a caller need not pass what nothing reads
+            gather(input->value->dtype, copy, address[-1], cursor_over(input->value->shape, input->strides));
+    }
 
     arena mark = arena_mark();
     EACH (n, program->nodes) {

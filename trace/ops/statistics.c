@@ -91,7 +91,7 @@ static values histogram_of(op_args args, value *points) {
     require_floating(points, "input");
     require_rank(points, "input", 2, MAX_RANK);
     arg bins = get_arg(args, "bins"), range = get_arg(args, "range");
-    int64_t axes = column_count(points);
+    int64_t axes = size_fixed(column_count(points));
     REQUIRE(axes > 0 && axes <= MAX_RANK && (!arg_is_list(bins) || bins.count == axes) &&
                 (range.kind == ARG_NONE || (arg_is_list(range) && range.count == 2 * axes)),
             FG_ERROR_ARGUMENT, "bins needs one entry for each coordinate, and range two");
@@ -103,7 +103,7 @@ static values histogram_of(op_args args, value *points) {
         value *x = ir_flatten(CALL("select", points, -1, axis));
         value *edges = made.at[1 + axis] =
             edges_of(args, x, axis, arg_is_list(bins) ? arg_item(bins, axis) : bins);
-        int64_t count = edges->shape.at[0] - 1;
+        int64_t count = size_fixed(edges->shape.at[0]) - 1;
         counts =
             ir_and(counts, is_within(x, (span){ir_narrow(edges, 0, 0, 1), ir_narrow(edges, 0, count, 1)}));
         bin = ir_add(ir_mul(bin, count),
@@ -145,7 +145,7 @@ static value *covariance(op_args args) {
     value *counts = observation_weights(args, "fweights", x, true),
           *importance = observation_weights(args, "aweights", x, false);
     value *weights = counts && importance ? ir_mul(counts, importance) : counts ? counts : importance;
-    value *total = weights ? CALL("sum", weights) : ir_full((shape){0}, FG_I64, (double)column_count(x));
+    value *total = weights ? CALL("sum", weights) : ir_size(column_count(x), FG_I64);
     if (weights)
         ir_ensure(ir_ne(total, 0), FG_ERROR_CHECK, "the weights add up to 0");
     value *lost = importance ? ir_div(CALL("sum", ir_mul(weights, importance)), total) : ir_like(total, 1);
@@ -153,7 +153,7 @@ static value *covariance(op_args args) {
 
     x = ir_sub(x, ir_div(CALL("sum", weights ? ir_mul(x, weights) : x, 1, true), total));
     value *products = times(x, adjoint(weights ? ir_mul(x, weights) : x));
-    products = row_count(x) == 1 ? real_part(products) : products;
+    products = size_is(row_count(x), 1) ? real_part(products) : products;
     return CALL("squeeze", ir_div(products, ir_where(ir_le(freedom, 0), 0, freedom)));
 }
 
@@ -185,4 +185,4 @@ static const op rows[] = {
     {"corrcoef", "input: Tensor", OP_COMPLEX, .decompose = correlation},
 };
 
-const op_group statistics_ops = {"statistics", rows, LENGTH(rows)};
+const op_group statistics_ops = {"statistics", rows, LENGTH(rows), .takes_named_sizes = true};

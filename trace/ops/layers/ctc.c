@@ -27,7 +27,7 @@ static int64_t longest_target(op_args args, const value *targets, int64_t steps)
     int64_t longest = lengths.kind == ARG_INTS ? 0 : steps;
     for (int i = 0; lengths.kind == ARG_INTS && i < lengths.count; i++)
         longest = max_i64(longest, lengths.ints[i]);
-    return min_i64(min_i64(longest, steps), targets->shape.at[targets->shape.rank - 1]);
+    return size_lesser(size_lesser(longest, steps), targets->shape.at[targets->shape.rank - 1]);
 }
 
 /* The class of each state, as [batch, states]. Targets come as rows, or all in one row. */
@@ -36,8 +36,8 @@ static value *classes_of_states(op_args args, value *lengths, shape sizes) {
     require_rank(targets, "targets", 1, 2);
     int64_t batch = sizes.at[1], width = targets->shape.at[targets->shape.rank - 1],
             blank = get_int(args, "blank");
-    REQUIRE(blank >= 0 && blank < sizes.at[2], FG_ERROR_ARGUMENT, "blank = %" PRId64 " is not a class",
-            blank);
+    REQUIRE(blank >= 0 && size_below(blank, sizes.at[2]), FG_ERROR_ARGUMENT,
+            "blank = %" PRId64 " is not a class", blank);
     value *starts = ir_sub(ir_scan(PRIM_SCAN_SUM, lengths, 0), lengths);
     if (targets->shape.rank == 2) {
         require_shape(targets, "targets", SHAPE(batch, width));
@@ -46,7 +46,8 @@ static value *classes_of_states(op_args args, value *lengths, shape sizes) {
     ir_ensure(targets->shape.rank == 2 ? ir_le(lengths, width) : ir_eq(CALL("sum", lengths), width),
               FG_ERROR_SHAPE, "target_lengths does not fit the targets");
 
-    value *state = ir_iota(SHAPE(1, 2 * longest_target(args, targets, sizes.at[0]) + 1), 1, FG_I64);
+    int64_t state_count = size_add(size_mul(2, longest_target(args, targets, sizes.at[0])), 1);
+    value *state = ir_iota(SHAPE(1, state_count), 1, FG_I64);
     value *place = ir_binary(PRIM_SHIFT_RIGHT, ARG(state), ARG(1)),
           *index = ir_add(ir_unsqueeze(starts, 1), place);
     value *labels =
@@ -97,7 +98,7 @@ static value *ctc_loss(op_args args) {
     value *input = get_tensor(args, "log_probs");
     require_floating(input, "log_probs");
     require_rank(input, "log_probs", 2, 3);
-    REQUIRE(shape_count(input->shape) > 0, FG_ERROR_SHAPE, "log_probs cannot be empty");
+    REQUIRE(size_below(0, shape_count(input->shape)), FG_ERROR_SHAPE, "log_probs cannot be empty");
     value *log_probs = input->shape.rank == 2 ? ir_unsqueeze(input, 1) : input;
     int64_t steps = log_probs->shape.at[0], batch = log_probs->shape.at[1];
     value *durations = lengths_of(args, "input_lengths", batch),
@@ -129,4 +130,4 @@ static const op rows[] = {
      OP_WIDEN | OP_SEE_THROUGH, AUTOCAST_F32, .decompose = ctc_loss},
 };
 
-const op_group ctc_ops = {"losses", rows, LENGTH(rows)};
+const op_group ctc_ops = {"losses", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -20,8 +20,10 @@ static value *with_zero_before(value *ends) {
 /* `ends` says where each group's run ends. */
 static blocks blocks_of(value *ends, int64_t rows) {
     enum { LARGEST_BLOCK = 256 }; // a product reuses its matrix well enough by then
-    int64_t groups = ends->shape.at[0], size = min_i64(max_i64(ceil_div(rows, groups), 1), LARGEST_BLOCK);
-    int64_t count = min_i64(rows, (rows + groups * (size - 1)) / size);
+    int64_t groups = size_fixed(ends->shape.at[0]);
+    int64_t size = min_i64(max_i64(ceil_div(size_typical(rows), groups), 1), LARGEST_BLOCK);
+    int64_t count = size_div(size_add(rows, groups * (size - 1)), size);
+    count = size_is_named(rows) ? count : min_i64(rows, count);
     value *starts = with_zero_before(ends), *lengths = ir_sub(ends, ir_narrow(starts, 0, 0, groups));
     ir_ensure(ir_and(ir_ge(lengths, 0), ir_le(ends, rows)), FG_ERROR_INDEX,
               "offs must ascend, and stay within the matrix");
@@ -32,13 +34,13 @@ static blocks blocks_of(value *ends, int64_t rows) {
     blocks b = {
         ir_minimum(CALL("searchsorted", block_ends, ir_iota(SHAPE(count), 0, FG_I64), KEYWORD(right, true)),
                    groups - 1)};
-    value *places = ir_reshape(ir_iota(SHAPE(count * size), 0, FG_I64), SHAPE(count, size));
+    value *places = ir_positions(SHAPE(count, size));
     b.row = ir_sub(places, as_column(ir_take(shifts, 0, b.group)));
     b.is_row = as_column(ir_lt(b.row, as_column(ir_take(ends, 0, b.group))));
-    b.row = ir_minimum(b.row, rows - 1);
+    b.row = ir_minimum(b.row, size_sub(rows, 1));
     value *row = ir_iota(SHAPE(rows), 0, FG_I64),
           *group = CALL("searchsorted", ends, row, KEYWORD(right, true));
-    b.place = ir_where(ir_lt(group, groups), ir_add(row, ir_take(shifts, 0, group)), count * size);
+    b.place = ir_where(ir_lt(group, groups), ir_add(row, ir_take(shifts, 0, group)), size_mul(count, size));
     return b;
 }
 
@@ -54,7 +56,8 @@ static value *runs_times_matrices(value *x, value *matrices, value *ends) {
     blocks b = blocks_of(ends, row_count(x));
     int64_t places = shape_count(b.row->shape);
     value *y = CALL("bmm", in_blocks(x, b), take_slices(matrices, 0, b.group));
-    y = take_slices(ir_reshape(y, SHAPE(places, column_count(y))), 0, ir_minimum(b.place, places - 1));
+    y = take_slices(ir_reshape(y, SHAPE(places, column_count(y))), 0,
+                    ir_minimum(b.place, size_sub(places, 1)));
     return ir_where(as_column(ir_lt(b.place, places)), y, 0);
 }
 
@@ -90,4 +93,4 @@ static const op rows[] = {
     {"grouped_mm", "mat_a: Tensor, mat_b: Tensor, *, offs: Data? = None", .decompose = grouped_mm},
 };
 
-const op_group grouped_products_ops = {"linalg", rows, LENGTH(rows)};
+const op_group grouped_products_ops = {"linalg", rows, LENGTH(rows), .takes_named_sizes = true};

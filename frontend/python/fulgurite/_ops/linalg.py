@@ -91,6 +91,12 @@ def grouped_mm(
     return op("grouped_mm", mat_a, mat_b, offs=offs)
 
 
+@lowers("transformers.grouped_mm_fallback")
+def grouped_mm_fallback(input: Tensor, weight: Tensor, offs: Tensor) -> Any:
+    """What `transformers` calls in its place while it is being compiled."""
+    return op("grouped_mm", input, weight, offs=offs.int())
+
+
 @lowers("histogramdd")
 def histogramdd(input: Tensor, bins: Any, range: Any = None, **kwargs: Any) -> Any:
     histogram, *edges = op("histogramdd", input, bins, range=range, **kwargs)

@@ -11,6 +11,7 @@ from fulgurite._ops.registry import define, lowers, op
 from fulgurite._ops.values import constant, elements_now
 from fulgurite._private import tree_map_only, untraced
 from fulgurite._tracer import Mismatch, Unsupported, current
+from fulgurite._values.deferred import is_size
 
 _LEAST_BOUND = 16
 
@@ -41,7 +42,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
             found = value.nonzero(as_tuple=as_tuple)
         return tree_map_only(Tensor, current().literal, found)
     input = input.reshape(1) if as_tuple and not input.dim() else input
-    if current().sizes.may_measure():
+    if current().sizes.may_measure(is_steady_likely=not any(map(is_size, input.shape))):
         rows = op("nonzero", input)
     else:
         rows = op("nonzero_static", input, size=_size((input != 0).sum()))
