@@ -68,6 +68,10 @@ int64_t ir_measure(value *count, int64_t limit) {
     REQUIRE(current_sizes, FG_ERROR_UNSUPPORTED, "a size cannot depend on data here");
     REQUIRE(size_at_most(0, limit) && (size_is_named(limit) || limit < UNBOUNDED), FG_ERROR_ARGUMENT,
             "a size cannot have the bound %s", size_text(limit));
+    if (limit == 0) { // as for an empty tensor, which ops must be able to tell
+        ir_ensure(ir_eq(count, 0), FG_ERROR_SHAPE, "a size that depends on data must be from 0 to 0");
+        return 0;
+    }
     EACH (n, current_trace->nodes)
         if (node_is_measurement(*n) && get_int(*n, "at_most") == limit && is_same_count(*n, count))
             return get_int(*n, "size");

@@ -34,6 +34,7 @@ typedef struct attempt {
     int64_t replacements[MAX_NAMED_SIZES];
     bool needs_fixed[MAX_NAMED_SIZES];
     bool has_used_names, has_given_up;
+    bool breaks_declaration; /* the call itself is at fault */
 } attempt;
 
 void naming_end(size_memory *known) {
@@ -215,6 +216,8 @@ shape naming_choose(size_memory *known, const char *tensor, shape actual) {
         return actual;
     tensor_record *record = record_of(known, tensor, actual.rank);
     shape chosen = actual;
+    a->breaks_declaration = true; // nothing else here can fail
+
     for (int i = 0; i < actual.rank; i++) {
         dim_record *dim = &record->by_rank[actual.rank][i];
         const declaration *wanted = declaration_of(record, tensor, i, actual.rank);
@@ -226,6 +229,7 @@ shape naming_choose(size_memory *known, const char *tensor, shape actual) {
         if (!a->has_given_up && dim->seen[0] == actual.at[i]) // two tensors may have the same name
             chosen.at[i] = size_substituted(dim->named_as, a->replacements);
     }
+    a->breaks_declaration = false;
     a->has_used_names |= shape_has_names(chosen);
     return chosen;
 }
@@ -309,7 +313,7 @@ static bool fix_suspects(attempt *a) {
 
 bool naming_learn(size_memory *known) {
     attempt *a = known->attempt;
-    if (!a->has_used_names || a->policy != NAME_WHAT_CHANGES)
+    if (!a->has_used_names || a->breaks_declaration || a->policy != NAME_WHAT_CHANGES)
         return false;
     if (!equate_suspects(a, false) && !equate_suspects(a, true) && !fix_suspects(a))
         a->has_given_up = true;

@@ -287,10 +287,6 @@
 #define fg_index_fill(...) FG_OP("index_fill", __VA_ARGS__)
 #define fg_index(...) FG_OP("index", __VA_ARGS__)
 #define fg_index_put(...) FG_OP("index_put", __VA_ARGS__)
-#define fg_nonzero(...) FG_OP_LIST("nonzero", __VA_ARGS__)
-#define fg_masked_select(...) FG_OP("masked_select", __VA_ARGS__)
-#define fg_unique(...) FG_OP_LIST("unique", __VA_ARGS__)
-#define fg_unique_consecutive(...) FG_OP_LIST("unique_consecutive", __VA_ARGS__)
 #define fg_embedding(...) FG_OP("embedding", __VA_ARGS__)
 #define fg_embedding_renorm_(...) FG_OP_VOID("embedding_renorm_", __VA_ARGS__)
 #define fg_embedding_bag(...) FG_OP("embedding_bag", __VA_ARGS__)
@@ -298,6 +294,12 @@
 #define fg_index_reduce_(...) FG_OP_VOID("index_reduce_", __VA_ARGS__)
 #define fg_index_fill_(...) FG_OP_VOID("index_fill_", __VA_ARGS__)
 #define fg_index_put_(...) FG_OP_VOID("index_put_", __VA_ARGS__)
+
+/* selections */
+#define fg_nonzero(...) FG_OP_LIST("nonzero", __VA_ARGS__)
+#define fg_masked_select(...) FG_OP("masked_select", __VA_ARGS__)
+#define fg_unique(...) FG_OP_LIST("unique", __VA_ARGS__)
+#define fg_unique_consecutive(...) FG_OP_LIST("unique_consecutive", __VA_ARGS__)
 
 /* linalg */
 #define fg_matmul(...) FG_OP("matmul", __VA_ARGS__)

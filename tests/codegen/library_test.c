@@ -40,6 +40,12 @@ static const char quantized[] =
     "    y = quantize(sin(x), \"mxfp8\")\n"
     "    return linear(y, q), y, detach(y), t(y), q\n";
 
+static const char named[] =
+    "def f(x: \"f32[n, m] requires_grad\", total: \"f32[m]\", w: \"f32[3] requires_grad\"):\n"
+    "    with no_grad():\n"
+    "        add_(total, sum(x, 0))\n"
+    "    return flatten(x) * sum(w), sum(exp(masked_select(x, gt(x, 0)))), nonzero(gt(x, 1))\n";
+
 static const struct {
     const char *program_text, *options;
     test_run how;
@@ -48,6 +54,7 @@ static const struct {
     {views, "--backward", {.backward = true}},
     {views, "--jvp w,h", {.jvp = "w,h"}},
     {quantized, "--backward", {.backward = true}},
+
     {"def f(a: \"f64[17, 17]\"):\n    return linalg_inv(a + 40 * eye(17))\n", ""},
     {"def f(a: \"f64[3, 3]\"):\n    def turn(p):\n        return linalg_inv(a + p @ p + 9 * eye(3))\n"
      "    return scan(turn, [a], length=4)\n",
@@ -70,6 +77,25 @@ TEST_LOOP(a_library_runs_as_its_program_does_and_its_header_compiles, LENGTH(run
         needs_lapack ? "libopenblas\n" : "");
     ck_assert_int_eq(shell("readelf -p .fulgurite.notice libstep.so | grep -q 'The OpenBLAS Project'").status,
                      !needs_lapack);
+}
+
+TEST(a_library_takes_any_sizes_up_to_its_bounds) {
+    static const int64_t sizes[][2] = {{0, 4}, {1, 1}, {3, 2}, {5, 4}, {6, 4}};
+    for (int i = 0; i < LENGTH(sizes); i++) {
+        test_run how = {.backward = true, .sizes = {{"n", sizes[i][0]}, {"m", sizes[i][1]}}};
+        prepare_files("step.fg", named, how);
+        expect_refused(fulgurite("compile step.fg -o libstep.so --at-most n=5"), 1,
+                       "needs a bound for the size `m`");
+        expect_done(fulgurite("compile step.fg -o libstep.so --backward --threads 1 --at-most n=5,m=4"));
+        outcome done = fulgurite("run libstep.so" FILES "--backward");
+        if (sizes[i][0] > 5) {
+            expect_refused(done, 1, "`n` must be from 0 to 5");
+            continue;
+        }
+        expect_done(done);
+        expect_close(keep_file(fg_safetensors_load("out.safetensors")), run_text(named, how));
+    }
+    expect_done(shell("'" FULGURITE_C_COMPILER "' -std=c11" STRICTLY "-fsyntax-only -x c step.h"));
 }
 
 TEST(the_same_input_gives_the_same_bytes_and_run_checks_what_it_is_given) {

@@ -97,8 +97,8 @@ def test_steady_sizes_run_without_python():
 
 
 @functools.cache
-def table(length):
-    return torch.arange(length)
+def factor(length):
+    return 1 / length
 
 
 def caught(x):
@@ -118,7 +118,7 @@ NEEDING_NUMBERS = {
     "range": lambda x: sum(x[i] for i in range(len(x))),
     "caught": caught,
     "key": lambda x: x * {3: 1, 5: 2}.get(len(x), 7),
-    "cache": lambda x: x * table(len(x))[:, None],
+    "cache": lambda x: x * factor(len(x)),
     "list": lambda x: torch.cat([x] * len(x)),
     "numpy": lambda x: x.detach().numpy().sum() + x.new_ones(int(numpy.prod(x.shape))),
     "c++": lambda x: torch.kron(x, x),

@@ -65,9 +65,18 @@ static void perform(void (*body)(void *context), job *work) {
         ck_abort_msg("%s\nin the program\n%.1500s", fg_last_error(), work->text);
 }
 
+static void parse_with_sizes(job *work, bool keeps_names) {
+    size_names names = {0};
+    for (const test_size *each = work->how.sizes; each < work->how.sizes + LENGTH(work->how.sizes); each++)
+        if (each->at_most && keeps_names)
+            PUSH(names.choices.at_most, (size_setting){each->name, each->at_most});
+        else if (each->name)
+            PUSH(names.choices.fixed, (size_setting){each->name, each->actual});
+    work->captured = parse_program_with(source_of("test.fg", work->text, strlen(work->text)), &names);
+}
+
 static void parse(void *context) {
-    job *work = context;
-    work->captured = parse_program(source_of("test.fg", work->text, strlen(work->text)));
+    parse_with_sizes(context, false);
 }
 
 const trace *parse_text(const char *program_text) {
@@ -166,7 +175,8 @@ static void sample_all(void *context) {
             sample(work, format("%s.tangent", input->value->name), input->value, true);
     }
     for (int i = 0; work->how.backward && i < work->captured->results.count; i++)
-        sample(work, format("out%d.cotangent", i), work->captured->results.at[i].value, true);
+        if (!shape_has_names(work->captured->results.at[i].value->shape)) // else it depends on data
+            sample(work, format("out%d.cotangent", i), work->captured->results.at[i].value, true);
 }
 
 fg_safetensors *sample_inputs(const char *program_text, test_run how) {
@@ -186,7 +196,10 @@ void prepare_files(const char *path, const char *program_text, test_run how) {
 
 static run_request request_of(job *work) {
     sample_all(work);
+    if (work->how.sizes->at_most)
+        parse_with_sizes(work, true);
     cleanups.count--; // the run frees them
+
     return (run_request){work->captured,
                          .check_finite = work->how.check_finite,
                          .executor = work->how.executor,
@@ -216,6 +229,11 @@ const fg_safetensors *run_text(const char *program_text, test_run how) {
     job work = {program_text, .how = how};
     perform(run, &work);
     return work.tensors;
+}
+
+const fg_safetensors *try_text(const char *program_text, test_run how) {
+    job work = {program_text, .how = how};
+    return protect(&memory, run, &work) == FG_OK ? work.tensors : NULL;
 }
 
 const fg_safetensors *expect_executors_agree(const char *program_text, test_run how) {

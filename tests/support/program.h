@@ -16,6 +16,12 @@
 #include "support/test.h"
 #include "trace/trace.h"
 
+/* The number for a name in the annotations. With a bound, the program is compiled with the name. */
+typedef struct test_size {
+    const char *name;
+    int64_t actual, at_most;
+} test_size;
+
 typedef struct test_run {
     fg_executor executor;
     bool backward, check_finite;
@@ -25,7 +31,11 @@ typedef struct test_run {
     int64_t memory_budget;
     bool unit_derivatives;        /* tangents and cotangents are ones, rather than seeded */
     const fg_safetensors *inputs; /* those that it has take precedence */
+    test_size sizes[3];
 } test_run;
+
+/* As run_text, but NULL if the program is refused. */
+const fg_safetensors *try_text(const char *program_text, test_run how);
 
 /* The outputs: "out0", "x" if it was written, "x.grad", "out0.tangent", and the metadata. */
 const fg_safetensors *run_text(const char *program_text, test_run how);

@@ -1,9 +1,6 @@
 /* Layers, indexed writes and sorts give the same with named sizes as with the numbers that those stand for.
  */
-#include "frontend/language/parser.h"
 #include "support/program.h"
-
-#include <string.h>
 
 /* The capital letters B, L and S in the parameters are the sizes. */
 typedef struct named_case {
@@ -35,53 +32,30 @@ static const named_case cases[] = {
      "grid_sample(x, g), adaptive_avg_pool2d(x, [3, 4]), interpolate(x, [3, 50], mode='bicubic')"},
 
     {20, "x: 'f32[B, L, 7]" GRAD ", y: 'f32[S, 70]" GRAD, "argsort(x), argsort(y), cdist(x, x, 1.0)"},
+    {20, "x: 'f32[B, L]" GRAD ", y: 'f32[S]'",
+     "argsort(x), argsort(x, 0, True), median(x), bucketize(x, cumsum(abs(y), 0))"},
+    {70, "x: 'f32[B, L]" GRAD ", y: 'f32[S]'", "argsort(x), median(y), histc(y, 5), cov(stack([y, y * y]))"},
+
+    {20, "x: 'f32[L, 4]" GRAD ", w: 'f32[3, 4, 2]" GRAD ", y: 'f32[B, S]'",
+     "grouped_mm(x, w, offs=to(stack([full([], L // 3), full([], L // 3), full([], L)]), i32))"},
+    {20, "x: 'f32[L, B, 4]" GRAD ", t: 'i64[B, S]'",
+     "ctc_loss(log_softmax(x, 2), t + 1, full([B], L), full([B], min(S, L // 2)))"},
+    {70, "x: 'f32[B, L, S]" GRAD,
+     "quantize(x, 'nvfp4') + 0, quantize(x, 'mxfp8') + 0, quantize(x, 'fp8_blockwise') + 0"},
+    {20, "i: 'i64[B, L]', t: 'f32[5, 64] quantized=nvfp4', y: 'f32[S]'", "embedding(i, t)"},
 };
-
-static const char *const names[] = {"B", "L", "S"};
-
-static const char *program_of(const char *parameters, const char *returned) {
-    return format("def f(%s):\n  return %s", parameters, returned);
-}
-
-static const char *with_numbers(const char *parameters, const int64_t *numbers) {
-    text made = {0};
-    for (const char *c = parameters; *c; c++) {
-        int which = 0;
-        while (which < LENGTH(names) && *names[which] != *c)
-            which++;
-        append(&made, "%s", which < LENGTH(names) ? size_text(numbers[which]) : format("%c", *c));
-    }
-    return made.at;
-}
-
-static fg_safetensors *run_named(named_case given, const fg_safetensors *samples) {
-    size_names sizes = {0};
-    for (int i = 0; i < LENGTH(names); i++)
-        PUSH(sizes.choices.at_most, (size_setting){names[i], i ? given.bound : 4});
-    const char *program = program_of(given.parameters, given.returned);
-    run_request request = {parse_program_with(source_of("test.fg", program, strlen(program)), &sizes),
-                           FG_EXECUTOR_JIT,
-                           .backward = true,
-                           .calls = 1,
-                           .inputs = fg_safetensors_new(),
-                           .inputs_name = "inputs"};
-    for (int i = 0; i < fg_safetensors_count(samples); i++) {
-        const char *name = fg_safetensors_name(samples, i);
-        propagate(fg_safetensors_set(request.inputs, name, fg_safetensors_get(samples, name)));
-    }
-    return run_program(request).outputs;
-}
 
 static void check_case(void *context) {
     int round = *(int *)context;
     named_case given = cases[round / 2];
+    const char *program = format("def f(%s):\n  return %s", given.parameters, given.returned);
     int64_t few[] = {1, 3, given.bound}, many[] = {3, given.bound - 1, given.bound / 2};
-    const char *plain = program_of(with_numbers(given.parameters, round % 2 ? many : few), given.returned);
-    test_run how = {.backward = true};
-    const fg_safetensors *expected = run_text(plain, how);
-    fg_safetensors *got = run_named(given, sample_inputs(plain, how));
-    expect_close(got, expected);
-    fg_safetensors_free(got);
+    const int64_t *actual = round % 2 ? many : few;
+    test_run how = {.backward = true, .sizes = {{"B", actual[0]}, {"L", actual[1]}, {"S", actual[2]}}};
+    const fg_safetensors *expected = run_text(program, how);
+    for (int i = 0; i < LENGTH(how.sizes); i++)
+        how.sizes[i].at_most = i ? given.bound : 4;
+    expect_close(run_text(program, how), expected);
 }
 
 TEST_LOOP(named_sizes_give_what_plain_ones_do, 2 * LENGTH(cases)) {

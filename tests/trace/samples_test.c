@@ -223,8 +223,9 @@ static const char *const samples[] = {
     "[scatter_(clone(x), 1, " COLUMN ", y), scatter_add_(clone(x), 1, " COLUMN ", y)]",
 };
 
-/* These give other numbers in a loop, or no tensor of their own. Their own suites map them. */
-static const char UNSAMPLED_GROUPS[] = "random, autograd, checks, quantization";
+/* These give other numbers in a loop, or no tensor of their own. Those that `vmap` takes are mapped in their
+ * own suites. */
+static const char UNSAMPLED_GROUPS[] = "random, autograd, checks, quantization, selections";
 
 /* Its two results are complex and differ in shape, so no list holds their parts. The suite `complex` has it.
  */

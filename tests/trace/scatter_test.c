@@ -45,8 +45,8 @@ TEST_CASES(elements_are_read_and_written_at_their_indices, cases)
 static const op_refusal refusals[] = {
     {CUBE, "index(x, [i, j + 2])", FG_ERROR_INDEX, "outside the range [-2, 2)"},
     {CUBE, "index(x, [i, i, i, i])", FG_ERROR_INDEX, "too many"},
-    {CUBE, "index(x, [eq(i, 0)])", FG_ERROR_UNSUPPORTED, "depends on data"},
-    {WRITES, "index_put(x, [eq(i, 0)], y)", FG_ERROR_UNSUPPORTED, "the same for each true element"},
+
+    {WRITES, "index_put(x, [eq(i, 0)], y)", FG_ERROR_SHAPE, "as many as the true elements"},
     {WRITES, "index_reduce(x, 0, i, y, \"sum\")", FG_ERROR_ARGUMENT, "prod, mean, amax, amin"},
     {WRITES, "masked_scatter(x, eq(i, 0), sum(y))", FG_ERROR_SHAPE, "source has fewer elements"},
     {WRITES, "repeat_interleave(x, i, output_size=3)", FG_ERROR_SHAPE, "not the sum of repeats"},

@@ -103,4 +103,4 @@ static const op rows[] = {
      .decompose = narrow_by_tensor, .measure = measure_by_decomposing},
 };
 
-const op_group selections_ops = {"indexing", rows, LENGTH(rows), .takes_named_sizes = true};
+const op_group selections_ops = {"selections", rows, LENGTH(rows), .takes_named_sizes = true};

@@ -95,13 +95,8 @@ static void require_mask_fits(const value *mask, const value *x, int first) {
             shape_text(mask->shape), shape_text(x->shape), first);
 }
 
-/* One mask, with the same values for each of its true elements. Their number then does not matter. */
-static bool needs_no_count(op_args args, values indices) {
-    int first = first_indexed_dim(indices);
-    const value *mask = indices.at[first], *given = get_tensor(args, "values");
-    int counted = given->shape.rank - 1 - (get_tensor(args, "input")->shape.rank - first - mask->shape.rank);
-    return first == indices.count - 1 && mask->dtype == FG_BOOL &&
-           (counted < 0 || counted >= given->shape.rank || given->shape.at[counted] == 1);
+static bool is_one_mask(values indices) {
+    return first_indexed_dim(indices) == indices.count - 1 && indices.at[indices.count - 1]->dtype == FG_BOOL;
 }
 
 /* Applies the op with each mask replaced by the coordinates of its true elements. */
@@ -124,13 +119,30 @@ static values with_masks_measured(op_args args) {
 }
 
 static values measure_put(op_args args) {
-    return needs_no_count(args, checked_indices(args)) ? (values){0} : with_masks_measured(args);
+    return is_one_mask(checked_indices(args)) ? (values){0} : with_masks_measured(args);
+}
+
+/* With one mask, the values say how many true elements it must have, or else are the same for each. */
+static int64_t rows_for_mask(op_args args, int first, const value *mask) {
+    const value *x = get_tensor(args, "input"), *given = get_tensor(args, "values");
+    require_mask_fits(mask, x, first);
+    int counted = given->shape.rank - 1 - (x->shape.rank - first - mask->shape.rank);
+    int64_t rows = counted < 0 ? 1 : given->shape.at[counted];
+    return !size_is_measured(rows) && size_is(rows, 1) ? 1 : rows;
+}
+
+/* The indices, with their one mask replaced by the coordinates of its `count` true elements. */
+static values with_mask_counted(values indices, int64_t count) {
+    value *mask = indices.at[--indices.count];
+    ir_ensure(ir_eq(CALL("sum", mask), count), FG_ERROR_SHAPE,
+              "the values must be as many as the true elements of the mask, or one");
+    return values_joined(indices,
+                         CALL_TUPLE("unbind", CALL("nonzero_static", mask, KEYWORD(size, count)), 1));
 }
 
 static value *put_by_mask(op_args args, int first, value *mask) {
     value *x = get_tensor(args, "input"), *given = get_tensor(args, "values");
     int end = first + mask->shape.rank;
-    require_mask_fits(mask, x, first);
     shape before = shape_part(x->shape, 0, first), after = shape_part(x->shape, end, x->shape.rank);
 
     given = ir_broadcast(given, shape_joined(shape_joined(before, SHAPE(1)), after));
@@ -144,8 +156,12 @@ static value *index_put(op_args args) {
     values indices = checked_indices(args);
     require_same_dtype(x, given);
     int first = first_indexed_dim(indices);
-    if (needs_no_count(args, indices))
-        return put_by_mask(args, first, indices.at[first]);
+    if (is_one_mask(indices)) {
+        int64_t count = rows_for_mask(args, first, indices.at[first]);
+        if (count == 1 || indices.at[first]->shape.rank == 0)
+            return put_by_mask(args, first, indices.at[first]);
+        indices = with_mask_counted(indices, count);
+    }
 
     subscript s = subscript_of(x, indices);
     shape order = to_result(&s), slices = with_merged_size(&s, shape_count(s.places->shape));

@@ -259,10 +259,10 @@ class Dispatcher:
         return handle(function, args, kwargs)
 
     def _has_deferred(self, *given: Any) -> bool:
-        return self.tracer.reader.has_deferred and has_deferred(given)
+        return self.tracer.reader.has_stand_ins and has_deferred(given)
 
     def _needs_help(self, name: str, args: Any, kwargs: Any) -> bool:
-        return self.tracer.reader.has_deferred and operands.needs_help(name, args, kwargs)
+        return self.tracer.reader.has_stand_ins and operands.needs_help(name, args, kwargs)
 
     def _refuse(self, function: Any, args: Any, kwargs: Any, refusal: Unsupported) -> Any:
         """An examination goes on, with what PyTorch gives for the call."""

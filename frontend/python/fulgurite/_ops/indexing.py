@@ -121,8 +121,7 @@ def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
 
 def _put(x: Tensor, indices: dict[int, Tensor], value: Tensor, accumulate: bool = False) -> None:
     (dim, mask), *others = indices.items()
-    after = x.dim() - dim - mask.dim()
-    if not others and _is_mask(mask) and (value.dim() <= after or _is_one(value.shape[-1 - after])):
+    if not others and _is_mask(mask):
         listed: list[Tensor | None] = [*[None] * dim, mask.bool()]  # its true elements need no counting
     else:
         x, listed = _listed(x, indices)

@@ -102,7 +102,7 @@ class Sizes:
         if has_name(code) and code not in self._numbers:
             self._numbers[code] = None if self.ask("is measured", code) else self.ask("typical", code)
             self.are_measured |= self._numbers[code] is None
-            self.are_used = self.tracer.reader.has_deferred = True
+            self.are_used = True
         return code
 
     def of(self, code: int) -> Any:

@@ -58,6 +58,16 @@ def _as_float(value: Any) -> float:
     return float(value)
 
 
+def _changes_with_its_parts(deferred: Deferred) -> bool:
+    """Unlike `step % 10`, which has few values, and so is worth a guard of its own."""
+    seen: set[int] = set()
+    for each in deferrals.lineage(deferred, lambda each: id(each) in seen):
+        seen.add(id(each))
+        if not each.is_size and each.function not in (same, operator.add, operator.sub, operator.mul):
+            return False
+    return True
+
+
 class Computation(NamedTuple):
     """What each call works out from variables, before its code runs."""
 
@@ -80,6 +90,11 @@ class Reader:
         self._previews: dict[int, tuple[Proxy, Tensor]] = {}  # of what nothing writes, by the proxy's id
         self._preview_count = self._previewed_ops = 0
         self._shared: list[tuple[Proxy, int]] = []  # with NumPy arrays, and their counts of writes
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Deferred values, or named sizes."""
+        return self.has_deferred or self.tracer.sizes.are_used
 
     def give_up(self, action: str, may_pass: bool = False) -> BaseException:
         """To be raised."""
@@ -154,7 +169,7 @@ class Reader:
         """An int as the size of an input. If that gets no name, the int is guarded like any other."""
         with untraced():
             self.computations.append(Computation(tensor_of_size, [reading], tensor_of_size(reading.found), False))
-        made = self.tracer.add_input(Input(self.computations[-1].value, reading.label, self.computations[-1]))
+            made = self.tracer.add_input(Input(self.computations[-1].value, reading.label, self.computations[-1]))
         size = self.tracer.sizes.of(made.trace_sizes[0])
         reading.is_variable = is_size(size)
         return size if is_size(size) else reading.found
@@ -351,6 +366,8 @@ class Reader:
             Formula(deferred, leaves)
         may_guard = deferred.__class__ is bool and not (self.tracer.options.strict or self.is_in_body)
         if not may_guard and not any(issubclass(type(x), Proxy) for x in leaves):
+            if readings := [x.reading for x in leaves if type(x) is Variable]:  # they may become sizes too
+                self._need_values(readings)
             self.tracer.sizes.fix(leaves)
 
     def _find(self, deferred: Deferred) -> Any:
@@ -359,7 +376,7 @@ class Reader:
         is_discrete = issubclass(type(deferred), deferrals.DeferredInteger) or kind.__name__ == "bool"
         if found := self._variables_only(deferred):
             formula, readings = found
-            if readings and (not is_discrete or deferred.function is same):
+            if readings and (not is_discrete or _changes_with_its_parts(deferred)):
                 self._need_values(readings)
             value = formula(*[each.found for each in readings])
             self.computations += [Computation(formula, readings, value, is_condition=True)] * bool(readings)

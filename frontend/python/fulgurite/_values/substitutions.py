@@ -102,7 +102,7 @@ class Substitutions:
             is_stream = isinstance(operands[0], io.TextIOBase) and type(method) is types.MethodDescriptorType
             return functools.partial(self.tracer.output.write, *bound) if is_stream else None
         if method is str.join and not kwargs:  # the parts may be yet to come, from a generator
-            return functools.partial(self._joined, *bound) if self.reader.has_deferred else None
+            return functools.partial(self._joined, *bound) if self.reader.has_stand_ins else None
         if not any(method is each for each in _TEXTUAL) or not self._shows_a_value((bound, args, kwargs)):
             return None
         return lambda *args, **kwargs: self._text(functools.partial(_spread, method), (*bound, *args), kwargs)
@@ -116,7 +116,7 @@ class Substitutions:
         return _Blank(), self._text(functools.partial(_formatted, conversion), value, specification)
 
     def for_joining(self, parts: list[Any]) -> Any:
-        return self._text(str.join, "", parts) if self.reader.has_deferred and has_deferred(parts) else None
+        return self._text(str.join, "", parts) if self.reader.has_stand_ins and has_deferred(parts) else None
 
     def for_template(self, template: str, values: Any) -> Any:
         is_deferrable = self._shows_a_value(values)
@@ -134,7 +134,7 @@ class Substitutions:
             return functools.partial(torch.as_tensor, dtype=dtype)
         if function is len and len(args) == 1 and objects.is_python_method(type(args[0]), "__len__"):
             return _length
-        if not self.reader.has_deferred:
+        if not self.reader.has_stand_ins:
             return None
         if function is torch.Size.numel:
             return math.prod
