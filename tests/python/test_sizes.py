@@ -165,13 +165,17 @@ def test_backwards_of_calls_with_other_sizes():
     compiled, inputs = fulgurite.jit(lambda x: (x @ x.T).sin()[1:]), [doubles(n, 2) for n in (2, 3, 50, 4)]
     results = [compiled(x) for x in inputs]
     for x, y in zip(inputs, results, strict=True):
-        got, expected = (torch.autograd.grad(z.sum(), x, create_graph=True)[0] for z in (y, (x @ x.T).sin()[1:]))
+        got, expected = (
+            torch.autograd.grad(z.sum(), x, create_graph=True)[0] for z in (y, (x @ x.T).sin()[1:])
+        )
         assert_close(got, expected)
         assert_close(*(torch.autograd.grad(z.square().sum(), x) for z in (got, expected)))
 
 
 def test_a_training_step():
-    model = nn.Sequential(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True)).double()
+    model = nn.Sequential(
+        nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True)
+    ).double()
     twin = copy.deepcopy(model)
 
     def step_of(model):
@@ -234,7 +238,10 @@ def counted(length):
 MEASURED = {
     "mask": lambda x, counts, n: (x[counts > 2].mean(0).nan_to_num(), x.masked_select((counts > 1)[:, None])),
     "assignment": lambda x, counts, n: replace_rows(x),
-    "unique": lambda x, counts, n: (counts.unique(return_inverse=True, return_counts=True), counts.unique_consecutive()),
+    "unique": lambda x, counts, n: (
+        counts.unique(return_inverse=True, return_counts=True),
+        counts.unique_consecutive(),
+    ),
     "repeats": lambda x, counts, n: x.repeat_interleave(counts % 5, 0),
     "bins": lambda x, counts, n: (counts.clamp(max=9).bincount(), F.one_hot(counts % 7)),
     "narrow": lambda x, counts, n: (x[:n].sum(0), x[: n - 3], x.narrow(0, n, 1), x.narrow(0, -1 - n, 1)),
@@ -263,7 +270,11 @@ def test_numpy_arrays_are_inputs():
         return doubles(50, 2), torch.randint(50, (length,)).numpy(), torch.rand(length, 1).double().numpy()
 
     def function(x, index, weights):
-        made = torch.tensor(weights) + torch.FloatTensor(weights) + torch.as_tensor(index, dtype=x.dtype)[:, None]
+        made = (
+            torch.tensor(weights)
+            + torch.FloatTensor(weights)
+            + torch.as_tensor(index, dtype=x.dtype)[:, None]
+        )
         return x[index] * made
 
     assert follow(function, make) == 2
@@ -319,7 +330,9 @@ def test_the_backend(dynamic, traced):
 
 def test_a_library(tmp_path):
     layer = nn.Linear(4, 2)
-    compiled = fulgurite.jit(lambda x: layer(x[x[:, 0] > 0]) / len(x), sizes={"x": {0: "n"}}, at_most={"n": 9})
+    compiled = fulgurite.jit(
+        lambda x: layer(x[x[:, 0] > 0]) / len(x), sizes={"x": {0: "n"}}, at_most={"n": 9}
+    )
     compiled(torch.randn(3, 4))
     state = load_file(fulgurite.export(compiled, tmp_path / "libkept.so"))
     assert "int64_t n" in (tmp_path / "kept.h").read_text()

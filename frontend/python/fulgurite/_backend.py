@@ -106,7 +106,9 @@ class _Piece:
 
     def forward(self, *args: Any) -> list[Any]:
         values = dict(zip(self.inputs, args, strict=True))
-        values |= {node: values[node].shape[0] for node in self._sizes if isinstance(values[node], torch.Tensor)}
+        values |= {
+            node: values[node].shape[0] for node in self._sizes if isinstance(values[node], torch.Tensor)
+        }
         for place, node in enumerate(self.nodes):
             current().location = _location(node)
             try:

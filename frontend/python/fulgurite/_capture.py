@@ -194,7 +194,7 @@ class _Attempt:
         for label in () if self.closed else self.options.declared.sizes:
             if label not in labels:
                 raise ValueError(
-                    f"`sizes` names dims of `{label}`, but the tensors among the arguments of `{self.name}` are "
+                    f"`sizes` names dims of `{label}`, but the tensors that `{self.name}` is given are "
                     + (", ".join(f"`{each}`" for each in labels[: self.argument_count]) or "none")
                 )
 
@@ -220,13 +220,14 @@ class _Attempt:
     def _record(self) -> native.Program:
         try:
             with recognized_in_pytorch():
-                return native.record(self.name, self.body, self.options.memory_budget or 0, self.lessons.naming.memory)
+                return native.record(
+                    self.name, self.body, self.options.memory_budget or 0, self.lessons.naming.memory
+                )
         finally:
             self.tracer.sizes.finish()
 
     def record(self) -> native.Program:
-        """An error may come from code that has met a named size or a deferred value where only a real one will
-        do."""
+        """An error may come from a named size or a deferred value, where only a real one will do."""
         naming = self.lessons.naming
         try:
             program = self._record()

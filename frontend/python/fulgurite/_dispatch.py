@@ -165,7 +165,10 @@ class _Operators(_private.DispatchMode):
         """PyTorch has taken this mode off, and may have left those for functions on."""
         modes = [_private.pop_function_mode() for _ in range(_private.function_mode_count())]
         if not (tracer := self.dispatcher.tracer).depth:  # the C++ above this has seen real tensors' sizes
-            tracer.sizes.are_bypassed |= any(not isinstance(x, Proxy) for x in tensors_in((args, kwargs))) and _name_of(func) != "lift_fresh"
+            tracer.sizes.are_bypassed |= (
+                any(not isinstance(x, Proxy) for x in tensors_in((args, kwargs)))
+                and _name_of(func) != "lift_fresh"
+            )
         _private.push_dispatch_mode(self)
         try:
             with _private.EnableFunctions(), _private.DisableSubclassFunctions():
@@ -317,7 +320,9 @@ class Dispatcher:
     # The two levels.
 
     def function(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if self._needs_help(_name_of(function), args, kwargs) and not _name_of(function).startswith("_foreach_"):
+        if self._needs_help(_name_of(function), args, kwargs) and not _name_of(function).startswith(
+            "_foreach_"
+        ):
             with self._functions:
                 return operands.call(self.tracer, function, _name_of(function), args, kwargs)
         if _name_of(function) in _SHAPE_QUESTIONS and args and isinstance(args[0], Tensor):

@@ -20,7 +20,14 @@ from fulgurite._tracer import Lessons
 def _trace_again(compiled: Callable[..., Any]) -> tuple[Entry, State]:
     function, _, args, kwargs = last_call(compiled)
     options = function._options._replace(strict=True, exporting=True)
-    entry, objects = capture(function.__wrapped__, args, kwargs, options, recompute, Lessons(naming=Naming(options.declared, NAME_FOR_LIBRARY)))
+    entry, objects = capture(
+        function.__wrapped__,
+        args,
+        kwargs,
+        options,
+        recompute,
+        Lessons(naming=Naming(options.declared, NAME_FOR_LIBRARY)),
+    )
     if entry.kept:
         raise TraceError(
             f"`{entry.name}` stores a tensor in `{entry.kept[0]}`, which a library cannot do; write to a "

@@ -164,7 +164,9 @@ class Function(Generic[_P, _R]):
             self._naming.have_counts_changed = True
         if settling.is_hopeless:
             self._keep_only(tried)
-        if not settling.may_trace and self._naming.has_named:  # the values may have differed only with the sizes
+        if (
+            not settling.may_trace and self._naming.has_named
+        ):  # the values may have differed only with the sizes
             self._naming.give_up()
             self._settling = settling = Settling()
             self._entries = tried = ()
@@ -262,7 +264,9 @@ class Function(Generic[_P, _R]):
     def _again(self) -> Callable[..., Any]:
         """`jit`, with this function's options."""
         check, strict, memory_budget, declared, *_ = self._options
-        return functools.partial(jit, check=check, strict=strict, memory_budget=memory_budget, **declared._asdict())
+        return functools.partial(
+            jit, check=check, strict=strict, memory_budget=memory_budget, **declared._asdict()
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -274,7 +278,9 @@ class Function(Generic[_P, _R]):
 
 
 @functools.partial(Function, closed=True, names_sizes=False)
-def recompute(program: native.Program, request: Any, sizes: bytes | None, *tensors: torch.Tensor) -> list[torch.Tensor | None]:
+def recompute(
+    program: native.Program, request: Any, sizes: bytes | None, *tensors: torch.Tensor
+) -> list[torch.Tensor | None]:
     """The backward of a call as a compiled function of its own, which is how it gets a backward in turn."""
     tracer = current()
     handles = [tracer.lift(each).trace_handle for each in tensors]
@@ -306,7 +312,14 @@ def _compiled_module(module: _M, compiled: Function[..., Any]) -> _M:
 
 @overload
 def jit(
-    function: _M, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None, sizes: _Names | None = None, at_most: Mapping[str, int] | None = None
+    function: _M,
+    /,
+    *,
+    check: bool = False,
+    strict: bool = False,
+    memory_budget: int | None = None,
+    sizes: _Names | None = None,
+    at_most: Mapping[str, int] | None = None,
 ) -> _M: ...  # type: ignore[overload-overlap]
 @overload
 def jit(  # type: ignore[overload-cannot-match]
@@ -320,7 +333,14 @@ def jit(  # type: ignore[overload-cannot-match]
     at_most: Mapping[str, int] | None = None,
 ) -> Function[_P, _R]: ...
 def jit(
-    function: Any, /, *, check: bool = False, strict: bool = False, memory_budget: int | None = None, sizes: _Names | None = None, at_most: Mapping[str, int] | None = None
+    function: Any,
+    /,
+    *,
+    check: bool = False,
+    strict: bool = False,
+    memory_budget: int | None = None,
+    sizes: _Names | None = None,
+    at_most: Mapping[str, int] | None = None,
 ) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
@@ -342,7 +362,13 @@ def jit(
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     if function_behind(function):
         return function
-    compiled = Function(function, check=check, strict=strict, memory_budget=memory_budget, declared=Declared.checked(sizes, at_most))
+    compiled = Function(
+        function,
+        check=check,
+        strict=strict,
+        memory_budget=memory_budget,
+        declared=Declared.checked(sizes, at_most),
+    )
     return _compiled_module(function, compiled) if isinstance(function, torch.nn.Module) else compiled
 
 

@@ -76,8 +76,8 @@ class SizeMemory:
 class Recorder:
     def input(self, given: Tensor | float, name: str, may_name_sizes: bool) -> _Value: ...
     def size(self, question: str, a: int, b: int, location: tuple[str | None, int]) -> int:
-        """On both: one of + - * / % min max, or "<=", "==" or "surely <=". On `a`: "typical", "is measured" or
-        "fixed". See trace/sizes.h."""
+        """On both: one of + - * / % min max, or "<=", "==" or "surely <=". On `a`: "typical", "is measured"
+        or "fixed". See trace/sizes.h."""
     def measure(self, handle: int, at_most: int, location: tuple[str | None, int]) -> int: ...
     def blame(self, sizes: list[int]) -> bool:
         """Says whether the recording is going to fail for its names. It does if any of these has one."""
@@ -91,7 +91,9 @@ class Recorder:
         autocast: int,
     ) -> _Value | list[_Value] | str:
         """The keywords name the last of `args`. A string says why they fit no overload."""
-    def backward_of(self, program: Program, request: _Request, sizes: _Sizes, given: list[int]) -> list[_Value | None]:
+    def backward_of(
+        self, program: Program, request: _Request, sizes: _Sizes, given: list[int]
+    ) -> list[_Value | None]:
         """Records a backward that can be differentiated: from sources and cotangents, a gradient by slot."""
     def nest(self) -> int:
         """Begins a nested function, whose ops may use any earlier value. Gives the mark that ends it."""
@@ -155,8 +157,12 @@ class Program:
         threads: int,
     ) -> None: ...
 
-def record(name: str, body: Callable[[Recorder], list[int]], memory_budget: int, sizes: SizeMemory) -> Program: ...
-def layout_at(sizes: list[int], strides: list[int], offset: int, call: bytes) -> tuple[list[int], list[int], int]:
+def record(
+    name: str, body: Callable[[Recorder], list[int]], memory_budget: int, sizes: SizeMemory
+) -> Program: ...
+def layout_at(
+    sizes: list[int], strides: list[int], offset: int, call: bytes
+) -> tuple[list[int], list[int], int]:
     """What those come to in a call."""
 
 def find(how: int, source: Any, key: Any) -> Any:

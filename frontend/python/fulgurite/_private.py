@@ -155,7 +155,9 @@ def dims_marked_dynamic(tensor: Tensor) -> dict[int, int]:
     """By `torch._dynamo.mark_dynamic` or `maybe_mark_dynamic`; each with its `max`, or 0."""
     marks = vars(tensor)
     dims = (*marks.get("_dynamo_dynamic_indices", ()), *marks.get("_dynamo_weak_dynamic_indices", ()))
-    return dict.fromkeys(dims, 0) | {each.dim: each.max or 0 for each in marks.get("_dynamo_dynamic_range", ())}
+    return dict.fromkeys(dims, 0) | {
+        each.dim: each.max or 0 for each in marks.get("_dynamo_dynamic_range", ())
+    }
 
 
 def has_reached_for_elements(error: RuntimeError) -> bool:

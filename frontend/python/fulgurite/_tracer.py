@@ -317,7 +317,9 @@ class Tracer:
         name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in added.label)
         name = name if name[:1].isalpha() else f"_{name}"
         with untraced():
-            may_name = isinstance(added.given, Tensor) and self.lessons.naming.declare(added.label, name, added.given)
+            may_name = isinstance(added.given, Tensor) and self.lessons.naming.declare(
+                added.label, name, added.given
+            )
         made = self.proxy(self.recorder.input(added.given, name, may_name))
         self.inputs.append(added)
         return made

@@ -119,7 +119,9 @@ class Backward:
         request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops, self.flags(held)
         given = [_as_memory(each) for each in cotangents.values()]
         if torch.is_grad_enabled() or is_in_forward_mode:  # a cotangent may have a tangent
-            return self.recompute(self.program, request, ctx.call.sizes, *self._sources(ctx), *given, *held.values())
+            return self.recompute(
+                self.program, request, ctx.call.sizes, *self._sources(ctx), *given, *held.values()
+            )
         tensors = [*self._saved(ctx, request), *given]
         try:
             while isinstance(found := self.program.backward(request, ctx.call.sizes, tensors), tuple):

@@ -71,7 +71,9 @@ class Results:
         whole = [self.effects[self.first + index] for index in returned]
         return {
             each.buffer: functools.partial(
-                torch.empty_strided, *(() if self._has_sizes else (each.sizes, each.strides)), dtype=each.torch_dtype
+                torch.empty_strided,
+                *(() if self._has_sizes else (each.sizes, each.strides)),
+                dtype=each.torch_dtype,
             )
             for each in whole
             if each.is_whole_buffer
@@ -95,7 +97,9 @@ class Results:
             slots[slot] = torch.nn.Parameter(slots[slot], requires_grad=False)
         for slot in self._flagged:
             slots[slot].requires_grad_(effects[slot].requires_grad)
-        boxes = self._tape.record(slots, buffers, sizes) if self._tape.is_needed or self._tape.has_boxes else []
+        boxes = (
+            self._tape.record(slots, buffers, sizes) if self._tape.is_needed or self._tape.has_boxes else []
+        )
         for slot in self._views:
             effect = effects[slot]
             with torch.set_grad_enabled(effect.new_history or not effect.requires_grad):

@@ -220,7 +220,9 @@ class Tape:
             return
         call.length, call.was_reported = longest.length + 1, longest.was_reported
         call.byte_count = longest.byte_count + sum(each.nbytes for each in buffers)
-        is_suspect = call.length > _MANY_CALLS or call.byte_count > _MANY_BYTES or self._boundary.updates_weights
+        is_suspect = (
+            call.length > _MANY_CALLS or call.byte_count > _MANY_BYTES or self._boundary.updates_weights
+        )
         if call.length > _FEW_CALLS and is_suspect and not call.was_reported:
             call.was_reported = True
             warnings.warn(

@@ -65,6 +65,9 @@ class _Host:
     def expect_array(self, array: Any) -> None:
         pass
 
+    def bypass_sizes(self) -> None:
+        pass
+
 
 def _is_put_back(change: changes.Change) -> bool:
     return change.function is changes.store and change.args[-1] is change.undo[-1]

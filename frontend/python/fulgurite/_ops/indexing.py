@@ -48,7 +48,9 @@ def _slice(x: Tensor, dim: int, part: slice) -> Any:
     if is_prefix and current().scope.constants.value(part.stop) is None and current().sizes.may_measure():
         size = x.shape[dim]
         return op("narrow", x, dim, 0, torch.where(part.stop < 0, part.stop + size, part.stop).clamp(0, size))
-    return op("slice", x, dim, _bound(part.start), _bound(part.stop), 1 if part.step is None else _bound(part.step))
+    return op(
+        "slice", x, dim, _bound(part.start), _bound(part.stop), 1 if part.step is None else _bound(part.step)
+    )
 
 
 def _view(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:

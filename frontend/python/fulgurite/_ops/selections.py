@@ -21,8 +21,8 @@ def _size(count: Tensor) -> Any:
     tracer = current()
     if tracer.options.strict and constant(count) is None:
         raise Unsupported(
-            "the shape of its result depends on a tensor's values, with no bound, and a function that is strict "
-            "or exported cannot read them. Give the size"
+            "the shape of its result depends on a tensor's values, with no bound, and a function that is "
+            "strict or exported cannot read them. Give the size"
         )
     is_measured = constant(count) is None and tracer.sizes.may_measure()
     value = tracer.reader.preview(count) if is_measured else elements_now(count)
@@ -60,7 +60,11 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def _distinct(name: str) -> Callable[..., Any]:
     def lowering(input: Tensor, *args: Any, dim: Any = None, **kwargs: Any) -> Any:
-        if dim is not None or constant(input) is not None or not current().sizes.may_measure(is_steady_likely=False):
+        if (
+            dim is not None
+            or constant(input) is not None
+            or not current().sizes.may_measure(is_steady_likely=False)
+        ):
             raise Mismatch("")
         return op(name, input, *args, **kwargs)
 

@@ -37,7 +37,9 @@ def _compare(sizes: Sizes, function: Any, a: Any, b: Any) -> Any:
     """A size that depends on data has no value yet, so only what holds for all its values is answered."""
     if function in (operator.gt, operator.ge):
         function, a, b = operator.lt if function is operator.gt else operator.le, b, a
-    first, second = (code_of(x) if is_size(x) else max(-UNBOUNDED << 16, min(x, UNBOUNDED << 16)) for x in (a, b))
+    first, second = (
+        code_of(x) if is_size(x) else max(-UNBOUNDED << 16, min(x, UNBOUNDED << 16)) for x in (a, b)
+    )
     if sizes.is_measured(a) or sizes.is_measured(b):
         gap = sizes.ask("-", second, first)
         signs = {-1, 0, 1}  # that the gap may have
@@ -47,7 +49,11 @@ def _compare(sizes: Sizes, function: Any, a: Any, b: Any) -> Any:
         return answers.pop() if len(answers) == 1 else MISSING
     if function in (operator.eq, operator.ne):
         return bool(sizes.ask("==", first, second)) == (function is operator.eq)
-    return bool(sizes.ask("<=", first, second)) if function is operator.le else not sizes.ask("<=", second, first)
+    return (
+        bool(sizes.ask("<=", first, second))
+        if function is operator.le
+        else not sizes.ask("<=", second, first)
+    )
 
 
 def _as_fraction(given: Any) -> tuple[Any, Any] | None:
@@ -76,7 +82,11 @@ def _binary(sizes: Sizes, function: Any, a: Any, b: Any) -> Any:
         return MISSING
     if function in _OPERATIONS:
         is_by_zero = function in (operator.floordiv, operator.mod) and b == 0
-        return function(1, 0) if is_by_zero else sizes.of(sizes.ask(_OPERATIONS[function], code_of(a), code_of(b)))
+        return (
+            function(1, 0)
+            if is_by_zero
+            else sizes.of(sizes.ask(_OPERATIONS[function], code_of(a), code_of(b)))
+        )
     if function is divmod:
         return a // b, a % b
     if function is operator.pow and not is_size(b) and 0 <= b <= 2:
@@ -96,8 +106,13 @@ def _extreme(sizes: Sizes, function: Any, a: Any, b: Any) -> Any:
 
 def compute(sizes: Sizes, function: Any, args: tuple[Any, ...]) -> Any:
     """The call's result, or MISSING."""
-    if function in _ROUNDINGS and function is not round and len(args) == 1 and (parts := _as_fraction(args[0])):
-        return _rounded(function, *parts)
+    if (
+        function in _ROUNDINGS
+        and function is not round
+        and len(args) == 1
+        and (fraction := _as_fraction(args[0]))
+    ):
+        return _rounded(function, *fraction)
     if not any(map(is_size, parts := parts_of(args))):
         return MISSING
     if function in (operator.eq, operator.ne) and not all(
@@ -109,7 +124,9 @@ def compute(sizes: Sizes, function: Any, args: tuple[Any, ...]) -> Any:
     if function is math.prod and len(args) == 1:
         return math.prod(*args)
     are_numbers = all(map(_is_integer, args))
-    if function in (min, max) and (are_numbers if len(args) > 1 else list(map(id, args[0])) == list(map(id, parts))):
+    if function in (min, max) and (
+        are_numbers if len(args) > 1 else list(map(id, args[0])) == list(map(id, parts))
+    ):
         return functools.reduce(functools.partial(_extreme, sizes, function), parts)
     if are_numbers and len(args) == 1 and function in _UNARY:
         return _UNARY[function](*args)

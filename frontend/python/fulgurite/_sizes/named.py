@@ -141,11 +141,15 @@ class Sizes:
         return number
 
     def _codes_in(self, given: Any) -> list[int]:
-        codes = []
+        codes: list[int] = []
         for part in parts_of(given):
             if issubclass(type(part), Tensor):
                 proxy = self.tracer.stand_ins.get(id(part), (None, part))[1]
-                codes += proxy.trace_sizes if isinstance(proxy, Proxy) and proxy.trace_scope is self.tracer.scope else ()
+                codes += (
+                    proxy.trace_sizes
+                    if isinstance(proxy, Proxy) and proxy.trace_scope is self.tracer.scope
+                    else ()
+                )
             elif is_size(part):
                 codes.append(code_of(part))
         return codes
@@ -162,7 +166,7 @@ class Sizes:
     # Sizes that depend on data.
 
     def may_measure(self, is_steady_likely: bool = True) -> bool:
-        """Or else a count is to be guarded, which gives static code but holds only while it stays the same."""
+        """If not, a count is guarded. That gives static code, but holds only while it stays the same."""
         tracer, naming = self.tracer, self.tracer.lessons.naming
         is_wanted = naming.may_measure and (naming.have_counts_changed or not is_steady_likely)
         if tracer.reader.is_in_body or not (is_wanted or tracer.options.strict):
@@ -173,4 +177,6 @@ class Sizes:
 
     def measure(self, count: Tensor, at_most: Any) -> Any:
         tracer = self.tracer
-        return self.of(tracer.recorder.measure(tracer.lift(count).trace_handle, code_of(at_most), tracer.where()))
+        return self.of(
+            tracer.recorder.measure(tracer.lift(count).trace_handle, code_of(at_most), tracer.where())
+        )

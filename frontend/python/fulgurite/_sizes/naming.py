@@ -19,13 +19,17 @@ class Declared(NamedTuple):
     at_most: dict[str, int]
 
     @staticmethod
-    def checked(sizes: Mapping[str, Mapping[int, str]] | None, at_most: Mapping[str, int] | None) -> "Declared":
+    def checked(
+        sizes: Mapping[str, Mapping[int, str]] | None, at_most: Mapping[str, int] | None
+    ) -> "Declared":
         if not all(isinstance(dims, Mapping) for dims in (sizes or {}).values()):
             raise TypeError('`sizes` must be like {"x": {0: "batch", 1: "length"}}')
         made = Declared({label: dict(dims) for label, dims in (sizes or {}).items()}, dict(at_most or {}))
         names = [name for dims in made.sizes.values() for name in dims.values()]
         for name in names:
-            if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+            if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or keyword.iskeyword(
+                name
+            ):
                 raise ValueError(f'a size must have a name such as "batch", not {name!r}')
         for name, bound in made.at_most.items():
             if name not in names:
@@ -53,8 +57,8 @@ class Naming:
         self.may_measure = self._could_measure
 
     def declare(self, label: str, name: str, tensor: Tensor) -> bool:
-        """Comes before a tensor is made an input with that name. Says whether its sizes may be named. A weight
-        whose size differs is of another model, which is better served by code of its own."""
+        """Comes before a tensor is made an input with that name. Says whether its sizes may be named. A
+        weight whose size differs is of another model, which is better served by code of its own."""
         declared = self.declared.sizes.get(label, {})
         for dim, size_name in declared.items():
             self.memory.declare(name, dim, size_name, self.declared.at_most.get(size_name, 0))

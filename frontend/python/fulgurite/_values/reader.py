@@ -168,8 +168,12 @@ class Reader:
     def size_variable(self, reading: Reading) -> Any:
         """An int as the size of an input. If that gets no name, the int is guarded like any other."""
         with untraced():
-            self.computations.append(Computation(tensor_of_size, [reading], tensor_of_size(reading.found), False))
-            made = self.tracer.add_input(Input(self.computations[-1].value, reading.label, self.computations[-1]))
+            self.computations.append(
+                Computation(tensor_of_size, [reading], tensor_of_size(reading.found), False)
+            )
+            made = self.tracer.add_input(
+                Input(self.computations[-1].value, reading.label, self.computations[-1])
+            )
         size = self.tracer.sizes.of(made.trace_sizes[0])
         reading.is_variable = is_size(size)
         return size if is_size(size) else reading.found
@@ -222,7 +226,9 @@ class Reader:
             except Exception:
                 self._need_values(readings)
             self.computations += [Computation(formula, readings, value, is_condition=False)] * bool(readings)
-        elif deferred.function is operator.truediv and all(is_size(x) or type(x) is int for x in deferred.args):
+        elif deferred.function is operator.truediv and all(
+            is_size(x) or type(x) is int for x in deferred.args
+        ):
             if deferred.args[1] == 0:
                 raise ZeroDivisionError("division by zero")
         elif self.tracer.observer.may_catch():
@@ -288,7 +294,9 @@ class Reader:
         formula = Formula(number, leaves)
         if self.tracer.options.strict or self.is_in_body:
             self.tracer.sizes.fix([*filter(is_size, leaves)])
-        kinds = [type(x.reading.found) if type(x) is Variable else int if is_size(x) else same for x in leaves]
+        kinds = [
+            type(x.reading.found) if type(x) is Variable else int if is_size(x) else same for x in leaves
+        ]
 
         def compute(*tensors: Tensor) -> list[Tensor]:
             value = formula(*[kind(each) for kind, each in zip(kinds, tensors, strict=True)])
@@ -364,7 +372,7 @@ class Reader:
         leaves: list[Any] = []
         if self.tracer.sizes.are_used:
             Formula(deferred, leaves)
-        may_guard = deferred.__class__ is bool and not (self.tracer.options.strict or self.is_in_body)
+        may_guard = type(deferred.sample) is bool and not (self.tracer.options.strict or self.is_in_body)
         if not may_guard and not any(issubclass(type(x), Proxy) for x in leaves):
             if readings := [x.reading for x in leaves if type(x) is Variable]:  # they may become sizes too
                 self._need_values(readings)

@@ -17,7 +17,16 @@ from torch import Tensor
 
 from fulgurite._proxy import PlainProxy
 from fulgurite._tracer import Tracer
-from fulgurite._values.deferred import REDUCTIONS, has_deferred, is_deferred, is_size, mapped, parts_of, same, settled
+from fulgurite._values.deferred import (
+    REDUCTIONS,
+    has_deferred,
+    is_deferred,
+    is_size,
+    mapped,
+    parts_of,
+    same,
+    settled,
+)
 from fulgurite._watch import objects
 from fulgurite._watch.calls import converts_array
 

@@ -31,7 +31,9 @@ class Variables:
         """The call's own arguments, with those that vary deferred."""
         positional, keywords = self.tracer.surroundings.arguments
         return (
-            tuple(self._stand_in(positional.readings[native.ITEM, at]) for at in range(len(positional.found))),
+            tuple(
+                self._stand_in(positional.readings[native.ITEM, at]) for at in range(len(positional.found))
+            ),
             {key: self._stand_in(keywords.readings[native.ITEM, key]) for key in keywords.found},
         )
 

@@ -76,7 +76,13 @@ _SETTING = re.compile(r"_?(get|is)_\w+")
 
 # The dispatcher knows what these read of an array.
 _TAKING_ARRAYS = (torch.as_tensor, torch.asarray, torch.tensor)
-_TYPED_CONSTRUCTORS = (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.BoolTensor)
+_TYPED_CONSTRUCTORS = (
+    torch.Tensor,
+    torch.FloatTensor,
+    torch.DoubleTensor,
+    torch.LongTensor,
+    torch.BoolTensor,
+)
 
 
 def converts_array(function: Any, args: list[Any]) -> bool:
