@@ -18,6 +18,7 @@
 
 /* Takes a trace that is simplified, and whose collectives are in buckets. */
 static const trace *optimize(const trace *t, const target *machine) {
+    t = shorten_convolutions(t, machine);
     t = shape_products(t);
     t = split_reductions(t);
     t = simplify(t);

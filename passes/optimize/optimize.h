@@ -23,6 +23,10 @@ value *find_identity(const node *n);
 /* For `simplify`: the trace without the markers that others imply; `source` itself if it has none. */
 const trace *drop_implied_markers(const trace *source);
 
+/* Does convolutions with 3 x 3 windows in fewer multiplications, where that pays.
+ * Requires and leaves: what simplify leaves. */
+const trace *shorten_convolutions(const trace *source, const target *machine);
+
 /* Gives contractions the shapes that the kernels like.
  * Requires: simplify, so that a value's count of uses is true and no operand is empty.
  * Leaves: only contractions of floats, with several rows, columns and summed elements; and dead code. */

@@ -1,0 +1,256 @@
+/* Convolves with 3 x 3 windows in 16 multiplications for each 2 x 2 results, in place of 36. That is
+ * Winograd's F(2 x 2, 3 x 3). Along one dim, with four inputs d and three weights g:
+ *
+ *     m0 = (d0 - d2) g0                     y0 = m0 + m1 + m2
+ *     m1 = (d1 + d2) (g0 + g1 + g2) / 2     y1 = m1 - m2 - m3
+ *     m2 = (d2 - d1) (g0 - g1 + g2) / 2
+ *     m3 = (d1 - d3) g2
+ *
+ * The sum over channels is taken of the m's, so it is a batch of 16 products.
+ *
+ * Each y is made only from the inputs in its own window, so a nan or the junk beyond a named size reaches no
+ * other. But where the plain sum is infinite, this one may be nan. Larger tiles would save more, and lose
+ * both that property and a digit. */
+#include "passes/optimize/optimize.h"
+#include "trace/arguments.h"
+
+#include <string.h>
+
+enum { SIDE = 4, POINTS = SIDE * SIDE };
+
+/* A contraction of the windows of `image` with `weights`. The terms leave out the windows' letters. */
+typedef struct convolution {
+    value *image, *weights;
+    equation letters;
+    int image_dims[2], weight_dims[2], result_dims[2];
+    shape result;
+} convolution;
+
+/* Recognizing one. */
+
+static int place_of(const char *term, char letter) {
+    const char *found = strchr(term, letter);
+    return found ? (int)(found - term) : -1;
+}
+
+/* The `windows` node that `x` is a permutation of, or NULL. `term` is brought into the order of its dims. */
+static const node *windows_under(const value *x, char *term) {
+    for (; node_primitive(x->node) == PRIM_PERMUTE; x = x->node->operands.at[0]) {
+        shape order = get_ints(x->node, "order");
+        const char *permuted = format("%s", term);
+        for (int i = 0; i < order.rank; i++)
+            term[order.at[i]] = permuted[i];
+    }
+    bool fits = node_primitive(x->node) == PRIM_WINDOWS &&
+                shape_equal(get_ints(x->node, "sizes"), SHAPE(3, 3)) &&
+                shape_equal(get_ints(x->node, "steps"), SHAPE(1, 1)) &&
+                shape_equal(get_ints(x->node, "dilations"), SHAPE(1, 1));
+    return fits ? x->node : NULL;
+}
+
+static void remove_letter(char *term, char letter) {
+    char *found = strchr(term, letter);
+    memmove(found, found + 1, strlen(found));
+}
+
+static bool find_convolution(const rewrite *r, const node *n, convolution *found) {
+    value *windowed = r->map[n->operands.at[0]->id];
+    *found = (convolution){.weights = r->map[n->operands.at[1]->id],
+                           .letters = equation_of(n),
+                           .result = n->results.at[0]->shape};
+    char *image_term = found->letters.term[0], *weight_term = found->letters.term[1],
+         *result_term = found->letters.term[2];
+    const node *windows = windows_under(windowed, image_term);
+    if (!windows || found->result.rank + 2 > MAX_RANK)
+        return false;
+    found->image = windows->operands.at[0];
+    char *in_window = image_term + found->image->shape.rank;
+    for (int i = 0; i < 2; i++) {
+        found->image_dims[i] = (int)get_ints(windows, "dims").at[i];
+        char position = image_term[found->image_dims[i]];
+        found->weight_dims[i] = place_of(weight_term, in_window[i]);
+        found->result_dims[i] = place_of(result_term, position);
+        if (strchr(result_term, in_window[i]) || strchr(weight_term, position))
+            return false;
+    }
+    remove_letter(weight_term, in_window[0]);
+    remove_letter(weight_term, in_window[1]);
+    *in_window = '\0';
+    return found->image_dims[0] != found->image_dims[1];
+}
+
+/* Whether it pays. */
+
+static int64_t tiles_along(const convolution *c, int i) {
+    return ceil_div(c->result.at[c->result_dims[i]], 2);
+}
+
+static bool is_widened_bf16(const value *x) {
+    while (primitive_is_view(node_primitive(x->node)))
+        x = x->node->operands.at[0];
+    return node_primitive(x->node) == PRIM_CONVERT && x->node->operands.at[0]->dtype == FG_BF16;
+}
+
+/* Costs are in multiplications of the product's code. Transforming a tile of one channel, on the way in or
+ * out, is work in the cache. The weights come from memory, which wider vectors do not speed up. */
+static bool pays(const convolution *c, const target *machine) {
+    enum { TILE_COST = 100, WEIGHT_COST_FOR_A_VECTOR_BYTE = 12 };
+    if (!dtype_is_float(c->image->dtype) || (machine->has_bf16_dot && is_widened_bf16(c->weights)))
+        return false;
+    double inputs = 1, outputs = 1, images = 1; // of one group
+    for (int dim = 0; dim < c->image->shape.rank; dim++) {
+        char letter = c->letters.term[0][dim];
+        if (!strchr(c->letters.term[2], letter))
+            inputs *= (double)c->image->shape.at[dim];
+        else if (!strchr(c->letters.term[1], letter) && dim != c->image_dims[0] && dim != c->image_dims[1])
+            images *= (double)c->image->shape.at[dim];
+    }
+    for (int dim = 0; dim < c->result.rank; dim++)
+        outputs *= strchr(c->letters.term[0], c->letters.term[2][dim]) ? 1 : (double)c->result.at[dim];
+    double tiles = images * (double)tiles_along(c, 0) * (double)tiles_along(c, 1), pairs = inputs * outputs;
+    double positions =
+        images * (double)c->result.at[c->result_dims[0]] * (double)c->result.at[c->result_dims[1]];
+    double cost = tiles * (POINTS * pairs + TILE_COST * (inputs + outputs)) +
+                  pairs * WEIGHT_COST_FOR_A_VECTOR_BYTE * machine->vector_bytes;
+    return cost < 0.75 * 9 * positions * pairs;
+}
+
+/* The transforms. */
+
+typedef struct square {
+    value *at[SIDE][SIDE];
+} square;
+
+typedef values line_transform(value *const *x);
+
+static values of_inputs(value *const *d) {
+    return TUPLE(ir_sub(d[0], d[2]), ir_add(d[1], d[2]), ir_sub(d[2], d[1]), ir_sub(d[1], d[3]));
+}
+
+static values of_weights(value *const *g) {
+    value *ends = ir_add(g[0], g[2]);
+    return TUPLE(g[0], ir_mul(ir_add(ends, g[1]), 0.5), ir_mul(ir_sub(ends, g[1]), 0.5), g[2]);
+}
+
+static values of_products(value *const *m) {
+    return TUPLE(ir_add(ir_add(m[0], m[1]), m[2]), ir_sub(ir_sub(m[1], m[2]), m[3]));
+}
+
+/* Transforms each row, and then each column. */
+static square transformed(square x, line_transform *transform) {
+    for (int pass = 0; pass < 2; pass++) {
+        square turned = {0};
+        for (int i = 0; i < SIDE && x.at[i][0]; i++) {
+            values line = transform(x.at[i]);
+            for (int j = 0; j < line.count; j++)
+                turned.at[j][i] = line.at[j];
+        }
+        x = turned;
+    }
+    return x;
+}
+
+static value *stacked(value *const *parts, int count, int dim) {
+    values all = tuple(parts, count);
+    EACH (part, all)
+        *part = ir_unsqueeze(*part, dim);
+    return ir_concat(all, dim);
+}
+
+static value *all_points(square x) {
+    value *points[POINTS];
+    memcpy(points, x.at, sizeof points);
+    return stacked(points, POINTS, 0);
+}
+
+/* An odd size leaves half a tile, whose other results are dropped. An image that has just been padded is
+ * padded further, rather than copied again. */
+static value *in_whole_tiles(const convolution *c) {
+    const node *made = c->image->node;
+    shape sizes = c->image->shape, ones = shape_filled(sizes.rank, 1);
+    for (int i = 0; i < 2; i++)
+        sizes.at[c->image_dims[i]] = 2 * tiles_along(c, i) + 2;
+    if (shape_equal(sizes, c->image->shape))
+        return c->image;
+    element fill = {0};
+    bool is_padded = node_primitive(made) == PRIM_PLACE && constant_of(made->operands.at[0], &fill);
+    value *base = ir_broadcast(ir_constant(fill, c->image->dtype), sizes);
+    return is_padded ? ir_place(base, made->operands.at[1], get_ints(made, "starts"), get_ints(made, "steps"))
+                     : ir_place(base, c->image, shape_filled(sizes.rank, 0), ones);
+}
+
+static value *transformed_image(const convolution *c) {
+    value *image = in_whole_tiles(c);
+    shape sizes = image->shape, starts = shape_filled(sizes.rank, 0), steps = shape_filled(sizes.rank, 1);
+    for (int i = 0; i < 2; i++) {
+        sizes.at[c->image_dims[i]] = tiles_along(c, i);
+        steps.at[c->image_dims[i]] = 2;
+    }
+    square d;
+    for (int i = 0; i < SIDE; i++)
+        for (int j = 0; j < SIDE; j++)
+            d.at[i][j] =
+                ir_slice(image, shape_with(shape_with(starts, c->image_dims[0], i), c->image_dims[1], j),
+                         sizes, steps);
+    return all_points(transformed(d, of_inputs));
+}
+
+static value *selected(value *x, int dim, int index) {
+    return ir_squeeze(ir_narrow(x, dim, index, 1), dim);
+}
+
+static value *transformed_weights(const convolution *c) {
+    int first = c->weight_dims[0], second = c->weight_dims[1] - (c->weight_dims[1] > first);
+    square g = {0};
+    for (int i = 0; i < 3; i++)
+        for (int j = 0; j < 3; j++)
+            g.at[i][j] = selected(selected(c->weights, first, i), second, j);
+    return all_points(transformed(g, of_weights));
+}
+
+static value *results_of(const convolution *c, value *products) {
+    square m;
+    for (int i = 0; i < POINTS; i++)
+        m.at[i / SIDE][i % SIDE] = selected(products, 0, i);
+    square y = transformed(m, of_products);
+    int down = c->result_dims[0], across = c->result_dims[1];
+    value *rows[] = {stacked(y.at[0], 2, across + 1), stacked(y.at[1], 2, across + 1)};
+    value *tiled = stacked(rows, 2, down + 1 + (across < down));
+    shape whole =
+        shape_with(shape_with(c->result, down, 2 * tiles_along(c, 0)), across, 2 * tiles_along(c, 1));
+    return ir_slice(ir_reshape(tiled, whole), shape_filled(whole.rank, 0), c->result,
+                    shape_filled(whole.rank, 1));
+}
+
+static value *convolved(const convolution *c) {
+    const char *point = "efghijklmnopqrstuvwxyzabcdABCDEFGHIJ";
+    while (strchr(c->letters.term[0], *point) || strchr(c->letters.term[1], *point))
+        point++;
+    const char *terms = format("%c%s,%c%s->%c%s", *point, c->letters.term[0], *point, c->letters.term[1],
+                               *point, c->letters.term[2]);
+    value *weights = transformed_weights(c);
+    return results_of(c, ir_contract(transformed_image(c), weights, terms));
+}
+
+const trace *shorten_convolutions(const trace *source, const target *machine) {
+    bool has_windows = false;
+    EACH (n, source->nodes)
+        has_windows |= node_primitive(*n) == PRIM_WINDOWS;
+    if (!has_windows)
+        return source;
+    rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
+    bool has_changed = false;
+    EACH (n, source->nodes) {
+        convolution found;
+        rewrite_enter(*n);
+        if (node_primitive(*n) == PRIM_CONTRACT && find_convolution(&r, *n, &found) &&
+            pays(&found, machine)) {
+            rewrite_bind(&r, *n, one(convolved(&found)));
+            has_changed = true;
+        } else {
+            rewrite_node(&r, *n);
+        }
+    }
+    const trace *made = rewrite_end(&r);
+    return has_changed ? simplify(made) : source;
+}

@@ -1,0 +1,62 @@
+/* Convolutions in fewer multiplications. The interpreter does the plain sum. */
+#include "support/program.h"
+#include "support/settings.h"
+
+#include "runtime/arena.h"
+
+#include <string.h>
+
+#define SMALL_WEIGHTS "  # w in -0.1 .. 0.1\n"
+
+static const struct {
+    const char *program;
+    bool is_shortened;
+} cases[] = {
+    {"def f(x: 'f32[4, 40, 14, 12]', w: 'f32[48, 40, 3, 3]', b: 'f32[48]'):\n" SMALL_WEIGHTS
+     "  return relu(conv2d(x, w, b, padding=1))",
+     true},
+    {"def f(x: 'f64[48, 33, 37]', w: 'f64[50, 48, 3, 3]'):\n  return conv2d(x, w)", true},
+    {"def f(x: 'f32[3, 96, 21, 19]', w: 'f32[96, 48, 3, 3]'):\n" SMALL_WEIGHTS
+     "  return conv2d(x, w, padding=[2, 1], groups=2)",
+     true},
+    {"def f(x: 'f32[2, 48, 23, 23]', w: 'f32[48, 48, 3, 3]'):\n" SMALL_WEIGHTS
+     "  return conv2d(pad(x, [2, 0, 0, 2], value=3.0), w)",
+     true},
+    {"def f(x: 'f64[2, 48, 21, 20] requires_grad', w: 'f64[48, 48, 3, 3] requires_grad'):\n" SMALL_WEIGHTS
+     "  return grad(sum(sin(conv2d(tanh(conv2d(x, w, padding=1)), w, padding=1))), [x, w])",
+     true},
+
+    // Too few channels, too few tiles for the weights, and other windows.
+    {"def f(x: 'f32[2, 3, 30, 30]', w: 'f32[32, 3, 3, 3]'):\n  return conv2d(x, w)", false},
+    {"def f(x: 'f32[1, 64, 5, 5]', w: 'f32[64, 64, 3, 3]'):\n" SMALL_WEIGHTS "  return conv2d(x, w)", false},
+    {"def f(x: 'f64[2, 48, 24, 24]', w: 'f64[48, 48, 3, 3]'):\n  return conv2d(x, w, stride=[1, 2])", false},
+    {"def f(x: 'f64[2, 48, 16, 16]', w: 'f64[48, 48, 3, 3]'):\n  return conv2d(x, w, dilation=2)", false},
+};
+
+TEST_LOOP(a_convolution_is_shortened_where_that_pays, LENGTH(cases)) {
+    imagine_machine(IMAGINED_WIDE);
+    const char *simplified = stage_text(cases[_i].program, "simplified");
+    ck_assert_msg((strstr(simplified, "[16, ") != NULL) == cases[_i].is_shortened, "%s", simplified);
+    imagine_machine(IMAGINED_NONE);
+}
+
+static void check_results(void *context) {
+    int round = *(int *)context;
+    imagine_machine(round % 2 ? round / 2 % IMAGINED_COUNT : IMAGINED_NONE);
+    expect_executors_agree(cases[round / 2].program, (test_run){0});
+    imagine_machine(IMAGINED_NONE);
+}
+
+TEST_LOOP(it_gives_the_plain_sum, 2 * LENGTH(cases)) {
+    with_test_arena(check_results, &_i);
+}
+
+static void check_nans(void *context) {
+    expect_executors_agree("def f(x: 'f32[2, 48, 21, 20]', w: 'f32[48, 48, 3, 3]'):\n  # x in -1 .. 1\n"
+                           "  return isnan(conv2d(where(gt(x, 0.997), nan, x), w, padding=1))",
+                           (test_run){0});
+}
+
+TEST(a_nan_reaches_only_the_windows_that_hold_it) {
+    with_test_arena(check_nans, NULL);
+}
