@@ -28,13 +28,31 @@ static void add_needed_by(wave_order *o, const nest *n) {
     }
 }
 
+/* It needs no other nest, and makes more than it reads, as the transform of a convolution's weights does.
+ * Those of all the layers would otherwise be made in the first wave. */
+static bool enlarges_parameter(const nest *n) {
+    enum { SMALLEST = 1 << 14 }; /* elements */
+    const buffer *made = n->form == FORM_LOOPS ? nest_output(n)->buffer : NULL;
+    if (!made || made->kind != BUFFER_SHARED || made->written_twice || made->count < SMALLEST)
+        return false;
+    bool reads_much = false;
+    EACH (a, n->accesses) {
+        if (a->writes || !a->buffer)
+            continue;
+        if (a->buffer->kind != BUFFER_PARAMETER || a->buffer->count >= made->count)
+            return false;
+        reads_much |= 2 * a->buffer->count > made->count;
+    }
+    return reads_much;
+}
+
 void find_needed_groups(wave_order *o, nest_run nests) {
     o->needed.count = 0;
-    o->writes_parameter = o->is_repeated = o->starts_wave = false;
+    o->writes_parameter = o->waits = o->starts_wave = false;
     EACH (n, nests) {
         add_needed_by(o, *n);
         o->writes_parameter |= nest_writes_parameter(*n);
-        o->is_repeated |= nest_is_repeated(*n);
+        o->waits |= nest_is_repeated(*n) || enlarges_parameter(*n);
         o->starts_wave |= (*n)->starts_wave;
     }
 }
@@ -42,7 +60,7 @@ void find_needed_groups(wave_order *o, nest_run nests) {
 /* The first wave in which the nests can run as part of `g`, or of a new group if that is NULL. Checks are
  * read between waves, so a write to a parameter cannot share one with them, even in the same group. */
 static int earliest_wave(const wave_order *o, const group *g) {
-    int64_t wave = max_i64(g ? g->wave : 0, o->is_repeated ? o->latest_wave : 0);
+    int64_t wave = max_i64(g ? g->wave : 0, o->waits ? o->latest_wave : 0);
     if (o->starts_wave && o->in_latest_wave)
         wave = max_i64(wave, o->in_latest_wave->wave + 1);
     EACH (other, o->needed)

@@ -21,7 +21,7 @@ typedef struct wave_order {
     /* Of the nests that are being placed. */
     group_list needed;
     bool writes_parameter, starts_wave;
-    bool is_repeated; /* to run those early would hold the very memory that repeating them is to save */
+    bool waits; /* they take the latest wave, since to run them early would only hold memory for longer */
 } wave_order;
 
 /* Finds what `nests` must come after, for the two functions below. */
