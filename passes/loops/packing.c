@@ -3,6 +3,7 @@
  *
  * That only takes a view of the weight, since a view that a loop captures is stored densely (pieces.c). */
 #include "passes/kernels/tuning/products.h"
+#include "passes/kernels/tuning/vectors.h"
 #include "passes/loops/builder.h"
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
@@ -38,9 +39,20 @@ typedef struct packed_weight {
     value *stored;
 } packed_weight;
 
-static value *pack(value *weight, int columns, const target *machine) {
+/* With one row, only the columns can keep enough running totals apart to hide their latency. */
+static int64_t panel_for(const node *product, int64_t columns, const target *machine) {
+    const value *made = product->results.at[0];
+    int64_t panel = widest_panel(made->dtype, machine),
+            lanes = machine->vector_bytes / dtype_size(made->dtype);
+    while (shape_count(made->shape) == columns && panel < RUNNING_TOTALS * lanes &&
+           columns % (2 * panel) == 0)
+        panel *= 2;
+    return panel;
+}
+
+static value *pack(const node *product, value *weight, int columns, const target *machine) {
     int last = weight->shape.rank - 1;
-    int64_t count = weight->shape.at[columns], panel = widest_panel(weight->dtype, machine);
+    int64_t count = weight->shape.at[columns], panel = panel_for(product, count, machine);
     bool in_panels = count % panel == 0 && value_bytes(weight) > machine->l1_bytes;
     weight = ir_movedim(weight, columns, last);
     if (!in_panels || weight->shape.rank == MAX_RANK)
@@ -66,7 +78,7 @@ static packed_weight pack_for(const loop_call *call, const node *n, const bool *
         int columns = is_invariant[weight->id] && !repeats_elements(weight) ? find_columns(n, i) : -1;
         if (columns < 0)
             continue;
-        return (packed_weight){i, columns, pack(made_outside(call, weight), columns, machine)};
+        return (packed_weight){i, columns, pack(n, made_outside(call, weight), columns, machine)};
     }
     return (packed_weight){0};
 }

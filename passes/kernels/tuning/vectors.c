@@ -75,7 +75,7 @@ static int registers_per_pass(const nest *n) {
     enum { LONG_REDUCTION_CYCLES = 12, LONG_MAP_CYCLES = 40 };
     double cycles = body_cycles(n, NONE, 1);
     if (nest_has_serial_loops(n))
-        return cycles > LONG_REDUCTION_CYCLES ? 2 : 4;
+        return cycles > LONG_REDUCTION_CYCLES ? 2 : RUNNING_TOTALS;
     return cycles > LONG_MAP_CYCLES ? 1 : 2;
 }
 

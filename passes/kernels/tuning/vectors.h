@@ -3,6 +3,9 @@
 
 #include "passes/kernels/ir/plan.h"
 
+/* The registers that a short reduction adds to in turn, to hide the latency of each. */
+enum { RUNNING_TOTALS = 4 };
+
 vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine);
 
 /* The cycles that the tile takes with that choice, if its data is in the first-level cache. */
