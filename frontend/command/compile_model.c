@@ -109,6 +109,7 @@ static void add_target(compilation *job, const char *op_name) {
     if (!row || schema_find(op_schema(row), "target") != 1)
         usage_error(job->line->command,
                     "--loss takes an op such as mse_loss or cross_entropy, or a .fg file, not %s", op_name);
+    current_sizes = COPY(size_scope, job->sizes.scope, 1); // what this trace measures is its own
     const trace *traced = onnx_trace(onnx_of(job->line->model), job->inputs, false);
     REQUIRE(traced->results.count, FG_ERROR_ARGUMENT, "the model has no output for a loss to take");
     const value *output = traced->results.at[0].value;
@@ -119,6 +120,10 @@ static void add_target(compilation *job, const char *op_name) {
         target =
             (value){FG_I64, .shape = shape_without(output->shape, output->shape.rank > 1), .name = "target"};
     }
+    for (int dim = 0; dim < target.shape.rank; dim++)
+        REQUIRE(!size_is_measured(target.shape.at[dim]), FG_ERROR_UNSUPPORTED,
+                "the output's shape depends on data, so no target can have it");
+    current_sizes = job->sizes.scope;
     PUSH(job->loss_arguments, (loss_argument){true, 0});
     PUSH(job->loss_arguments, (loss_argument){false, job->inputs.count});
     job->inputs = values_joined(job->inputs, one(COPY(value, &target, 1)));

@@ -27,8 +27,7 @@ int64_t greater_size(const onnx_call *c, int64_t a, int64_t b) {
 
 fg_status translate_or_undo(void (*body)(void *context), void *context) {
     int start = current_trace->nodes.count;
-    const size_scope *sizes =
-        current_sizes && current_sizes->count ? COPY(size_scope, current_sizes, 1) : NULL;
+    const size_scope *sizes = current_sizes ? COPY(size_scope, current_sizes, 1) : NULL;
     fg_status status = protect_trace(arena_current(), body, context);
     propagate(status == FG_ERROR_MEMORY ? status : FG_OK);
     if (status)
@@ -194,10 +193,10 @@ static void apply_model(void *context) {
 values onnx_apply(const onnx_model *model, values inputs, values weights) {
     application whole = {model, format("%s", model->path), weights, .inputs = inputs,
                          .where = current_origin};
-    if (current_sizes && current_sizes->count && !translate_or_undo(apply_model, &whole))
+    if (current_sizes && !translate_or_undo(apply_model, &whole))
         return whole.outputs;
     whole.nodes = 0;
-    whole.prefers_guards = current_sizes && current_sizes->count;
+    whole.prefers_guards = true;
     apply_model(&whole);
     return whole.outputs;
 }
@@ -210,7 +209,7 @@ static parameter *add_parameter(const char *name, fg_dtype dtype, shape sizes, b
 
 trace *onnx_trace(const onnx_model *model, values inputs, bool differentiates) {
     trace *captured = trace_begin("predict", KEEP_ALL);
-    captured->sizes = current_sizes && current_sizes->count ? current_sizes : NULL;
+    current_sizes = current_sizes ? current_sizes : NEW(size_scope, 1);
     EACH (x, inputs)
         add_parameter((*x)->name, (*x)->dtype, (*x)->shape, differentiates);
     EACH (weight, model->weights) {
@@ -223,5 +222,6 @@ trace *onnx_trace(const onnx_model *model, values inputs, bool differentiates) {
     values outputs = onnx_apply(model, values_part(all, 0, inputs.count), values_after(all, inputs.count));
     EACH (y, outputs)
         trace_return(*y);
+    captured->sizes = current_sizes->count ? current_sizes : NULL;
     return captured;
 }

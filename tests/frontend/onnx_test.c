@@ -132,8 +132,9 @@ static const struct {
     fg_status status;
     const char *fragments;
 } refused[] = {
-    {X NODE("a", "Unique", "'x'") NODE("b", "Relu", "'a'") NODE("c", "Unique", "'b'") CALLS_F OUTPUT("y"), "",
-     FG_ERROR_UNSUPPORTED, "these ops are not supported: Unique, mine.F"},
+    {X NODE("a", "ImageDecoder", "'x'") NODE("b", "Relu", "'a'") NODE("c", "ImageDecoder", "'b'")
+         CALLS_F OUTPUT("y"),
+     "", FG_ERROR_UNSUPPORTED, "these ops are not supported: ImageDecoder, mine.F"},
     {X "node{output: 'y' op_type: 'Relu' input: 'x' attribute{name: 'leak' type: INT}}" OUTPUT("y"), "",
      FG_ERROR_UNSUPPORTED, "Relu with the attribute 'leak'"},
     {X NODE("a", "Add", "'x', 'y'") NODE("y", "Relu", "'a'") OUTPUT("y"), "", FG_ERROR_FILE,

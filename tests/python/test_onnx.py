@@ -191,6 +191,10 @@ NAMED_GRAPHS = {
             a = Conv<pads = [0, 1], strides = [1]>(x, w)  b = Conv<pads = [1, 1]>(x, w)
             c = Slice(b, zero, last, last)  d = Slice(x, zero, last, last)  e = Slice(x, last, far, last)
             f = Concat<axis = 2>(e, d)  g = Add(a, c)  y = Add(g, f) }""",
+    "sizes that depend on data": """
+        g (float[n, 3] x) => (int64[] a, float[] b, float[] c) <float zero = {0}, int64[1] second = {1}> {
+            m = Greater(x, zero)  a = NonZero(m)  at = Transpose(a)  b = GatherND(x, at)
+            sums = ReduceSum<keepdims = 0>(x, second)  rows = Less(sums, zero)  c = Compress<axis = 0>(x, rows) }""",
     "both branches are kept": """
         g (float[n] x) => (float[] y) <int64 one = {1}> {
             s = Size(x)  c = Equal(s, one)
@@ -215,6 +219,13 @@ def test_one_library_serves_all_sizes(name: str) -> None:
         inputs = random_inputs(model, size)
         assert_outputs(run("./libm.so", inputs), session.run(None, inputs), f"n = {size}")
     assert_as_onnx_runtime("m.onnx", random_inputs(model, 4), "--at-most", "n=7")
+
+
+@pytest.mark.parametrize("is_sorted", [0, 1])
+def test_unique_gives_all_its_outputs(is_sorted: int) -> None:
+    model = write_model(f"""g (float[n, 5] x) => (float[] a, int64[] b, int64[] c, int64[] d) {{
+        r = Round(x)  a, b, c, d = Unique<sorted = {is_sorted}>(r) }}""")
+    assert_as_onnx_runtime("m.onnx", random_inputs(model, 6))
 
 
 def test_a_size_is_never_taken_for_another() -> None:

@@ -116,7 +116,8 @@ static value *one_hot(const onnx_call *c) {
                     CALL("select", marks, 0, 0));
 }
 
-/* How many elements these two give depends on a mask, so that must be a constant. */
+/* How many elements these give depends on data, and is measured. A mask that is a constant gives a plain
+ * size. */
 
 static value *true_places(const constant *mask) {
     VECTOR(int64_t) places = {0};
@@ -127,6 +128,8 @@ static value *true_places(const constant *mask) {
 }
 
 static value *non_zero(const onnx_call *c) {
+    if (!item_at(c, 0).known)
+        return ir_transpose(CALL("nonzero", input_at(c, 0)), 0, 1);
     const constant *mask = known_input(c, 0);
     value *places = ir_unsqueeze(true_places(mask), 0);
     value *strides = ir_unsqueeze(sizes_value(dense_strides(mask->shape)), 1);
@@ -136,7 +139,34 @@ static value *non_zero(const onnx_call *c) {
 
 static value *compress(const onnx_call *c) {
     value *x = find_attribute(c, "axis") ? input_at(c, 0) : ir_flatten(input_at(c, 0));
-    return CALL("index_select", x, attribute_axis(c, 0, x->shape.rank), true_places(known_input(c, 1)));
+    require_rank(input_at(c, 1), "condition", 1, 1);
+    value *places =
+        item_at(c, 1).known ? true_places(known_input(c, 1)) : ir_squeeze(CALL("nonzero", input_at(c, 1)), 1);
+    return CALL("index_select", x, attribute_axis(c, 0, x->shape.rank), places);
+}
+
+/* Gives the distinct elements, where each first is, which of them each element is, and how often each comes.
+ */
+static values unique(const onnx_call *c) {
+    value *x = input_at(c, 0);
+    REQUIRE(!find_attribute(c, "axis") || (attribute_axis(c, 0, x->shape.rank) == 0 && x->shape.rank == 1),
+            FG_ERROR_UNSUPPORTED, "an axis is supported only for a vector");
+    x = ir_flatten(x);
+    values sorted = CALL_TUPLE("unique", x, KEYWORD(return_inverse, true), KEYWORD(return_counts, true));
+    value *which = sorted.at[1], *counts = sorted.at[2], *places = ir_iota(x->shape, 0, FG_I64);
+    value *firsts = ir_put(PRIM_PUT_MIN, ir_like(counts, (double)UNBOUNDED), 0, which, places);
+    if (attribute_int(c, "sorted", 1))
+        return TUPLE(sorted.at[0], firsts, which, counts);
+    value *own_first = ir_take(firsts, 0, which), *is_first = ir_eq(own_first, places);
+    firsts = ir_squeeze(CALL("nonzero_static", is_first, KEYWORD(size, counts->shape.at[0])), 1);
+    value *order = ir_take(which, 0, firsts);
+    return TUPLE(ir_take(sorted.at[0], 0, order), firsts,
+                 ir_take(ir_sub(CALL("cumsum", is_first, 0), 1), 0, own_first), ir_take(counts, 0, order));
+}
+
+/* It is never folded, since it measures even a constant. */
+static item_list unique_node(const onnx_call *c) {
+    return items_of(unique(c));
 }
 
 static const onnx_op rows[] = {
@@ -149,7 +179,8 @@ static const onnx_op rows[] = {
     {"TensorScatter", "axis mode", .one = scatter_into_cache},
     {"ReverseSequence", "batch_axis time_axis", .one = reverse_sequence},
     {"OneHot", "axis", .one = one_hot, .settings = PLACE(1) | PLACE(2)},
-    {"NonZero", .one = non_zero, .settings = PLACE(0)},
+    {"NonZero", .one = non_zero},
+    {"Unique", "axis sorted", .items = unique_node},
     {"Compress", "axis", .one = compress},
 };
 
