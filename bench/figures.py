@@ -47,6 +47,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "steps": Section([*compare, *extras], ("torch", "jax"), rounds=2),
         "loops": Section([sys.executable, "loops.py", *ours, *jax], ("jax",), rounds=2),
         "python": Section([*package, "call", "step", "per-sample"], ("torch", "jax"), rounds=2),
+        "sizes": Section([options.python, "sizes.py"], ("torch",), rounds=3),
         "transforms": Section([options.python, "transforms.py"], ("torch",), rounds=5),
         "libraries": Section([sys.executable, "libraries.py", *ours], rounds=3),
         "quantized": Section([*quantization, "product"], rounds=2),
@@ -59,6 +60,10 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),
         "long-examples": Section([*examples, "fashion_cnn", "pinn"], is_slow=True),
+        "models": Section([options.python, "models.py"], ("torch",), rounds=1, is_slow=True),
+        "runs": Section(
+            [options.python, "models.py", "epoch", "sampled", "generate"], ("torch",), rounds=1, is_slow=True
+        ),
         "onnx": Section([options.python, "inference.py", *ours], ("onnxruntime",), rounds=3, is_slow=True),
         "fine-tune": Section([*package, "fine-tune"], ("torch",), is_slow=True),
         "lora": Section([*quantization, "lora"], is_slow=True),

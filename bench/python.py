@@ -81,9 +81,8 @@ class GPT(nn.Module):
         self.blocks = nn.Sequential(*[Block(width, 4) for _ in range(layers)], nn.LayerNorm(width))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(self.blocks(F.embedding(tokens, self.token) + self.position), self.token).flatten(
-            0, 1
-        )
+        x = F.embedding(tokens, self.token) + self.position[: tokens.shape[1]]
+        return F.linear(self.blocks(x), self.token).flatten(0, 1)
 
 
 def workloads() -> dict[str, tuple[nn.Module, Tensor, Tensor]]:

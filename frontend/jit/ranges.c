@@ -55,7 +55,7 @@ bool is_steady(const steadiness *watched, const size_scope *traced, const int64_
 /* Three sizes that take turns are all steady, and sizes that are drawn from a dozen are hardly ever. */
 void steadiness_note_call(steadiness *watched, const size_scope *traced, const int64_t *sizes) {
     enum { STEADY_CALLS = 10 };
-    bool may_be_static = traced->retraces && watched->steady_count < MOST_STEADY_SIZES;
+    bool may_be_static = traced->retraces && !watched->is_off && watched->steady_count < MOST_STEADY_SIZES;
     EACH (named, *traced)
         may_be_static &= !named->is_measured;
     if (!may_be_static)

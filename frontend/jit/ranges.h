@@ -24,6 +24,8 @@ enum { WATCHED_CALLS = 32, MOST_STEADY_SIZES = 8 };
 typedef struct steadiness {
     _Atomic uint64_t recent[WATCHED_CALLS], steady[MOST_STEADY_SIZES];
     atomic_uint calls, steady_count;
+    bool is_off; /* for ranks, which must all run the same code whatever sizes each has seen */
+
 } steadiness;
 
 void steadiness_note_call(steadiness *watched, const size_scope *traced, const int64_t *sizes);

@@ -116,6 +116,7 @@ static void trace_function(void *context) {
     if (job->source->memory_budget) // only then is LLVM asked about the machine
         made->program = program_within_budget(made->program, host_target());
     signature_close_sizes(&made->signature, job->call);
+    made->calls.is_off = job->source->data_parallel || trace_has_collectives(made->program->forward);
     list_slots(made);
 }
 

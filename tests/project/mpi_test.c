@@ -125,6 +125,36 @@ TEST_LOOP(weights_stay_identical_and_match_one_process, LENGTH(JOBS)) {
     with_test_arena(check_training, &_i);
 }
 
+static const char *summing_text(int rate) {
+    return format("def step(x: 'f64[n, 8]', w: 'f64[8] requires_grad'):\n"
+                  "    dw, = grad(sum(tanh(x @ w)), [w])\n"
+                  "    with no_grad():\n        sub_(w, %d * dw)\n"
+                  "    return\n",
+                  rate);
+}
+
+/* The ranks' gradients are averaged, so twice that is the gradient of all the rows. */
+static void check_uneven_batches(void *context) {
+    test_run how = {.repeat = 12, .sizes = {{"n", 7}}};
+    how.inputs = sample_inputs(summing_text(1), how);
+    for (int64_t rank = 0; rank < 2; rank++) {
+        fg_safetensors *own = sample_inputs(summing_text(1), how);
+        fg_tensor *part = fg_tensor_as_strided(fg_safetensors_get(how.inputs, "x"), FG_SHAPE(2 + 3 * rank, 8),
+                                               NULL, 2 * 8 * rank);
+        expect_success(fg_safetensors_set(own, "x", keep_tensor(part)));
+        expect_success(fg_safetensors_save(own, format("in%d", (int)rank)));
+    }
+    write_file("step.fg", summing_text(2));
+    run_job(0, "step.fg --at-most n=6 --repeat 12");
+    ck_assert_int_eq(shell("cmp out0 out1").status, 0);
+    expect_close(keep_file(fg_safetensors_load("out0")), run_text(summing_text(1), how));
+}
+
+TEST(ranks_may_differ_in_a_named_size) {
+    enter_scratch_folder();
+    with_test_arena(check_uneven_batches, NULL);
+}
+
 /* Each rank takes as many steps as its rows need. */
 static const char *settling_text(int batch) {
     return format(
