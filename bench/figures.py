@@ -57,6 +57,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "examples": Section(
             [*examples, "fashion_mnist", "fashion_quantized", "fashion_mnist_mpi", "cartpole", "swing_up"]
         ),
+        "cores": Section([sys.executable, "cores.py", *ours], rounds=2),
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),
         "long-examples": Section([*examples, "fashion_cnn", "pinn"], is_slow=True),

@@ -26,7 +26,7 @@ typedef struct worker_log {
     _Alignas(CACHE_LINE) double last_mark;
     tally *steps;
     timed_task *tasks; /* of the last call */
-    int task_count;
+    int task_count, task_room;
 } worker_log;
 
 struct recording {
@@ -74,8 +74,11 @@ recording *recording_new(const plan *p) {
     for (int i = 0; i < count_workers(p); i++) {
         uintptr_t room = (uintptr_t)NEW(worker_log, 2);
         r->workers[i] = (worker_log *)(room + -room % CACHE_LINE);
-        *r->workers[i] =
-            (worker_log){.steps = NEW(tally, p->schedule.step_count), .tasks = NEW(timed_task, MOST_TASKS)};
+        int room_for_tasks =
+            MOST_TASKS * (i ? 1 : count_workers(p) / 2); // the first may have to run them all
+        *r->workers[i] = (worker_log){.steps = NEW(tally, p->schedule.step_count),
+                                      .tasks = NEW(timed_task, room_for_tasks),
+                                      .task_room = room_for_tasks};
     }
     PUSH(current_profile->recordings, r);
     return r;
@@ -90,13 +93,13 @@ static double now(void) {
 static void mark(void *context, int worker, int step) {
     worker_log *log = ((recording *)context)->workers[worker];
     double time = now();
-    if (step < 0 && log->task_count++ < MOST_TASKS)
+    if (step < 0 && log->task_count++ < log->task_room)
         log->tasks[log->task_count - 1].start = time;
     if (step >= 0) {
         log->steps[step].seconds += time - log->last_mark;
         log->steps[step].calls++;
     }
-    if (step >= 0 && log->task_count <= MOST_TASKS) {
+    if (step >= 0 && log->task_count <= log->task_room) {
         log->tasks[log->task_count - 1].end = time;
         log->tasks[log->task_count - 1].step = step;
     }
@@ -248,15 +251,29 @@ const char *profile_table(const profile *p) {
     return out.at;
 }
 
+static int *waves_of_steps(const schedule *program) {
+    int *waves = NEW(int, program->step_count);
+    for (int wave = 0; wave < program->wave_count; wave++) {
+        const schedule_job *job = &program->jobs[program->waves[wave].jobs.first];
+        for (const schedule_job *end = job + program->waves[wave].jobs.count; job < end; job++)
+            for (int i = 0; i < job->steps.count; i++)
+                waves[job->steps.first + i] = wave;
+    }
+    return waves;
+}
+
 static void append_events(text *out, const recording *r, double zero) {
-    const int *kernel_of_step = kernels_of_steps(r->plan);
+    const int *kernel_of_step = kernels_of_steps(r->plan), *wave_of_step = waves_of_steps(&r->plan->schedule);
     for (int worker = 0; worker < r->threads; worker++) {
         const worker_log *log = r->workers[worker];
-        for (const timed_task *t = log->tasks; t < log->tasks + min_i64(log->task_count, MOST_TASKS); t++) {
+        for (const timed_task *t = log->tasks; t < log->tasks + min_i64(log->task_count, log->task_room);
+             t++) {
             char line[1024];
+            int wave = wave_of_step[t->step];
             json_t *event = json_pack(
-                "{ss ss sf sf si si}", "name", describe_kernel(r->plan, kernel_of_step[t->step]), "ph", "X",
-                "ts", 1e6 * (t->start - zero), "dur", 1e6 * (t->end - t->start), "pid", 0, "tid", worker);
+                "{ss ss sf sf si si s{si si}}", "name", describe_kernel(r->plan, kernel_of_step[t->step]),
+                "ph", "X", "ts", 1e6 * (t->start - zero), "dur", 1e6 * (t->end - t->start), "pid", 0, "tid",
+                worker, "args", "wave", wave, "most_threads", r->plan->schedule.waves[wave].most_threads);
             size_t length = event ? json_dumpb(event, line, sizeof line, JSON_COMPACT) : 0;
             json_decref(event);
             REQUIRE(length > 0 && length <= sizeof line, FG_ERROR_MEMORY, "out of memory");

@@ -1,9 +1,11 @@
-/* All that threads race for is one word, the ticket: the range of tasks still unclaimed, and how many threads
- * may claim them. A thread reads the rest of the job only once it holds a task, and the caller waits for
- * every task, so a worker that wakes late can neither see half a job nor hold one up.
+/* A job's tasks are dealt out in ranges, one to each pair of workers. All that a pair races for is one word,
+ * its ticket: the range still unclaimed, and how many threads the job may use. A thread reads the rest of the
+ * job only once it holds a task, and the caller waits for every task, so a worker that wakes late can neither
+ * see half a job nor hold one up.
  *
- * Even workers claim from the front of the range and odd ones from the back. Successive jobs over the same
- * data then tend to find it in the same core's cache. */
+ * The even worker claims from the front of the range and the odd one from the back. So each runs neighbouring
+ * tasks, and successive jobs over the same data tend to find it in the same core's cache. A pair that has
+ * finished helps the others. */
 #include "runtime/pool.h"
 
 #include "runtime/cores.h"
@@ -36,8 +38,9 @@ typedef union ticket {
     uint64_t word;
 } ticket;
 
+/* The job shares a cache line with the first ticket, so two threads pass only that one between them. */
 static struct {
-    _Alignas(CACHE_LINE) _Atomic uint64_t ticket;
+    _Alignas(CACHE_LINE) _Atomic uint64_t first_ticket;
     task_function *run;
     void *context;
     int64_t first_task;
@@ -52,35 +55,46 @@ static struct {
     bool watching_forks;
     int worker_count;
     pthread_t workers[MAX_THREADS];
+
+    struct {
+        _Alignas(CACHE_LINE) _Atomic uint64_t word;
+    } later_tickets[MAX_THREADS / 2 - 1];
 } pool;
+
+static _Atomic uint64_t *ticket_of(int pair) {
+    return pair ? &pool.later_tickets[pair - 1].word : &pool.first_ticket;
+}
 
 static bool has_task_for(ticket seen, int worker) {
     return seen.front < seen.back && worker < (int)seen.threads;
 }
 
 static bool is_needed(int worker) {
-    return has_task_for((ticket){.word = pool.ticket}, worker) || pool.stopping;
+    return has_task_for((ticket){.word = *ticket_of(worker / 2)}, worker) || pool.stopping;
 }
 
 /* The index of a task that is now this worker's, or -1. */
-static int claim(int worker) {
-    ticket seen = {.word = atomic_load_explicit(&pool.ticket, memory_order_relaxed)};
+static int claim(int worker, int pair) {
+    ticket seen = {.word = atomic_load_explicit(ticket_of(pair), memory_order_relaxed)};
     while (has_task_for(seen, worker)) {
         ticket rest = seen;
         int task = (int)(worker % 2 ? --rest.back : rest.front++);
-        if (atomic_compare_exchange_weak(&pool.ticket, &seen.word, rest.word))
+        if (atomic_compare_exchange_weak(ticket_of(pair), &seen.word, rest.word))
             return task;
     }
     return -1;
 }
 
 static void run_tasks(int worker) {
-    int finished = 0;
-    for (int task = claim(worker); task >= 0; task = claim(worker), finished++) {
-        if (worker && !finished)
-            fesetmode(&pool.mode);
-        pool.run(pool.context, pool.first_task + task, worker);
-    }
+    ticket own = {.word = atomic_load_explicit(ticket_of(worker / 2), memory_order_relaxed)};
+    int finished = 0, pairs = ((int)own.threads + 1) / 2;
+    for (int i = 0; i < pairs; i++)
+        for (int task = 0; (task = claim(worker, (worker / 2 + i) % pairs)) >= 0; finished++) {
+            if (worker && !finished)
+                fesetmode(&pool.mode);
+            pool.run(pool.context, pool.first_task + task, worker);
+        }
+
     if (finished)
         atomic_fetch_sub_explicit(&pool.unfinished, finished, memory_order_release);
 }
@@ -151,7 +165,9 @@ static void *work(void *number) {
 }
 
 static void forget_workers(void) {
-    pool.ticket = 0;
+    for (int pair = 0; pair < MAX_THREADS / 2; pair++)
+        *ticket_of(pair) = 0;
+
     pool.asleep = 0;
     pool.worker_count = 0;
     pool.held = false;
@@ -189,7 +205,17 @@ __attribute__((destructor)) static void stop_workers(void) {
 
 static void share_tasks(uint64_t count, uint64_t threads) {
     atomic_store_explicit(&pool.unfinished, (int)count, memory_order_relaxed);
-    pool.ticket = (ticket){.back = count & MAX_TASKS, .threads = threads & (2 * MAX_THREADS - 1)}.word;
+
+    for (int pair = ((int)threads - 1) / 2; pair >= 0; pair--) {
+        uint64_t first = 2 * (uint64_t)pair, end = first + 2 < threads ? first + 2 : threads;
+        ticket dealt = {{count * first / threads & MAX_TASKS, count * end / threads & MAX_TASKS,
+                         threads & (2 * MAX_THREADS - 1)}};
+        if (pair) // these need not wait for each other
+            atomic_store_explicit(ticket_of(pair), dealt.word, memory_order_release);
+        else
+            pool.first_ticket = dealt.word;
+    }
+
     wake_workers();
     run_tasks(0);
     for (unsigned turn = 1; atomic_load_explicit(&pool.unfinished, memory_order_acquire); turn++)

@@ -1,4 +1,4 @@
-/* The one persistent thread pool. Workers claim tasks from a counter, and so does the caller, which waits
+/* The one persistent thread pool. Workers claim tasks from counters, and so does the caller, which waits
  * for tasks and never for threads. This file and pool.c need only libc: compiled libraries carry a copy. */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef void task_function(void *context, int64_t task, int worker);
  * floating-point mode, so a result does not depend on which thread computed it. */
 void parallel_for(task_function *run, void *context, int64_t count, int threads);
 
-/* A guess at the task that `worker` will run after `task`; -1 if there is no good one. */
-static inline int64_t parallel_next_task(int64_t task, int worker, int threads) {
-    return threads > 2 ? -1 : worker % 2 ? task - 1 : task + 1;
+/* A guess at the task that `worker` will run after `task`. There may be none of that number. */
+static inline int64_t parallel_next_task(int64_t task, int worker) {
+    return worker % 2 ? task - 1 : task + 1;
 }

@@ -13,7 +13,6 @@ typedef struct call {
     char *workspace;
     schedule_watcher watcher;
     const schedule_wave *wave;
-    int threads;
     int64_t round; /* counts the waves that have begun. In a loop, the same wave begins again and again. */
 } call;
 
@@ -123,9 +122,8 @@ static bool scout_on(const call *c, worker *me, int number) {
     me->piece = 0;
     if (me->scout.step)
         walk_to(c->program, &me->scout, me->scout.step + 1);
-    return me->scout.step ||
-           (me->scout.task == me->now.task &&
-            walk_begin(c, &me->scout, parallel_next_task(me->now.task, number, c->threads)));
+    return me->scout.step || (me->scout.task == me->now.task &&
+                              walk_begin(c, &me->scout, parallel_next_task(me->now.task, number)));
 }
 
 /* Lists `count` pieces of the region at `start`, from piece number `first` on. A region is slabs of runs of
@@ -246,12 +244,12 @@ static const schedule_check *failed_check(const call *c, schedule_range checks) 
 static const schedule_check *run_waves(call *c, const schedule_command *run, int threads) {
     for (int i = 0; i < run->waves.count; i++) {
         c->wave = &c->program->waves[run->waves.first + i];
-        c->threads = c->wave->threaded ? threads : 1;
+
         c->round++;
         int64_t tasks = 0;
         for (int j = 0; j < c->wave->jobs.count; j++)
             tasks += count_tasks(&c->program->jobs[c->wave->jobs.first + j]);
-        parallel_for(run_task, c, tasks, c->threads);
+        parallel_for(run_task, c, tasks, (int)least(threads, c->wave->most_threads));
         const schedule_check *failed = i == run->checked_wave ? failed_check(c, run->checks) : NULL;
         if (failed)
             return failed;
@@ -298,7 +296,7 @@ static const schedule_check *run_commands(call *c, int threads) {
 const schedule_check *schedule_run(const schedule *program, void *const *arguments, void *workspace,
                                    int threads, const schedule_watcher *watcher) {
     static const atomic_bool never = false;
-    call c = {program, arguments, workspace, watcher ? *watcher : (schedule_watcher){0}, NULL, 0};
+    call c = {program, arguments, workspace, watcher ? *watcher : (schedule_watcher){0}, NULL};
     c.watcher.stop = c.watcher.stop ? c.watcher.stop : &never;
     for (int i = 0; i < threads; i++)
         worker_at(&c, i)->round = 0;

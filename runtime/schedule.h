@@ -74,7 +74,7 @@ typedef struct schedule_job {
 
 typedef struct schedule_wave {
     schedule_range jobs;
-    int32_t threaded; /* 0 if it is too little work to share */
+    int32_t most_threads; /* that it has enough work for */
 } schedule_wave;
 
 typedef struct schedule_check {

@@ -54,6 +54,13 @@ bool carries_tangent(const node *n, int operand) {
     return is_differentiable(n, operand, GRAFT_TANGENT);
 }
 
+bool node_magnifies_rounding(const node *n) {
+    primitive p = node_primitive(n);
+    return p == PRIM_FLOOR || p == PRIM_ROUND ||
+           (p == PRIM_CONVERT && dtype_is_float(n->operands.at[0]->dtype) &&
+            DTYPES[n->results.at[0]->dtype].category == CATEGORY_INTEGER);
+}
+
 bool node_is_identity(const node *n) {
     autograd_op which = autograd_op_of(n);
     return node_primitive(n) == PRIM_GRAFT || which == AUTOGRAD_TIE || which == AUTOGRAD_NEW_LEAF;

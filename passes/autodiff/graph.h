@@ -20,6 +20,11 @@ edge_test carries_elements;
 /* A graft or a tie: its result has the elements of its first operand. */
 bool node_is_identity(const node *n);
 
+/* Whether `n` makes a whole number of a float. A multiplication and an addition may be fused in only one of
+ * the forward and the backward, and the whole number would then differ by 1. An index that is computed again
+ * could so miss the weights that were saved for it. */
+bool node_magnifies_rounding(const node *n);
+
 typedef struct subgraph {
     VECTOR(node *) nodes;   /* those on a path from an input to an output, in order */
     value_table upstream;   /* the outputs and what leads to them, as far back as the inputs */

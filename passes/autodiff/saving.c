@@ -50,21 +50,11 @@ static bool is_free(const plan *s, const node *n) {
            p == PRIM_IOTA || p == PRIM_LITERAL;
 }
 
-/* Whether `n` makes a whole number of a float. A multiplication and an addition may be fused in only one of
- * the forward and the backward, and the whole number would then differ by 1. An index that is computed again
- * could so miss the weights that were saved for it. */
-static bool magnifies_rounding(const node *n) {
-    primitive p = node_primitive(n);
-    return p == PRIM_FLOOR || p == PRIM_ROUND ||
-           (p == PRIM_CONVERT && dtype_is_float(n->operands.at[0]->dtype) &&
-            DTYPES[n->results.at[0]->dtype].category == CATEGORY_INTEGER);
-}
-
 static int own_cost(const plan *s, const node *n) {
     primitive p = node_primitive(n);
     if (is_free(s, n))
         return 0;
-    if (magnifies_rounding(n))
+    if (node_magnifies_rounding(n))
         return TOO_COSTLY;
     if (primitive_is_pointwise(p))
         return primitive_is_function(p) ? FUNCTION_COST : 1;

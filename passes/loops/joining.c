@@ -226,7 +226,7 @@ static void join_machine_loop(joiner *j, section *at) {
     add_command(j, (schedule_command){COMMAND_PRESUME, .checks = checks});
     add_command(j, (schedule_command){COMMAND_RUN, .waves = {j->waves.count, 1}, .checks = checks});
     describe_machine_loop(j, at, tasks, all.nests);
-    PUSH(j->waves, (schedule_wave){{j->jobs.count, 1}, .threaded = has_tasks});
+    PUSH(j->waves, (schedule_wave){{j->jobs.count, 1}, .most_threads = has_tasks ? INT32_MAX : 1});
     PUSH(j->jobs, (schedule_job){{tasks, 1}, {j->steps.count, 1}});
     PUSH(j->steps, (schedule_step){.function = j->whole->functions.count - 1,
                                    .addresses = {j->addresses.count, MACHINE_ADDRESS_COUNT}});

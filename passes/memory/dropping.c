@@ -89,7 +89,7 @@ static estimate estimate_node(const node *n) {
     }
     if (!n->op->infer)
         return estimate_composite(n);
-    estimate own = {.must_run_once = n->op->routine || matches_floats(n)};
+    estimate own = {.must_run_once = n->op->routine || matches_floats(n) || node_magnifies_rounding(n)};
     if (node_primitive(n) == PRIM_CONTRACT)
         own.work = work_of_product(n);
     else if (!node_is_free(n))

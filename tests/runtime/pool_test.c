@@ -39,7 +39,7 @@ static bool runs_each_once(int count, int threads) {
 }
 
 TEST(each_task_runs_once_on_a_worker_of_its_own) {
-    const int counts[] = {0, 1, 2, 7, MOST_TASKS}, threads[] = {1, MOST_THREADS, 2, 3};
+    const int counts[] = {0, 1, 2, 7, MOST_TASKS}, threads[] = {1, MOST_THREADS, 2, 3, 5};
     for (int i = 0; i < LENGTH(counts); i++)
         for (int j = 0; j < LENGTH(threads); j++)
             ck_assert_msg(runs_each_once(counts[i], threads[j]), "%d tasks on %d", counts[i], threads[j]);
@@ -62,6 +62,20 @@ TEST(workers_wake_after_sleeping) {
     ck_assert(tasks_meet());
     usleep(20000);
     ck_assert(tasks_meet());
+}
+
+/* Each end of the first pair's range waits for all other tasks, so other pairs must take what lies between.
+ */
+static void wait_for_the_rest(void *finished, int64_t task, int worker) {
+    while ((task == 0 || task == 2 * MOST_TASKS / 5 - 1) && *(atomic_int *)finished < MOST_TASKS - 2)
+        sched_yield();
+    ++*(atomic_int *)finished;
+}
+
+TEST(idle_workers_take_the_tasks_of_busy_ones) {
+    atomic_int finished = 0;
+    parallel_for(wait_for_the_rest, &finished, MOST_TASKS, 5);
+    ck_assert_int_eq(finished, MOST_TASKS);
 }
 
 static void nest(void *faults, int64_t task, int worker) {

@@ -210,8 +210,11 @@ static value *cross_entropy_with_probabilities(op_args args, double smoothing) {
         shares =
             ir_add(ir_mul(shares, 1 - smoothing), over_size(smoothing, scores->shape.at[dim], shares->dtype));
     value *losses = total_surprise(widened(scores), dim, weighted(shares, class_weights(weight, scores)));
-    value *no_samples = shape_count(scores->shape) == 0 ? ir_like(losses, 0) : NULL; /* their mean is nan */
-    return reduce_losses(losses, reduction_of(args), no_samples, dtype);
+
+    // With no classes no sample counts, so the mean is nan.
+    int64_t counts = size_surely_at_most(1, scores->shape.at[dim]) ? 1 : size_min(scores->shape.at[dim], 1);
+    return reduce_losses(losses, reduction_of(args), counts == 1 ? NULL : ir_mul(ir_like(losses, 1), counts),
+                         dtype);
 }
 
 static value *cross_entropy(op_args args) {

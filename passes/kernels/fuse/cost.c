@@ -18,7 +18,8 @@
 #define INDEX_TEST_CYCLES 3     /* to see whether an index of a scatter is this tile's */
 #define IDLE_CALL_CYCLES 60     /* for a nest to find that its tile is beyond a limit */
 #define MISSED_BRANCH_CYCLES 12 /* more for that, if no slice is moved while the CPU recovers */
-#define WAVE_CYCLES 5000        /* to wake the other threads and wait for them */
+#define WAVE_CYCLES 5000        /* to wake one other thread and wait for it */
+#define WAVE_GROWTH 0.25        /* of that is added each time that the threads double */
 #define SPEED_SPREAD 0.05       /* by which the speeds of cores differ */
 #define LONGEST_WAIT 0.3        /* of a task: the most that threads wait for the last one, on average */
 #define RAGGED_PENALTY 1.02     /* a short last tile doubles the code, so an even cut wins a near tie */
@@ -113,6 +114,10 @@ static sharing share_limited_tasks(const candidate *c, int cores) {
     return mean;
 }
 
+static double wave_cycles(double threads) {
+    return WAVE_CYCLES * (1 + WAVE_GROWTH * log2(fmax(threads / 2, 1)));
+}
+
 double elapsed_cycles(const candidate *c, const target *machine) {
     double cycles = total_cycles(c, machine);
     if (count_tasks(&c->tiling) == 1) // no other thread is involved
@@ -120,7 +125,8 @@ double elapsed_cycles(const candidate *c, const target *machine) {
     sharing shared = c->is_limited[0] || c->is_limited[1] ? share_limited_tasks(c, machine->cores)
                                                           : share_tasks(c, 1, machine->cores);
     double penalty = cut_is_ragged(c->tiling.cuts[0]) ? RAGGED_PENALTY : 1;
-    return penalty * cycles * shared.time / shared.work + WAVE_CYCLES;
+    return penalty * cycles * shared.time / shared.work +
+           wave_cycles(fmin(count_tasks(&c->tiling), machine->cores));
 }
 
 /* What one nest adds to those sums. */

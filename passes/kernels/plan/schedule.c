@@ -4,7 +4,9 @@
 #include "trace/arguments.h"
 
 /* A wave with less work is done sooner than other threads could be told of it. */
-enum { THREADED_CYCLES = 8000 };
+#include <math.h>
+
+enum { CYCLES_WORTH_A_THREAD = 4000 };
 
 typedef struct writer {
     const plan *plan;
@@ -64,7 +66,9 @@ static void write_waves(writer *w) {
         }
         schedule_wave *wave = &w->waves.at[j->kernel->wave];
         cycles += j->kernel->cycles;
-        wave->threaded = cycles >= THREADED_CYCLES && !w->plan->program->one_thread;
+        wave->most_threads = w->plan->program->one_thread
+                                 ? 1
+                                 : (int32_t)fmin(fmax(cycles / CYCLES_WORTH_A_THREAD, 1), INT32_MAX);
         wave->jobs.count++;
         PUSH(w->jobs, (schedule_job){{j->tiles[0], j->tiles[1]}, {w->steps.count, j->steps.count}});
         EACH (s, j->steps)
