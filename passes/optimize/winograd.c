@@ -33,19 +33,22 @@ static int place_of(const char *term, char letter) {
     return found ? (int)(found - term) : -1;
 }
 
-/* The `windows` node that `x` is a permutation of, or NULL. `term` is brought into the order of its dims. */
-static const node *windows_under(const value *x, char *term) {
+/* What `x` is a permutation of. `term` is brought into the order of its dims. */
+static const value *unpermuted(const value *x, char *term) {
     for (; node_primitive(x->node) == PRIM_PERMUTE; x = x->node->operands.at[0]) {
         shape order = get_ints(x->node, "order");
         const char *permuted = format("%s", term);
         for (int i = 0; i < order.rank; i++)
             term[order.at[i]] = permuted[i];
     }
-    bool fits = node_primitive(x->node) == PRIM_WINDOWS &&
-                shape_equal(get_ints(x->node, "sizes"), SHAPE(3, 3)) &&
-                shape_equal(get_ints(x->node, "steps"), SHAPE(1, 1)) &&
-                shape_equal(get_ints(x->node, "dilations"), SHAPE(1, 1));
-    return fits ? x->node : NULL;
+    return x;
+}
+
+/* Whether `n`, which makes or folds the windows `x`, has them 3 x 3 and one step apart. */
+static bool has_usual_windows(const node *n, const value *x) {
+    return shape_equal(get_ints(n, "steps"), SHAPE(1, 1)) &&
+           shape_equal(get_ints(n, "dilations"), SHAPE(1, 1)) &&
+           shape_equal(shape_part(x->shape, x->shape.rank - 2, x->shape.rank), SHAPE(3, 3));
 }
 
 static void remove_letter(char *term, char letter) {
@@ -60,8 +63,8 @@ static bool find_convolution(const rewrite *r, const node *n, convolution *found
                            .result = n->results.at[0]->shape};
     char *image_term = found->letters.term[0], *weight_term = found->letters.term[1],
          *result_term = found->letters.term[2];
-    const node *windows = windows_under(windowed, image_term);
-    if (!windows || found->result.rank + 2 > MAX_RANK)
+    const node *windows = unpermuted(windowed, image_term)->node;
+    if (node_primitive(windows) != PRIM_WINDOWS || !has_usual_windows(windows, windows->results.at[0]))
         return false;
     found->image = windows->operands.at[0];
     char *in_window = image_term + found->image->shape.rank;
@@ -77,6 +80,52 @@ static bool find_convolution(const rewrite *r, const node *n, convolution *found
     remove_letter(weight_term, in_window[1]);
     *in_window = '\0';
     return found->image_dims[0] != found->image_dims[1];
+}
+
+/* The gradient by an image spreads each element over a window, and folds those. That is a convolution too, of
+ * the elements with a border of zeros, by the weights turned round. `n` is the fold, or a slice that crops
+ * it. */
+static bool find_gradient(const rewrite *r, const node *n, const int *uses, convolution *found) {
+    bool crops = node_primitive(n) == PRIM_SLICE;
+    const node *fold = crops ? n->operands.at[0]->node : n;
+    if (node_primitive(fold) != PRIM_FOLD || !has_usual_windows(fold, fold->operands.at[0]) ||
+        (crops && uses[n->operands.at[0]->id] > 1))
+        return false;
+    shape sizes = n->results.at[0]->shape, none = shape_filled(sizes.rank, 0),
+          starts = crops ? get_ints(n, "starts") : none;
+    char *places = format("%.*s", sizes.rank + 2, "abcdefghijklmnop"), *result_term = found->letters.term[2];
+    const value *spread = unpermuted(fold->operands.at[0], places);
+    if (node_primitive(spread->node) != PRIM_CONTRACT || uses[spread->id] > 1 ||
+        uses[fold->operands.at[0]->id] > 1 ||
+        (crops && !shape_equal(get_ints(n, "steps"), shape_filled(sizes.rank, 1))))
+        return false;
+    equation letters = equation_of(spread->node);
+    *found = (convolution){r->map[spread->node->operands.at[0]->id], r->map[spread->node->operands.at[1]->id],
+                           letters, .result = sizes};
+    for (int dim = 0; places[dim]; dim++)
+        result_term[places[dim] - 'a'] = letters.term[2][dim];
+
+    shape before = shape_filled(found->image->shape.rank, 0), after = before,
+          others = fold->results.at[0]->shape;
+    char *in_window = result_term + sizes.rank;
+    for (int i = 0; i < 2; i++) {
+        int dim = found->result_dims[i] = (int)get_ints(fold, "dims").at[i];
+        int own = found->image_dims[i] = place_of(letters.term[0], result_term[dim]);
+        if (strchr(letters.term[0], in_window[i]) || strchr(letters.term[1], result_term[dim]))
+            return false;
+        found->weight_dims[i] = place_of(letters.term[1], in_window[i]);
+        before.at[own] = 2 - starts.at[dim];
+        after.at[own] = starts.at[dim] + sizes.at[dim] - found->image->shape.at[own];
+        others.at[dim] = sizes.at[dim];
+    }
+    if (!shape_equal(others, sizes) || found->result_dims[0] == found->result_dims[1])
+        return false;
+    remove_letter(found->letters.term[1], in_window[0]);
+    remove_letter(found->letters.term[1], in_window[1]);
+    *in_window = '\0';
+    found->image = ir_pad(found->image, before, after, ARG(0));
+    found->weights = ir_flip(ir_flip(found->weights, found->weight_dims[0]), found->weight_dims[1]);
+    return true;
 }
 
 /* Whether it pays. */
@@ -95,7 +144,8 @@ static bool is_widened_bf16(const value *x) {
  * out, is work in the cache. The weights come from memory, which wider vectors do not speed up. */
 static bool pays(const convolution *c, const target *machine) {
     enum { TILE_COST = 100, WEIGHT_COST_FOR_A_VECTOR_BYTE = 12 };
-    if (!dtype_is_float(c->image->dtype) || (machine->has_bf16_dot && is_widened_bf16(c->weights)))
+    if (!dtype_is_float(c->image->dtype) || c->result.rank + 2 > MAX_RANK ||
+        (machine->has_bf16_dot && is_widened_bf16(c->weights)))
         return false;
     double inputs = 1, outputs = 1, images = 1; // of one group
     for (int dim = 0; dim < c->image->shape.rank; dim++) {
@@ -235,16 +285,18 @@ static value *convolved(const convolution *c) {
 const trace *shorten_convolutions(const trace *source, const target *machine) {
     bool has_windows = false;
     EACH (n, source->nodes)
-        has_windows |= node_primitive(*n) == PRIM_WINDOWS;
+        has_windows |= node_primitive(*n) == PRIM_WINDOWS || node_primitive(*n) == PRIM_FOLD;
     if (!has_windows)
         return source;
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
+    const int *uses = count_uses(source);
     bool has_changed = false;
     EACH (n, source->nodes) {
         convolution found;
         rewrite_enter(*n);
-        if (node_primitive(*n) == PRIM_CONTRACT && find_convolution(&r, *n, &found) &&
-            pays(&found, machine)) {
+        bool is_found = node_primitive(*n) == PRIM_CONTRACT ? find_convolution(&r, *n, &found)
+                                                            : find_gradient(&r, *n, uses, &found);
+        if (is_found && pays(&found, machine)) {
             rewrite_bind(&r, *n, one(convolved(&found)));
             has_changed = true;
         } else {

@@ -26,6 +26,14 @@ static const struct {
      "  return grad(sum(sin(conv2d(tanh(conv2d(x, w, padding=1)), w, padding=1))), [x, w])",
      true},
 
+    {"def f(x: 'f64[2, 96, 21, 23] requires_grad', w: 'f64[100, 48, 3, 3]'):\n" SMALL_WEIGHTS
+     "  return grad(sum(sin(conv2d(x, w, padding=[0, 3], groups=2))), [x])",
+     true},
+    {"def f(x: 'f64[2, 48, 21, 22]', w: 'f64[48, 50, 3, 3]'):\n  return conv_transpose2d(x, w, padding=[1, "
+     "2])",
+     true},
+    {"def f(x: 'f64[2, 48, 21, 22]', w: 'f64[48, 50, 3, 3]'):\n  return conv_transpose2d(x, w)", true},
+
     // Too few channels, too few tiles for the weights, and other windows.
     {"def f(x: 'f32[2, 3, 30, 30]', w: 'f32[32, 3, 3, 3]'):\n  return conv2d(x, w)", false},
     {"def f(x: 'f32[1, 64, 5, 5]', w: 'f32[64, 64, 3, 3]'):\n" SMALL_WEIGHTS "  return conv2d(x, w)", false},
