@@ -194,19 +194,22 @@ NAMED_GRAPHS = {
     "sizes that depend on data": """
         g (float[n, 3] x) => (int64[] a, float[] b, float[] c) <float zero = {0}, int64[1] second = {1}> {
             m = Greater(x, zero)  a = NonZero(m)  at = Transpose(a)  b = GatherND(x, at)
-            sums = ReduceSum<keepdims = 0>(x, second)  rows = Less(sums, zero)  c = Compress<axis = 0>(x, rows) }""",
+            sums = ReduceSum<keepdims = 0>(x, second)  rows = Less(sums, zero)
+            c = Compress<axis = 0>(x, rows) }""",
     "both branches are kept": """
         g (float[n] x) => (float[] y) <int64 one = {1}> {
             s = Size(x)  c = Equal(s, one)
             y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
                        else_branch = b () => (float[] q) { q = Exp(x) }> }""",
     "images of any size": """
-        g (float[1, 2, n, n] x, float[2, 2, 3, 3] w) => (float[] a, float[] b, float[] c, float[] d, float[] e)
+        g (float[1, 2, n, n] x, float[2, 2, 3, 3] w)
+        => (float[] a, float[] b, float[] c, float[] d, float[] e)
         <float[4] scales = {1, 1, 2, 1.5}> {
             a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)  s = Shape(x)
             b = Resize<mode = "linear">(a, "", "", s)  c = Resize(x, "", scales)
             d = ConvTranspose<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)
-            e = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x) }""",
+            e = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
+                            ceil_mode = 1>(x) }""",
 }
 
 
@@ -231,11 +234,11 @@ def test_unique_gives_all_its_outputs(is_sorted: int) -> None:
 def test_a_size_is_never_taken_for_another() -> None:
     model = write_model(GRAPHS["a branch on a shape"])
     assert_as_onnx_runtime("m.onnx", random_inputs(model, 3), "--at-most", "n=7")
-    with pytest.raises(ValueError, match="m.onnx:3: the program runs only where"):
+    with pytest.raises(ValueError, match=":3: the program runs only where"):
         run("m.onnx", random_inputs(model, 1), "--at-most", "n=7")
     write_model("""g (float[n] x) => (float[] y) {
         s = Shape(x)  r = Cast<to = 1>(s)  q = Sqrt(r)  t = Cast<to = 7>(q)  y = ConstantOfShape(t) }""")
-    with pytest.raises(ValueError, match="m.onnx:5: ConstantOfShape: a fixed size is needed here, but `n` is"):
+    with pytest.raises(ValueError, match=":5: ConstantOfShape: a fixed size is needed here, but `n` is"):
         command("trace", "m.onnx", "--at-most", "n=7")
 
 
@@ -244,7 +247,9 @@ def test_a_dim_may_be_a_formula_of_others() -> None:
         all = Concat<axis = 0>(a, b)  y = Mul(all, c)  z = Add(b, d) }""")
     command("compile", "m.onnx", "-o", "libm.so", "--at-most", "past=9,n=4", "--sizes", "total=past+n,d.0=n")
     for past, n in [(0, 4), (9, 1)]:
-        inputs = {name: torch.randn(size).numpy() for name, size in zip("abcd", [past, n, past + n, n], strict=True)}
+        inputs = {
+            name: torch.randn(size).numpy() for name, size in zip("abcd", [past, n, past + n, n], strict=True)
+        }
         assert_outputs(run("./libm.so", inputs), onnxruntime.InferenceSession("m.onnx").run(None, inputs))
     with pytest.raises(ValueError, match=r"total=past\+m needs a number, or a formula"):
         command("trace", "m.onnx", "--at-most", "past=9,n=4", "--sizes", "total=past+m,d.0=n")
@@ -286,7 +291,9 @@ def export(module: nn.Module, x: Tensor) -> None:
     [(convolutional, (2, 6, 6)), (lambda: Recurrent(nn.LSTM), (5, 4)), (lambda: Recurrent(nn.GRU), (5, 4))],
 )
 @pytest.mark.parametrize("bounds", [[], ["--at-most", "batch=4"]])
-def test_an_exported_module_has_pytorchs_gradients(make: Any, shape: tuple[int, ...], bounds: list[str]) -> None:
+def test_an_exported_module_has_pytorchs_gradients(
+    make: Any, shape: tuple[int, ...], bounds: list[str]
+) -> None:
     module, x = make(), torch.randn(3, *shape, requires_grad=True)
     export(module, x[:1])
     y = module(x)
