@@ -1,8 +1,8 @@
 """A simulation of many cores, for a machine that has few.
 
-Each workload is planned for the simulated cores, and its tasks are timed on one thread. They are then dealt out
-as runtime/pool.c does. That shows how evenly a plan divides, and what its smaller tiles and its barriers cost.
-It cannot show contention for memory, or data that is in another core's cache.
+Each workload is planned for the simulated cores, and its tasks are timed on one thread. They are then dealt
+out as runtime/pool.c does. That shows how evenly a plan divides, and what its smaller tiles and its barriers
+cost. It cannot show contention for memory, or data that is in another core's cache.
 """
 
 import argparse
