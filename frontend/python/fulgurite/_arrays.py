@@ -5,6 +5,8 @@ But NumPy runs while the function is traced and the ops run afterwards, so the t
 memory.
 """
 
+import operator
+import sys
 from typing import Any
 
 import torch
@@ -18,6 +20,16 @@ from fulgurite._watch import objects
 from fulgurite._watch.surroundings import Place
 
 
+def _copy(array: Any) -> Tensor:
+    return torch.from_numpy(array).clone()
+
+
+def _is_read(place: Place) -> bool:
+    """By NumPy or Python. A part that is an array has a place of its own."""
+    parts = (each.found for (_, key), each in place.readings.items() if isinstance(key, operator.itemgetter))
+    return place.is_wholly_read or not all(map(objects.is_array, parts))
+
+
 def _is_changed(place: Place) -> bool:
     contents = objects.array_contents
     return place.before is not None and contents(place.before) != contents(place.found)
@@ -29,6 +41,7 @@ class Arrays:
         self.expected: Any = None  # the array that torch.from_numpy is about to be given
         self._latest: object = self
         self._shared: list[tuple[Place, Proxy]] = []
+        self._conflict: Place | None = None
 
     def take_expected(self) -> list[Tensor]:
         array, self.expected = self.expected, None
@@ -41,12 +54,19 @@ class Arrays:
             if type(each) is tuple:
                 return self.as_operands(each)
             is_plain = type(each).__name__ == "ndarray" and objects.is_array(each)
-            return [*self.share(each), each][0] if is_plain and each.ndim and each.flags.writeable else each
+            return (
+                [*self.share(each, is_copy=True), each][0]
+                if is_plain and each.ndim and each.flags.writeable
+                else each
+            )
 
         return tuple(map(convert, given))
 
-    def share(self, array: Any, dtype: torch.dtype | None = None) -> list[Tensor]:
-        """A tensor on the array's memory, if it can have one; or a copy of that in another dtype."""
+    def share(self, array: Any, dtype: torch.dtype | None = None, is_copy: bool = False) -> list[Tensor]:
+        """A tensor on the array's memory, if it can have one; or a copy of that, as in another dtype.
+
+        A copy is taken as the call starts, so NumPy is then free to change the array, even before the
+        backward. That is too early if the call has written to a tensor, which may be on the same memory."""
         tracer, surroundings = self.tracer, self.tracer.surroundings
         place = surroundings.place(array)
         if place is None or not objects.is_array(array) or not hasattr(array, "dtype"):
@@ -56,11 +76,16 @@ class Arrays:
             if real is native.MISSING or not can_cross(real) or _is_changed(place):
                 surroundings.read_all(place)
                 return []
-            if (native.CALL_WITH, torch.from_numpy) not in place.readings:
-                surroundings.adopt(place, native.CALL_WITH, torch.from_numpy, real)
-        given = tracer.identify(place.readings[native.CALL_WITH, torch.from_numpy].found)
+            is_copy |= dtype not in (None, real.dtype)
+            is_early = is_copy and not any(tracer.state(each).writes for each, _ in tracer.real.values())
+            convert: Any = _copy if is_early else torch.from_numpy
+            if (native.CALL_WITH, convert) not in place.readings:
+                surroundings.adopt(place, native.CALL_WITH, convert, convert(array))
+        real = place.readings[native.CALL_WITH, convert].found
+        given = tracer.identify(real)
         made: Tensor = tracer.record("to", tracer.record("detach", given), dtype or given.dtype)
-        self._shared.append((place, given))
+        made = tracer.record("clone", made) if is_copy else made
+        self._shared += [] if is_early else [(place, given)]
         self._latest = made
 
         def elements() -> Tensor:
@@ -76,10 +101,20 @@ class Arrays:
     def has_just_shared(self, made: object) -> bool:
         return made is self._latest
 
-    def check(self) -> None:
+    def find_conflict(self) -> None:
+        """Comes before NumPy's changes are taken back."""
+        places = self.tracer.surroundings.places.values() if self._shared else ()
+        arrays = [each for each in places if objects.is_array(each.found) and hasattr(each.found, "dtype")]
         for place, given in self._shared:
-            if _is_changed(place) or (self.tracer.state(given).writes and place.is_wholly_read):
-                raise Unsupported(
-                    f"`{place.label}` is written, and used both by NumPy and through a tensor. Use only one "
-                    "of them"
-                )
+            is_written = self.tracer.state(given).writes
+            for other in arrays:
+                overlaps = sys.modules["numpy"].may_share_memory(place.found, other.found)
+                if overlaps and (_is_changed(other) or (is_written and _is_read(other))):
+                    self._conflict = place
+
+    def check(self) -> None:
+        if self._conflict:
+            raise Unsupported(
+                f"`{self._conflict.label}` is written, and used both by NumPy and through a tensor. Use only "
+                "one of them"
+            )

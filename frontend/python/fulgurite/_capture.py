@@ -174,6 +174,8 @@ class _Attempt:
             if tracer.ending not in (None, error) and not self.closed:  # the error follows from ignoring that
                 raise tracer.ending from None  # type: ignore[misc]
             raise
+        else:
+            tracer.arrays.find_conflict()
         finally:
             undone, tallies = changes.take_back(
                 self.surroundings,
