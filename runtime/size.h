@@ -47,7 +47,7 @@ int64_t size_constant_term(int64_t size);
 int64_t size_positive_part(int64_t size);
 
 /* Whether a size is negative, zero or positive once all named sizes are large: -1, 0 or 1. The terms of the
- * highest degree decide. It orders strides, which are products of sizes. */
+ * highest degree decide.  */
 int size_eventual_sign(int64_t size);
 
 /* Walking a formula: each is a variable, or one operation on two smaller sizes. */

@@ -158,7 +158,7 @@ typedef struct rehearsal {
     const call *call;
     origin origin;
     values results;
-    bool can_fail;
+    bool can_fail, is_view;
 } rehearsal;
 
 /* Expands the call in a scratch trace. */
@@ -168,8 +168,11 @@ static void rehearse(void *context) {
     trace_begin("scratch", KEEP_PRIMITIVES)->no_grad = no_grad;
     current_origin = r->origin;
     r->results = expand(r->call);
-    EACH (n, current_trace->nodes)
+    r->is_view = true;
+    EACH (n, current_trace->nodes) {
         r->can_fail |= (*n)->can_fail;
+        r->is_view &= primitive_is_view(node_primitive(*n));
+    }
 }
 
 static values record_whole(const call *c) {
@@ -191,7 +194,9 @@ static values record_whole(const call *c) {
     values results = {.at = NEW(value *, scratch.count), .count = scratch.count, .bare = scratch.bare};
     for (int i = 0; i < results.count; i++)
         results.at[i] = value_new(scratch.at[i]->dtype, scratch.at[i]->shape);
-    return record(c, results, rehearsed.can_fail);
+    record(c, results, rehearsed.can_fail);
+    current_trace->nodes.at[current_trace->nodes.count - 1]->is_view = rehearsed.is_view;
+    return results;
 }
 
 static values record_or_expand(const op *row, const arg *args) {

@@ -35,7 +35,8 @@ static bool are_alike(comparison *c, const value *a, const value *b) {
         return true;
     const node *first = a->node, *second = b->node;
     if (!first || !second || first->op != second->op || first->results.count != 1 ||
-        first->op->flags & OP_SEE_THROUGH || node_primitive(first) == PRIM_DRAW || c->steps_left-- <= 0)
+        (first->op->flags & OP_SEE_THROUGH && !first->is_view) || node_primitive(first) == PRIM_DRAW ||
+        c->steps_left-- <= 0)
         return false;
     c->first_node = (int)min_i64(c->first_node, min_i64(first->index, second->index));
     for (int i = 0; i < op_schema(first->op).count; i++) {

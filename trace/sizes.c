@@ -235,25 +235,59 @@ int64_t size_greater(int64_t a, int64_t b) {
     return lesser == a ? b : lesser == b ? a : size_sub(size_add(a, b), lesser);
 }
 
+/* The most that any step of computing a size can come to, if no variable exceeds `cap`. */
+static long double magnitude(int64_t size, int64_t cap) {
+    if (!size_is_named(size))
+        return fabsl((long double)size);
+    size_formula f = size_formula_of(size);
+    if (f.operation == SIZE_VARIABLE)
+        return declared(f)->is_measured ? magnitude(declared(f)->measured_limit, cap)
+                                        : min_i64(declared(f)->most, cap);
+    long double a = magnitude(f.a, cap), b = magnitude(f.b, cap);
+    return f.operation == SIZE_ADD ? a + b : f.operation == SIZE_MUL ? a * b : fmaxl(a, b);
+}
+
+/* The variables that a size depends on, with those of its limit in place of a measured one. */
+static void mark_named_by_caller(int64_t size, bool *mentioned) {
+    size_mark_variables(size, mentioned);
+    for (int i = size_is_named(size) ? the_scope()->count - 1 : -1; i >= 0; i--)
+        if (mentioned[i] && current_sizes->at[i].is_measured) {
+            size_mark_variables(current_sizes->at[i].measured_limit, mentioned);
+            mentioned[i] = false;
+        }
+}
+
+/* A tensor's sizes fit in 64 bits, but a user's products of them need not, and Python's ints never wrap. */
+static int64_t guard_against_overflow(int64_t size) {
+    int64_t cap = UNBOUNDED;
+    while (cap > 0 && magnitude(size, cap) > 0x1p62L)
+        cap /= 2;
+    if (!size_is_named(size) || cap == UNBOUNDED)
+        return size;
+    bool mentioned[MAX_NAMED_SIZES] = {0}, fits = cap > 0;
+    mark_named_by_caller(size, mentioned);
+    for (int i = 0; fits && i < current_sizes->count; i++)
+        fits = !mentioned[i] || size_at_most(current_sizes->at[i].size, cap);
+    return fits ? size : size_fixed(size);
+}
+
 int64_t size_operate(int64_t a, char operation, int64_t b) {
     REQUIRE(operation && strchr("+-*/%", operation), FG_ERROR_ARGUMENT,
             "the operation must be + - * / or %%");
     if (operation != '/' && operation != '%')
-        return (operation == '+' ? size_add : operation == '-' ? size_sub : size_mul)(a, b);
+        return guard_against_overflow((operation == '+'   ? size_add
+                                       : operation == '-' ? size_sub
+                                                          : size_mul)(a, b));
     REQUIRE(!size_is(b, 0), FG_ERROR_DIVIDE_BY_ZERO, "integer division by zero");
     return (operation == '/' ? size_div : size_mod)(a, b);
 }
 
 int64_t size_room(int64_t size) {
     bool mentioned[MAX_NAMED_SIZES] = {0};
-    size_mark_variables(size, mentioned);
-    for (int i = size_is_named(size) ? the_scope()->count - 1 : -1; i >= 0; i--) {
-        const named_size *named = &current_sizes->at[i];
-        if (mentioned[i] && named->is_measured)
-            size_mark_variables(named->measured_limit, mentioned);
-        else if (mentioned[i])
-            size_at_most(named->size, named->bound);
-    }
+    mark_named_by_caller(size, mentioned);
+    for (int i = 0; size_is_named(size) && i < current_sizes->count; i++)
+        if (mentioned[i])
+            size_at_most(current_sizes->at[i].size, current_sizes->at[i].bound);
     return size_bound(size);
 }
 

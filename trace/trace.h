@@ -71,6 +71,7 @@ struct node {
     bool no_grad;  /* reverse mode does not pass through it */
     bool backward; /* it was made by reverse mode */
     bool can_fail; /* it is a run-time check, or decomposes into one; so it is never dead code */
+    bool is_view;  /* it decomposes into views and nothing else */
 };
 
 /* An input: what a runtime proxy holds, and so what a compiled function guards. */

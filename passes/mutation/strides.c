@@ -2,6 +2,20 @@
 
 #include "trace/arguments.h"
 
+/* A stride is mostly an inner one times a size, and that settles it. The size may be one such as `24 - n`,
+ * which is not large where `n` is. Otherwise, if the typical sizes and large ones disagree, a guard decides.
+ */
+bool stride_below(int64_t a, int64_t b) {
+    if (a == b || (!size_is_named(a) && !size_is_named(b)))
+        return a < b;
+    if (a != 0 && b != 0 && size_typical(a) >= 0 && size_typical(b) >= 0 &&
+        size_divides(a, b) != size_divides(b, a))
+        return size_divides(a, b);
+    int64_t lead = size_typical(size_sub(b, a));
+    bool is_below_later = size_eventual_sign(size_sub(b, a)) > 0;
+    return lead == 0 || (lead > 0) == is_below_later ? is_below_later : size_below(a, b);
+}
+
 strided strided_dense(shape sizes) {
     return (strided){sizes, dense_strides(sizes), 0};
 }

@@ -1,6 +1,6 @@
 /* PyTorch's logical strides. They decide what is a view and what is a copy, and never the real layout.
  *
- * With named sizes, the answers are those for large sizes, and add no guards. At other sizes, such as 1,
+ * With named sizes, the answers are those for large sizes, and seldom add a guard. At other sizes, such as 1,
  * PyTorch may find a view where this copies. strided_guard_layout is for where that could be seen. */
 #pragma once
 
@@ -18,9 +18,7 @@ bool strided_may_overlap(const strided *x); /* false only if its elements are su
 int64_t strided_end(const strided *x);      /* one past its furthest element; its offset if it has none */
 
 /* Whether stride `a` is less than stride `b`. */
-static inline bool stride_below(int64_t a, int64_t b) {
-    return size_eventual_sign(size_sub(b, a)) > 0;
-}
+bool stride_below(int64_t a, int64_t b);
 
 /* Adds guards under which the answers about `x` are exact. */
 void strided_guard_layout(const strided *x);

@@ -1,6 +1,7 @@
 /* The walk over a trace, with a case for every primitive. A primitive that was forgotten would give wrong
  * answers silently, so the switch has no default, and the compiler refuses it if it is not exhaustive. */
 #include "passes/loops/passes.h"
+#include "passes/mutation/strides.h"
 #include "passes/optimize/optimize.h"
 #include "passes/sizes/padder.h"
 #include "passes/sizes/passes.h"
@@ -195,9 +196,7 @@ static shape padded_strides(shape sizes, shape strides) {
     shape order = {.rank = sizes.rank};
     for (int dim = 0; dim < sizes.rank; dim++) {
         int place = dim;
-        for (;
-             place > 0 && size_eventual_sign(size_sub(strides.at[dim], strides.at[order.at[place - 1]])) > 0;
-             place--)
+        for (; place > 0 && stride_below(strides.at[order.at[place - 1]], strides.at[dim]); place--)
             order.at[place] = order.at[place - 1];
         order.at[place] = dim;
     }

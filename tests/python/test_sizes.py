@@ -61,12 +61,20 @@ def writes(x):
     return made[:-1], made
 
 
+def pads(x):
+    made = x.new_zeros(3, 100 - len(x)) + x.sum()
+    made.view(-1)[1] = 7
+    return made, made.is_contiguous()
+
+
 ANY_SIZE = {
     "shapes": lambda x: (x.view(x.shape[0] * 2, 2), x.shape, len(x), x.numel(), x.shape.numel(), x.stride()),
     "floats": lambda x: x.sum() / len(x) + x / math.sqrt(x.size(0)) + x * x.shape[0] ** -0.5 + 1 / len(x),
     "factories": lambda x: torch.arange(len(x))[:, None] + torch.ones(len(x), 1) + torch.tensor([len(x), 2]),
     "slices": lambda x: (x[1:], x[:-1], x[-1], x[: len(x) // 2], x[::2], x[int(len(x) * 0.25) :]),
     "roundings": lambda x: (math.ceil(len(x) / 3), int(-len(x) / 2), math.floor(len(x) * -0.5), -len(x) % 4),
+    "fractions": lambda x: (x[: int(len(x) * 0.8)], math.ceil(0.15 * len(x)), int(len(x) * 0.7)),
+    "a size that shrinks": pads,
     "other ints": lambda x: (divmod(len(x), 3), len(x) ** 3, len(x) >> 1, operator.index(len(x)), len(x) | 8),
     "text": lambda x: (f"{len(x):03} {x.shape}", str(len(x)), len(x) == "auto", slice(len(x))),
     "composites": lambda x: (x[:, 0].outer(x[:, 1]).tril(), x.tile(2, 1), x.roll(1, 0), x.flip(0).sort(0)[0]),
@@ -124,6 +132,7 @@ NEEDING_NUMBERS = {
     "c++": lambda x: torch.kron(x, x),
     "a size of a float": lambda x: x[: int(math.sqrt(len(x)))],
     "unseen": unseen,
+    "more than 64 bits": lambda x: x + len(x) * 2654435761 * 1103515245 % 97,
     "factorization": lambda x: torch.linalg.svdvals(x),
 }
 
@@ -131,6 +140,18 @@ NEEDING_NUMBERS = {
 @pytest.mark.parametrize("name", NEEDING_NUMBERS)
 def test_code_that_needs_the_number_gets_it(name):
     follow(NEEDING_NUMBERS[name], lengths=(3, 5, 9, 5))
+
+
+def test_a_product_of_sizes_does_not_wrap():
+    def function(x):
+        return x.sum() + 1e20 / (len(x) * len(x) * (len(x) * len(x) - 1))
+
+    follow(function, lengths=(2, 3, 60000))
+
+
+def test_a_quotient_keeps_the_order_of_dims():
+    compiled = fulgurite.jit(lambda x, count: x.view(count, -1).sin())
+    assert all(compiled(torch.ones(24), count).is_contiguous() for count in (2, 3, 4, 6, 8))
 
 
 def test_a_value_that_follows_the_sizes_is_still_compiled():
@@ -237,6 +258,7 @@ def counted(length):
 
 MEASURED = {
     "mask": lambda x, counts, n: (x[counts > 2].mean(0).nan_to_num(), x.masked_select((counts > 1)[:, None])),
+    "one mask twice": lambda x, counts, n: x[1:][counts[1:] > 2] + x[:-1][counts[1:] > 2],
     "assignment": lambda x, counts, n: replace_rows(x),
     "unique": lambda x, counts, n: (
         counts.unique(return_inverse=True, return_counts=True),
@@ -285,6 +307,45 @@ def test_a_converted_array_is_read_anew():
         return (numpy.array([length, 1]),)
 
     follow(lambda a: torch.as_tensor(a, dtype=torch.float32)[0].item() * 2, make)
+
+
+@pytest.mark.parametrize("copy_of", [torch.tensor, lambda a: torch.as_tensor(a, dtype=torch.float32)])
+def test_a_copy_of_an_array_outlasts_a_change_to_it(copy_of):
+    def function(x, array):
+        made = x * copy_of(array)
+        array[:] *= 2
+        return made
+
+    compiled, array = fulgurite.jit(function), numpy.ones(2)
+    for value in (1, 3, 3):
+        x, array[:] = torch.ones(2, requires_grad=True), value
+        made = compiled(x, array)
+        assert array[0] == 2 * value
+        array[:] = 9
+        made.sum().backward()
+        assert x.grad.tolist() == [value, value]
+
+
+def changes_after_sharing(array):
+    shared = torch.as_tensor(array)
+    array *= 2
+    return shared + 1
+
+
+def reads_after_writing(array):
+    torch.from_numpy(array).add_(1)
+    return float(array[0])
+
+
+def reads_after_writing_a_part(array):
+    torch.from_numpy(array[:1]).add_(1)
+    return array.sum()
+
+
+@pytest.mark.parametrize("function", [changes_after_sharing, reads_after_writing, reads_after_writing_a_part])
+def test_an_array_cannot_be_written_one_way_and_read_the_other(function):
+    with pytest.raises(fulgurite.TraceError, match="used both by NumPy and through a tensor"):
+        fulgurite.jit(function, strict=True)(numpy.ones(2))
 
 
 # Naming ahead.

@@ -5,6 +5,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from fulgurite._native import MISSING, UNBOUNDED
@@ -57,7 +58,7 @@ def _compare(sizes: Sizes, function: Any, a: Any, b: Any) -> Any:
 
 
 def _as_fraction(given: Any) -> tuple[Any, Any] | None:
-    """A deferred float that is a size over an int, or a size times a float such as 0.25."""
+    """A deferred float that is a size over an int, or a size times a float such as 0.8."""
     if not is_deferred(given) or len(given.args) != 2 or not any(map(is_size, given.args)):
         return None
     a, b = given.args
@@ -65,8 +66,10 @@ def _as_fraction(given: Any) -> tuple[Any, Any] | None:
         return a, b
     size, factor = (a, b) if is_size(a) else (b, a)
     if given.function is operator.mul and type(factor) is float and math.isfinite(factor):
-        above, below = factor.as_integer_ratio()
-        return (size * above, below) if max(abs(above), below) <= _LARGEST_FACTOR else None
+        # Where the exact product is whole, a float that is this close to the ratio gives just that number.
+        ratio = Fraction(factor).limit_denominator(_LARGEST_FACTOR)
+        if abs(Fraction(factor) - ratio) <= abs(ratio) / 2**54 and abs(ratio.numerator) <= _LARGEST_FACTOR:
+            return size * ratio.numerator, ratio.denominator
     return None
 
 
