@@ -17,6 +17,8 @@
 #include "codegen/llvm/limits.h"
 #include "runtime/table.h"
 
+#include <string.h>
+
 typedef struct walker {
     const emitter *e;
     const nest *n;
@@ -371,9 +373,43 @@ static void emit_nest(walker w, scope outside) {
     emit_scope(&w, outside);
 }
 
+/* The same nest with only the first part of its vector loop, and a copy of its body for each other part.
+ * Gives `at` an address for each access that this adds. */
+static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vector_tuning tuning,
+                                           cursor *at) {
+    const loop_set *varying = nest_varying_loops(n);
+    nest *whole = nest_copy(n);
+    int64_t steps = whole->loops[tuning.loop].extent /= tuning.parts;
+    LLVMValueRef *addresses = NEW(LLVMValueRef, n->accesses.count + tuning.parts * n->body.count);
+    memcpy(addresses, *at, (size_t)n->accesses.count * sizeof *addresses);
+    int *copies = NEW(int, n->body.count);
+    for (int part = 1; part < tuning.parts; part++) {
+        cursor moved = cursor_moved(e, n, *at, tuning.loop, emit_index(e, part * steps));
+        for (int i = 0; i < n->body.count; i++) {
+            instruction copy = n->body.at[i];
+            bool is_shared = copy.opcode != OPCODE_STORE && !(varying[i] >> tuning.loop & 1);
+            copies[i] = is_shared ? i : whole->body.count;
+            if (is_shared)
+                continue;
+            for (int j = 0; j < MAX_INPUTS; j++)
+                copy.in[j] = copy.in[j] == NONE ? NONE : copies[copy.in[j]];
+            if (copy.access != NONE) {
+                addresses[whole->accesses.count] = moved[copy.access];
+                PUSH(whole->accesses, n->accesses.at[copy.access]);
+                copy.access = whole->accesses.count - 1;
+            }
+            PUSH(whole->body, copy);
+        }
+    }
+    *at = addresses;
+    return whole;
+}
+
 void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at) {
     at = begin_limits(e, n, at);
     return_if_needless(e, n, at);
+    if (tuning.parts > 1)
+        n = with_parts_side_by_side(e, n, tuning, &at);
     emit_nest((walker){e, n, tuning}, (scope){.at = at});
 }
 

@@ -59,6 +59,46 @@ TEST(a_tiny_body_makes_no_call_and_has_its_carries_in_registers) {
     with_test_arena(check_registers, NULL);
 }
 
+/* Nests whose vector loop is cut into parts. */
+
+static const char *const steps_in_parts[] = {
+    "h = tanh(h @ w)",
+    "h = tanh(amax(w * unsqueeze(h, 1), 0))",
+    "h = tanh(sum(where(lt(arange(%1$d), 7 * unsqueeze(arange(%1$d), 1)), w, 0) * unsqueeze(h, 1), 0))",
+    "h = sigmoid(h @ w) * tanh(h + sigmoid(3 * h - arange(%1$d) / 50)) + sigmoid(flip(h, [0]))",
+    "h = sigmoid(h @ w) * tanh(h + sigmoid(index_select(h, 0, remainder(7 * arange(%1$d), %1$d))))",
+};
+static const int widths_in_parts[] = {24, 40, 48, 80, 96, 120, 192};
+
+static int count_functions_in_parts(const plan *whole) {
+    int count = 0;
+    EACH (loop, whole->functions)
+        if (loop->kind == FUNCTION_MACHINE_LOOP)
+            EACH (function, loop->machine_loop->body.at[0].piece->functions)
+                count += function->kind == FUNCTION_LOOPS && function->vectors.parts > 1;
+    return count;
+}
+
+static void check_parts(void *context) {
+    int in_parts = 0;
+    for (int i = 0; i < LENGTH(widths_in_parts); i++) {
+        const char *program_text =
+            format("# w in -0.2 .. 0.2\n"
+                   "def f(h: 'f32[%1$d]', w: 'f32[%1$d, %1$d]'):\n"
+                   "    def cell(h):\n        %2$s\n        return h, h\n"
+                   "    return scan(cell, [h], length=4)\n",
+                   widths_in_parts[i], format(steps_in_parts[*(int *)context], widths_in_parts[i]));
+        in_parts += count_functions_in_parts(lowered(program_text).plan);
+        expect_executors_agree(program_text, (test_run){0});
+    }
+    ck_assert_int_gt(in_parts, 0);
+}
+
+TEST_LOOP(parts_that_run_side_by_side_compute_the_whole, LENGTH(steps_in_parts)) {
+    int which = _i;
+    with_test_arena(check_parts, &which);
+}
+
 /* Rows. */
 
 static const struct {

@@ -53,6 +53,7 @@ typedef struct job {
 typedef struct vector_tuning {
     int loop;  /* the one that vectors run along, or NONE */
     int width; /* the lanes of one pass of the body, which may take several registers */
+    int parts; /* if above 1: the vector loop is cut into so many, which run side by side */
 } vector_tuning;
 
 typedef struct transposition_tuning {

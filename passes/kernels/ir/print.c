@@ -126,6 +126,8 @@ static const char *function_text(const plan *whole, int number) {
     append(&line, "  # function %d", number);
     if (f->kind == FUNCTION_LOOPS || f->kind == FUNCTION_UNROLLED)
         append(&line, ", %s%d lanes", f->kind == FUNCTION_UNROLLED ? "unrolled, " : "", f->vectors.width);
+    if (f->kind == FUNCTION_LOOPS && f->vectors.parts > 1)
+        append(&line, " in each of %d parts", f->vectors.parts);
     if (f->kind == FUNCTION_TRANSPOSITION)
         append(&line, ", squares of %d", f->transposition.side);
     if (f->kind == FUNCTION_PRODUCT)

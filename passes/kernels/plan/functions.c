@@ -99,7 +99,9 @@ static int find_function(chooser *c, const job_step *s) {
     void **number = table_insert_key(&c->numbers, &c->words);
     if (!*number) {
         *number = COPY(int, &c->plan->functions.count, 1);
-        PUSH(c->plan->functions, tune_function(nest_tail(s->call, s->depth), c->plan->program->machine));
+        const loop_program *program = c->plan->program;
+        PUSH(c->plan->functions,
+             tune_function(nest_tail(s->call, s->depth), program->role.place, program->machine));
     }
     return *(int *)*number;
 }

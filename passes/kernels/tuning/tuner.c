@@ -30,7 +30,7 @@ double arithmetic_cycles(const nest *n, const int64_t *extents, const target *ma
     return CALL_CYCLES + vectorized_cycles(n, extents, machine);
 }
 
-planned_function tune_function(const nest *n, const target *machine) {
+planned_function tune_function(const nest *n, piece_place place, const target *machine) {
     loop_extents extents = nest_extents(n);
     if (n->form == FORM_PRODUCT)
         return (planned_function){FUNCTION_PRODUCT, n, .product = tune_product(n, machine)};
@@ -40,5 +40,8 @@ planned_function tune_function(const nest *n, const target *machine) {
         return (planned_function){FUNCTION_UNROLLED, n, .vectors = choose_unrolled_vectors(n, machine)};
     if (nest_is_transposition(n, extents.at))
         return (planned_function){FUNCTION_TRANSPOSITION, n, .transposition = tune_transposition(n, machine)};
+    if (place == PLACE_IN_MACHINE_LOOP)
+        return (planned_function){FUNCTION_LOOPS, n,
+                                  .vectors = choose_vectors_for_latency(n, extents.at, machine)};
     return (planned_function){FUNCTION_LOOPS, n, .vectors = choose_vectors(n, extents.at, machine)};
 }

@@ -9,7 +9,7 @@
 double arithmetic_cycles(const nest *n, const int64_t *extents, const target *machine);
 
 /* For a call, without the loops that the schedule runs. */
-planned_function tune_function(const nest *n, const target *machine);
+planned_function tune_function(const nest *n, piece_place place, const target *machine);
 
 /* How far ahead of its use data may be fetched. More would push out of the cache what is still needed. */
 static inline int64_t prefetch_lead_bytes(const target *machine) {

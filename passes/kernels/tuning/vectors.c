@@ -18,6 +18,8 @@
 /* An outer loop is taken for the vectors only if that saves a tenth, since the inner ones follow memory. */
 #define OUTER_LOOP_MARGIN 0.9
 
+enum { LONG_REDUCTION_CYCLES = 12, LONG_MAP_CYCLES = 40 }; /* of one pass of a body */
+
 /* Lanes must not store to one place, and a scan's steps depend on each other. */
 bool can_vectorize(const nest *n, int l) {
     bool can = true;
@@ -72,7 +74,6 @@ int count_lanes(const nest *n, const target *machine) {
 /* Several registers a pass hide the latency of a running total, or the loop's own instructions. A long body
  * hides both by itself, and would only run out of registers. */
 static int registers_per_pass(const nest *n) {
-    enum { LONG_REDUCTION_CYCLES = 12, LONG_MAP_CYCLES = 40 };
     double cycles = body_cycles(n, NONE, 1);
     if (nest_has_serial_loops(n))
         return cycles > LONG_REDUCTION_CYCLES ? 2 : RUNNING_TOTALS;
@@ -119,6 +120,49 @@ static vector_loop cheapest_vector_loop(const nest *n, const int64_t *extents, i
 vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine) {
     int lanes = count_lanes(n, machine), l = cheapest_vector_loop(n, extents, lanes).loop;
     return (vector_tuning){l, l == NONE ? 1 : pass_width(n, l, extents[l], lanes)};
+}
+
+/* Whether loop `l` may be cut into parts that run side by side. Each would need limits of its own, and the
+ * steps of a scatter must keep their order. */
+static bool can_cut_into_parts(const nest *n, int l) {
+    bool can = !n->loops[l].serial;
+    EACH (a, n->accesses)
+        can &= !(access_is_limit(a) && a->at.stride[l]) && !(a->writes && a->index_limit) && !a->follows;
+    return can;
+}
+
+/* The most registers that one pass should take, or 0 if there is no reason for more than the usual. A short
+ * reduction gives its totals all the registers that its other instructions leave. A long map's chains are too
+ * long for the core to look past, so they overlap only if they are in one pass. */
+static int most_registers_at_once(const nest *n, const target *machine) {
+    enum { PRODUCT_INSTRUCTIONS = 4, MOST_TOTALS = 16, MOST_CHAINS = 5, LONGEST_CHAINS_CYCLES = 120 };
+    double cycles = body_cycles(n, NONE, 1);
+    if (!nest_has_serial_loops(n))
+        return cycles > LONG_MAP_CYCLES && cycles <= LONGEST_CHAINS_CYCLES ? MOST_CHAINS : 0;
+    int stores = 0, totals = 0;
+    EACH (instr, n->body) {
+        stores += instr->opcode == OPCODE_STORE;
+        totals += primitive_is_reduction(instr->primitive);
+    }
+    if (stores != 1 || totals != 1 || cycles > LONG_REDUCTION_CYCLES)
+        return 0;
+    // A sum of products needs one register beside its totals, for the factor that they share.
+    int spare = 1 + (int)max_i64(n->body.count - PRODUCT_INSTRUCTIONS, 0);
+    return (int)min_i64(machine->vector_registers - spare, MOST_TOTALS);
+}
+
+/* LLVM keeps a vector in registers only if its lanes are a power of two. So 12 registers are 3 parts of 4. */
+vector_tuning choose_vectors_for_latency(const nest *n, const int64_t *extents, const target *machine) {
+    vector_tuning usual = choose_vectors(n, extents, machine);
+    int lanes = count_lanes(n, machine), l = usual.loop;
+    if (l == NONE || extents[l] % lanes || !can_cut_into_parts(n, l))
+        return usual;
+    for (int registers = most_registers_at_once(n, machine); registers * lanes > usual.width; registers--) {
+        int in_a_part = registers & -registers;
+        if (extents[l] / lanes % registers == 0)
+            return (vector_tuning){l, in_a_part * lanes, registers / in_a_part};
+    }
+    return usual;
 }
 
 double vectorized_cycles(const nest *n, const int64_t *extents, const target *machine) {

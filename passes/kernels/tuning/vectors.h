@@ -8,6 +8,10 @@ enum { RUNNING_TOTALS = 4 };
 
 vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine);
 
+/* The same for a nest in a machine loop. Each of those waits for the one before, and its data is near. So its
+ * time is that of its longest chain of instructions, and it pays to run more such chains at once. */
+vector_tuning choose_vectors_for_latency(const nest *n, const int64_t *extents, const target *machine);
+
 /* The cycles that the tile takes with that choice, if its data is in the first-level cache. */
 double vectorized_cycles(const nest *n, const int64_t *extents, const target *machine);
 
