@@ -90,29 +90,33 @@ typedef struct copying {
     int64_t shares; /* each port is cut into so many tasks */
 } copying;
 
-static block_copy plan_copy(const copying *job, const padding_port *port) {
+/* It sets only the dims that are used. Clearing or copying them all would take longer than a small port. */
+static void plan_copy(block_copy *c, const copying *job, const padding_port *port) {
     const int64_t *values = (const int64_t *)job->workspace;
     const padding_dim *dims = lists_of(job->table).dims + port->first_dim;
     char *padded = job->workspace + port->offset, *actual = job->arguments[port->argument];
-    block_copy c = {job->inward ? actual : padded, job->inward ? padded : actual, port->element_bytes,
-                    (job->inward ? port->is_read : port->is_written) ? port->element_bytes : 0};
+    c->from = job->inward ? actual : padded;
+    c->to = job->inward ? padded : actual;
+    c->run = port->element_bytes;
+    c->bytes = (job->inward ? port->is_read : port->is_written) ? port->element_bytes : 0;
+    c->rank = 0;
     for (int64_t i = port->rank - 1; i >= 0; i--) {
         int64_t count = values[dims[i].size], stride = values[dims[i].stride] * port->element_bytes;
-        c.bytes *= count;
-        if (c.rank == 0 && stride == c.run && dims[i].pitch == c.run)
-            c.run *= count;
+        c->bytes *= count;
+        if (c->rank == 0 && stride == c->run && dims[i].pitch == c->run)
+            c->run *= count;
         else if (count != 1)
-            c.dims[c.rank++] = job->inward ? (walked_dim){count, stride, dims[i].pitch}
-                                           : (walked_dim){count, dims[i].pitch, stride};
+            c->dims[c->rank++] = job->inward ? (walked_dim){count, stride, dims[i].pitch}
+                                             : (walked_dim){count, dims[i].pitch, stride};
     }
-    return c;
 }
 
 /* A share is a part of the outermost dim, or of the one run if there is no dim. */
 static void copy_share(void *context, int64_t task, int worker) {
     (void)worker;
     const copying *job = context;
-    block_copy c = plan_copy(job, &lists_of(job->table).ports[task / job->shares]);
+    block_copy c;
+    plan_copy(&c, job, &lists_of(job->table).ports[task / job->shares]);
     if (c.bytes <= 0)
         return;
     int64_t *count = c.rank ? &c.dims[c.rank - 1].count : &c.run, share = task % job->shares;
@@ -124,8 +128,11 @@ static void copy_share(void *context, int64_t task, int worker) {
 
 static void copy_ports(copying job, int threads) {
     int64_t bytes = 0;
-    for (int64_t i = 0; threads > 1 && i < job.table->port_count; i++)
-        bytes += plan_copy(&job, &lists_of(job.table).ports[i]).bytes;
+    for (int64_t i = 0; threads > 1 && i < job.table->port_count; i++) {
+        block_copy c;
+        plan_copy(&c, &job, &lists_of(job.table).ports[i]);
+        bytes += c.bytes;
+    }
     job.shares = bytes < BYTES_WORTH_THREADS ? 1 : threads;
     parallel_for(copy_share, &job, job.table->port_count * job.shares, (int)job.shares);
 }
