@@ -1,23 +1,25 @@
 # fulgurite_add_library(NAME [STATIC | SHARED] PROGRAMS file.fg...
-#                       [BACKWARD] [JVP x...] [STATE x...] [THREADS n] [CPU name] [TARGET triple])
+#                       [BACKWARD] [JVP x...] [STATE x...] [AT_MOST size=n...] [THREADS n] [CPU name] [TARGET triple])
 #
 # Compiles the programs as part of the build, to a library target NAME. What links it can include NAME.h, whose
 # path is the target's FULGURITE_HEADER property, and needs nothing of fulgurite. The options are those of
 # `fulgurite compile`. In a cross build, TARGET follows from CMAKE_SYSTEM_PROCESSOR.
 function(fulgurite_add_library name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC;SHARED;BACKWARD" "THREADS;CPU;TARGET" "PROGRAMS;JVP;STATE")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC;SHARED;BACKWARD" "THREADS;CPU;TARGET"
+                          "PROGRAMS;JVP;STATE;AT_MOST")
     if(NOT arg_PROGRAMS OR arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR (arg_STATIC AND arg_SHARED))
         message(FATAL_ERROR "usage: fulgurite_add_library(${name} [STATIC | SHARED] PROGRAMS file.fg... [BACKWARD] "
-                            "[JVP x...] [STATE x...] [THREADS n] [CPU name] [TARGET triple])")
+                            "[JVP x...] [STATE x...] [AT_MOST size=n...] [THREADS n] [CPU name] [TARGET triple])")
     endif()
     if(CMAKE_CROSSCOMPILING AND NOT arg_TARGET)
         set(arg_TARGET ${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
     endif()
 
     set(options "")
-    foreach(option JVP STATE THREADS CPU TARGET)
+    foreach(option JVP STATE AT_MOST THREADS CPU TARGET)
         if(DEFINED arg_${option})
             string(TOLOWER --${option} flag)
+            string(REPLACE _ - flag ${flag})
             list(JOIN arg_${option} "," value)
             list(APPEND options ${flag} ${value})
         endif()
