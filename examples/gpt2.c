@@ -1,7 +1,8 @@
 /* Fine-tunes GPT-2 (124M) from its published weights, and prints a sample. gpt2_prepare.py makes the inputs.
  *
  * Sampling is one compiled function for all positions: the position is a tensor, the cache has room for the
- * whole sample, and each call writes one slot of it in place and masks those that are still empty. */
+ * whole sample, and each call writes one slot of it in place. Attention reads only the slots that are filled,
+ * so a token's time follows the tokens so far. */
 #include "support/example.h"
 
 #include <stdio.h>
@@ -59,9 +60,9 @@ static fg_tensor_proxy attend(const block *b, fg_tensor_proxy x, const fg_tensor
     if (position) {
         fg_index_copy_(&b->cache[0], 2, *position, keys);
         fg_index_copy_(&b->cache[1], 2, *position, values);
-        fg_tensor_proxy slots = fg_arange(fg_proxy_size(fg_capture(&b->cache[0]).proxy, 2));
-        fg_tensor_proxy filled = fg_unsqueeze(fg_le(slots, *position), 0);
-        mixed = fg_scaled_dot_product_attention(query, &b->cache[0], &b->cache[1], filled);
+        fg_arg filled = fg_measure(fg_add(*position, 1), fg_size_of(fg_capture(&b->cache[0]).proxy, 2));
+        mixed = fg_scaled_dot_product_attention(query, fg_narrow(&b->cache[0], 2, 0, filled),
+                                                fg_narrow(&b->cache[1], 2, 0, filled));
     } else {
         mixed = fg_scaled_dot_product_attention(query, keys, values, fg_kw(is_causal, true));
     }
@@ -165,6 +166,7 @@ static void print_token(const fg_safetensors *file, int64_t token) {
 }
 
 static void print_sample(model *m, const fg_safetensors *file, int count) {
+    enum { QUARTERS = 4 };
     fg_tensor *prompt = get_list(file, "prompt", FG_I64);
     int64_t given = fg_tensor_count(prompt), room = given + count, token = 0, position = 0;
     if (room > CONTEXT)
@@ -177,13 +179,20 @@ static void print_sample(model *m, const fg_safetensors *file, int count) {
                            checked(fg_tensor_wrap(FG_I64, FG_SHAPE(1), NULL, &position, NULL, NULL))};
     fg_set_grad_enabled(false);
     check(fg_compile(next, inputs, 2, NULL, NULL));
-    double began = seconds();
+    double began = seconds(), spent[QUARTERS] = {0}, counts[QUARTERS] = {0};
     for (; position < room; position++) {
         token = position < given ? ((const int64_t *)fg_tensor_data(prompt))[position] : token;
         print_token(file, token);
+        double start = seconds();
         token = (int64_t)call_for_number(next, inputs, 2);
+        spent[QUARTERS * position / room] += seconds() - start;
+        counts[QUARTERS * position / room]++;
     }
     printf("\n%.1f tokens a second\n", (double)room / (seconds() - began));
+    if (room >= QUARTERS)
+        printf("a token took %.1f, %.1f, %.1f and %.1f ms in the four quarters of the text\n",
+               1e3 * spent[0] / counts[0], 1e3 * spent[1] / counts[1], 1e3 * spent[2] / counts[2],
+               1e3 * spent[3] / counts[3]);
 
     fg_tensor_release(inputs[0]);
     fg_tensor_release(inputs[1]);
