@@ -58,6 +58,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
             [*examples, "fashion_mnist", "fashion_quantized", "fashion_mnist_mpi", "cartpole", "swing_up"]
         ),
         "cores": Section([sys.executable, "cores.py", *ours], rounds=2),
+        "audio": Section([*examples, "audio"]),
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),
         "long-examples": Section([*examples, "fashion_cnn", "pinn"], is_slow=True),
@@ -68,6 +69,7 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "onnx": Section([options.python, "inference.py", *ours], ("onnxruntime",), rounds=3, is_slow=True),
         "fine-tune": Section([*package, "fine-tune"], ("torch",), is_slow=True),
         "lora": Section([*quantization, "lora"], is_slow=True),
+        "decoding": Section([*examples, "gpt2"], is_slow=True),
     }
 
 

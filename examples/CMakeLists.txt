@@ -28,3 +28,9 @@ target_link_libraries(cartpole PRIVATE controller m)
 fulgurite_add_library(pendulum THREADS 1 PROGRAMS swing_up/initialize.fg swing_up/learn.fg swing_up/steer.fg)
 add_executable(swing_up swing_up/swing_up.c)
 target_link_libraries(swing_up PRIVATE pendulum m)
+
+fulgurite_add_library(amplifier THREADS 1 AT_MOST count=512 STATE weight_ih weight_hh bias_ih bias_hh head
+                      PROGRAMS audio/amplifier.fg)
+add_executable(audio audio/audio.c audio/by_hand.c)
+target_link_libraries(audio PRIVATE amplifier m)
+set_source_files_properties(audio/by_hand.c PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffast-math;-ffp-contract=fast")

@@ -29,7 +29,7 @@ endif()
 target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_C_COMPILER="${CMAKE_C_COMPILER}"
                                                    FULGURITE_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
 if(FULGURITE_EXAMPLES)
-    add_dependencies(fulgurite_tests cartpole fashion_mnist fashion_cnn fashion_quantized gpt2 pinn
+    add_dependencies(fulgurite_tests audio cartpole fashion_mnist fashion_cnn fashion_quantized gpt2 pinn
         minilm_fine_tune swing_up)
     target_compile_definitions(fulgurite_tests PRIVATE FULGURITE_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
 endif()

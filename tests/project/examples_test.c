@@ -98,6 +98,15 @@ TEST(the_pendulum_learns_to_swing_up_without_lapack) {
     ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/swing_up' | grep -E ' fg_|getrf|pthread'").output, "");
 }
 
+TEST(sound_is_filtered_alike_however_it_is_cut_into_blocks) {
+    enter_scratch_folder();
+    outcome run = example("audio");
+    ck_assert_double_gt(number_after("\nthe filter changes a sample by up to ", run), 0.01);
+    ck_assert_double_eq(number_after("\nthe cuts change one by up to ", run), 0);
+    ck_assert_double_lt(number_after("\nthe code by hand differs by up to ", run), 1e-5);
+    ck_assert_str_eq(shell("nm '" FULGURITE_EXAMPLES "/audio' | grep -E ' fg_|pthread'").output, "");
+}
+
 #define TOKENS(name) "input{name: '" name "' type{tensor_type{elem_type: 7}}} "
 #define MINILM_SOURCES "'" FULGURITE_SOURCE_DIR "/examples/minilm'"
 
