@@ -99,6 +99,14 @@ TEST_LOOP(parts_that_run_side_by_side_compute_the_whole, LENGTH(steps_in_parts))
     with_test_arena(check_parts, &which);
 }
 
+TEST_LOOP(parts_keep_to_a_named_size, 4) {
+    expect_executors_agree("# w in -0.2 .. 0.2\n"
+                           "def f(h: 'f32[n]', w: 'f32[n, 96]', back: 'f32[96, n]'):\n"
+                           "    def cell(h):\n        return tanh(exp(h) @ w) @ back, h\n"
+                           "    return scan(cell, [h], length=3)\n",
+                           (test_run){.sizes = {{"n", 1 + 13 * _i, 48}}});
+}
+
 /* Rows. */
 
 static const struct {
