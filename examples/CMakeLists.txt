@@ -33,4 +33,6 @@ fulgurite_add_library(amplifier THREADS 1 AT_MOST count=512 STATE weight_ih weig
                       PROGRAMS audio/amplifier.fg)
 add_executable(audio audio/audio.c audio/by_hand.c)
 target_link_libraries(audio PRIVATE amplifier m)
-set_source_files_properties(audio/by_hand.c PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffast-math;-ffp-contract=fast")
+# The code to compare with is as fast as the compiler can make it. A sanitizer would slow it 70 times.
+set_source_files_properties(audio/by_hand.c PROPERTIES COMPILE_OPTIONS
+                            "-O3;-march=native;-ffast-math;-ffp-contract=fast;-fno-sanitize=all")
