@@ -58,6 +58,15 @@ static inline LLVMValueRef choose(const emitter *e, LLVMValueRef condition, LLVM
     return LLVMBuildSelect(e->builder, condition, a, b, "");
 }
 
+/* `count` lanes of `a` followed by `b`, from `first` on. */
+static inline LLVMValueRef lanes_from(const emitter *e, LLVMValueRef a, LLVMValueRef b, int first,
+                                      int count) {
+    LLVMValueRef *picks = NEW(LLVMValueRef, count);
+    for (int i = 0; i < count; i++)
+        picks[i] = LLVMConstInt(LLVMInt32TypeInContext(e->context), (unsigned)(first + i), false);
+    return LLVMBuildShuffleVector(e->builder, a, b, LLVMConstVector(picks, (unsigned)count), "");
+}
+
 /* An integer instruction, or a comparison, with a constant on the right. */
 static inline LLVMValueRef with_integer(const emitter *e, LLVMOpcode opcode, LLVMValueRef x, int64_t number) {
     return LLVMBuildBinOp(e->builder, opcode, x, integer_like(x, number), "");

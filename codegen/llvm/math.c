@@ -53,13 +53,6 @@ static reduced reduce(const emitter *e, LLVMValueRef x, const series *period, in
     return parts;
 }
 
-static LLVMValueRef lanes_from(const emitter *e, LLVMValueRef a, LLVMValueRef b, int first, int count) {
-    LLVMValueRef *picks = NEW(LLVMValueRef, count);
-    for (int i = 0; i < count; i++)
-        picks[i] = LLVMConstInt(LLVMInt32TypeInContext(e->context), (unsigned)(first + i), false);
-    return LLVMBuildShuffleVector(e->builder, a, b, LLVMConstVector(picks, (unsigned)count), "");
-}
-
 enum { AVX512_BYTES = 64, CURRENT_ROUNDING = 4 };
 
 static int avx512_lanes(LLVMValueRef x) {

@@ -12,6 +12,7 @@
 #include <string.h>
 
 enum { F32_LEAST_NORMAL = 0x00800000, F32_INFINITY = 0x7f800000, PREFETCHED_BYTES = 2048 };
+enum { TABLE_ENTRIES = 8, NIBBLE_AT_TOP = 28 };
 
 static int magnitude_mask(const minifloat *format) {
     return (1 << (format->bits - 1)) - 1;
@@ -30,8 +31,8 @@ static LLVMValueRef fields_in_f32(const emitter *e, const minifloat *format, LLV
 }
 
 /* The value of a finite code, by way of no subnormal f32: each code is read as if normal and then corrected,
- * in that 1.f becomes 0.f where that is nearer to zero. Nibbles always come this way, because an eighth of
- * them are subnormal, and some CPUs are slow to multiply a subnormal f32. */
+ * in that 1.f becomes 0.f where that is nearer to zero. Nibbles come this way or by a table, because an
+ * eighth of them are subnormal, and some CPUs are slow to multiply a subnormal f32. */
 static LLVMValueRef finite_value(const emitter *e, const minifloat *format, LLVMValueRef fields) {
     LLVMValueRef normal =
         with_integer(e, LLVMAdd, with_integer(e, LLVMAnd, fields, INT32_MAX), bias_bits(format));
@@ -126,8 +127,42 @@ static LLVMValueRef decoded_bytes(const emitter *e, const minifloat *format, LLV
     return rare_path_close(e, rare, product(e, byte_value(e, format, bits_of(e, fields)), scales), usual);
 }
 
+/* Nibbles by a table of their eight magnitudes, which is one register. The instruction reads three bits of
+ * each index. An entry has its own index flipped into its top bits, so that one `xor` with the whole nibble
+ * both takes that out again and sets the sign. */
+static LLVMValueRef looked_up(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    int lanes = lanes_of(codes), half = lanes / 2;
+    bool is_wide = lanes > TABLE_ENTRIES && e->target->vector_bytes > TABLE_ENTRIES * (int)sizeof(float);
+    if (lanes > (is_wide ? 2 : 1) * TABLE_ENTRIES)
+        return lanes_from(e, looked_up(e, format, lanes_from(e, codes, codes, 0, half)),
+                          looked_up(e, format, lanes_from(e, codes, codes, half, half)), 0, lanes);
+    LLVMValueRef entries[2 * TABLE_ENTRIES];
+    for (int i = 0; i < lanes; i++) {
+        int code = i % TABLE_ENTRIES;
+        union {
+            float real;
+            uint32_t bits;
+        } entry = {minifloat_value(format, code)};
+        entries[i] =
+            LLVMConstInt(memory_type(e, FG_I32), entry.bits ^ (uint32_t)code << NIBBLE_AT_TOP, false);
+    }
+    LLVMValueRef arguments[] = {LLVMConstVector(entries, (unsigned)lanes), codes};
+    const char *name = is_wide ? "llvm.x86.avx512.permvar.si.512" : "llvm.x86.avx2.permd";
+    LLVMValueRef found = emit_intrinsic(e, name, NULL, 0, arguments, LENGTH(arguments));
+    return LLVMBuildXor(e->builder, found, with_integer(e, LLVMShl, codes, NIBBLE_AT_TOP), "");
+}
+
+static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    if (lanes_of(codes) < TABLE_ENTRIES || !has_features(e->target->features, "+avx2"))
+        return finite_value(e, format, fields_in_f32(e, format, codes));
+    LLVMTypeRef words = type_beside(e, FG_I32, codes);
+    bool was_narrowed = LLVMIsATruncInst(codes) && LLVMTypeOf(LLVMGetOperand(codes, 0)) == words;
+    codes = was_narrowed ? LLVMGetOperand(codes, 0) : LLVMBuildZExt(e->builder, codes, words, "");
+    return real_from_bits(e, looked_up(e, format, codes));
+}
+
 LLVMValueRef emit_decoded(const emitter *e, const minifloat *format, LLVMValueRef codes,
                           LLVMValueRef scales) {
     return format->bits == 8 ? decoded_bytes(e, format, codes, scales)
-                             : product(e, finite_value(e, format, fields_in_f32(e, format, codes)), scales);
+                             : product(e, nibble_value(e, format, codes), scales);
 }

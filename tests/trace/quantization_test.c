@@ -72,6 +72,7 @@ static const struct sample {
     {5, 131, -4, 6},    /* a ragged tail, and an odd count of nibbles */
     {40, 3, -149, 270}, /* rows shorter than a block, of any magnitude */
     {3, 48, -149, 26},  /* scales that overflow */
+    {3, 40, -4, 6},     /* an odd count of words of nibbles */
     {4, 160, -3, 5, true},
 };
 

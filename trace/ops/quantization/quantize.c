@@ -28,14 +28,18 @@ static value *padded_to_multiple(value *matrix, int64_t multiple) {
     return missing ? ir_pad(matrix, SHAPE(0, 0), SHAPE(0, missing), ARG(0)) : matrix;
 }
 
-/* Each column `times` times over, cut off at `columns`. A ragged row has no strides that would do that. */
+/* Each column `times` times over, cut off at `columns`.  `times` is a power of two. A ragged row has no
+ * strides that would do that, so it is gathered, but only once for each of the longest pieces that divide
+ * both it and a block. */
 static value *spread(value *matrix, int64_t times, int64_t columns) {
     int64_t rows = matrix->shape.at[0], count = matrix->shape.at[1];
     shape sizes = SHAPE(rows, columns);
     if (count * times == columns)
         return ir_reshape(ir_broadcast(ir_unsqueeze(matrix, 2), SHAPE(rows, count, times)), sizes);
-    value *index = ir_shift_right(ir_iota(sizes, 1, FG_I64), ilogb((double)times));
-    return ir_take(matrix, 1, index);
+    int64_t piece = min_i64(times, columns & -columns);
+    value *index = ir_shift_right(ir_iota(SHAPE(rows, columns / piece), 1, FG_I64),
+                                  ilogb((double)times / (double)piece));
+    return spread(ir_take(matrix, 1, index), piece, columns);
 }
 
 /* Packing. */
@@ -153,9 +157,14 @@ static value *read_codes(const scheme *how, const packing *layout, value *bytes)
         codes = ir_convert(spread(codes, 2, layout->columns), FG_I32);
         return ir_shift_right(codes, ir_mul(ir_bit_and(ir_iota(codes->shape, 1, FG_I32), 1), 4));
     }
-    // The nibbles of a word fill a vector's lanes better than those of a byte.
-    value *shifts = ir_mul(ir_iota(SHAPE(WORD_NIBBLES), 0, FG_I32), 4);
-    codes = ir_shift_right(ir_unsqueeze(i32_of_bytes(codes), 2), shifts);
+    // The nibbles of a word fill a vector's lanes better than those of a byte. Two words side by side fill
+    // the widest vectors, and give narrower ones two sums that do not wait for each other.
+    int64_t together = layout->columns % (2 * WORD_NIBBLES) == 0 ? 2 : 1;
+    value *words = i32_of_bytes(codes), *place = ir_iota(SHAPE(together * WORD_NIBBLES), 0, FG_I32);
+    value *first = ir_unsqueeze(every(words, together, 0), 2);
+    value *last = ir_unsqueeze(every(words, together, together - 1), 2);
+    codes = ir_shift_right(ir_where(ir_lt(place, WORD_NIBBLES), first, last),
+                           ir_mul(ir_bit_and(place, WORD_NIBBLES - 1), 4));
     return ir_reshape(codes, SHAPE(layout->rows, layout->columns));
 }
 
