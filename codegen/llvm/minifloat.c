@@ -7,6 +7,7 @@
 #include "codegen/llvm/minifloat.h"
 
 #include "codegen/llvm/frame.h"
+#include "codegen/llvm/object.h"
 
 #include <math.h>
 #include <string.h>
