@@ -133,6 +133,9 @@ void onnx_take_tensors(onnx_model *model, fg_module *module);
 /* Refuses an input that differs from its declaration. */
 void require_declared_type(const onnx_model *model, const port_message *port, fg_dtype dtype, shape sizes);
 
+/* The names of the dims that the inputs leave open, each once. */
+size_settings open_sizes(const onnx_model *model);
+
 /* The type of each input, with its name. These are values of no trace. A dim that the file leaves open has
  * the size that `names` gives its name, and one with no name goes by its place, as in "x.0". Named sizes are
  * declared in the current scope. */

@@ -65,8 +65,7 @@ static const Onnx__TensorShapeProto *declared_shape(const onnx_model *model, con
     return dims;
 }
 
-/* Each name once. */
-static size_settings open_sizes(const onnx_model *model) {
+size_settings open_sizes(const onnx_model *model) {
     size_settings open = {0};
     EACH (port, model->inputs) {
         const Onnx__TensorShapeProto *dims = declared_shape(model, *port);

@@ -35,10 +35,10 @@ static void write_model(const uint8_t *bytes, size_t count) {
 
 static void trace_and_lower(void *context) {
     const onnx_model *model = onnx_of(context);
-    named_sizes sizes = open_sizes(model);
-    EACH (each, sizes)
+    size_names names = {.choices.fixed = open_sizes(model)};
+    EACH (each, names.choices.fixed)
         each->size = OPEN_SIZE;
-    values inputs = declared_inputs(model, sizes);
+    values inputs = declared_inputs(model, &names);
     lower(program_new(onnx_trace(model, inputs, true))->forward, host_target());
 }
 
