@@ -25,8 +25,9 @@ static void seed(const value *x, void *elements) {
     for (int64_t i = 0, count = shape_count(x->shape); i < count; i++) {
         double unit = random_unit(random_bits(1, (uint64_t)x->id), (uint64_t)i);
         element_store(x->dtype, elements, i,
-                      dtype_is_float(x->dtype) ? (element){.real = 2 * unit - 1}
-                                               : (element){.integer = (int64_t)(unit * SEEDED_INTEGERS)});
+                      dtype_is_float(x->dtype)
+                          ? (element){.real = 2 * unit - 1}
+                          : (element){.integer = (int64_t)(unit * (double)SEEDED_INTEGERS)});
     }
 }
 
