@@ -106,7 +106,8 @@ static _Noreturn void refuse_missing(const checkpoint *c, const member *item) {
         if (before > 0 && !*advice && strcmp(stored->name + before, tail) == 0)
             advice = format("; with the prefix '%.*s.' there is one", before, stored->name);
     }
-    fail(FG_ERROR_FILE, "there is no tensor named '%s'%s", key_of(c, item), advice);
+    fail(FG_ERROR_FILE, "there is no tensor named '%s'%s%s", key_of(c, item),
+         c->options.partial ? ", nor any other of the model's" : "", advice);
 }
 
 /* By member. A file may have tied weights under only one of their names. */

@@ -27,10 +27,18 @@ static const char *key_of_scales(const checkpoint_file *file, const entry *codes
 }
 
 /* How many of `size` elements share each of `count` scales; 0 if there is no telling. The file does not say.
- * Blocks are of 128 by convention, with a shorter one at the end; any others must be all alike. */
+ * Blocks are of 128 by convention, with a shorter one at the end. Others are either all alike, or of another
+ * power of two. Two scales for 48 elements might be for 24 each, or for 32 and 16. */
 static int64_t block_length(int64_t size, int64_t count) {
     enum { USUAL_BLOCK = 128 };
-    return ceil_div(size, USUAL_BLOCK) == count ? USUAL_BLOCK : count && size % count == 0 ? size / count : 0;
+    if (count <= 1 || ceil_div(size, USUAL_BLOCK) == count)
+        return count > 1 ? USUAL_BLOCK : count * size;
+    int64_t power = 1, even = size % count ? 0 : size / count;
+    while (ceil_div(size, power) > count)
+        power *= 2;
+    if (ceil_div(size, power) < count)
+        return even;
+    return !even || even == power ? power : 0;
 }
 
 static void apply_scales(fg_tensor *codes, const fg_tensor *scales, const char *key) {
@@ -41,7 +49,8 @@ static void apply_scales(fg_tensor *codes, const fg_tensor *scales, const char *
     int64_t down = scale_count > 1 ? scales->shape.at[0] : 1, across = scale_count / down;
     int64_t height = block_length(rows, down), width = block_length(columns, across);
     REQUIRE(height && width && (scales->shape.rank > 1 || down == 1 || down == rows), FG_ERROR_SHAPE,
-            "'%s' is %s, which gives no scale to each block of a %s", key, TYPE_OF(scales), TYPE_OF(codes));
+            "'%s' is %s, which does not tell the sizes of the blocks of a %s", key, TYPE_OF(scales),
+            TYPE_OF(codes));
     for (int64_t i = 0; i < count; i++)
         ((float *)codes->data)[i] *=
             ((const float *)scales->data)[i / columns / height * across + i % columns / width];

@@ -102,6 +102,7 @@ static const struct {
     {"w_scale_inv", "1,2", 2, {2, 2, 2, 2}}, // the corners are in columns 0 and 127, which share a block
     {"w_scale", "2,2", 4, {2, 2, 4, 4}},
     {"w_scale", "1,3", 3, {0}},
+    {"w_scale", "1,4", 4, {0}}, // the blocks may be of 50, or of 64
 };
 
 TEST_LOOP(a_weight_in_8_bits_is_multiplied_by_its_scales, LENGTH(scalings)) {
