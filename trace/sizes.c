@@ -1,5 +1,6 @@
 #include "trace/sizes.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -327,7 +328,38 @@ const size_guard *failed_guard(const size_scope *scope, const int64_t *numbers) 
     return NULL;
 }
 
+/* A comparison that a program has computed with is a long formula of minimums. If it has one name, and holds
+ * on one side of some number, this says just that. Otherwise it gives NULL. */
+static const char *as_threshold(const size_guard *guard) {
+    enum { MOST_TRIES = 1 << 16 };
+    bool mentioned[MAX_NAMED_SIZES] = {0}, holds = false;
+    size_mark_variables(guard->size, mentioned);
+    int index = -1, changes = 0;
+    for (int i = 0; i < MAX_NAMED_SIZES; i++) {
+        if (mentioned[i] && index >= 0)
+            return NULL;
+        index = mentioned[i] ? i : index;
+    }
+    if (!current_sizes || index < 0 || index >= current_sizes->count ||
+        current_sizes->at[index].most > MOST_TRIES)
+        return NULL;
+    int64_t numbers[MAX_NAMED_SIZES] = {0}, change = 0;
+    for (int64_t n = 0; n <= current_sizes->at[index].most; n++) {
+        numbers[index] = n;
+        bool now =
+            guard->is_nonzero ? size_at(guard->size, numbers) != 0 : size_at(guard->size, numbers) >= 0;
+        if (n > 0 && now != holds)
+            changes++, change = n;
+        holds = now;
+    }
+    return changes != 1 ? NULL
+                        : format("%s %s %" PRId64, size_text(current_sizes->at[index].size),
+                                 holds ? ">=" : "<=", change - !holds);
+}
+
 const char *guard_text(const size_guard *guard) {
+    if (strstr(size_text(guard->size), "min(") && as_threshold(guard))
+        return as_threshold(guard);
     int64_t added = size_positive_part(guard->size), taken = size_sub(added, guard->size);
     if (guard->is_nonzero || size_is_named(added))
         return format("%s %s %s", size_text(added), guard->is_nonzero ? "!=" : ">=", size_text(taken));

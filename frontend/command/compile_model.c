@@ -12,6 +12,7 @@
 #include "trace/schema.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* What a parameter of the loss stands for. */
@@ -177,14 +178,59 @@ static void build_train(trace *begun, void *context) {
     fg_optimizer_step_at((fg_location){0}, job->optimizer, proxy_of(results.at[0]));
 }
 
+typedef struct weight_uses {
+    name_list names; /* its own, those that Identity nodes give it, and those of the nodes that read it */
+    int readers;
+} weight_uses;
+
 /* An exporter may call a weight "onnx::MatMul_1652", and leave its layer's name only to the node that uses
  * it. */
-static bool is_chosen(const fg_module *model, const char *name, const char *pattern) {
+static weight_uses uses_of(const fg_module *model, const char *name) {
+    weight_uses found = {0};
+    dictionary aliases = {0};
+    dictionary_set(&aliases, name, &found);
+    PUSH(found.names, name);
     EACH_OF (n, onnx_of(model)->message->graph, node)
-        EACH_OF (input, *n, input)
-            if (strcmp(*input, name) == 0 && fnmatch(pattern, or_empty((*n)->name), 0) == 0)
-                return true;
-    return fnmatch(pattern, name, 0) == 0;
+        EACH_OF (input, *n, input) {
+            if (!dictionary_get(&aliases, *input))
+                continue;
+            bool renames = strcmp(or_empty((*n)->op_type), "Identity") == 0 && (*n)->n_output;
+            if (renames)
+                dictionary_set(&aliases, (*n)->output[0], &found);
+            PUSH(found.names, renames ? (*n)->output[0] : or_empty((*n)->name));
+            found.readers += !renames;
+        }
+    return found;
+}
+
+static bool is_chosen(const fg_module *model, const char *name, const char *pattern) {
+    weight_uses uses = uses_of(model, name);
+    EACH (each, uses.names)
+        if (fnmatch(pattern, *each, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_uniform(const fg_tensor *weight) {
+    size_t size = (size_t)dtype_size(weight->dtype);
+    return memcmp(weight->data, (char *)weight->data + size, size * (size_t)(fg_tensor_count(weight) - 1)) ==
+           0;
+}
+
+/* PyTorch's exporters merge weights that are equal, as the ones and zeros of an untrained model's norms are.
+ * The file cannot be told from one whose weights were tied on purpose, so this is no error. */
+static void warn_of_merged_weights(const fg_module *model) {
+    text names = empty_text();
+    EACH (item, model->members)
+        if ((*item)->tensor->requires_grad && is_uniform((*item)->tensor) &&
+            uses_of(model, (*item)->name).readers > 1)
+            append(&names, " %s", (*item)->name);
+    if (names.count)
+        (void)fprintf(
+            stderr,
+            "warning: these weights are each one number throughout, and are shared by several nodes. If "
+            "the exporter merged them, layers that should differ will learn as one:%s\n",
+            names.at);
 }
 
 static const char *parameter_names(const fg_module *model) {
@@ -219,6 +265,7 @@ static fg_optimizer *new_optimizer(const command_line *line) {
 }
 
 static void add_train(compilation *job, const char *loss) {
+    warn_of_merged_weights(job->line->model);
     job->optimizer = new_optimizer(job->line);
     job->sizes = option_size_names(job->line, NULL);
     override_sizes(&job->sizes.choices, job->line, "--train-sizes");
@@ -260,6 +307,8 @@ void compile_model(command_line *line, const library_request *request, name_list
     for (int i = 0; i < LENGTH(for_training); i++)
         if (option_text(line, for_training[i]) && !option_text(line, "--loss"))
             usage_error(line->command, "%s needs --loss", for_training[i]);
+    if (option_text(line, "--train") && !option_text(line, "--loss") && !option_text(line, "--backward"))
+        usage_error(line->command, "--train needs --loss or --backward");
     if (line->operands.count > 1 || option_text(line, "--state"))
         usage_error(line->command, "a model is compiled by itself, and all its weights are the state");
 

@@ -156,6 +156,10 @@ GRAPHS = {
         => (float[] y, float[] h, float[] c) <int32[2] lengths = {4, 2}> {
             y, h, c = LSTM<hidden_size = 3, direction = "bidirectional">
                 (x, w, r, "", lengths, "", "", p) }""",
+    "an empty sequence": """
+        g (float[4, 2, n] x, float[1, 9, n] w, float[1, 9, 3] r, float[1, 2, 3] first)
+        => (float[] y, float[] h) <int32[2] lengths = {3, 0}> {
+            y, h = GRU<hidden_size = 3>(x, w, r, "", lengths, first) }""",
 }
 
 
@@ -322,3 +326,22 @@ def test_a_library_trains_as_pytorch_does_and_onnx_runtime_runs_the_result(sizes
     onnx.checker.check_model("trained.onnx", full_check=True)
     (y,) = onnxruntime.InferenceSession("trained.onnx").run(None, {"x": x.numpy()})
     np.testing.assert_allclose(y, module(x).detach(), 1e-4, 1e-5)
+
+
+def test_weights_that_an_exporter_may_have_merged_get_a_warning() -> None:
+    write_model("""
+        g (float[n, 2] x) => (float[] y) <float[2] first = {1, 1}, float[2] shift = {1, 2}> {
+            second = Identity(first)  a = Mul(x, first)  b = Add(a, shift)  c = Mul(b, second)  y = Add(c, shift) }""")
+    words = "compile m.onnx -o libm.so --sizes n=1 --loss mse_loss --train second,shift"
+    done = subprocess.run([COMMAND, *words.split()], capture_output=True, text=True, check=True)
+    assert done.stderr.endswith("learn as one: first\n")
+
+
+def test_a_condition_on_a_size_is_told_plainly() -> None:
+    write_model("""
+        g (float[n] x) => (float[] y) <int64 three = {3}> {
+            count = Size(x)  is_short = Less(count, three)
+            y = If<then_branch = a () => (float[] twice) { twice = Concat<axis = 0>(x, x) },
+                   else_branch = b () => (float[] once) { once = Identity(x) }>(is_short) }""")
+    with pytest.raises(ValueError, match=r"runs only where n >= 3\b"):
+        run("m.onnx", {"x": np.ones(2, np.float32)}, "--at-most", "n=5")

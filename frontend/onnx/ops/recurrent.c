@@ -153,7 +153,11 @@ static values by_scan(const sweep *s, value *x, values states) {
     values made = apply_scan(step, s, states,
                              TUPLE(CALL("linear", x, s->input_weight, s->input_bias),
                                    s->backwards ? ir_flip(is_live, 0) : is_live));
-    return values_joined(one(made.at[states.count]), tuple(made.at, states.count));
+    values last = tuple(made.at, states.count);
+    // ONNX does not say what state an empty sequence ends in. In ONNX Runtime it is zero, and not the first.
+    for (int i = 0; has_input(s->call, LENGTHS) && i < states.count; i++)
+        last.at[i] = ir_where(along_dim(ir_gt(input_at(s->call, LENGTHS), 0), 0, 2), last.at[i], 0);
+    return values_joined(one(made.at[states.count]), last);
 }
 
 static value *in_our_order(const sweep *s, value *stacked) {
