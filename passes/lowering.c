@@ -19,6 +19,7 @@
 /* Takes a trace that is simplified, and whose collectives are in buckets. */
 static const trace *optimize(const trace *t, const target *machine) {
     t = shorten_convolutions(t, machine);
+    t = skip_zero_rows(t, machine);
     t = shape_products(t);
     t = split_reductions(t);
     t = simplify(t);

@@ -43,3 +43,10 @@ int primitive_work(primitive p) {
 bool primitive_is_function(primitive p) {
     return COSTS[p].is_function;
 }
+
+bool multiplies_in_bf16(const value *x, const target *machine) {
+    while (primitive_is_view(node_primitive(x->node)))
+        x = x->node->operands.at[0];
+    return machine->has_bf16_dot && node_primitive(x->node) == PRIM_CONVERT &&
+           x->node->operands.at[0]->dtype == FG_BF16;
+}

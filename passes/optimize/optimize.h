@@ -27,6 +27,10 @@ const trace *drop_implied_markers(const trace *source);
  * Requires and leaves: what simplify leaves. */
 const trace *shorten_convolutions(const trace *source, const target *machine);
 
+/* Leaves the rows of a gradient that turn out to be zeros out of its products, where there may be many.
+ * Requires and leaves: what simplify leaves. */
+const trace *skip_zero_rows(const trace *source, const target *machine);
+
 /* Gives contractions the shapes that the kernels like.
  * Requires: simplify, so that a value's count of uses is true and no operand is empty.
  * Leaves: only contractions of floats, with several rows, columns and summed elements; and dead code. */

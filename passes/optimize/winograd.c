@@ -11,6 +11,7 @@
  * Each y is made only from the inputs in its own window, so a nan or the junk beyond a named size reaches no
  * other. But where the plain sum is infinite, this one may be nan. Larger tiles would save more, and lose
  * both that property and a digit. */
+#include "passes/analysis/work.h"
 #include "passes/optimize/optimize.h"
 #include "trace/arguments.h"
 
@@ -134,18 +135,12 @@ static int64_t tiles_along(const convolution *c, int i) {
     return ceil_div(c->result.at[c->result_dims[i]], 2);
 }
 
-static bool is_widened_bf16(const value *x) {
-    while (primitive_is_view(node_primitive(x->node)))
-        x = x->node->operands.at[0];
-    return node_primitive(x->node) == PRIM_CONVERT && x->node->operands.at[0]->dtype == FG_BF16;
-}
-
 /* Costs are in multiplications of the product's code. Transforming a tile of one channel, on the way in or
  * out, is work in the cache. The weights come from memory, which wider vectors do not speed up. */
 static bool pays(const convolution *c, const target *machine) {
     enum { TILE_COST = 100, WEIGHT_COST_FOR_A_VECTOR_BYTE = 12 };
     if (!dtype_is_float(c->image->dtype) || c->result.rank + 2 > MAX_RANK ||
-        (machine->has_bf16_dot && is_widened_bf16(c->weights)))
+        multiplies_in_bf16(c->weights, machine))
         return false;
     double inputs = 1, outputs = 1, images = 1; // of one group
     for (int dim = 0; dim < c->image->shape.rank; dim++) {
