@@ -16,13 +16,17 @@ from fulgurite import _native as native
 from fulgurite._private import no_torch_function
 from fulgurite._proxy import Proxy
 from fulgurite._sizes.nodes import SizeNode
-from fulgurite._values.deferred import DeferredInteger, is_size, parts_of, settled
+from fulgurite._values.deferred import Deferred, DeferredInteger, is_size, parts_of, settled
 
 if TYPE_CHECKING:
     from fulgurite._tracer import Tracer
 
 
-class NamedSize(DeferredInteger, torch.SymInt):  # type: ignore[misc]
+class _LaidOutAsSymInt(torch.SymInt):
+    """Python lays an object out as its first base, and lets it change class only if the layouts agree."""
+
+
+class NamedSize(_LaidOutAsSymInt, DeferredInteger, Deferred, torch.SymInt):  # type: ignore[misc]
     node: SizeNode
     is_size, reads_tensor, sample, args, value = True, True, 1, (), native.MISSING
 
