@@ -33,6 +33,7 @@ typedef struct attempt {
     dim_record *owners[MAX_NAMED_SIZES];
     int64_t replacements[MAX_NAMED_SIZES];
     bool needs_fixed[MAX_NAMED_SIZES];
+    int64_t shrunk_from; /* the size at the call before of a dim that is now 1, as a prompt's length is */
     bool has_used_names, has_given_up;
     bool breaks_declaration; /* the call itself is at fault */
 } attempt;
@@ -144,7 +145,7 @@ static bool is_handed_on(const attempt *a, const dim_record *dim) {
     for (int i = 0; i < a->variables.count; i++)
         if (a->owners[i] && (a->owners[i]->seen[0] == dim->seen[0] || a->owners[i]->seen[1] == dim->seen[0]))
             return true;
-    return false;
+    return dim->seen[0] == a->shrunk_from;
 }
 
 static int64_t add_variable(attempt *a, dim_record *dim, const char *name, int64_t least, int64_t at_most) {
@@ -186,6 +187,8 @@ static int64_t declared_size(attempt *a, dim_record *dim, const char *tensor, co
 /* Sizes of 0 and 1 mean something of their own, and often stay, as one new token does in decoding. */
 static int64_t guessed_size(attempt *a, dim_record *dim) {
     int64_t actual = dim->seen[0];
+    if (actual == 1 && dim->seen[1] > 1)
+        a->shrunk_from = dim->seen[1];
     if (a->policy != NAME_WHAT_CHANGES || actual < 2 || dim->must_be_fixed ||
         !(dim->varies || is_handed_on(a, dim)))
         return actual;

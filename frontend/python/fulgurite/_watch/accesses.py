@@ -270,14 +270,17 @@ class Accesses:
         tensor is among them."""
         pending, seen, has_tensor = [given], set(), False
         while pending:
-            each = self.resolve(pending.pop())
-            cls = type(each)
-            if objects.is_value(cls) or id(each) in seen:
+            if objects.is_value(cls := type(each := pending.pop())):
                 continue
-            seen.add(id(each))
             if issubclass(cls, torch.Tensor):
                 has_tensor = True
                 continue
+            if cls in objects.WEAK_PROXIES:
+                pending.append(self.resolve(each))
+                continue
+            if id(each) in seen:
+                continue
+            seen.add(id(each))
             if place := self.surroundings.place(each):
                 self.open(place)
             if issubclass(cls, dict):

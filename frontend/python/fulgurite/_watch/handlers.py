@@ -46,8 +46,10 @@ def _caught_ranges(code: types.CodeType) -> list[range]:
 
 
 def is_caught_in(frame: types.FrameType) -> bool:
-    ranges = _caught_ranges(frame.f_code) if frame.f_code.co_exceptiontable else ()
-    return any(frame.f_lasti in each for each in ranges) and not is_library(frame.f_globals.get("__name__"))
+    """It is asked of the whole stack at each op, so the cheapest questions come first."""
+    if is_library(frame.f_globals.get("__name__")) or not (code := frame.f_code).co_exceptiontable:
+        return False
+    return any(frame.f_lasti in each for each in _caught_ranges(code))
 
 
 def is_caught(outermost: types.FrameType | None) -> bool:

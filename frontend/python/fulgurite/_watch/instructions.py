@@ -226,6 +226,8 @@ class Listing:
 
 
 class Listener(Protocol):
+    is_paused: bool
+
     def is_own(self, frame: types.FrameType) -> bool:
         """Whether a frame's code is never of interest."""
 
@@ -285,9 +287,11 @@ if sys.version_info >= (3, 12):
             return None
 
         def _on_instruction(self, code: types.CodeType, offset: int) -> Any:
-            if threading.get_ident() != self.thread or id(code) not in self.listings:
+            if self.listener.is_paused or threading.get_ident() != self.thread:
                 return None
-            if instruction := self.listings[id(code)].at(offset):
+            if not (listing := self.listings.get(id(code))):
+                return None
+            if instruction := listing.at(offset):
                 return self.listener.run(sys._getframe(1), instruction)
             return sys.monitoring.DISABLE
 

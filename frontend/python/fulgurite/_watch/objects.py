@@ -139,6 +139,8 @@ def put_item(target: Any, key: Any, value: Any) -> None:
 
 def items_of(container: Any) -> Any:
     """A plain copy of a dict, or a list of any other container's items."""
+    if type(container) in (list, tuple):
+        return list(container)
     if isinstance(container, dict):
         base: Any = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
         return {key: dict.__getitem__(container, key) for key in base.__iter__(container)}

@@ -168,7 +168,7 @@ class Observer:
     # Instructions.
 
     def run(self, frame: Frame, instruction: Instruction) -> None:
-        if self.is_paused or self._is_hidden():
+        if self.is_paused or (self._hidden and self._is_hidden()):
             return
         if self.of_body:
             self.of_body.run(frame, instruction)

@@ -93,6 +93,7 @@ class Surroundings:
         self.vary: Callable[[Reading], Any] = lambda reading: reading.found
         self._originals = originals
         self._names = Names()
+        self._stored_in_classes: set[str] = set()
 
     def place(self, found: object) -> Place | None:
         return self.places.get(id(found))
@@ -160,7 +161,8 @@ class Surroundings:
         """What an entry holds now. Unless the function has put that there, the trace depends on it."""
         found = native.find(how, place.found, key)
         found = self._originals.get(id(found), found)
-        self.tell(place, how, key)
+        if self.listeners:
+            self.tell(place, how, key)
         if earlier := place.readings.get((how, key)):
             earlier.increments = None
             if (
@@ -222,9 +224,9 @@ class Surroundings:
     def inherited(self, cls: type, name: str) -> Any:
         """What a class, or a base of it, has under a name."""
         if not objects.is_fixed(cls):
-            place = self.hold(cls, cls.__name__)
+            place = self.places.get(id(cls)) or self.hold(cls, cls.__name__)
             assert place
-            is_own_store = self.write_count and any(
+            is_own_store = name in self._stored_in_classes and any(
                 (INHERITED, name) in base.written for base in map(self.place, cls.__mro__[1:]) if base
             )
             if not is_own_store:
@@ -311,6 +313,8 @@ class Surroundings:
         self.tell(place, how, key)
         if how == ITEM:
             self._keep_contents(place)
+        elif how == INHERITED:
+            self._stored_in_classes.add(key)
         if reading := place.readings.get((how, key)):
             reading.increments = reading.increments if reading.awaits_store else None
             reading.awaits_store = False
