@@ -255,6 +255,26 @@ static void store_totals(const walker *w, const scope *s) {
 }
 
 static void emit_scope(const walker *w, scope s);
+static void emit_if_ready(const walker *w, const scope *s, int i);
+
+/* At `step` of the first loop. An index is loaded for this, so it must not look past that loop's end. */
+static void fetch_rows_ahead(const walker *w, scope s, LLVMValueRef step) {
+    const emitter *e = w->e;
+    const nest *n = w->n;
+    LLVMValueRef left = LLVMBuildSub(e->builder, emit_index(e, n->loops[0].extent - 1), step, "");
+    s.at = cursor_moved(e, n, s.at, 0, INTRINSIC(e, "llvm.umin", left, emit_index(e, w->vector.lead)));
+    s.values = COPY(LLVMValueRef, s.values, n->body.count);
+    EACH (instr, n->body) {
+        int64_t bytes =
+            instr->access == NONE ? 0 : fetched_of_row(n, &n->accesses.at[instr->access], w->vector.loop);
+        if (!bytes)
+            continue;
+        emit_if_ready(w, &s, instr->in[INPUT_INDEX]);
+        LLVMValueRef row = place_of(w, &s, instr).address;
+        for (int64_t line = 0; line < bytes; line += CACHE_LINE)
+            emit_prefetch(e, emit_offset(e, row, FG_U8, line), instr->opcode == OPCODE_STORE);
+    }
+}
 
 static void emit_unrolled_pass(const walker *w, scope s, int l, int64_t step) {
     int64_t *moved = COPY(int64_t, s.moved, w->n->accesses.count);
@@ -278,6 +298,8 @@ static void emit_passes(const walker *w, scope s, int64_t first, int64_t count, 
     counted_loop passes =
         limited_loop_open(w->e, w->n, s.at, l, count, part.active, s.totals, s.totals ? w->n->body.count : 0);
     s.at = cursor_moved(w->e, w->n, s.at, l, passes.index);
+    if (l == 0 && w->vector.lead)
+        fetch_rows_ahead(w, s, passes.index);
     emit_scope(w, s);
     loop_close(w->e, &passes);
 }

@@ -133,9 +133,7 @@ static shape wanted_of_operand(const node *n, int operand, shape strides) {
     return (shape){0};
 }
 
-/* By id, the strides of the result or parameter that each value ends up in, as far back as that can be
- * told. */
-static shape *find_wanted_strides(const trace *source) {
+shape *find_wanted_strides(const trace *source) {
     shape *wanted = NEW(shape, source->value_count);
     EACH (returned, source->results)
         wanted[returned->value->id] = returned->strides;

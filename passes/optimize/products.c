@@ -1,12 +1,16 @@
 /* Shapes contractions for the kernels. A contraction is a batch of m by k times k by n products, where each
- * of those four sizes may be any number of dims. Three kinds are better done another way:
+ * of those four sizes may be any number of dims. Four kinds are better done another way:
  *
  *   - One with a side of 1, on integers or of many tiny matrices gains nothing from the product's code, and
  *     becomes a reduction. But a batch of vectors by one matrix that is repeated for each, as vmap makes, is
  *     a product of matrices.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
  *     cut into pieces, whose partial results are then added.
+ *   - A convolution of a few positions by large weights is a product of plain matrices, whose rows are as
+ *     long as the weights' own. Its patches are copied, so that the weights need not be.
  *   - A sum of many short products, as the gradient of a recurrent weight is, becomes one long product. */
+#include "passes/analysis/dim_order.h"
+#include "passes/analysis/layouts.h"
 #include "passes/optimize/optimize.h"
 #include "trace/arguments.h"
 
@@ -121,12 +125,13 @@ static value *in_pieces(const product *p, int64_t pieces) {
 
 static value *shaped(const product *p);
 
-/* With one dim for each of the four groups of letters, at the price of copying the operands. */
-static value *as_matrices(const product *p) {
+/* With one dim for each of the four groups of letters, at the price of copying the operands. Within its group
+ * each letter of `order` keeps its place, so a tensor whose dims lie in that order needs no copy. */
+static value *as_matrices(const product *p, const char *order) {
     enum { BATCH, ROWS, COLUMNS, SUMMED, GROUP_COUNT };
     char groups[GROUP_COUNT][MAX_RANK + 1] = {0};
     const char *left = p->letters.term[0], *right = p->letters.term[1], *kept = p->letters.term[2];
-    for (const char *letter = format("%s%s", kept, left); *letter; letter++) {
+    for (const char *letter = format("%s%s%s", order, kept, left); *letter; letter++) {
         char *group = groups[!strchr(kept, *letter)    ? SUMMED
                              : !strchr(left, *letter)  ? COLUMNS
                              : !strchr(right, *letter) ? ROWS
@@ -190,7 +195,7 @@ static value *shaped(const product *p) {
     if ((p->m == 1 || p->n == 1) && drop_repeated_dim(&wider))
         return shaped(&wider);
     if (count_letters(&p->letters) > MAX_RANK) // more than a reduction has dims, or a nest has loops to spare
-        return as_matrices(p);
+        return as_matrices(p, "");
     if (!dtype_is_float(p->a->dtype) || p->m == 1 || p->n == 1 || p->k == 1 || is_tiny(p))
         return as_reduction(p);
     int64_t pieces = count_pieces(p);
@@ -199,6 +204,47 @@ static value *shaped(const product *p) {
 
 static product mapped_product(const rewrite *r, const node *n) {
     return product_of(r->map[n->operands.at[0]->id], r->map[n->operands.at[1]->id], equation_of(n));
+}
+
+typedef struct memory_orders {
+    const shape *chosen, *wanted; /* by id; NULL until they are needed */
+} memory_orders;
+
+/* Whether the last two of these letters are in the same terms, so that their dims can become one. */
+static bool ends_in_one_group(equation all, const char *letters) {
+    const char *last = letters + strlen(letters) - 1;
+    for (int i = 0; i < LENGTH(all.term); i++)
+        if (!strchr(all.term[i], last[0]) != !strchr(all.term[i], last[-1]))
+            return false;
+    return true;
+}
+
+/* If one of the three tensors of a contraction is far larger than the others, and lies in short runs as a
+ * convolution's weights do, these are its letters in the order of its memory. Otherwise it gives NULL. */
+static const char *order_of_large_weights(const trace *source, const node *n, memory_orders *known) {
+    enum { FAR_LARGER = 3, LONGEST_SHORT_RUN = 7 };
+    const value *tensors[] = {n->operands.at[0], n->operands.at[1], n->results.at[0]};
+    for (int i = 0; i < LENGTH(tensors); i++) {
+        shape sizes = tensors[i]->shape;
+        int64_t others =
+            max_i64(shape_count(tensors[(i + 1) % 3]->shape), shape_count(tensors[(i + 2) % 3]->shape));
+        if (sizes.rank < 3 || shape_count(sizes) / FAR_LARGER < others)
+            continue;
+        if (!known->chosen)
+            *known = (memory_orders){choose_layouts(source), find_wanted_strides(source)};
+        shape strides = (i < 2 ? known->chosen : known->wanted)[tensors[i]->id];
+        if (!strides.rank)
+            return NULL;
+        shape order = order_of(sizes, strides);
+        if (sizes.at[innermost_dim(sizes, strides)] > LONGEST_SHORT_RUN ||
+            !shape_equal(strides, strides_in_order(sizes, order)))
+            return NULL;
+        char *letters = NEW(char, order.rank + 1);
+        for (int dim = 0; dim < order.rank; dim++)
+            letters[dim] = equation_of(n).term[i][order.at[dim]];
+        return ends_in_one_group(equation_of(n), letters) ? letters : NULL;
+    }
+    return NULL;
 }
 
 /* Of the ways to write a product, the one whose first operand has the result's first dim, and whose letters
@@ -307,6 +353,7 @@ trace *shape_products(const trace *source) {
         EACH (operand, (*n)->operands)
             partial[(*operand)->id] = node_primitive(*n) == PRIM_ADD && uses[(*operand)->id] == 1;
 
+    memory_orders known = {0};
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
     EACH (each, source->nodes) {
         const node *n = *each;
@@ -314,7 +361,8 @@ trace *shape_products(const trace *source) {
         rewrite_enter(n);
         if (node_primitive(n) == PRIM_CONTRACT) {
             product p = mapped_product(&r, n);
-            replacement = shaped(&p);
+            const char *order = order_of_large_weights(source, n, &known);
+            replacement = order ? as_matrices(&p, order) : shaped(&p);
         } else if (node_primitive(n) == PRIM_ADD && !partial[n->results.at[0]->id]) {
             replacement = joined_sum(&r, n->results.at[0], uses);
         }

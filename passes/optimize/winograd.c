@@ -6,7 +6,8 @@
  *     m2 = (d2 - d1) (g0 - g1 + g2) / 2
  *     m3 = (d1 - d3) g2
  *
- * The sum over channels is taken of the m's, so it is a batch of 16 products.
+ * The sum over channels is taken of the m's, so it is a batch of 16 products. The gradient by the weights is
+ * the derivative of just these formulas, in which the sum is over tiles.
  *
  * Each y is made only from the inputs in its own window, so a nan or the junk beyond a named size reaches no
  * other. But where the plain sum is infinite, this one may be nan. Larger tiles would save more, and lose
@@ -25,6 +26,11 @@ typedef struct convolution {
     equation letters;
     int image_dims[2], weight_dims[2], result_dims[2];
     shape result;
+
+    /* For the gradient by the weights, the last two change places: `weights` has an element for each
+     * position, and the result one for each place in a window. */
+    bool sums_positions;
+    double plain_positions; /* in one image: those that the plain sum takes nine multiplications for */
 } convolution;
 
 /* Recognizing one. */
@@ -57,11 +63,17 @@ static void remove_letter(char *term, char letter) {
     memmove(found, found + 1, strlen(found));
 }
 
-static bool find_convolution(const rewrite *r, const node *n, convolution *found) {
-    value *windowed = r->map[n->operands.at[0]->id];
-    *found = (convolution){.weights = r->map[n->operands.at[1]->id],
-                           .letters = equation_of(n),
-                           .result = n->results.at[0]->shape};
+/* Reverse mode makes the gradient the first operand, so the windows are then the second. */
+static bool find_convolution(const rewrite *r, const node *n, bool sums_positions, convolution *found) {
+    value *windowed = r->map[n->operands.at[sums_positions]->id];
+    equation given = equation_of(n);
+    *found = (convolution){.weights = r->map[n->operands.at[!sums_positions]->id],
+                           .letters = given,
+                           .result = n->results.at[0]->shape,
+                           .sums_positions = sums_positions,
+                           .plain_positions = 1};
+    for (int i = 0; i < 2; i++)
+        memcpy(found->letters.term[i], given.term[i ^ sums_positions], sizeof given.term[i]);
     char *image_term = found->letters.term[0], *weight_term = found->letters.term[1],
          *result_term = found->letters.term[2];
     const node *windows = unpermuted(windowed, image_term)->node;
@@ -71,14 +83,17 @@ static bool find_convolution(const rewrite *r, const node *n, convolution *found
     char *in_window = image_term + found->image->shape.rank;
     for (int i = 0; i < 2; i++) {
         found->image_dims[i] = (int)get_ints(windows, "dims").at[i];
+        found->plain_positions *= (double)windows->results.at[0]->shape.at[found->image_dims[i]];
         char position = image_term[found->image_dims[i]];
-        found->weight_dims[i] = place_of(weight_term, in_window[i]);
-        found->result_dims[i] = place_of(result_term, position);
-        if (strchr(result_term, in_window[i]) || strchr(weight_term, position))
+        char summed = sums_positions ? position : in_window[i],
+             kept = sums_positions ? in_window[i] : position;
+        found->weight_dims[i] = place_of(weight_term, summed);
+        found->result_dims[i] = place_of(result_term, kept);
+        if (strchr(result_term, summed) || strchr(weight_term, kept))
             return false;
     }
-    remove_letter(weight_term, in_window[0]);
-    remove_letter(weight_term, in_window[1]);
+    remove_letter(sums_positions ? result_term : weight_term, in_window[0]);
+    remove_letter(sums_positions ? result_term : weight_term, in_window[1]);
     *in_window = '\0';
     return found->image_dims[0] != found->image_dims[1];
 }
@@ -102,7 +117,7 @@ static bool find_gradient(const rewrite *r, const node *n, const int *uses, conv
         return false;
     equation letters = equation_of(spread->node);
     *found = (convolution){r->map[spread->node->operands.at[0]->id], r->map[spread->node->operands.at[1]->id],
-                           letters, .result = sizes};
+                           letters, .result = sizes, .plain_positions = 1};
     for (int dim = 0; places[dim]; dim++)
         result_term[places[dim] - 'a'] = letters.term[2][dim];
 
@@ -115,6 +130,7 @@ static bool find_gradient(const rewrite *r, const node *n, const int *uses, conv
         if (strchr(letters.term[0], in_window[i]) || strchr(letters.term[1], result_term[dim]))
             return false;
         found->weight_dims[i] = place_of(letters.term[1], in_window[i]);
+        found->plain_positions *= (double)found->image->shape.at[own];
         before.at[own] = 2 - starts.at[dim];
         after.at[own] = starts.at[dim] + sizes.at[dim] - found->image->shape.at[own];
         others.at[dim] = sizes.at[dim];
@@ -132,7 +148,8 @@ static bool find_gradient(const rewrite *r, const node *n, const int *uses, conv
 /* Whether it pays. */
 
 static int64_t tiles_along(const convolution *c, int i) {
-    return ceil_div(c->result.at[c->result_dims[i]], 2);
+    return ceil_div(
+        c->sums_positions ? c->weights->shape.at[c->weight_dims[i]] : c->result.at[c->result_dims[i]], 2);
 }
 
 /* Costs are in multiplications of the product's code. Transforming a tile of one channel, on the way in or
@@ -140,24 +157,26 @@ static int64_t tiles_along(const convolution *c, int i) {
 static bool pays(const convolution *c, const target *machine) {
     enum { TILE_COST = 100, WEIGHT_COST_FOR_A_VECTOR_BYTE = 12 };
     if (!dtype_is_float(c->image->dtype) || c->result.rank + 2 > MAX_RANK ||
+        c->image->shape.rank == MAX_RANK || c->weights->shape.rank == MAX_RANK ||
         multiplies_in_bf16(c->weights, machine))
         return false;
+    const char *of_weights = c->letters.term[1 + c->sums_positions],
+               *of_outputs = c->letters.term[2 - c->sums_positions];
+    shape output_sizes = c->sums_positions ? c->weights->shape : c->result;
     double inputs = 1, outputs = 1, images = 1; // of one group
     for (int dim = 0; dim < c->image->shape.rank; dim++) {
         char letter = c->letters.term[0][dim];
-        if (!strchr(c->letters.term[2], letter))
+        if (!strchr(of_outputs, letter))
             inputs *= (double)c->image->shape.at[dim];
-        else if (!strchr(c->letters.term[1], letter) && dim != c->image_dims[0] && dim != c->image_dims[1])
+        else if (!strchr(of_weights, letter) && dim != c->image_dims[0] && dim != c->image_dims[1])
             images *= (double)c->image->shape.at[dim];
     }
-    for (int dim = 0; dim < c->result.rank; dim++)
-        outputs *= strchr(c->letters.term[0], c->letters.term[2][dim]) ? 1 : (double)c->result.at[dim];
+    for (int dim = 0; dim < output_sizes.rank; dim++)
+        outputs *= strchr(c->letters.term[0], of_outputs[dim]) ? 1 : (double)output_sizes.at[dim];
     double tiles = images * (double)tiles_along(c, 0) * (double)tiles_along(c, 1), pairs = inputs * outputs;
-    double positions =
-        images * (double)c->result.at[c->result_dims[0]] * (double)c->result.at[c->result_dims[1]];
     double cost = tiles * (POINTS * pairs + TILE_COST * (inputs + outputs)) +
                   pairs * WEIGHT_COST_FOR_A_VECTOR_BYTE * machine->vector_bytes;
-    return cost < 0.75 * 9 * positions * pairs;
+    return cost < 0.75 * 9 * images * c->plain_positions * pairs;
 }
 
 /* The transforms. */
@@ -179,6 +198,16 @@ static values of_weights(value *const *g) {
 
 static values of_products(value *const *m) {
     return TUPLE(ir_add(ir_add(m[0], m[1]), m[2]), ir_sub(ir_sub(m[1], m[2]), m[3]));
+}
+
+/* The transposes of the last two. Both leave out the same minus sign. */
+static values of_result_gradients(value *const *y) {
+    return TUPLE(y[0], ir_add(y[0], y[1]), ir_sub(y[0], y[1]), y[1]);
+}
+
+static values of_weight_gradients(value *const *u) {
+    value *middle = ir_mul(ir_add(u[1], u[2]), 0.5);
+    return TUPLE(ir_add(u[0], middle), ir_mul(ir_sub(u[1], u[2]), 0.5), ir_sub(middle, u[3]));
 }
 
 /* Transforms each row, and then each column. */
@@ -224,20 +253,31 @@ static value *in_whole_tiles(const convolution *c) {
                      : ir_place(base, c->image, shape_filled(sizes.rank, 0), ones);
 }
 
-static value *transformed_image(const convolution *c) {
-    value *image = in_whole_tiles(c);
-    shape sizes = image->shape, starts = shape_filled(sizes.rank, 0), steps = shape_filled(sizes.rank, 1);
+/* For each place in a tile, which is `side` long along `dims`: that element of all the tiles. */
+static square tiles_of(const convolution *c, value *x, const int *dims, int side) {
+    shape sizes = x->shape, starts = shape_filled(sizes.rank, 0), steps = shape_filled(sizes.rank, 1);
     for (int i = 0; i < 2; i++) {
-        sizes.at[c->image_dims[i]] = tiles_along(c, i);
-        steps.at[c->image_dims[i]] = 2;
+        sizes.at[dims[i]] = tiles_along(c, i);
+        steps.at[dims[i]] = 2;
     }
-    square d;
-    for (int i = 0; i < SIDE; i++)
-        for (int j = 0; j < SIDE; j++)
-            d.at[i][j] =
-                ir_slice(image, shape_with(shape_with(starts, c->image_dims[0], i), c->image_dims[1], j),
-                         sizes, steps);
-    return all_points(transformed(d, of_inputs));
+    square tiles = {0};
+    for (int i = 0; i < side; i++)
+        for (int j = 0; j < side; j++)
+            tiles.at[i][j] =
+                ir_slice(x, shape_with(shape_with(starts, dims[0], i), dims[1], j), sizes, steps);
+    return tiles;
+}
+
+static value *transformed_image(const convolution *c) {
+    return all_points(transformed(tiles_of(c, in_whole_tiles(c), c->image_dims, SIDE), of_inputs));
+}
+
+static value *transformed_result_gradient(const convolution *c) {
+    shape none = shape_filled(c->weights->shape.rank, 0), added = none;
+    for (int i = 0; i < 2; i++)
+        added.at[c->weight_dims[i]] = c->weights->shape.at[c->weight_dims[i]] % 2;
+    value *whole = ir_pad(c->weights, none, added, ARG(0));
+    return all_points(transformed(tiles_of(c, whole, c->weight_dims, 2), of_result_gradients));
 }
 
 static value *selected(value *x, int dim, int index) {
@@ -253,11 +293,22 @@ static value *transformed_weights(const convolution *c) {
     return all_points(transformed(g, of_weights));
 }
 
-static value *results_of(const convolution *c, value *products) {
+static square each_point(value *products) {
     square m;
     for (int i = 0; i < POINTS; i++)
         m.at[i / SIDE][i % SIDE] = selected(products, 0, i);
-    square y = transformed(m, of_products);
+    return m;
+}
+
+static value *weight_gradient_of(const convolution *c, value *products) {
+    square g = transformed(each_point(products), of_weight_gradients);
+    int down = c->result_dims[0], across = c->result_dims[1] - (c->result_dims[1] > down);
+    value *rows[] = {stacked(g.at[0], 3, across), stacked(g.at[1], 3, across), stacked(g.at[2], 3, across)};
+    return stacked(rows, 3, down);
+}
+
+static value *results_of(const convolution *c, value *products) {
+    square y = transformed(each_point(products), of_products);
     int down = c->result_dims[0], across = c->result_dims[1];
     value *rows[] = {stacked(y.at[0], 2, across + 1), stacked(y.at[1], 2, across + 1)};
     value *tiled = stacked(rows, 2, down + 1 + (across < down));
@@ -273,8 +324,9 @@ static value *convolved(const convolution *c) {
         point++;
     const char *terms = format("%c%s,%c%s->%c%s", *point, c->letters.term[0], *point, c->letters.term[1],
                                *point, c->letters.term[2]);
-    value *weights = transformed_weights(c);
-    return results_of(c, ir_contract(transformed_image(c), weights, terms));
+    value *weights = c->sums_positions ? transformed_result_gradient(c) : transformed_weights(c);
+    value *products = ir_contract(transformed_image(c), weights, terms);
+    return c->sums_positions ? weight_gradient_of(c, products) : results_of(c, products);
 }
 
 const trace *shorten_convolutions(const trace *source, const target *machine) {
@@ -289,7 +341,8 @@ const trace *shorten_convolutions(const trace *source, const target *machine) {
     EACH (n, source->nodes) {
         convolution found;
         rewrite_enter(*n);
-        bool is_found = node_primitive(*n) == PRIM_CONTRACT ? find_convolution(&r, *n, &found)
+        bool is_found = node_primitive(*n) == PRIM_CONTRACT ? find_convolution(&r, *n, false, &found) ||
+                                                                  find_convolution(&r, *n, true, &found)
                                                             : find_gradient(&r, *n, uses, &found);
         if (is_found && pays(&found, machine)) {
             rewrite_bind(&r, *n, one(convolved(&found)));

@@ -32,7 +32,20 @@ static const struct {
     {"def f(x: 'f64[2, 48, 21, 22]', w: 'f64[48, 50, 3, 3]'):\n  return conv_transpose2d(x, w, padding=[1, "
      "2])",
      true},
-    {"def f(x: 'f64[2, 48, 21, 22]', w: 'f64[48, 50, 3, 3]'):\n  return conv_transpose2d(x, w)", true},
+    {"def f(x: 'f64[1, 64, 41, 42]', w: 'f64[64, 66, 3, 3]'):\n  return conv_transpose2d(x, w)", true},
+
+    // The gradient by the weights alone, whose sum is over the positions.
+    {"def f(x: 'f64[2, 48, 21, 19]', w: 'f64[50, 48, 3, 3] requires_grad', g: 'f64[2, 50, 21, 19]'):\n"
+     "  return grad(sum(mul(conv2d(x, w, padding=1), g)), [w])",
+     true},
+    {"def f(x: 'f64[3, 96, 24, 19]', w: 'f64[100, 48, 3, 3] requires_grad', g: 'f64[3, 100, 22, 21]'):\n"
+     "  return grad(sum(mul(conv2d(x, w, padding=[0, 2], groups=2), g)), [w])",
+     true},
+
+    // The fold is of 4 x 4, but the plain sum is for only 2 x 2 positions.
+    {"def f(x: 'f32[17, 128, 2, 2] requires_grad', w: 'f32[128, 128, 3, 3]', g: 'f32[17, 128, 2, "
+     "2]'):\n" SMALL_WEIGHTS "  return grad(sum(mul(conv2d(x, w, padding=1), g)), [x])",
+     false},
 
     // Too few channels, too few tiles for the weights, and other windows.
     {"def f(x: 'f32[2, 3, 30, 30]', w: 'f32[32, 3, 3, 3]'):\n  return conv2d(x, w)", false},
@@ -44,7 +57,7 @@ static const struct {
 TEST_LOOP(a_convolution_is_shortened_where_that_pays, LENGTH(cases)) {
     imagine_machine(IMAGINED_WIDE);
     const char *simplified = stage_text(cases[_i].program, "simplified");
-    ck_assert_msg((strstr(simplified, "[16, ") != NULL) == cases[_i].is_shortened, "%s", simplified);
+    ck_assert_int_eq(strstr(simplified, "[16, ") != NULL, cases[_i].is_shortened);
     imagine_machine(IMAGINED_NONE);
 }
 

@@ -54,7 +54,16 @@ typedef struct vector_tuning {
     int loop;  /* the one that vectors run along, or NONE */
     int width; /* the lanes of one pass of the body, which may take several registers */
     int parts; /* if above 1: the vector loop is cut into so many, which run side by side */
+    int lead;  /* if above 0: each step of the first loop fetches the indexed rows of the step so far ahead */
 } vector_tuning;
+
+/* The bytes of an indexed row, along loop `l`, that a lead fetches. The CPU follows a longer row by itself.
+ */
+static inline int64_t fetched_of_row(const nest *n, const access *a, int l) {
+    int64_t bytes =
+        a->index_limit && a->at.stride[l] == 1 ? n->loops[l].extent * dtype_size(a->buffer->dtype) : 0;
+    return min_i64(bytes, 8 * CACHE_LINE);
+}
 
 typedef struct transposition_tuning {
     int read_loop, write_loop; /* along which the source, and the destination, are contiguous */

@@ -19,3 +19,6 @@ transposition_tuning tune_transposition(const nest *n, const target *machine);
 
 bool can_vectorize(const nest *n, int l);
 int count_lanes(const nest *n, const target *machine); /* in one register */
+
+/* The `lead` of a vector_tuning whose vectors run along loop `l`. */
+int choose_lead(const nest *n, int l, const target *machine);
