@@ -2,6 +2,7 @@
 ends: by an error, by Ctrl-C at any point, or by a fork on another thread."""
 
 import contextlib
+import gc
 import os
 import threading
 import traceback
@@ -46,6 +47,7 @@ def _after_fork() -> None:
     if session:
         session.patches.remove()
         session.tracer.observer.stop()
+        session.resume_collecting()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -62,7 +64,7 @@ def _finish_abandoned_blocks(interruption: BaseException) -> None:
 class Session:
     def __init__(self, tracer: Tracer, patches: Patches) -> None:
         self.tracer, self.patches, self.thread = tracer, patches, threading.get_ident()
-        self.has_handed_off = False
+        self.has_handed_off, self._collects = False, gc.isenabled()
         self.modes, self._dispatch_modes = _private.function_modes(), _private.dispatch_mode_count()
         self._grad_enabled, self._forward_grad = torch.is_grad_enabled(), _private.is_forward_grad_enabled()
 
@@ -70,6 +72,7 @@ class Session:
         with _private.PreserveDispatchKeys(), _private.EnableFunctions():
             try:
                 _Process.session, thread.tracer = self, self.tracer
+                gc.disable()  # a trace keeps nearly all that it makes, so a collection would be in vain
                 self.patches.apply()
                 Dispatcher(self.tracer).begin()
                 return body()
@@ -83,6 +86,10 @@ class Session:
                     self._end()
                     raise
 
+    def resume_collecting(self) -> None:
+        if self._collects:
+            gc.enable()
+
     def _end(self) -> None:
         self.tracer.observer.stop()
         while _private.dispatch_mode_count() > self._dispatch_modes:
@@ -94,5 +101,6 @@ class Session:
         for mode in self.modes:
             _private.push_function_mode(mode)
         self.patches.remove()
+        self.resume_collecting()
         _Process.session = thread.tracer = self.tracer.scope.refuse = None
         self.tracer.scope.before_showing = lambda: None
