@@ -126,6 +126,10 @@ typedef struct derivative_request {
     /* For a recomputing backward: results that the caller passes too, after the cotangents. What is computed
      * again takes their history, so that a second derivative goes through them. May be NULL. */
     const bool *held;
+
+    /* For program_backward: each cotangent and gradient has its dims in the order of its slot's, as PyTorch's
+     * mostly do, and is not row-major. */
+    bool follows_layouts;
 } derivative_request;
 
 /* For `present`: every slot that can bring a cotangent. NULL if there is none. */

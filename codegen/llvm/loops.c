@@ -395,21 +395,22 @@ static void emit_nest(walker w, scope outside) {
     emit_scope(&w, outside);
 }
 
-/* The same nest with only the first part of its vector loop, and a copy of its body for each other part.
+/* The same nest with only the first part of its parted loop, and a copy of its body for each other part.
  * Gives `at` an address for each access that this adds. */
 static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vector_tuning tuning,
                                            cursor *at) {
     const loop_set *varying = nest_varying_loops(n);
     nest *whole = nest_copy(n);
-    int64_t steps = whole->loops[tuning.loop].extent /= tuning.parts;
+    int64_t steps = whole->loops[tuning.parted].extent /= tuning.parts;
     LLVMValueRef *addresses = NEW(LLVMValueRef, n->accesses.count + tuning.parts * n->body.count);
     memcpy(addresses, *at, (size_t)n->accesses.count * sizeof *addresses);
     int *copies = NEW(int, n->body.count);
     for (int part = 1; part < tuning.parts; part++) {
-        cursor moved = cursor_moved(e, n, *at, tuning.loop, emit_index(e, part * steps));
+        cursor moved = cursor_moved(e, n, *at, tuning.parted,
+                                    emit_index(e, tuning.parts_alternate ? part : part * steps));
         for (int i = 0; i < n->body.count; i++) {
             instruction copy = n->body.at[i];
-            bool is_shared = copy.opcode != OPCODE_STORE && !(varying[i] >> tuning.loop & 1);
+            bool is_shared = copy.opcode != OPCODE_STORE && !(varying[i] >> tuning.parted & 1);
             copies[i] = is_shared ? i : whole->body.count;
             if (is_shared)
                 continue;
@@ -423,6 +424,8 @@ static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vect
             PUSH(whole->body, copy);
         }
     }
+    EACH (a, whole->accesses)
+        a->at.stride[tuning.parted] *= tuning.parts_alternate ? tuning.parts : 1;
     *at = addresses;
     return whole;
 }

@@ -59,21 +59,24 @@ void emit_transposition(const emitter *e, const nest *n, transposition_tuning tu
         }
     }
     for (int i = 0; i < 2; i++) {
-        int64_t extent = n->loops[sides[i]].extent;
-        loops[open] = limited_loop_open(e, n, at, sides[i], ceil_div(extent, size), size, NULL, 0);
+        int64_t extent = n->loops[sides[i]].extent, step = i == 0 ? size * tuning.squares : size;
+        loops[open] = limited_loop_open(e, n, at, sides[i], ceil_div(extent, step), step, NULL, 0);
         LLVMValueRef start = loops[open++].index;
-        start = extent % size ? INTRINSIC(e, "llvm.umin", start, emit_index(e, extent - size)) : start;
+        start = extent % step ? INTRINSIC(e, "llvm.umin", start, emit_index(e, extent - step)) : start;
         at = cursor_moved(e, n, at, sides[i], start);
     }
 
-    LLVMValueRef rows[LARGEST_BLOCK];
+    LLVMValueRef *rows = NEW(LLVMValueRef, size * tuning.squares);
+    for (int first = 0; first < size * tuning.squares; first += size) {
+        for (int i = first; i < first + size; i++)
+            rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1,
+                                span_of(size));
+        transpose(e, rows + first, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
+    }
     for (int i = 0; i < size; i++)
-        rows[i] = emit_load(e, emit_offset(e, at[0], dtype, i * from->at.stride[sides[0]]), dtype, 1,
-                            span_of(size));
-    transpose(e, rows, size, (int)min_i64(GROUP_BYTES / dtype_size(dtype), size));
-    for (int i = 0; i < size; i++)
-        emit_store(e, rows[i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]]), dtype, 1,
-                   span_of(size));
+        for (int first = 0; first < size * tuning.squares; first += size)
+            emit_store(e, rows[first + i], emit_offset(e, at[1], dtype, i * to->at.stride[sides[1]] + first),
+                       dtype, 1, span_of(size));
     while (open)
         loop_close(e, &loops[--open]);
 }

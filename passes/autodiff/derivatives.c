@@ -1,5 +1,6 @@
 /* The derivatives of a whole program. Each extends the differentiated trace with a sweep; a backward then
  * cuts away the forward nodes that it does not need. */
+#include "passes/analysis/dim_order.h"
 #include "passes/autodiff/loops.h"
 #include "passes/autodiff/passes.h"
 #include "passes/autodiff/sweeps.h"
@@ -134,6 +135,23 @@ static derivative return_gradients(const program *p, values gradients) {
     return return_reached(gradients);
 }
 
+static shape dense_like(const program *p, int slot) {
+    const effect *e = &p->effects[slot];
+    shape strides = slot < p->input_count ? p->forward->parameters.at[slot].strides : e->strides;
+    return strides_in_order(e->sizes, order_of(shape_typical(e->sizes), shape_typical(strides)));
+}
+
+static void follow_layouts(const program *p, const bool *present, const bool *reached) {
+    parameter *cotangent = current_trace->parameters.at + p->saved.count;
+    result *gradient = current_trace->results.at;
+    for (int slot = 0; slot < p->slot_count; slot++) {
+        if (present[slot])
+            cotangent++->strides = dense_like(p, slot);
+        if (reached[slot])
+            gradient++->strides = dense_like(p, slot);
+    }
+}
+
 derivative program_backward(const program *p, derivative_request wanted) {
     joint j = joint_trace(p, wanted);
     rewrite r = begin_backward(&j);
@@ -155,7 +173,10 @@ derivative program_backward(const program *p, derivative_request wanted) {
             copy_node(p, &r, *n, given);
     EACH (gradient, j.gradients)
         *gradient = *gradient ? r.map[(*gradient)->id] : NULL;
-    return return_gradients(p, j.gradients);
+    derivative made = return_gradients(p, j.gradients);
+    if (wanted.follows_layouts)
+        follow_layouts(p, wanted.present, made.reached);
+    return made;
 }
 
 /* An input that was no leaf yet when the call began passes no gradient until it becomes one. Those that are

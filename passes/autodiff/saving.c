@@ -5,11 +5,13 @@
  * change the others before backward, as in PyTorch. What is quantized is kept in its packed form.
  *
  * Checkpoints and a memory budget drop more than that: see passes/memory/passes.h. */
+#include "passes/analysis/layouts.h"
 #include "passes/analysis/work.h"
 #include "passes/autodiff/graph.h"
 #include "passes/autodiff/passes.h"
 #include "passes/memory/passes.h"
 #include "trace/autograd.h"
+#include "trace/measure.h"
 #include "trace/quantization.h"
 
 /* Costs are in additions. */
@@ -170,6 +172,33 @@ static void choose_sources(plan *s, const joint *j) {
     }
 }
 
+/* For matrices alone, another order is not worth decomposing the trace once more. */
+static bool has_saved_images(const plan *s) {
+    for (int i = s->p->ports->buffers.count; i < s->forward->results.count; i++)
+        if (s->forward->results.at[i].value->shape.rank > 2)
+            return true;
+    return false;
+}
+
+/* No one else sees what is only saved. So it lies as it is computed: channels last, after a convolution. */
+static void lay_out_saved(plan *s) {
+    if (!has_saved_images(s) || trace_measures(s->forward))
+        return;
+    const trace *sized =
+        trace_has_names(s->forward) ? trace_with_sizes(s->forward, current_sizes->typical) : s->forward;
+    trace *primitives = trace_copy(sized, KEEP_PRIMITIVES);
+    int first = s->p->ports->buffers.count;
+    for (int i = first; i < primitives->results.count; i++)
+        primitives->results.at[i].strides.rank = 0; // so that no order is wanted
+    const shape *layouts = choose_layouts(primitives);
+    for (int i = first; i < s->forward->results.count; i++) {
+        result *kept = &s->forward->results.at[i];
+        const value *made = primitives->results.at[i].value;
+        if (made->dtype == kept->value->dtype)
+            kept->strides = strides_in_order(kept->value->shape, order_of(made->shape, layouts[made->id]));
+    }
+}
+
 void plan_backward(program *p) {
     plan s = {p, p->stages[STAGE_DIFFERENTIATED], .forward = trace_extend(p->stages[STAGE_DIFFERENTIATED])};
     p->forward = s.forward;
@@ -188,4 +217,5 @@ void plan_backward(program *p) {
     find_needs(&s, &j);
     choose_saved(&s);
     choose_sources(&s, &j);
+    lay_out_saved(&s);
 }

@@ -260,7 +260,7 @@ static const bool *flags_at(PyObject *tuple, int index) {
 
 derivative_request request_from_python(PyObject *given) {
     return (derivative_request){flags_at(given, 0), flags_at(given, 1), PyTuple_GET_ITEM(given, 2) == Py_True,
-                                flags_at(given, 3)};
+                                flags_at(given, 3), .follows_layouts = true};
 }
 
 static PyObject *program_backward_method(PyObject *self, PyObject *args) {

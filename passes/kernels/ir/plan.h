@@ -53,8 +53,10 @@ typedef struct job {
 typedef struct vector_tuning {
     int loop;  /* the one that vectors run along, or NONE */
     int width; /* the lanes of one pass of the body, which may take several registers */
-    int parts; /* if above 1: the vector loop is cut into so many, which run side by side */
-    int lead;  /* if above 0: each step of the first loop fetches the indexed rows of the step so far ahead */
+    int parts; /* if above 1: the loop `parted` is cut into so many, which run side by side */
+    int parted;
+    bool parts_alternate; /* they take its steps in turn, and not a stretch each */
+    int lead; /* if above 0: each step of the first loop fetches the indexed rows of the step so far ahead */
 } vector_tuning;
 
 /* The bytes of an indexed row, along loop `l`, that a lead fetches. The CPU follows a longer row by itself.
@@ -68,6 +70,7 @@ static inline int64_t fetched_of_row(const nest *n, const access *a, int l) {
 typedef struct transposition_tuning {
     int read_loop, write_loop; /* along which the source, and the destination, are contiguous */
     int side;                  /* of the square that is transposed in registers */
+    int squares;               /* side by side along the write loop, in one pass */
 } transposition_tuning;
 
 /* `count` blocks of C, each of which stays in registers for all of the sum. */

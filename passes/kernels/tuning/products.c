@@ -23,7 +23,8 @@ enum {
 #define TRANSPOSING_CYCLES 6    /* the same, with its share of the shuffles of a transposition */
 #define SECOND_LEVEL_CYCLES 3.0 /* for each vector of a stream from the second-level cache */
 
-#define CROWDED_SLOWING 1.15 /* of a step whose panel keeps falling out of the first-level cache */
+#define CROWDED_A_SLOWING 1.6 /* of a step that waits for A, which was too large to pack */
+#define CROWDED_SLOWING 1.15  /* of a step whose panel keeps falling out of the first-level cache */
 
 int64_t summing_stride(const nest *n, const access *a) {
     int64_t stride = 0;
@@ -90,15 +91,19 @@ static int64_t panel_depth(const nest *n, int64_t row_bytes, const target *machi
     return min_i64(min_i64(alone, beside_a), DEEPEST_PANEL);
 }
 
-/* A transposed A is read down its columns, which crowd the cache if they are far apart by an even pitch.
- * Packing pays if at least two panels use the copy, and it fits in half the second-level cache. */
-static bool pays_to_pack_a(const nest *n, const product_blocks *blocks, int64_t block_bytes,
-                           const target *machine) {
+/* A transposed A is read down its columns, which crowd the cache if they are far apart by an even pitch. */
+static bool is_a_crowded(const nest *n, const product_blocks *blocks) {
     int64_t pitch = summing_pitch(n, ACCESS_A);
     bool is_transposed =
         blocks->row_loop != NONE && n->accesses.at[ACCESS_A].at.stride[blocks->row_loop] == 1;
-    return is_transposed && pitch >= PITCH_TO_PACK && pitch % (8 * CACHE_LINE) == 0 &&
-           blocks->n >= 2 * blocks->panel_columns && block_bytes <= machine->l2_bytes / 2;
+    return is_transposed && pitch >= PITCH_TO_PACK && pitch % (8 * CACHE_LINE) == 0;
+}
+
+/* Packing pays if at least two panels use the copy, and it fits in half the second-level cache. */
+static bool pays_to_pack_a(const nest *n, const product_blocks *blocks, int64_t block_bytes,
+                           const target *machine) {
+    return is_a_crowded(n, blocks) && blocks->n >= 2 * blocks->panel_columns &&
+           block_bytes <= machine->l2_bytes / 2;
 }
 
 product_blocks choose_blocks(const nest *n, const int64_t *extents, const target *machine) {
@@ -107,10 +112,11 @@ product_blocks choose_blocks(const nest *n, const int64_t *extents, const target
     choose_panels(&blocks, lanes, machine);
     blocks.depth = panel_depth(n, round_up(blocks.panel_columns, lanes) * size, machine);
 
-    // Rows that are an even number of lines apart use at most half of the cache's sets. That matters once the
-    // panel spans more than the cache, and has gaps between its rows.
+    // Rows that are an even number of lines apart use at most half of the cache's sets, and rows that start
+    // within a line take one more each. That matters once the panel spans more than the cache, and has gaps
+    // between its rows.
     int64_t depth = min_i64(blocks.depth, blocks.k), pitch = summing_pitch(n, ACCESS_B);
-    blocks.b_is_crowded = pitch % (2 * CACHE_LINE) == 0 && pitch * depth > machine->l1_bytes &&
+    blocks.b_is_crowded = pitch % (2 * CACHE_LINE) != CACHE_LINE && pitch * depth > machine->l1_bytes &&
                           pitch > blocks.panel_columns * size;
     bool b_is_strided = blocks.n > 1 && n->accesses.at[ACCESS_B].at.stride[blocks.column_loop] != 1;
     blocks.pack_b = b_is_strided || (blocks.b_is_crowded && blocks.m >= ROWS_TO_PACK);
@@ -137,6 +143,9 @@ static double panel_cycles(const nest *n, const int64_t *extents, const product_
     double vectors = (double)ceil_div(columns * dtype_size(dtype), machine->vector_bytes);
     double step =
         step_cycles(rows, vectors) * (blocks->b_is_crowded && !blocks->pack_b ? CROWDED_SLOWING : 1);
+
+    if (!blocks->pack_a && blocks->n >= 2 * blocks->panel_columns && is_a_crowded(n, blocks))
+        step *= CROWDED_A_SLOWING;
 
     // Each block of rows takes k steps. After every `depth` of them, it adds its registers to C.
     double additions = ceil(k / (double)blocks->depth);

@@ -43,7 +43,7 @@ planned_function tune_function(const nest *n, piece_place place, const target *m
     if (place == PLACE_IN_MACHINE_LOOP)
         return (planned_function){FUNCTION_LOOPS, n,
                                   .vectors = choose_vectors_for_latency(n, extents.at, machine)};
-    vector_tuning vectors = choose_vectors(n, extents.at, machine);
+    vector_tuning vectors = in_parts_if_faster(n, choose_vectors(n, extents.at, machine), machine);
     vectors.lead = choose_lead(n, vectors.loop, machine);
     return (planned_function){FUNCTION_LOOPS, n, .vectors = vectors};
 }

@@ -3,6 +3,7 @@
 #include "passes/analysis/work.h"
 #include "passes/kernels/ir/limits.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* In cycles. */
@@ -160,9 +161,81 @@ vector_tuning choose_vectors_for_latency(const nest *n, const int64_t *extents, 
     for (int registers = most_registers_at_once(n, machine); registers * lanes > usual.width; registers--) {
         int in_a_part = registers & -registers;
         if (extents[l] / lanes % registers == 0)
-            return (vector_tuning){l, in_a_part * lanes, registers / in_a_part};
+            return (vector_tuning){l, in_a_part * lanes, registers / in_a_part, l};
     }
     return usual;
+}
+
+/* One core reads memory faster in several streams than in one, if they are some pages apart. A product of a
+ * matrix and a vector also loads the vector only once for them all. */
+static vector_tuning in_several_streams(const nest *n, vector_tuning usual, const target *machine) {
+    enum { STREAMS = 4, LEAST_DISTANCE = 8192, TOTALS_FOR_EACH = 2 };
+    if (n->loop_count < 2 || usual.loop != n->loop_count - 1 || n->loops[0].extent % STREAMS ||
+        !can_cut_into_parts(n, 0) || body_cycles(n, NONE, 1) > LONG_REDUCTION_CYCLES)
+        return usual;
+    EACH (a, n->accesses) {
+        bool is_far = a->buffer && a->buffer->kind == BUFFER_PARAMETER &&
+                      buffer_bytes(a->buffer) > machine->l2_bytes / 2;
+        if (is_far &&
+            n->loops[0].extent / STREAMS * a->at.stride[0] * dtype_size(a->buffer->dtype) >= LEAST_DISTANCE)
+            return (vector_tuning){
+                usual.loop, (int)min_i64(usual.width, (int64_t)TOTALS_FOR_EACH * count_lanes(n, machine)),
+                STREAMS, 0};
+    }
+    return usual;
+}
+
+/* For each vector of terms, if a pass has `registers` totals in each of `parts` along loop `l`. A load that
+ * does not move along that loop serves them all. */
+static double cycles_for_a_term(const nest *n, int l, int parts, int registers) {
+    enum { LATENCY = 4, LOADS_A_CYCLE = 2 };
+    double loads = 0;
+    EACH (instr, n->body)
+        if (instr->opcode == OPCODE_LOAD)
+            loads += n->accesses.at[instr->access].at.stride[l] ? parts : 1;
+    return fmax(1 + registers * loads / LOADS_A_CYCLE, LATENCY) / (parts * registers);
+}
+
+/* Whether `n` sums products of which one factor is the same all along loop `l`. */
+static bool shares_a_factor(const nest *n, int l) {
+    const loop_set *varying = nest_varying_loops(n);
+    const instruction *store = &n->body.at[n->body.count - 1], *term = &n->body.at[store->in[INPUT_STORED]];
+    return store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL &&
+           (varying[term->in[0]] ^ varying[term->in[1]]) >> l & 1;
+}
+
+/* Where lanes hold neighbouring totals, as in a convolution of each channel by itself, a pass may have too
+ * few of them to keep the core busy. It then takes several positions at once, as a product takes several
+ * rows. */
+static vector_tuning in_several_positions(const nest *n, vector_tuning usual, const target *machine) {
+    enum { FEWEST_TERMS = 8 };
+    int lanes = count_lanes(n, machine), most = most_registers_at_once(n, machine);
+    double terms = 1;
+    for (int l = 0; l < n->loop_count; l++)
+        terms *= n->loops[l].serial ? (double)n->loops[l].extent : 1;
+    vector_tuning best = usual;
+    double least = OUTER_LOOP_MARGIN * cycles_for_a_term(n, usual.loop, 1, (int)ceil_div(usual.width, lanes));
+    for (int l = n->loop_count - 1; l >= 0 && most && terms >= FEWEST_TERMS; l--) {
+        if (l == usual.loop || !can_cut_into_parts(n, l) || !shares_a_factor(n, l))
+            continue;
+        for (int width = usual.width; width >= min_i64(lanes, usual.width); width /= 2) {
+            int registers = (int)ceil_div(width, lanes);
+            for (int parts = 2; parts * registers <= most - registers; parts++) {
+                double cycles = cycles_for_a_term(n, l, parts, registers);
+                if (n->loops[l].extent % parts == 0 && cycles < least) {
+                    best = (vector_tuning){usual.loop, width, parts, l, .parts_alternate = true};
+                    least = OUTER_LOOP_MARGIN * cycles;
+                }
+            }
+        }
+    }
+    return best;
+}
+
+vector_tuning in_parts_if_faster(const nest *n, vector_tuning usual, const target *machine) {
+    if (usual.loop == NONE || !nest_has_serial_loops(n))
+        return usual;
+    return (n->loops[usual.loop].serial ? in_several_streams : in_several_positions)(n, usual, machine);
 }
 
 /* A CPU cannot foresee which row of a table comes next, so it waits for each. That matters if the table is
@@ -192,10 +265,17 @@ double vectorized_cycles(const nest *n, const int64_t *extents, const target *ma
 
 /* The square is a register wide, unless a side of the copy is shorter. */
 transposition_tuning tune_transposition(const nest *n, const target *machine) {
+    enum { MOST_SQUARES = 2 };
     const access *from = &n->accesses.at[0], *to = &n->accesses.at[1];
     transposition_tuning t = {contiguous_loop(n, from), contiguous_loop(n, to),
                               machine->vector_bytes / (int)dtype_size(to->buffer->dtype)};
     while (t.side > n->loops[t.read_loop].extent || t.side > n->loops[t.write_loop].extent)
         t.side /= 2;
+    // Each pass comes to new lines of the destination. If those will be gone by the next, it must fill them.
+    int64_t size = dtype_size(to->buffer->dtype),
+            squares = min_i64(CACHE_LINE / (t.side * size), MOST_SQUARES);
+    int64_t pitch = llabs(to->at.stride[t.read_loop]) * size;
+    bool are_lost = n->loops[t.read_loop].extent * min_i64(pitch & -pitch, 4096) > machine->l1_bytes * 4;
+    t.squares = are_lost && n->loops[t.write_loop].extent >= squares * t.side ? (int)squares : 1;
     return t;
 }

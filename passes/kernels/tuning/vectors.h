@@ -22,3 +22,6 @@ int count_lanes(const nest *n, const target *machine); /* in one register */
 
 /* The `lead` of a vector_tuning whose vectors run along loop `l`. */
 int choose_lead(const nest *n, int l, const target *machine);
+
+/* The `usual` tuning, or for a reduction one that takes several steps of an outer loop at once. */
+vector_tuning in_parts_if_faster(const nest *n, vector_tuning usual, const target *machine);
