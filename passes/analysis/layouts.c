@@ -106,6 +106,9 @@ static shape layout_of(const node *n, const value *made, const shape *layouts, s
         order = order_of(made->shape, layouts[n->operands.at[0]->id]);
     else if (primitive_is_reduction(p))
         order = reduction_order(n, layouts);
+    else if (p == PRIM_FOLD)
+        order = order_of(shape_part(n->operands.at[0]->shape, 0, order.rank),
+                         shape_part(layouts[n->operands.at[0]->id], 0, order.rank));
     else if (p == PRIM_CONTRACT)
         order = contraction_order(n, layouts, wanted);
     shape strides = strides_in_order(made->shape, order);

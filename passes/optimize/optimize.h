@@ -23,7 +23,8 @@ value *find_identity(const node *n);
 /* For `simplify`: the trace without the markers that others imply; `source` itself if it has none. */
 const trace *drop_implied_markers(const trace *source);
 
-/* Does convolutions with 3 x 3 windows in fewer multiplications, where that pays.
+/* Does convolutions with 3 x 3 windows in fewer multiplications, and gradients by images with no fold, where
+ * that pays.
  * Requires and leaves: what simplify leaves. */
 const trace *shorten_convolutions(const trace *source, const target *machine);
 

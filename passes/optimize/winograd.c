@@ -13,7 +13,7 @@
  * other. But where the plain sum is infinite, this one may be nan. Larger tiles would save more, and lose
  * both that property and a digit. */
 #include "passes/analysis/work.h"
-#include "passes/optimize/optimize.h"
+#include "passes/optimize/convolutions.h"
 #include "trace/arguments.h"
 
 #include <string.h>
@@ -30,7 +30,7 @@ typedef struct convolution {
     /* For the gradient by the weights, the last two change places: `weights` has an element for each
      * position, and the result one for each place in a window. */
     bool sums_positions;
-    double plain_positions; /* in one image: those that the plain sum takes nine multiplications for */
+    double positions; /* in one image */
 } convolution;
 
 /* Recognizing one. */
@@ -40,19 +40,9 @@ static int place_of(const char *term, char letter) {
     return found ? (int)(found - term) : -1;
 }
 
-/* What `x` is a permutation of. `term` is brought into the order of its dims. */
-static const value *unpermuted(const value *x, char *term) {
-    for (; node_primitive(x->node) == PRIM_PERMUTE; x = x->node->operands.at[0]) {
-        shape order = get_ints(x->node, "order");
-        const char *permuted = format("%s", term);
-        for (int i = 0; i < order.rank; i++)
-            term[order.at[i]] = permuted[i];
-    }
-    return x;
-}
-
-/* Whether `n`, which makes or folds the windows `x`, has them 3 x 3 and one step apart. */
-static bool has_usual_windows(const node *n, const value *x) {
+/* Whether they are 3 x 3 and one step apart. */
+static bool has_usual_windows(const node *n) {
+    const value *x = n->results.at[0];
     return shape_equal(get_ints(n, "steps"), SHAPE(1, 1)) &&
            shape_equal(get_ints(n, "dilations"), SHAPE(1, 1)) &&
            shape_equal(shape_part(x->shape, x->shape.rank - 2, x->shape.rank), SHAPE(3, 3));
@@ -64,26 +54,26 @@ static void remove_letter(char *term, char letter) {
 }
 
 /* Reverse mode makes the gradient the first operand, so the windows are then the second. */
-static bool find_convolution(const rewrite *r, const node *n, bool sums_positions, convolution *found) {
-    value *windowed = r->map[n->operands.at[sums_positions]->id];
+static bool find_convolution(const node *n, bool sums_positions, convolution *found) {
+    value *windowed = n->operands.at[sums_positions];
     equation given = equation_of(n);
-    *found = (convolution){.weights = r->map[n->operands.at[!sums_positions]->id],
+    *found = (convolution){.weights = n->operands.at[!sums_positions],
                            .letters = given,
                            .result = n->results.at[0]->shape,
                            .sums_positions = sums_positions,
-                           .plain_positions = 1};
+                           .positions = 1};
     for (int i = 0; i < 2; i++)
         memcpy(found->letters.term[i], given.term[i ^ sums_positions], sizeof given.term[i]);
     char *image_term = found->letters.term[0], *weight_term = found->letters.term[1],
          *result_term = found->letters.term[2];
     const node *windows = unpermuted(windowed, image_term)->node;
-    if (node_primitive(windows) != PRIM_WINDOWS || !has_usual_windows(windows, windows->results.at[0]))
+    if (node_primitive(windows) != PRIM_WINDOWS || !has_usual_windows(windows))
         return false;
     found->image = windows->operands.at[0];
     char *in_window = image_term + found->image->shape.rank;
     for (int i = 0; i < 2; i++) {
         found->image_dims[i] = (int)get_ints(windows, "dims").at[i];
-        found->plain_positions *= (double)windows->results.at[0]->shape.at[found->image_dims[i]];
+        found->positions *= (double)windows->results.at[0]->shape.at[found->image_dims[i]];
         char position = image_term[found->image_dims[i]];
         char summed = sums_positions ? position : in_window[i],
              kept = sums_positions ? in_window[i] : position;
@@ -98,53 +88,6 @@ static bool find_convolution(const rewrite *r, const node *n, bool sums_position
     return found->image_dims[0] != found->image_dims[1];
 }
 
-/* The gradient by an image spreads each element over a window, and folds those. That is a convolution too, of
- * the elements with a border of zeros, by the weights turned round. `n` is the fold, or a slice that crops
- * it. */
-static bool find_gradient(const rewrite *r, const node *n, const int *uses, convolution *found) {
-    bool crops = node_primitive(n) == PRIM_SLICE;
-    const node *fold = crops ? n->operands.at[0]->node : n;
-    if (node_primitive(fold) != PRIM_FOLD || !has_usual_windows(fold, fold->operands.at[0]) ||
-        (crops && uses[n->operands.at[0]->id] > 1))
-        return false;
-    shape sizes = n->results.at[0]->shape, none = shape_filled(sizes.rank, 0),
-          starts = crops ? get_ints(n, "starts") : none;
-    char *places = format("%.*s", sizes.rank + 2, "abcdefghijklmnop"), *result_term = found->letters.term[2];
-    const value *spread = unpermuted(fold->operands.at[0], places);
-    if (node_primitive(spread->node) != PRIM_CONTRACT || uses[spread->id] > 1 ||
-        uses[fold->operands.at[0]->id] > 1 ||
-        (crops && !shape_equal(get_ints(n, "steps"), shape_filled(sizes.rank, 1))))
-        return false;
-    equation letters = equation_of(spread->node);
-    *found = (convolution){r->map[spread->node->operands.at[0]->id], r->map[spread->node->operands.at[1]->id],
-                           letters, .result = sizes, .plain_positions = 1};
-    for (int dim = 0; places[dim]; dim++)
-        result_term[places[dim] - 'a'] = letters.term[2][dim];
-
-    shape before = shape_filled(found->image->shape.rank, 0), after = before,
-          others = fold->results.at[0]->shape;
-    char *in_window = result_term + sizes.rank;
-    for (int i = 0; i < 2; i++) {
-        int dim = found->result_dims[i] = (int)get_ints(fold, "dims").at[i];
-        int own = found->image_dims[i] = place_of(letters.term[0], result_term[dim]);
-        if (strchr(letters.term[0], in_window[i]) || strchr(letters.term[1], result_term[dim]))
-            return false;
-        found->weight_dims[i] = place_of(letters.term[1], in_window[i]);
-        found->plain_positions *= (double)found->image->shape.at[own];
-        before.at[own] = 2 - starts.at[dim];
-        after.at[own] = starts.at[dim] + sizes.at[dim] - found->image->shape.at[own];
-        others.at[dim] = sizes.at[dim];
-    }
-    if (!shape_equal(others, sizes) || found->result_dims[0] == found->result_dims[1])
-        return false;
-    remove_letter(found->letters.term[1], in_window[0]);
-    remove_letter(found->letters.term[1], in_window[1]);
-    *in_window = '\0';
-    found->image = ir_pad(found->image, before, after, ARG(0));
-    found->weights = ir_flip(ir_flip(found->weights, found->weight_dims[0]), found->weight_dims[1]);
-    return true;
-}
-
 /* Whether it pays. */
 
 static int64_t tiles_along(const convolution *c, int i) {
@@ -154,7 +97,7 @@ static int64_t tiles_along(const convolution *c, int i) {
 
 /* Costs are in multiplications of the product's code. Transforming a tile of one channel, on the way in or
  * out, is work in the cache. The weights come from memory, which wider vectors do not speed up. */
-static bool pays(const convolution *c, const target *machine) {
+static bool pays(const convolution *c, double share, const target *machine) {
     enum { TILE_COST = 100, WEIGHT_COST_FOR_A_VECTOR_BYTE = 12 };
     if (!dtype_is_float(c->image->dtype) || c->result.rank + 2 > MAX_RANK ||
         c->image->shape.rank == MAX_RANK || c->weights->shape.rank == MAX_RANK ||
@@ -176,7 +119,7 @@ static bool pays(const convolution *c, const target *machine) {
     double tiles = images * (double)tiles_along(c, 0) * (double)tiles_along(c, 1), pairs = inputs * outputs;
     double cost = tiles * (POINTS * pairs + TILE_COST * (inputs + outputs)) +
                   pairs * WEIGHT_COST_FOR_A_VECTOR_BYTE * machine->vector_bytes;
-    return cost < 0.75 * 9 * images * c->plain_positions * pairs;
+    return cost < 0.75 * share * 9 * images * c->positions * pairs;
 }
 
 /* The transforms. */
@@ -329,28 +272,8 @@ static value *convolved(const convolution *c) {
     return c->sums_positions ? weight_gradient_of(c, products) : results_of(c, products);
 }
 
-const trace *shorten_convolutions(const trace *source, const target *machine) {
-    bool has_windows = false;
-    EACH (n, source->nodes)
-        has_windows |= node_primitive(*n) == PRIM_WINDOWS || node_primitive(*n) == PRIM_FOLD;
-    if (!has_windows)
-        return source;
-    rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
-    const int *uses = count_uses(source);
-    bool has_changed = false;
-    EACH (n, source->nodes) {
-        convolution found;
-        rewrite_enter(*n);
-        bool is_found = node_primitive(*n) == PRIM_CONTRACT ? find_convolution(&r, *n, false, &found) ||
-                                                                  find_convolution(&r, *n, true, &found)
-                                                            : find_gradient(&r, *n, uses, &found);
-        if (is_found && pays(&found, machine)) {
-            rewrite_bind(&r, *n, one(convolved(&found)));
-            has_changed = true;
-        } else {
-            rewrite_node(&r, *n);
-        }
-    }
-    const trace *made = rewrite_end(&r);
-    return has_changed ? simplify(made) : source;
+value *by_winograd(const node *n, double share, const target *machine) {
+    convolution found;
+    bool is_found = find_convolution(n, false, &found) || find_convolution(n, true, &found);
+    return is_found && pays(&found, share, machine) ? convolved(&found) : NULL;
 }

@@ -90,6 +90,26 @@ static void fill_border(lowerer *l, const node *n, placement to) {
     }
 }
 
+/* Neighbouring places in a window write the same vectors, but shifted by a lane. A load cannot take its lanes
+ * from two stores that are still on their way, so those places must not follow each other closely. The loop
+ * over them goes outside the one over rows. */
+static shape folding_order(const lowerer *l, const node *n, placement to) {
+    const value *made = n->results.at[0], *x = n->operands.at[0];
+    shape order = reading_order(l, x), dims = get_ints(n, "dims"), inward = order_of(made->shape, to.strides);
+    for (int i = 0; i < dims.rank && made->shape.rank > 1 && !find_placement(l, x).buffer; i++) {
+        if (dims.at[i] != inward.at[inward.rank - 1])
+            continue;
+        int place = made->shape.rank + i;
+        order = shape_without(order, (int)shape_inverse(order).at[place]);
+        int rows = 0;
+        while (order.at[rows] != inward.at[inward.rank - 2])
+            rows++;
+        order = shape_inserted(order, rows, place);
+        break;
+    }
+    return order;
+}
+
 /* `place`, `fold_windows` and the puts start from a base, and then write their last operand over some of
  * it. */
 static void lower_update(lowerer *l, const node *n, placement to) {
@@ -124,7 +144,9 @@ static void lower_update(lowerer *l, const node *n, placement to) {
         update.needed_of_destination = needed_of(l, made);
         update.to.strides.at[dim] = 0;
     }
-    update.order = p == PRIM_PLACE ? order_of(x->shape, update.to.strides) : reading_order(l, x);
+    update.order = p == PRIM_PLACE  ? order_of(x->shape, update.to.strides)
+                   : p == PRIM_FOLD ? folding_order(l, n, to)
+                                    : reading_order(l, x);
     add_storing_nest(l, &update);
     to.buffer->written_twice = true;
 }

@@ -61,6 +61,30 @@ TEST_LOOP(a_convolution_is_shortened_where_that_pays, LENGTH(cases)) {
     imagine_machine(IMAGINED_NONE);
 }
 
+/* Gradients by an image that has few channels to sum over, which need no fold. */
+#define BY_IMAGE(image, weights, call)                                                                       \
+    "def f(x: 'f64[" image "] requires_grad', w: 'f64[" weights "]'):\n  return grad(sum(sin(" call ")), "   \
+    "[x])"
+
+static const struct {
+    const char *program;
+    bool folds;
+} gradients[] = {
+    {BY_IMAGE("2, 6, 9, 11", "6, 1, 5, 3", "conv2d(x, w, padding=[2, 0], groups=6)"), false},
+    {BY_IMAGE("2, 20, 12, 11", "3, 20, 2, 3", "conv2d(x, w, padding=[3, 1], dilation=[2, 3])"), false},
+    {BY_IMAGE("3, 4, 40", "8, 2, 7", "conv1d(x, w, groups=2)"), false},
+    {BY_IMAGE("2, 5, 6, 7", "4, 2, 3, 2, 3", "conv3d(x, w, padding=1)"), false},
+    {BY_IMAGE("2, 6, 9, 11", "6, 1, 3, 3", "conv2d(x, w, stride=2, groups=6)"), true},
+    {BY_IMAGE("2, 3, 9, 11", "40, 3, 2, 2", "conv2d(x, w)"), true},
+    {BY_IMAGE("2, 3, 6, 6", "4, 3, 5, 5", "conv2d(x, w)"), true}, // the convolution would be mostly border
+};
+
+TEST_LOOP(a_gradient_by_an_image_may_be_a_convolution, LENGTH(gradients)) {
+    ck_assert_int_eq(strstr(stage_text(gradients[_i].program, "simplified"), "fold_windows") != NULL,
+                     gradients[_i].folds);
+    expect_executors_agree(gradients[_i].program, (test_run){0});
+}
+
 static void check_results(void *context) {
     int round = *(int *)context;
     imagine_machine(round % 2 ? round / 2 % IMAGINED_COUNT : IMAGINED_NONE);
