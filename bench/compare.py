@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import report
-from engines import PEERS, Bench, Run
+from engines import PEERS, Bench, Run, measure_machine
 
 ALL = ["tiny", "mlp", "cnn", "lstm", "pinn", "gpt", "llama", "gpt2"]
 CONTENDING = 1.3  # a peer that is this much slower than another takes no more turns
@@ -56,14 +55,6 @@ def measure(bench: Bench, options: argparse.Namespace) -> report.Result:
     )
 
 
-def measure_peak(threads: int, folder: Path) -> float:
-    """The most floating-point operations that these cores do in a second."""
-    source = Path(__file__).with_name("peak.c")
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-    subprocess.run(["cc", *flags, source, "-o", folder / "peak"], check=True)
-    return float(subprocess.check_output([folder / "peak", str(threads)]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -90,7 +81,7 @@ def main() -> None:
     for spec in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
             results.append(measure(Bench(spec, Path(folder), options.fulgurite, options.jax_python), options))
-            peak = max(peak, measure_peak(options.threads, Path(folder)))
+            peak = max(peak, measure_machine("peak", options.threads, Path(folder)))
     print(report.tables(results, peak, options.threads))
     if options.chart:
         options.chart.write_text(report.chart(results))

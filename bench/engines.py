@@ -57,6 +57,13 @@ def spawn(command: list[object], environment: dict[str, str]) -> tuple[str, floa
     return printed, usage.ru_maxrss / 1024
 
 
+def measure_machine(name: str, threads: int, folder: Path) -> float:
+    """The rate that peak.c or bandwidth.c finds for these cores."""
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+    subprocess.run(["cc", *flags, Path(__file__).with_name(f"{name}.c"), "-o", folder / name], check=True)
+    return float(subprocess.check_output([folder / name, str(threads)]))
+
+
 def mpirun(ranks: int, transports: str) -> list[str]:
     """The words that start a job whose traffic all stays on this machine."""
     settings = {"pml": "ob1", "btl": transports, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}

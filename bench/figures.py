@@ -62,11 +62,12 @@ def list_sections(options: argparse.Namespace, scratch: Path) -> dict[str, Secti
         "compiling": Section([sys.executable, "scaling.py", options.build / "fulgurite"]),
         "other-sizes": Section([*compare, *OTHER_SIZES], ("torch", "jax"), rounds=2, is_slow=True),
         "long-examples": Section([*examples, "fashion_cnn", "pinn"], is_slow=True),
-        "models": Section([options.python, "models.py"], ("torch",), rounds=1, is_slow=True),
+        "models": Section([options.python, "models.py"], ("torch",), rounds=2, is_slow=True),
         "runs": Section(
             [options.python, "models.py", "epoch", "sampled", "generate"], ("torch",), rounds=1, is_slow=True
         ),
         "onnx": Section([options.python, "inference.py", *ours], ("onnxruntime",), rounds=3, is_slow=True),
+        "tokens": Section([options.python, "tokens.py", *ours], rounds=2, is_slow=True),
         "fine-tune": Section([*package, "fine-tune"], ("torch",), is_slow=True),
         "lora": Section([*quantization, "lora"], is_slow=True),
         "decoding": Section([*examples, "gpt2"], is_slow=True),
@@ -126,6 +127,8 @@ def run_section(name: str, section: Section, options: argparse.Namespace, scratc
         (ROOT / "docs/performance.svg").write_text((scratch / "chart").read_text())
         headline = (scratch / "headline").read_text()
         write_between_marks(ROOT / "README.md", "headline", f"{headline}\n\n{conditions}")
+    if name in ("models", "runs"):  # their last line is the mean and the range
+        write_between_marks(ROOT / "README.md", name, f"- {figures.splitlines()[-1]}")
 
 
 def main() -> None:

@@ -295,7 +295,10 @@ def main() -> None:
                 )
             )
             mean = statistics.geometric_mean(ratio for _, ratio in found)
-            print(f"\nThe geometric mean of the speed-ups is **{mean:.2f}**.")
+            ends = [f"{ratio:.2f} on `{row[0]}`" for row, ratio in sorted(found, key=lambda each: each[1])]
+            peer = "the faster peer" if options.inductor else "eager PyTorch"
+            subject = "A step" if kinds is STEPS else "A whole run on changing sizes, compiles included,"
+            print(f"\n{subject} is **{mean:.2f} times as fast** as in {peer}: from {ends[0]} to {ends[-1]}.")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,55 @@
+/* Prints how many bytes a second some threads read from memory when they do nothing else.
+ * Usage: bandwidth THREADS */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A core reads faster in several streams than in one. Each stream is far larger than a cache. */
+enum { STREAMS = 4, LINE_BYTES = 64, STREAM_LINES = 1 << 20, ROUNDS = 8, MOST_THREADS = 512 };
+
+typedef unsigned line __attribute__((vector_size(LINE_BYTES)));
+
+static void *add_up(void *memory) {
+    const line *lines = memory;
+    line total = {0};
+    for (long i = 0; i < STREAM_LINES; i++)
+        for (long stream = 0; stream < STREAMS; stream++)
+            total += lines[stream * STREAM_LINES + i];
+    volatile line kept = total;
+    (void)kept;
+    return NULL;
+}
+
+static double now(void) {
+    struct timespec time;
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+int main(int argc, char **argv) {
+    long count = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
+    if (count < 1 || count > MOST_THREADS)
+        return 2;
+    size_t each = sizeof(line) * STREAMS * STREAM_LINES;
+    char *memory = aligned_alloc(LINE_BYTES, each * count);
+    if (!memory)
+        return 1;
+    memset(memory, 1, each * count);
+    double least = 1e9;
+    for (int round = 0; round < ROUNDS; round++) {
+        pthread_t threads[MOST_THREADS];
+        double start = now();
+        for (int i = 0; i < count; i++)
+            if (pthread_create(&threads[i], NULL, add_up, memory + each * i) != 0)
+                abort();
+        for (int i = 0; i < count; i++)
+            pthread_join(threads[i], NULL);
+        double seconds = now() - start;
+        least = seconds < least ? seconds : least;
+    }
+    printf("%g\n", (double)(each * count) / least);
+    free(memory);
+    return 0;
+}
