@@ -272,7 +272,41 @@ static int64_t guard_against_overflow(int64_t size) {
     return fits ? size : size_fixed(size);
 }
 
+/* The distance from a variable's typical number to the next that passes the guards; 1 for any other size. */
+static int64_t guarded_period(int64_t size) {
+    enum { LONGEST_PERIOD = 4096 };
+    if (!size_is_named(size) || size_formula_of(size).operation != SIZE_VARIABLE || !the_scope()->retraces)
+        return 1;
+    int64_t numbers[MAX_NAMED_SIZES];
+    memcpy(numbers, current_sizes->typical, sizeof numbers);
+    for (int64_t period = 1; period <= LONGEST_PERIOD; period++) {
+        numbers[size_formula_of(size).a]++;
+        if (!failed_guard(current_sizes, numbers))
+            return period;
+    }
+    return 1;
+}
+
+/* Code that has made sure that n is a multiple of 4 takes n // 2 and 2 * (n // 4) for the same size. So the
+ * first is written as the second. */
+static int64_t quotient_of(int64_t a, int64_t b) {
+    int64_t period = size_is_named(b) || b < 2 ? 1 : guarded_period(a);
+    if (period == 1 || period <= b || period % b != 0 || !size_is(a, size_mul(period, size_div(a, period))))
+        return size_div(a, b);
+    return size_mul(period / b, size_div(a, period));
+}
+
+/* After `if padding > 0` has failed, `n - padding` is n. */
+static int64_t zero_if_guarded(int64_t size) {
+    for (int i = 0; size_is_named(size) && the_scope()->retraces && i < current_sizes->guard_count; i++)
+        if (!current_sizes->guards[i].is_nonzero && current_sizes->guards[i].size == size_sub(0, size) &&
+            !size_is_measured(size) && size_typical(size) == 0 && size_is(size, 0))
+            return 0;
+    return size;
+}
+
 int64_t size_operate(int64_t a, char operation, int64_t b) {
+    b = zero_if_guarded(b);
     REQUIRE(operation && strchr("+-*/%", operation), FG_ERROR_ARGUMENT,
             "the operation must be + - * / or %%");
     if (operation != '/' && operation != '%')
@@ -280,7 +314,7 @@ int64_t size_operate(int64_t a, char operation, int64_t b) {
                                        : operation == '-' ? size_sub
                                                           : size_mul)(a, b));
     REQUIRE(!size_is(b, 0), FG_ERROR_DIVIDE_BY_ZERO, "integer division by zero");
-    return (operation == '/' ? size_div : size_mod)(a, b);
+    return (operation == '/' ? quotient_of : size_mod)(a, b);
 }
 
 int64_t size_room(int64_t size) {

@@ -22,6 +22,12 @@ typedef struct region_start {
     int time, first_id;
 } region_start;
 
+/* A copy that takes the place of an `as_strided` view with named sizes. */
+typedef struct false_view {
+    const value *copy, *viewed;
+    const node *view;
+} false_view;
+
 typedef struct walk {
     views found; /* first, so that it leads back to the walk */
     trace *opened, *settled;
@@ -31,6 +37,7 @@ typedef struct walk {
     table one_of_many;            /* values of the opened trace */
     VECTOR(region_start) entered; /* the regions in progress */
     VECTOR(const node *) copies;  /* that `contiguous` or `reshape` had to make */
+    VECTOR(false_view) false_views;
     VECTOR(alias) aliases;
     VECTOR(unchanged) unchanged; /* by id */
 } walk;
@@ -174,7 +181,7 @@ static value *settle_strided(walk *w, const node *n, value *x) {
             "take the view of its base");
     shape order = shape_range(x->shape.rank);
     for (int i = 1; i < order.rank; i++)
-        for (int j = i; j > 0 && place.strides.at[order.at[j - 1]] < place.strides.at[i]; j--)
+        for (int j = i; j > 0 && stride_below(place.strides.at[order.at[j - 1]], place.strides.at[i]); j--)
             order.at[j] = order.at[j - 1], order.at[j - 1] = i;
     int next = current_trace->nodes.count;
     value *flat = apply(primitive_op(PRIM_RESHAPE),
@@ -183,6 +190,11 @@ static value *settle_strided(walk *w, const node *n, value *x) {
     value *view = n->op->decompose(args_with(node_args(n), "input", ARG(flat)));
     for (; next < current_trace->nodes.count; next++)
         describe(w, current_trace->nodes.at[next]->results);
+    alias *made = &w->aliases.at[view->id];
+    if (made->root != w->aliases.at[x->id].root) {
+        made->place.strides = get_ints(n, "stride");
+        PUSH(w->false_views, (false_view){made->root, flat, n});
+    }
     return view;
 }
 
@@ -321,6 +333,16 @@ static void guard_copies_that_show(const walk *w) {
         if (w->aliases.at[copy].writes || source->changed_at != INT_MAX ||
             (is_returned[copy] && !source->root->node))
             strided_guard_layout(&source->place);
+    }
+    EACH (each, w->false_views) {
+        bool is_seen =
+            w->aliases.at[each->copy->id].writes || w->aliases.at[each->viewed->id].changed_at != INT_MAX;
+        EACH (returned, w->settled->results)
+            is_seen |= w->aliases.at[returned->value->id].root == each->copy;
+        current_origin = each->view->origin;
+        if (is_seen)
+            shape_fixed(each->viewed->shape), shape_fixed(get_ints(each->view, "size")),
+                shape_fixed(get_ints(each->view, "stride"));
     }
     current_origin = (origin){0};
 }

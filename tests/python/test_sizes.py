@@ -83,6 +83,9 @@ ANY_SIZE = {
     "scan": lambda x: fulgurite.scan(lambda carry, row: (carry * row, carry + row), x.sum(0), x),
     "custom backward": lambda x: Mean.apply(x),
     "writes": writes,
+    "as_strided": lambda x: (x * 2).as_strided((2, 2 * len(x) - 1, 2), (1, 1, len(x))).sin(),
+    "a size in a tensor": lambda x: x.view(torch.div(len(x) * 4, 2, rounding_mode="trunc"), 2)
+    + x.new_ones((torch.mul(len(x), 2) - 1 + 1, 1)),
     "mask": lambda x: (x[x > 0].exp(), x[x[:, 0] > 0].sum(0), (x > 0).nonzero(), len(x[x > 0])),
 }
 
@@ -90,6 +93,18 @@ ANY_SIZE = {
 @pytest.mark.parametrize("name", ANY_SIZE)
 def test_one_more_trace_serves_all_sizes(name):
     assert follow(ANY_SIZE[name]) <= 2 + (name == "composites")  # a sort is traced again for 40 rows
+
+
+def in_blocks(x):
+    """As Longformer pads a sentence to whole windows."""
+    length, padding = len(x), (4 - len(x) % 4) % 4
+    x = F.pad(x, (0, 0, 0, padding)) if padding > 0 else x
+    halves = x.new_ones(len(x) // 2, 2, 4) * x.view(2 * (len(x) // 4), 2, 4)
+    return halves.view(len(x), 4)[: len(x) - padding] + x[:length]
+
+
+def test_what_a_branch_has_shown_of_a_size_is_used():
+    assert follow(in_blocks, lengths=(5, 7, 8, 12, 10, 16, 20, 6)) == 3
 
 
 def test_a_comparison_is_guarded():
@@ -122,7 +137,23 @@ def unseen(x):
     return x * length
 
 
+def strided_then_written(x):
+    base = x * 2
+    windows = base.as_strided((len(x), 2), (3, 1))
+    base += 1
+    return windows + 0
+
+
+def written_by_strides(x):
+    base = x * 2
+    base.as_strided((len(x), 2), (4, 1)).zero_()
+    return base
+
+
 NEEDING_NUMBERS = {
+    "strided, then written": strided_then_written,
+    "written by strides": written_by_strides,
+    "a strided result": lambda x: x.as_strided((len(x), 2), (3, 1)),
     "range": lambda x: sum(x[i] for i in range(len(x))),
     "caught": caught,
     "key": lambda x: x * {3: 1, 5: 2}.get(len(x), 7),

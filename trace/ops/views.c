@@ -325,13 +325,35 @@ static value *strided_part(value *span, shape sizes, shape strides) {
     return ir_broadcast(ir_permute(ir_squeeze(span, sizes.rank), places), sizes);
 }
 
+/* No view primitive has named steps. So this is a copy, and deriving views makes sure that it cannot be told
+ * from a view. */
+static value *gathered_by_strides(value *flat, shape sizes, shape strides, int64_t offset) {
+    value *index = ir_full(sizes, FG_I64, (double)offset);
+    int64_t last = offset;
+    for (int dim = 0; dim < sizes.rank; dim++) {
+        if (size_below(sizes.at[dim], 1) || size_below(strides.at[dim], 0))
+            return NULL;
+        value *places = along_dim(ir_iota(SHAPE(sizes.at[dim]), 0, FG_I64), dim, sizes.rank);
+        index = ir_add(index, ir_mul(places, ir_size(strides.at[dim], FG_I64)));
+        last = size_add(last, size_mul(size_sub(sizes.at[dim], 1), strides.at[dim]));
+    }
+    return size_below(last, flat->shape.at[0]) ? ir_reshape(ir_take(flat, 0, ir_flatten(index)), sizes)
+                                               : NULL;
+}
+
 /* This takes the input for row-major. When views are derived, it is given the memory's own order instead. */
 static value *as_strided(op_args args) {
     value *flat = ir_flatten(get_tensor(args, "input"));
     shape sizes = get_ints(args, "size"), strides = get_ints(args, "stride");
-    int64_t offset = get_int(args, "storage_offset"), count = size_fixed(flat->shape.at[0]);
+    int64_t offset = get_int(args, "storage_offset");
     REQUIRE(sizes.rank == strides.rank && offset >= 0, FG_ERROR_ARGUMENT,
             "it needs a stride for each size, and no negative offset");
+    bool has_names = shape_has_names(flat->shape) || shape_has_names(sizes) || shape_has_names(strides);
+    value *gathered = has_names ? gathered_by_strides(flat, sizes, strides, offset) : NULL;
+    if (gathered)
+        return gathered;
+    int64_t count = size_fixed(flat->shape.at[0]);
+    shape_fixed(sizes), shape_fixed(strides);
     double last = 0;
     for (int dim = 0; dim < sizes.rank; dim++) {
         REQUIRE(sizes.at[dim] >= 0 && strides.at[dim] >= 0, FG_ERROR_ARGUMENT,
@@ -349,7 +371,7 @@ enum { VIEW = OP_SEE_THROUGH | OP_COMPLEX, VIEWS = VIEW | OP_MANY_VIEWS };
 
 static const op rows[] = {
     {"view", "input: Tensor, size: Sizes", OP_COMPLEX, .decompose = view},
-    {"as_strided", "input: Tensor, size: Ints, stride: Ints, storage_offset: Int? = None", OP_COMPLEX,
+    {"as_strided", "input: Tensor, size: Sizes, stride: Sizes, storage_offset: Int? = None", OP_COMPLEX,
      .decompose = as_strided},
     {"reshape", "input: Tensor, shape: Sizes", VIEW, .decompose = reshape},
     {"flatten", "input: Tensor, start_dim: Int = 0, end_dim: Int = -1", VIEW, .decompose = flatten},

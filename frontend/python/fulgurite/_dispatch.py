@@ -31,6 +31,7 @@ from fulgurite._native import TraceError
 from fulgurite._ops import LOWERINGS, lay_out
 from fulgurite._private import OpOverload, OpOverloadPacket, decomposition_table, tree_map_only, untraced
 from fulgurite._proxy import Proxy, describe, users_class
+from fulgurite._sizes.held import HeldSizes
 from fulgurite._tracer import Mismatch, Tracer, Unsupported
 from fulgurite._values import operands
 from fulgurite._values.deferred import Deferred, has_deferred
@@ -182,7 +183,7 @@ class _Operators(_private.DispatchMode):
 class Dispatcher:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
-        self._functions = _Functions(self)
+        self._functions, self._held = _Functions(self), HeldSizes(tracer)
         self._callers_saving = _private.saved_tensor_hooks()  # those apply to the call as a whole
         self._checked_saving: list[Any] = []
 
@@ -212,7 +213,9 @@ class Dispatcher:
                 args = tracer.arrays.as_operands(args)
             if _name_of(function) not in _SHARING_MEMORY or not args or not objects.is_array(args[0]):
                 observer.accesses.expose((args, kwargs))
+            args, kwargs = self._held.in_shapes(_name_of(function), args, kwargs)
             made = self._lower_users_call(handle, function, args, kwargs)
+            self._held.note(_name_of(function), args, kwargs, made)
             self._note_results(function, made, first)
             return made
         except TraceError as refusal:
