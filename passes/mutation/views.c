@@ -193,6 +193,7 @@ static value *settle_strided(walk *w, const node *n, value *x) {
     alias *made = &w->aliases.at[view->id];
     if (made->root != w->aliases.at[x->id].root) {
         made->place.strides = get_ints(n, "stride");
+        made->place.offset = place.offset + get_int(n, "storage_offset");
         PUSH(w->false_views, (false_view){made->root, flat, n});
     }
     return view;

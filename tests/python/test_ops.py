@@ -132,6 +132,22 @@ def test_as_strided_guards_where_its_input_starts() -> None:
         fulgurite.jit(lambda x: x[:2].as_strided((3,), (1,)))(x)
 
 
+def test_a_storage_offset_is_true_or_refused() -> None:
+    function, x = fulgurite.jit(lambda x: (x.storage_offset(), x.sin().storage_offset())), torch.arange(8.0)
+    assert [function(x[start : start + 4]) for start in (0, 3)] == [(0, 0), (3, 0)]
+    with pytest.raises(fulgurite.TraceError, match="storage_offset"):
+        fulgurite.jit(lambda x: x[2:].storage_offset())(x)
+
+
+@pytest.mark.parametrize("sizes", [None, {"x": {0: "n"}}])
+def test_storage_offsets_never_add_up(sizes: Any) -> None:
+    def function(x: Tensor) -> Tensor:
+        return x.as_strided((len(x), 3), (3, 1), 2).as_strided((len(x),), (2,), 1) + 0
+
+    with pytest.raises(fulgurite.TraceError, match="at its start"):
+        fulgurite.jit(function, sizes=sizes)(torch.ones(7, 6))
+
+
 @pytest.mark.parametrize("zero_infinity", [False, True])
 def test_ctc_loss_with_repeats_and_an_impossible_target(zero_infinity: bool) -> None:
     def function(x: Tensor, targets: Tensor, durations: Tensor, lengths: Tensor) -> Any:

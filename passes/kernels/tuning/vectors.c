@@ -196,12 +196,12 @@ static double cycles_for_a_term(const nest *n, int l, int parts, int registers) 
     return fmax(1 + registers * loads / LOADS_A_CYCLE, LATENCY) / (parts * registers);
 }
 
-/* Whether `n` sums products of which one factor is the same all along loop `l`. */
-static bool shares_a_factor(const nest *n, int l) {
+/* If `n` sums products, the loops along which only one of the factors changes. */
+static loop_set loops_sharing_a_factor(const nest *n) {
     const loop_set *varying = nest_varying_loops(n);
     const instruction *store = &n->body.at[n->body.count - 1], *term = &n->body.at[store->in[INPUT_STORED]];
-    return store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL &&
-           (varying[term->in[0]] ^ varying[term->in[1]]) >> l & 1;
+    bool sums_products = store->primitive == PRIM_REDUCE_SUM && term->primitive == PRIM_MUL;
+    return sums_products ? varying[term->in[0]] ^ varying[term->in[1]] : 0;
 }
 
 /* Where lanes hold neighbouring totals, as in a convolution of each channel by itself, a pass may have too
@@ -215,8 +215,10 @@ static vector_tuning in_several_positions(const nest *n, vector_tuning usual, co
         terms *= n->loops[l].serial ? (double)n->loops[l].extent : 1;
     vector_tuning best = usual;
     double least = OUTER_LOOP_MARGIN * cycles_for_a_term(n, usual.loop, 1, (int)ceil_div(usual.width, lanes));
-    for (int l = n->loop_count - 1; l >= 0 && most && terms >= FEWEST_TERMS; l--) {
-        if (l == usual.loop || !can_cut_into_parts(n, l) || !shares_a_factor(n, l))
+    if (!most || terms < FEWEST_TERMS)
+        return usual;
+    for (int l = n->loop_count - 1; l >= 0; l--) {
+        if (l == usual.loop || !can_cut_into_parts(n, l) || !(loops_sharing_a_factor(n) >> l & 1))
             continue;
         for (int width = usual.width; width >= min_i64(lanes, usual.width); width /= 2) {
             int registers = (int)ceil_div(width, lanes);

@@ -38,6 +38,15 @@ def stride(input: Tensor, dim: int | None = None) -> int | tuple[int, ...]:
     return strides if dim is None else strides[dim]
 
 
+@lowers("storage_offset")
+def storage_offset(input: Tensor) -> Any:
+    tracer = current()
+    if tracer.state(input).is_view:
+        raise Unsupported("where a view that was made in the compiled function starts is not known")
+    _, real = tracer.real.get(id(tracer.identify(input)), (None, None))
+    return 0 if real is None else tracer.storage_offset(real)
+
+
 def is_contiguous(input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     order = list(range(input.dim()))
     if memory_format in _CHANNELS_LAST_RANKS:
