@@ -34,6 +34,7 @@ typedef struct attempt {
     int64_t replacements[MAX_NAMED_SIZES];
     bool needs_fixed[MAX_NAMED_SIZES];
     int64_t shrunk_from; /* the size at the call before of a dim that is now 1, as a prompt's length is */
+    int64_t full_batch;  /* see `expect_a_short_batch` */
     bool has_used_names, has_given_up;
     bool breaks_declaration; /* the call itself is at fault */
 } attempt;
@@ -203,6 +204,18 @@ static int64_t guessed_size(attempt *a, dim_record *dim) {
     return add_variable(a, dim, format("s%d", number), 1, 0);
 }
 
+/* Batches that are padded to different lengths come from a data set, whose last batch is mostly short. To
+ * name their count along with their length saves a compilation. Labels have the same count and no length. */
+static void expect_a_short_batch(attempt *a, dim_record *dims, shape actual) {
+    enum { SMALLEST_FULL_BATCH = 8 };
+    if (actual.at[0] < SMALLEST_FULL_BATCH || dims[0].varies || dims[0].seen[0] != actual.at[0])
+        return;
+    if (actual.rank > 1 && dims[1].seen[0] != UNSEEN && dims[1].seen[0] != actual.at[1] && actual.at[1] > 1)
+        a->full_batch = actual.at[0];
+    if (actual.at[0] == a->full_batch)
+        dims[0].varies = true, dims[0].up_to = actual.at[0];
+}
+
 static const declaration *declaration_of(const tensor_record *record, const char *tensor, int dim, int rank) {
     EACH (each, record->declared) {
         REQUIRE(each->dim >= -rank && each->dim < rank, FG_ERROR_SHAPE,
@@ -220,6 +233,8 @@ shape naming_choose(size_memory *known, const char *tensor, shape actual) {
     tensor_record *record = record_of(known, tensor, actual.rank);
     shape chosen = actual;
     a->breaks_declaration = true; // nothing else here can fail
+    if (actual.rank > 0 && !known->has_declarations && record->by_rank[actual.rank]->call != known->calls)
+        expect_a_short_batch(a, record->by_rank[actual.rank], actual);
 
     for (int i = 0; i < actual.rank; i++) {
         dim_record *dim = &record->by_rank[actual.rank][i];

@@ -107,6 +107,17 @@ def test_what_a_branch_has_shown_of_a_size_is_used():
     assert follow(in_blocks, lengths=(5, 7, 8, 12, 10, 16, 20, 6)) == 3
 
 
+def test_a_short_last_batch_needs_no_trace_of_its_own():
+    def batch(length):
+        count = 3 if length == 8 else 12
+        return doubles(count, length), doubles(count)
+
+    def loss(x, y):
+        return (x.mean(1) - y).square().mean()
+
+    assert follow(loss, batch, [5, 9, 7, 8]) == 2
+
+
 def test_a_comparison_is_guarded():
     assert follow(lambda x: x * 2 if len(x) > 4 else x + min(len(x), 2)) <= 4
 
