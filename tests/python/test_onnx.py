@@ -331,7 +331,8 @@ def test_a_library_trains_as_pytorch_does_and_onnx_runtime_runs_the_result(sizes
 def test_weights_that_an_exporter_may_have_merged_get_a_warning() -> None:
     write_model("""
         g (float[n, 2] x) => (float[] y) <float[2] first = {1, 1}, float[2] shift = {1, 2}> {
-            second = Identity(first)  a = Mul(x, first)  b = Add(a, shift)  c = Mul(b, second)  y = Add(c, shift) }""")
+            second = Identity(first)  a = Mul(x, first)  b = Add(a, shift)
+            c = Mul(b, second)  y = Add(c, shift) }""")
     words = "compile m.onnx -o libm.so --sizes n=1 --loss mse_loss --train second,shift"
     done = subprocess.run([COMMAND, *words.split()], capture_output=True, text=True, check=True)
     assert done.stderr.endswith("learn as one: first\n")

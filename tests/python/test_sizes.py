@@ -84,8 +84,10 @@ ANY_SIZE = {
     "custom backward": lambda x: Mean.apply(x),
     "writes": writes,
     "as_strided": lambda x: (x * 2).as_strided((2, 2 * len(x) - 1, 2), (1, 1, len(x))).sin(),
-    "a size in a tensor": lambda x: x.view(torch.div(len(x) * 4, 2, rounding_mode="trunc"), 2)
-    + x.new_ones((torch.mul(len(x), 2) - 1 + 1, 1)),
+    "a size in a tensor": lambda x: (
+        x.view(torch.div(len(x) * 4, 2, rounding_mode="trunc"), 2)
+        + x.new_ones((torch.mul(len(x), 2) - 1 + 1, 1))
+    ),
     "mask": lambda x: (x[x > 0].exp(), x[x[:, 0] > 0].sum(0), (x > 0).nonzero(), len(x[x > 0])),
 }
 

@@ -37,7 +37,11 @@ class HeldSizes:
     def _size_in(self, given: Any) -> Any:
         """Anything else is given back as it is."""
         tensor, size = self._sizes.get(id(given), (None, None))
-        return given if tensor is None or self.tracer.state(tensor).writes or self.tracer.data.is_in_use else size
+        return (
+            given
+            if tensor is None or self.tracer.state(tensor).writes or self.tracer.data.is_in_use
+            else size
+        )
 
     def note(self, name: str, args: Any, kwargs: dict[str, Any], made: Any) -> None:
         """Comes after each of the user's calls."""
