@@ -217,8 +217,9 @@ static vector_tuning in_several_positions(const nest *n, vector_tuning usual, co
     double least = OUTER_LOOP_MARGIN * cycles_for_a_term(n, usual.loop, 1, (int)ceil_div(usual.width, lanes));
     if (!most || terms < FEWEST_TERMS)
         return usual;
-    for (int l = n->loop_count - 1; l >= 0; l--) {
-        if (l == usual.loop || !can_cut_into_parts(n, l) || !(loops_sharing_a_factor(n) >> l & 1))
+    for (int l = MAX_LOOPS - 1; l >= 0; l--) {
+        if (l >= n->loop_count || l == usual.loop || !can_cut_into_parts(n, l) ||
+            !(loops_sharing_a_factor(n) >> l & 1))
             continue;
         for (int width = usual.width; width >= min_i64(lanes, usual.width); width /= 2) {
             int registers = (int)ceil_div(width, lanes);
