@@ -176,7 +176,8 @@ static vector_tuning in_several_streams(const nest *n, vector_tuning usual, cons
     EACH (a, n->accesses) {
         bool is_far = a->buffer && a->buffer->kind == BUFFER_PARAMETER &&
                       buffer_bytes(a->buffer) > machine->l2_bytes / 2;
-        if (is_far &&
+        // Codes of one byte take longer to decode than to read, and more streams only crowd the registers.
+        if (is_far && dtype_size(a->buffer->dtype) > 1 &&
             n->loops[0].extent / STREAMS * a->at.stride[0] * dtype_size(a->buffer->dtype) >= LEAST_DISTANCE)
             return (vector_tuning){
                 usual.loop, (int)min_i64(usual.width, (int64_t)TOTALS_FOR_EACH * count_lanes(n, machine)),
