@@ -6,18 +6,22 @@
 #include <string.h>
 #include <time.h>
 
-/* A core reads faster in several streams than in one. Each stream is far larger than a cache. */
-enum { STREAMS = 4, LINE_BYTES = 64, STREAM_LINES = 1 << 20, ROUNDS = 8, MOST_THREADS = 512 };
+/* A core reads faster in several streams than in one. Each stream is far larger than a cache, and its
+ * length is no power of two, so that the streams do not compete for the same places in one. */
+enum { STREAMS = 4, LINE_BYTES = 64, STREAM_LINES = 1000003, ROUNDS = 8, MOST_THREADS = 512 };
 
-typedef unsigned line __attribute__((vector_size(LINE_BYTES)));
+/* To read one word brings its whole line. */
+typedef struct line {
+    unsigned long first, rest[LINE_BYTES / sizeof(long) - 1];
+} line;
 
 static void *add_up(void *memory) {
     const line *lines = memory;
-    line total = {0};
+    unsigned long total = 0;
     for (long i = 0; i < STREAM_LINES; i++)
         for (long stream = 0; stream < STREAMS; stream++)
-            total += lines[stream * STREAM_LINES + i];
-    volatile line kept = total;
+            total += lines[stream * STREAM_LINES + i].first;
+    volatile unsigned long kept = total;
     (void)kept;
     return NULL;
 }
