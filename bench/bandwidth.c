@@ -1,14 +1,14 @@
 /* Prints how many bytes a second some threads read from memory when they do nothing else.
  * Usage: bandwidth THREADS */
-#include <pthread.h>
+#include "timing.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* A core reads faster in several streams than in one. Each stream is far larger than a cache, and its
  * length is no power of two, so that the streams do not compete for the same places in one. */
-enum { STREAMS = 4, LINE_BYTES = 64, STREAM_LINES = 1000003, ROUNDS = 8, MOST_THREADS = 512 };
+enum { STREAMS = 4, LINE_BYTES = 64, STREAM_LINES = 1000003, ROUNDS = 8 };
 
 /* To read one word brings its whole line. */
 typedef struct line {
@@ -26,12 +26,6 @@ static void *add_up(void *memory) {
     return NULL;
 }
 
-static double now(void) {
-    struct timespec time;
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 int main(int argc, char **argv) {
     long count = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
     if (count < 1 || count > MOST_THREADS)
@@ -41,18 +35,7 @@ int main(int argc, char **argv) {
     if (!memory)
         return 1;
     memset(memory, 1, each * count);
-    double least = 1e9;
-    for (int round = 0; round < ROUNDS; round++) {
-        pthread_t threads[MOST_THREADS];
-        double start = now();
-        for (int i = 0; i < count; i++)
-            if (pthread_create(&threads[i], NULL, add_up, memory + each * i) != 0)
-                abort();
-        for (int i = 0; i < count; i++)
-            pthread_join(threads[i], NULL);
-        double seconds = now() - start;
-        least = seconds < least ? seconds : least;
-    }
+    double least = time_on_threads(add_up, count, ROUNDS, memory, each);
     printf("%g\n", (double)(each * count) / least);
     free(memory);
     return 0;

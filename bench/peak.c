@@ -1,9 +1,9 @@
 /* Prints how many f32 operations a second some threads reach when they do nothing but multiply and add.
  * Usage: peak THREADS */
-#include <pthread.h>
+#include "timing.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #if defined(__AVX512F__)
 enum { VECTOR_BYTES = 64 };
@@ -13,7 +13,7 @@ enum { VECTOR_BYTES = 32 };
 enum { VECTOR_BYTES = 16 };
 #endif
 
-enum { CHAINS = 12, STEPS = 5000000, ROUNDS = 30, MOST_THREADS = 512 };
+enum { CHAINS = 12, STEPS = 5000000, ROUNDS = 30 };
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -34,28 +34,11 @@ static void *multiply(void *unused) {
     return unused;
 }
 
-static double now(void) {
-    struct timespec time;
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 int main(int argc, char **argv) {
     long count = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
     if (count < 1 || count > MOST_THREADS)
         return 2;
-    double least = 1e9;
-    for (int round = 0; round < ROUNDS; round++) {
-        pthread_t threads[MOST_THREADS];
-        double start = now();
-        for (int i = 0; i < count; i++)
-            if (pthread_create(&threads[i], NULL, multiply, NULL) != 0)
-                return 1;
-        for (int i = 0; i < count; i++)
-            pthread_join(threads[i], NULL);
-        double seconds = now() - start;
-        least = seconds < least ? seconds : least;
-    }
+    double least = time_on_threads(multiply, count, ROUNDS, &(char){0}, 0);
     printf("%g\n", 2.0 * (double)count * CHAINS * STEPS * VECTOR_BYTES / sizeof(float) / least);
     return 0;
 }
