@@ -17,13 +17,6 @@ fg_module *load_model(command_line *line) {
     return line->model;
 }
 
-static bool has_setting(size_settings settings, const char *name) {
-    EACH (each, settings)
-        if (strcmp(each->name, name) == 0)
-            return true;
-    return false;
-}
-
 static size_settings option_sizes(const command_line *line, const char *option) {
     size_settings sizes = {0};
     for (char *rest = option_text(line, option) ? format("%s", option_text(line, option)) : NULL; rest;) {
@@ -35,7 +28,7 @@ static size_settings option_sizes(const command_line *line, const char *option) 
         if (!is_formula && (!is_number || size < 0 || size > INT32_MAX))
             usage_error(line->command, "%s takes NAME=N,..., not %s", option, name);
         *equals = '\0';
-        if (has_setting(sizes, name))
+        if (setting_for(sizes, name))
             usage_error(line->command, "%s has %s twice", option, name);
         PUSH(sizes, (size_setting){name, size, is_formula ? equals + 1 : NULL});
     }
@@ -47,7 +40,7 @@ size_names option_size_names(const command_line *line, const fg_safetensors *dat
     EACH (bound, names.choices.at_most) {
         if (bound->size == 0)
             usage_error(line->command, "--at-most takes bounds above 0, not %s=0", bound->name);
-        if (has_setting(names.choices.fixed, bound->name))
+        if (setting_for(names.choices.fixed, bound->name))
             usage_error(line->command, "%s is in both --sizes and --at-most", bound->name);
     }
     return names;

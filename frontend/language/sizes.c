@@ -10,7 +10,7 @@
 /* Questions about a size that has no bound are answered for this. It is a multiple of most small numbers. */
 enum { TYPICAL_SIZE = 240 };
 
-static const size_setting *setting_for(size_settings settings, const char *name) {
+const size_setting *setting_for(size_settings settings, const char *name) {
     EACH (setting, settings)
         if (strcmp(setting->name, name) == 0)
             return setting;

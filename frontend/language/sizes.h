@@ -28,7 +28,8 @@ typedef struct size_names {
     size_scope *scope; /* that of the known names, if a program is to share them; else NULL */
 } size_names;
 
-const int64_t *known_size(const size_names *names, const char *name); /* NULL if there is none */
+const size_setting *setting_for(size_settings settings, const char *name); /* NULL if there is none */
+const int64_t *known_size(const size_names *names, const char *name);      /* NULL if there is none */
 
 /* The size that `name` stands for, which is declared if it is new. It is the size of dim `dim` of
  * `parameter`; or, if that is NULL, it is only part of a formula. */

@@ -51,13 +51,6 @@ void require_declared_type(const onnx_model *model, const port_message *port, fg
             describe_type(dtype, &sizes).at);
 }
 
-static const size_setting *size_named(size_settings sizes, const char *name) {
-    for (int i = sizes.count - 1; i >= 0; i--)
-        if (strcmp(sizes.at[i].name, name) == 0)
-            return &sizes.at[i];
-    return NULL;
-}
-
 static const Onnx__TensorShapeProto *declared_shape(const onnx_model *model, const port_message *port) {
     const Onnx__TensorShapeProto *dims = declared_type(model, port)->shape;
     REQUIRE(dims, FG_ERROR_SHAPE, "%s: the input '%s' has no shape, so only its data can say what that is",
@@ -70,7 +63,7 @@ size_settings open_sizes(const onnx_model *model) {
     EACH (port, model->inputs) {
         const Onnx__TensorShapeProto *dims = declared_shape(model, *port);
         for (size_t i = 0; i < dims->n_dim; i++)
-            if (!is_fixed(dims->dim[i]) && !size_named(open, dim_name(*port, dims->dim[i], i)))
+            if (!is_fixed(dims->dim[i]) && !setting_for(open, dim_name(*port, dims->dim[i], i)))
                 PUSH(open, (size_setting){dim_name(*port, dims->dim[i], i)});
     }
     return open;
@@ -81,7 +74,7 @@ static void require_open_names(const onnx_model *model, size_settings open, size
         suggestion nearest = {.typed = given->name};
         EACH (each, open)
             suggestion_offer(&nearest, each->name);
-        REQUIRE(size_named(open, given->name), FG_ERROR_ARGUMENT, "%s: no input has a dim named '%s'%s",
+        REQUIRE(setting_for(open, given->name), FG_ERROR_ARGUMENT, "%s: no input has a dim named '%s'%s",
                 model->path, given->name, suggestion_text(nearest));
     }
 }
@@ -119,12 +112,12 @@ static void settle_sizes(const onnx_model *model, size_names *names) {
     require_open_names(model, open, bounds);
     require_open_names(model, open, fixed);
     EACH (each, open) {
-        const size_setting *given = size_named(fixed, each->name);
-        if (size_named(bounds, each->name) || (given && !given->formula))
+        const size_setting *given = setting_for(fixed, each->name);
+        if (setting_for(bounds, each->name) || (given && !given->formula))
             size_for_name(names, each->name, NULL, 0);
     }
     EACH (each, open) {
-        if (known_size(names, each->name) || size_named(fixed, each->name))
+        if (known_size(names, each->name) || setting_for(fixed, each->name))
             continue;
         settle_as_formula(names, each->name);
         if (names->choices.inputs)
