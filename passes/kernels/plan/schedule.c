@@ -3,9 +3,9 @@
 #include "passes/kernels/tuning/tuner.h"
 #include "trace/arguments.h"
 
-/* A wave with less work is done sooner than other threads could be told of it. */
 #include <math.h>
 
+/* Less work than this is done sooner than another thread could be told of it. */
 enum { CYCLES_WORTH_A_THREAD = 4000 };
 
 typedef struct writer {
