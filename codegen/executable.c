@@ -17,6 +17,7 @@
 #include "trace/externs.h"
 #include "trace/ops/complex/fourier.h"
 #include "trace/ops/routines.h"
+#include "trace/survivors.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -67,7 +68,7 @@ static void prepare_to_interpret(void *context) {
     preparation *job = context;
     arena_switch(&job->memory);
     executable *made = job->made = NEW(executable, 1);
-    made->primitives = defer_checks(trace_copy(job->functional, KEEP_PRIMITIVES));
+    made->primitives = defer_checks(trace_copy_to_keep(job->functional, KEEP_PRIMITIVES));
     if (trace_has_collectives(made->primitives))
         made->primitives = share_checks(eliminate_dead_code(made->primitives));
     if (trace_has_collectives(made->primitives))

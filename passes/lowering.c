@@ -11,20 +11,22 @@
 #include "passes/memory/passes.h"
 #include "passes/optimize/optimize.h"
 #include "passes/sizes/passes.h"
+#include "trace/survivors.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Takes a trace that is simplified, and whose collectives are in buckets. */
-static const trace *optimize(const trace *t, const target *machine) {
+/* Takes a trace that is simplified, and whose collectives are in buckets. Of all that has been allocated
+ * since `mark`, only the result is left. */
+static const trace *optimize(arena mark, const trace *t, const target *machine) {
     t = shorten_convolutions(t, machine);
-    t = skip_zero_rows(t, machine);
-    t = shape_products(t);
-    t = split_reductions(t);
+    t = trace_surviving(mark, skip_zero_rows(t, machine));
+    t = trace_surviving(mark, shape_products(t));
+    t = trace_surviving(mark, split_reductions(t));
     t = simplify(t);
     t = share_checks(t);
-    return decode_for_each_reader(t, machine);
+    return trace_surviving(mark, decode_for_each_reader(t, machine));
 }
 
 /* Runs a pass, and then shows the plan `p` to the `watcher`. */
@@ -66,27 +68,35 @@ typedef struct piece_settings {
 
 static const plan *plan_piece(const trace *piece, piece_role role, const void *context) {
     const piece_settings *how = context;
-    return make_plan(optimize(simplify(piece), how->machine), how->machine, role, how->watcher);
+    arena mark = arena_mark();
+    return make_plan(optimize(mark, simplify(piece), how->machine), how->machine, role, how->watcher);
 }
 
-static lowering lower_with_loops(const trace *decomposed, const target *machine, pass_watcher watcher) {
+static lowering lower_with_loops(arena mark, const trace *decomposed, const target *machine,
+                                 pass_watcher watcher) {
     // All ranks must fill the same buckets, so that comes before any choice that depends on the machine.
     const trace *bucketed = bucket_collectives(defer_checks(repeat_for_backward(decomposed)));
-    const trace *simplified = optimize_loops(bucketed, machine);
+    const trace *simplified = trace_surviving(mark, optimize_loops(bucketed, machine));
     cut_program cut = cut_at_loops(simplified, machine, plan_piece, &(piece_settings){machine, watcher});
-    return (lowering){decomposed, simplified, join_pieces(cut, machine), cut.sections};
+    return (lowering){simplified, join_pieces(cut, machine), cut.sections};
 }
 
-lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
+const trace *decompose_for_lowering(const trace *functional) {
+    arena mark = arena_mark();
     if (trace_has_names(functional))
         functional = pad_to_bounds(functional);
     const trace *pruned = trace_has_loops(functional) ? prune_loops(functional) : functional;
-    const trace *decomposed = trace_copy(eliminate_dead_code(pruned), KEEP_PRIMITIVES);
+    return trace_copy(trace_surviving(mark, eliminate_dead_code(pruned)), KEEP_PRIMITIVES);
+}
+
+lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
+    arena mark = arena_mark();
+    const trace *decomposed = trace_surviving(mark, decompose_for_lowering(functional));
     if (trace_has_loops(decomposed)) // a decomposition may have added one
-        return lower_with_loops(decomposed, machine, watcher);
+        return lower_with_loops(mark, decomposed, machine, watcher);
     const trace *simplified =
-        optimize(bucket_collectives(simplify(repeat_for_backward(decomposed))), machine);
-    return (lowering){decomposed, simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};
+        optimize(mark, bucket_collectives(simplify(repeat_for_backward(decomposed))), machine);
+    return (lowering){simplified, make_plan(simplified, machine, (piece_role){0}, watcher)};
 }
 
 static void print_and_verify_if_asked(void *context, const char *pass, plan *so_far) {

@@ -5,11 +5,13 @@
 #include "passes/kernels/ir/sections.h"
 
 typedef struct lowering {
-    const trace *decomposed; /* primitives alone */
     const trace *simplified; /* what the kernels compute */
     const plan *plan;
     section_list sections; /* what the plan was joined from, if there are loops */
 } lowering;
+
+/* The first step of lowering: what is needed of `functional`, at the bounds of its sizes, as primitives. */
+const trace *decompose_for_lowering(const trace *functional);
 
 /* If FULGURITE_VERIFY is set, the plan is verified after each pass. FULGURITE_PRINT_AFTER may name a pass, or
  * be "all", to print the plan after it on the standard error. */

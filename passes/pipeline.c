@@ -5,6 +5,7 @@
 #include "passes/mutation/passes.h"
 #include "passes/mutation/regions.h"
 #include "trace/op.h"
+#include "trace/survivors.h"
 
 const char *stage_name(stage which) {
     static const char *const names[STAGE_COUNT] = {"captured", "views", "functional", "differentiated"};
@@ -24,6 +25,28 @@ static bool draws_random_numbers(const trace *t) {
     return false;
 }
 
+static void move_values(values *list, value *const *copies) {
+    *list = tuple(list->at, list->count);
+    EACH (x, *list)
+        *x = *x ? copies[(*x)->id] : NULL;
+}
+
+/* The tables of views and flags are several times the size of the traces that they led to. */
+static void free_tables(arena mark, program *p, ports *crossing, effect **effects) {
+    value **copies = NEW(value *, p->stages[STAGE_FUNCTIONAL]->value_count);
+    value **views_copies = NEW(value *, p->stages[STAGE_VIEWS]->value_count);
+    arena fence = arena_fence();
+    p->stages[STAGE_VIEWS] = trace_clone(p->stages[STAGE_VIEWS], views_copies);
+    p->stages[STAGE_FUNCTIONAL] = trace_clone(p->stages[STAGE_FUNCTIONAL], copies);
+    move_values(&crossing->outputs, copies);
+    move_values(&crossing->leaves, copies);
+    UNSHARE(crossing->buffers);
+    EACH (buffer, crossing->buffers)
+        buffer->value = copies[buffer->value->id];
+    *effects = COPY(effect, *effects, p->slot_count);
+    arena_free_between(mark, fence);
+}
+
 const program *program_new(const trace *captured) {
     trace *outer = current_trace;
     origin where = current_origin;
@@ -31,6 +54,7 @@ const program *program_new(const trace *captured) {
     ports *crossing = NEW(ports, 1);
     p->stages[STAGE_CAPTURED] = verified(captured);
 
+    arena mark = arena_mark();
     const views *v = derive_views(captured);
     p->stages[STAGE_VIEWS] = verified(v->has_regions ? close_regions(v->trace) : v->trace);
     const flag_table *flags = derive_requires_grad(v);
@@ -43,10 +67,11 @@ const program *program_new(const trace *captured) {
     p->generator = draws ? captured->parameters.count : -1;
     p->input_count = captured->parameters.count + draws;
     p->slot_count = p->input_count + captured->results.count;
-    p->effects = effects;
     p->ports = crossing;
 
     p->stages[STAGE_FUNCTIONAL] = verified(functionalize(v, flags, draws, crossing));
+    free_tables(mark, p, crossing, &effects);
+    p->effects = effects;
     p->stages[STAGE_DIFFERENTIATED] = verified(differentiate(p->stages[STAGE_FUNCTIONAL], crossing, effects));
     plan_backward(p);
 

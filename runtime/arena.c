@@ -48,20 +48,33 @@ void arena_rewind(arena mark) {
     free_down_to(current, mark);
 }
 
+static void start_block(size_t bytes) {
+    size_t room = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
+    arena_block *block = memory_allocate(sizeof *block + room);
+    REQUIRE(block, FG_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", room);
+    block->older = current->newest;
+    block->size = room;
+    *current = (arena){.newest = block};
+}
+
+arena arena_fence(void) {
+    start_block(0);
+    return *current;
+}
+
+void arena_free_between(arena mark, arena fence) {
+    free_down_to(&(arena){fence.newest->older}, mark);
+    fence.newest->older = mark.newest;
+}
+
 void *arena_allocate(size_t count, size_t size) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         fail(FG_ERROR_MEMORY, "out of memory: cannot allocate %zu items of %zu bytes", count, size);
     bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 
-    if (!current->newest || bytes > current->newest->size - current->used) {
-        size_t room = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
-        arena_block *block = memory_allocate(sizeof *block + room);
-        REQUIRE(block, FG_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", room);
-        block->older = current->newest;
-        block->size = room;
-        *current = (arena){.newest = block};
-    }
+    if (!current->newest || bytes > current->newest->size - current->used)
+        start_block(bytes);
     char *memory = current->newest->bytes + current->used;
     current->used += bytes;
     return memset(memory, 0, bytes);

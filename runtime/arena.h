@@ -20,6 +20,11 @@ arena *arena_current(void);
 arena arena_mark(void);
 void arena_rewind(arena mark);
 
+/* A fence is a mark that also starts a new block. What lies between an earlier mark and it can then be freed,
+ * while what came after it stays. No mark from in between may be used again. */
+arena arena_fence(void);
+void arena_free_between(arena mark, arena fence);
+
 void *arena_allocate(size_t count, size_t size); /* zeroed */
 void *arena_copy(const void *source, size_t count, size_t size);
 __attribute__((format(printf, 1, 2))) char *format(const char *pattern, ...);
@@ -41,6 +46,11 @@ void *vector_reserve(void *items, int count, int *capacity, size_t size);
 #define PUSH(vector, ...)                                                                                    \
     ((vector).at = vector_reserve((vector).at, (vector).count, &(vector).capacity, sizeof *(vector).at),     \
      (vector).at[(vector).count] = (__VA_ARGS__), (void)(vector).count++)
+
+/* Gives a vector that was copied from another its own items, with no room to spare. */
+#define UNSHARE(vector)                                                                                      \
+    ((vector).at = arena_copy((vector).at, (size_t)(vector).count, sizeof *(vector).at),                     \
+     (void)((vector).capacity = (vector).count))
 
 /* Loops over pointers to the items of anything with `at` and `count`, which must not grow meanwhile. */
 #define EACH(item, vector)                                                                                   \

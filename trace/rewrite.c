@@ -3,8 +3,7 @@
 #include "trace/complex.h"
 #include "trace/quantization.h"
 #include "trace/schema.h"
-
-#include <string.h>
+#include "trace/survivors.h"
 
 static value *mapped(const rewrite *r, const value *old) {
     if (!old)
@@ -75,45 +74,8 @@ trace *rewrite_end(rewrite *r) {
     return current_trace;
 }
 
-static const char *own_string(const char *string) {
-    return string ? COPY(char, string, strlen(string) + 1) : NULL;
-}
-
-static const arg *own_args(const arg *shared, int count, granularity keeps) {
-    arg *args = COPY(arg, shared, count);
-    for (arg *given = args; given < args + count; given++) {
-        if (given->kind == ARG_STRING)
-            given->string = own_string(given->string);
-        else if (given->kind == ARG_INTS)
-            given->ints = COPY(int64_t, given->ints, given->count);
-        else if (given->kind == ARG_LIST)
-            given->items = own_args(given->items, given->count, keeps);
-        else if (given->kind == ARG_TRACE)
-            given->body = trace_copy(given->body, keeps == KEEP_PRIMITIVES ? keeps : given->body->keeps);
-    }
-    return args;
-}
-
-/* Replaces the names, lists and nested traces that a rewrite leaves shared with copies. */
-static void own_contents(trace *copy) {
-    copy->name = own_string(copy->name);
-    EACH (input, copy->parameters)
-        input->value->name = own_string(input->value->name);
-    const char *shared_file = NULL, *file = NULL;
-    EACH (entry, copy->nodes) {
-        node *n = *entry;
-        if (n->origin.location.file != shared_file)
-            file = own_string(shared_file = n->origin.location.file);
-        n->origin.location.file = file;
-        n->origin.op = own_string(n->origin.op);
-        n->args = own_args(n->args, op_schema(n->op).count, copy->keeps);
-        EACH (made, n->results)
-            (*made)->name = own_string((*made)->name);
-    }
-}
-
-trace *trace_copy(const trace *source, granularity keeps) {
-    origin outer = current_origin;
+/* Recurses as deep as functions nest. */
+static trace *applied_again(const trace *source, granularity keeps) {
     if (keeps == KEEP_PRIMITIVES)
         source = expose_packed_bytes(source);
     rewrite r = rewrite_begin(source, keeps);
@@ -124,9 +86,23 @@ trace *trace_copy(const trace *source, granularity keeps) {
         copy = split_complex_values(copy);
     copy->data_parallel = source->data_parallel;
     copy->sizes = source->sizes;
-    own_contents(copy);
+    EACH (n, copy->nodes) {
+        for (int i = 0; i < op_schema((*n)->op).count; i++) {
+            arg *given = (arg *)&(*n)->args[i]; // no one else has seen the node yet
+            if (given->kind == ARG_TRACE)
+                given->body =
+                    applied_again(given->body, keeps == KEEP_PRIMITIVES ? keeps : given->body->keeps);
+        }
+    }
+    return copy;
+}
+
+trace *trace_copy(const trace *source, granularity keeps) {
+    origin outer = current_origin;
+    arena mark = arena_mark();
+    trace *copy = trace_surviving(mark, applied_again(source, keeps));
     current_origin = outer;
-    return current_trace = copy;
+    return copy;
 }
 
 /* Named sizes. */

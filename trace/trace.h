@@ -196,9 +196,9 @@ values rewrite_node(rewrite *r, const node *old);
 /* Maps the results and the parameters' final values, and returns the current trace. */
 trace *rewrite_end(rewrite *r);
 
-/* All of the above: `source` again, in the current arena and sharing nothing with it. Under KEEP_PRIMITIVES,
- * nested functions are decomposed too, quantized parameters and results become their bytes, and complex
- * values become real ones. */
+/* All of the above: `source` again, in the current arena and sharing only what a trace_clone does. Under
+ * KEEP_PRIMITIVES, nested functions are decomposed too, quantized parameters and results become their bytes,
+ * and complex values become real ones. */
 trace *trace_copy(const trace *source, granularity keeps);
 
 /* A copy of `source` in which each named size is replaced, as by size_substituted. */

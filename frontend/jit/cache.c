@@ -5,6 +5,7 @@
 #include "runtime/memory.h"
 #include "runtime/recycle.h"
 #include "trace/spelling.h"
+#include "trace/survivors.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -110,7 +111,8 @@ fg_function *fg_jit(fg_body *body, void *context) {
 }
 
 static void build_from_trace(trace *begun, void *context) {
-    const trace *recorded = trace_copy(context, KEEP_ALL); // a specialization may outlive the original
+    const trace *recorded =
+        trace_copy_to_keep(context, KEEP_ALL); // a specialization may outlive the original
     current_trace = begun;
     int count = recorded->parameters.count;
     REQUIRE(begun->parameters.count == count, FG_ERROR_ARGUMENT, "`%s` takes %d inputs, but the call has %d",

@@ -3,6 +3,7 @@
  * builds go through the same steps in their turn. Otherwise the node stays. */
 #include "passes/analysis/structure.h"
 #include "passes/optimize/optimize.h"
+#include "trace/survivors.h"
 
 #include <string.h>
 
@@ -78,6 +79,7 @@ static values simplify_node(simplifier *s, const node *old, value *const *map) {
 }
 
 static trace *number_values(const trace *source) {
+    arena mark = arena_mark();
     simplifier s = {0};
     rewrite r = rewrite_begin(source, KEEP_PRIMITIVES);
     EACH (input, current_trace->parameters)
@@ -90,7 +92,7 @@ static trace *number_values(const trace *source) {
         else
             rewrite_bind(&r, *old, simplify_node(&s, *old, r.map));
     }
-    return eliminate_dead_code(rewrite_end(&r));
+    return eliminate_dead_code(trace_surviving(mark, rewrite_end(&r)));
 }
 
 /* Markers can be compared only once equal counts are one value, and dropping them lets more identities apply.

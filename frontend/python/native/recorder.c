@@ -5,6 +5,7 @@
 #include "trace/measure.h"
 #include "trace/nesting.h"
 #include "trace/schema.h"
+#include "trace/survivors.h"
 
 typedef struct recorder {
     PyObject ob_base;
@@ -229,7 +230,7 @@ static void inline_backward(void *context) {
         sizes ? (size_scope *)range_around(COPY(size_scope, sizes_of(called), 1), sizes, true).scope : NULL;
     derivative derived = program_recomputing_backward(called->program, request_from_python(work->present));
     const trace *exact = sizes ? trace_with_sizes(derived.trace, sizes) : derived.trace;
-    const trace *copy = trace_copy(exact, KEEP_ALL); // this trace may outlive that program
+    const trace *copy = trace_copy_to_keep(exact, KEEP_ALL); // this trace may outlive that program
     resume(work->self);
 
     current_trace->no_grad = false;

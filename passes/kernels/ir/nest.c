@@ -25,12 +25,23 @@ nest_list take_nests(loop_program *program) {
 
 nest *nest_copy(const nest *n) {
     nest *copy = COPY(nest, n, 1);
-    copy->accesses.at = COPY(access, n->accesses.at, n->accesses.count);
-    copy->accesses.capacity = n->accesses.count;
-    copy->body.at = COPY(instruction, n->body.at, n->body.count);
-    copy->body.capacity = n->body.count;
+    UNSHARE(copy->accesses);
+    UNSHARE(copy->body);
     copy->computes.capacity = n->computes.count; // so that adding to it copies it first
     return copy;
+}
+
+void nest_assign(nest *to, const nest *from) {
+    nest old = *to;
+    *to = *from;
+    to->accesses = old.accesses, to->body = old.body, to->computes = old.computes;
+    to->accesses.count = to->body.count = to->computes.count = 0;
+    EACH (a, from->accesses)
+        PUSH(to->accesses, *a);
+    EACH (instr, from->body)
+        PUSH(to->body, *instr);
+    EACH (x, from->computes)
+        PUSH(to->computes, *x);
 }
 
 nest *nest_tail(const nest *n, int first) {
@@ -169,11 +180,11 @@ static const bool *find_needed_instructions(const nest *n) {
 }
 
 void nest_prune(nest *n) {
+    arena mark = arena_mark(); // the nest only shrinks, so it keeps its memory
     const bool *needed = find_needed_instructions(n);
     int *new_place = NEW(int, n->body.count);
-    nest old = *n;
-    memset(&n->accesses, 0, sizeof n->accesses);
-    n->body.count = 0;
+    nest old = *nest_copy(n);
+    n->accesses.count = n->body.count = 0;
     for (int i = 0; i < old.body.count; i++) {
         instruction instr = old.body.at[i];
         if (!needed[i])
@@ -187,6 +198,7 @@ void nest_prune(nest *n) {
     }
     if (n->body.count)
         nest_copy_limits(n, &old);
+    arena_rewind(mark);
 }
 
 nest *copying_nest(const nest *like, const access *from, const access *to) {

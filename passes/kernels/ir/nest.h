@@ -211,7 +211,8 @@ const char *buffer_kind_name(buffer_kind kind); /* such as "scratch" */
 nest_list take_nests(loop_program *program);
 
 nest *nest_copy(const nest *n);
-nest *nest_tail(const nest *n, int first); /* a copy without the loops before `first` */
+void nest_assign(nest *to, const nest *from); /* a copy in the memory that `to` already has */
+nest *nest_tail(const nest *n, int first);    /* a copy without the loops before `first` */
 
 /* Changing a nest's loops. Each of these mends the accesses to match. */
 

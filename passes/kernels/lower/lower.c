@@ -112,7 +112,10 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine) {
     unmasked source = unmask(simplified);
     simplified = source.trace;
     int count = simplified->value_count;
-    lowerer l = {.program = NEW(loop_program, 1),
+    loop_program *program = NEW(loop_program, 1);
+    program->machine = machine;
+    arena before_tables = arena_mark();
+    lowerer l = {.program = program,
                  .source = source,
                  .uses = count_uses_with_limits(source),
                  .layouts = choose_layouts(simplified),
@@ -120,7 +123,7 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine) {
                  .required = NEW(required_place *, count),
                  .destinations = NEW(placement, count),
                  .loadable = NEW(placement, count)};
-    l.program->machine = machine;
+    arena after_tables = arena_fence();
     write_back_list write_backs = place_parameters(&l, simplified);
     place_results(&l, simplified);
     place_checks(&l, simplified);
@@ -139,5 +142,6 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine) {
     EACH (w, write_backs)
         lower_write_back(&l, w);
     current_origin = (origin){0};
-    return l.program;
+    arena_free_between(before_tables, after_tables);
+    return program;
 }

@@ -222,11 +222,11 @@ static job make_job(loop_program *program, const kernel *k, nest_list nests) {
     job made = {k, .tiles = {nests.at[0]->loops[0].extent, nests.at[0]->loops[1].extent}};
     blocker b = {program, .job = &made};
     for (; b.nest_number < nests.count; b.nest_number++) {
-        nest *n = nest_copy(nests.at[b.nest_number]);
+        nest *n = nests.at[b.nest_number];
         if (n->form == FORM_PRODUCT)
-            block_product(&b, n);
+            block_product(&b, nest_copy(n));
         else if (n->form == FORM_ROUTINE)
-            call_at_each_step(&b, n, TILE_LOOPS);
+            call_at_each_step(&b, nest_copy(n), TILE_LOOPS);
         else
             add_call(&b, n, TILE_LOOPS);
     }

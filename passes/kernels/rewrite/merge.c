@@ -141,27 +141,25 @@ static bool append_body(nest *into, const nest *later) {
            into->accesses.count - nest_count_limits(into) <= MOST_ACCESSES;
 }
 
-/* One nest that does the work of both, or NULL. */
-static nest *merged(const nest *earlier, const nest *later) {
+/* Gives `earlier` the work of both, or is false. It tries that on two `drafts`, whose memory is reused. */
+static bool merge(nest *earlier, const nest *later, nest drafts[2]) {
     if (!nest_is_mergeable(earlier) || !have_data_in_common(earlier, later))
-        return NULL;
+        return false;
     if (nest_is_repeated(later) && !nest_is_repeated(earlier)) // it must wait for its turn
-        return NULL;
-    arena mark = arena_mark();
-    nest *a = nest_copy(earlier), *b = nest_copy(later);
-    if (align_loops(a, b) && align_limits(a, b) && align_serial_loops(a, b) && append_body(a, b))
-        return a;
-    arena_rewind(mark);
-    return NULL;
+        return false;
+    nest *a = &drafts[0], *b = &drafts[1];
+    nest_assign(a, earlier);
+    nest_assign(b, later);
+    if (!align_loops(a, b) || !align_limits(a, b) || !align_serial_loops(a, b) || !append_body(a, b))
+        return false;
+    nest_assign(earlier, a);
+    return true;
 }
 
-static bool merge_upward(nest_list *earlier, const nest *later) {
+static bool merge_upward(nest_list *earlier, const nest *later, nest drafts[2]) {
     for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - LOOK_BACK; i--) {
-        nest *both = merged(earlier->at[i], later);
-        if (both) {
-            earlier->at[i] = both;
+        if (merge(earlier->at[i], later, drafts))
             return true;
-        }
         if (depends_on(later, earlier->at[i]))
             break;
     }
@@ -170,7 +168,8 @@ static bool merge_upward(nest_list *earlier, const nest *later) {
 
 void merge_nests(loop_program *program) {
     nest_list nests = take_nests(program);
+    nest drafts[2] = {0};
     EACH (n, nests)
-        if (!nest_is_mergeable(*n) || !merge_upward(&program->nests, *n))
+        if (!nest_is_mergeable(*n) || !merge_upward(&program->nests, *n, drafts))
             PUSH(program->nests, *n);
 }
