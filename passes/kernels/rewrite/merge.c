@@ -156,12 +156,35 @@ static bool merge(nest *earlier, const nest *later, nest drafts[2]) {
     return true;
 }
 
-static bool merge_upward(nest_list *earlier, const nest *later, nest drafts[2]) {
-    for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - LOOK_BACK; i--) {
-        if (merge(earlier->at[i], later, drafts))
+static bool is_read_after(const nest_list *nests, int place) {
+    for (int i = place + 1; i < nests->count; i++)
+        if (depends_on(nests->at[i], nests->at[place]))
             return true;
-        if (depends_on(later, earlier->at[i]))
+    return false;
+}
+
+static void move_to_end(nest_list *nests, int place) {
+    nest *moved = nests->at[place];
+    for (int i = place + 1; i < nests->count; i++)
+        nests->at[i - 1] = nests->at[i];
+    nests->at[nests->count - 1] = moved;
+}
+
+/* `later` cannot move up past what it needs. If that is only a number, such as Adam's correction of its bias,
+ * the other nest may come down instead. */
+static bool merge_upward(nest_list *earlier, const nest *later, nest drafts[2]) {
+    bool is_held = false;
+    for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - LOOK_BACK; i--) {
+        if (!(is_held && is_read_after(earlier, i)) && merge(earlier->at[i], later, drafts)) {
+            if (is_held)
+                move_to_end(earlier, i);
+            return true;
+        }
+        if (!depends_on(later, earlier->at[i]))
+            continue;
+        if (earlier->at[i]->loop_count || earlier->at[i]->form != FORM_LOOPS)
             break;
+        is_held = true;
     }
     return false;
 }
