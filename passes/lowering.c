@@ -43,6 +43,8 @@ static const plan *make_plan(const trace *simplified, const target *machine, pie
     RUN(merge_nests, p->program);
     RUN(drop_unread_stores, p->program);
     RUN(sink_gradients, p->program);
+    RUN(join_short_loops, p->program);
+    RUN(transpose_record_reads, p->program);
     RUN(copy_strided_reads, p->program);
     RUN(unroll_doublings, p->program);
     RUN(pack_reused_operands, p->program);

@@ -69,7 +69,7 @@ cursor cursor_moved(const emitter *e, const nest *n, cursor at, int l, LLVMValue
     LLVMValueRef *moved = COPY(LLVMValueRef, at, n->accesses.count);
     for (int i = 0; i < n->accesses.count; i++) {
         const access *a = &n->accesses.at[i];
-        if (a->at.stride[l])
+        if (a->at.stride[l] && !a->anchor)
             moved[i] = address_plus(e, at[i], a->buffer ? a->buffer->dtype : FG_U8,
                                     LLVMBuildMul(e->builder, steps, emit_index(e, a->at.stride[l]), ""));
     }

@@ -73,7 +73,10 @@ typedef struct place {
 } place;
 
 static LLVMValueRef address_of(const walker *w, const scope *s, int number) {
-    const buffer *b = w->n->accesses.at[number].buffer;
+    const access *a = &w->n->accesses.at[number];
+    const buffer *b = a->buffer;
+    if (a->anchor)
+        return emit_offset(w->e, s->at[a->anchor - 1], b ? b->dtype : FG_U8, distance_from_anchor(w->n, a));
     return emit_offset(w->e, s->at[number], b ? b->dtype : FG_U8, s->moved ? s->moved[number] : 0);
 }
 
@@ -396,9 +399,8 @@ static void emit_nest(walker w, scope outside) {
 }
 
 /* The same nest with only the first part of its parted loop, and a copy of its body for each other part.
- * Gives `at` an address for each access that this adds. */
-static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vector_tuning tuning,
-                                           cursor *at) {
+ * The accesses that this adds are anchored, and `at` gets room for them. */
+static const nest *with_parts_side_by_side(const nest *n, vector_tuning tuning, cursor *at) {
     const loop_set *varying = nest_varying_loops(n);
     nest *whole = nest_copy(n);
     int64_t steps = whole->loops[tuning.parted].extent /= tuning.parts;
@@ -406,8 +408,7 @@ static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vect
     memcpy(addresses, *at, (size_t)n->accesses.count * sizeof *addresses);
     int *copies = NEW(int, n->body.count);
     for (int part = 1; part < tuning.parts; part++) {
-        cursor moved = cursor_moved(e, n, *at, tuning.parted,
-                                    emit_index(e, tuning.parts_alternate ? part : part * steps));
+        int64_t first_step = tuning.parts_alternate ? part : part * steps;
         for (int i = 0; i < n->body.count; i++) {
             instruction copy = n->body.at[i];
             bool is_shared = copy.opcode != OPCODE_STORE && !(varying[i] >> tuning.parted & 1);
@@ -417,8 +418,10 @@ static const nest *with_parts_side_by_side(const emitter *e, const nest *n, vect
             for (int j = 0; j < MAX_INPUTS; j++)
                 copy.in[j] = copy.in[j] == NONE ? NONE : copies[copy.in[j]];
             if (copy.access != NONE) {
-                addresses[whole->accesses.count] = moved[copy.access];
-                PUSH(whole->accesses, n->accesses.at[copy.access]);
+                access moved = n->accesses.at[copy.access];
+                moved.anchor = moved.anchor ? moved.anchor : 1 + copy.access;
+                moved.at.offset += first_step * moved.at.stride[tuning.parted];
+                PUSH(whole->accesses, moved);
                 copy.access = whole->accesses.count - 1;
             }
             PUSH(whole->body, copy);
@@ -434,7 +437,7 @@ void emit_loops(const emitter *e, const nest *n, vector_tuning tuning, cursor at
     at = begin_limits(e, n, at);
     return_if_needless(e, n, at);
     if (tuning.parts > 1)
-        n = with_parts_side_by_side(e, n, tuning, &at);
+        n = with_parts_side_by_side(n, tuning, &at);
     emit_nest((walker){e, n, tuning}, (scope){.at = at});
 }
 

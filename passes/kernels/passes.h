@@ -45,6 +45,16 @@ void drop_unread_stores(loop_program *program);
  * Leaves: those nests marked FUSE_WITH_NEXT_IF_IT_PAYS. */
 void sink_gradients(loop_program *program);
 
+/* Copies what keeps a short last loop apart from those before it.
+ * Requires: merged nests, which then share each copy.
+ * Leaves: the copies just before their reader, whose last loops are then one. */
+void join_short_loops(loop_program *program);
+
+/* Transposes the records whose fields a nest would each gather lane by lane.
+ * Requires: merged nests, since only then does one nest read all the fields.
+ * Leaves: each copy just before its reader, marked FUSE_WITH_NEXT_IF_IT_PAYS. */
+void transpose_record_reads(loop_program *program);
+
 /* Copies what a nest would gather lane by lane to where it can be loaded as a vector.
  * Requires: merged nests, since the choice of a nest's vector loop depends on all its body.
  * Leaves: each copy just before its reader. */

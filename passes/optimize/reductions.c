@@ -49,9 +49,23 @@ static value *outermost_last(primitive p, value *x, shape dims) {
     return reduce_in_levels(p, partial, SHAPE(dims.at[0]));
 }
 
+/* Whether it sums short runs along the last dim, and those down many rows, as a norm over groups of channels
+ * does if they lie last. The rows then go first, since that fills vectors and follows memory. */
+static bool sums_runs_down_rows(shape sizes, shape dims) {
+    enum { LONGEST_RUN = 64, FEWEST_ROWS = 16 };
+    int last = sizes.rank - 1;
+    return dims.rank > 1 && dims.at[dims.rank - 1] == last && dims.at[dims.rank - 2] < last - 1 &&
+           sizes.at[last - 1] > 1 && sizes.at[last] > 1 && sizes.at[last] <= LONGEST_RUN &&
+           shape_count(shape_permuted(sizes, dims)) >= FEWEST_ROWS * sizes.at[last];
+}
+
 /* The outermost of `dims` is the one that is cut, so a piece is some of its `rows`, with all of the other
  * dims. */
 static value *reduce_in_levels(primitive p, value *x, shape dims) {
+    if (sums_runs_down_rows(x->shape, dims)) {
+        value *columns = reduce_in_levels(p, x, shape_part(dims, 0, dims.rank - 1));
+        return ir_reduce(p, columns, SHAPE(columns->shape.rank - 1));
+    }
     int64_t piece = dims.rank && x->shape.rank < MAX_RANK ? piece_length(x->shape, dims) : 0;
     if (!piece)
         return ir_reduce(p, x, dims);
@@ -88,7 +102,8 @@ static value *split_in_order(primitive p, value *x, shape dims, shape order) {
         else
             shape_push(&kept, order.at[i]);
     }
-    if (!dims.rank || !piece_length(shape_permuted(x->shape, order), moved))
+    shape sizes = shape_permuted(x->shape, order);
+    if (!dims.rank || !(piece_length(sizes, moved) || sums_runs_down_rows(sizes, moved)))
         return NULL;
     shape places = shape_filled(kept.rank, 0); // of each dim of the result, among those that are kept
     for (int i = 0; i < kept.rank; i++)

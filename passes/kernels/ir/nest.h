@@ -75,6 +75,10 @@ typedef struct access {
      * elements are each just before its own. The two are stored together. */
     int follows;
 
+    /* Set by choose_functions: 1 + the number of an earlier access that moves as this one does, a fixed
+     * distance away. The code then needs only one register for both addresses. */
+    int anchor;
+
     /* A position that is a limit has a scale above 0, and the access after it is its count. See limits.h. */
     int64_t limit_scale;
     bool is_exact, is_count;

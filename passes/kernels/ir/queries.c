@@ -132,6 +132,14 @@ bool access_equal(const access *a, const access *b) {
            !memcmp(&a->at, &b->at, sizeof a->at);
 }
 
+const access *find_anchor(const nest *n, const access *a) {
+    for (const access *earlier = n->accesses.at; earlier < a && a->buffer && !a->is_count; earlier++)
+        if (a->buffer == earlier->buffer && !earlier->is_count &&
+            !memcmp(a->at.stride, earlier->at.stride, sizeof a->at.stride))
+            return earlier;
+    return NULL;
+}
+
 bool store_is_scatter(const nest *n, const access *written) {
     EACH (instr, n->body)
         if (instr->opcode == OPCODE_STORE && &n->accesses.at[instr->access] == written)

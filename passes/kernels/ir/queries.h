@@ -48,6 +48,13 @@ static inline bool nest_leads_into_next(const nest *n) {
 /* Whether the two touch the same elements at the same steps. */
 bool access_equal(const access *a, const access *b);
 
+/* The first access before `a` that moves as it does, a fixed distance away; or NULL. */
+const access *find_anchor(const nest *n, const access *a);
+
+static inline int64_t distance_from_anchor(const nest *n, const access *a) {
+    return a->at.offset - n->accesses.at[a->anchor - 1].at.offset;
+}
+
 /* Whether the store to `written` has a computed index, or combines with what is there, as a fold does. */
 bool store_is_scatter(const nest *n, const access *written);
 

@@ -41,6 +41,8 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
         PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
         PUSH(*words, a->index_stride);
         PUSH(*words, a->follows);
+        PUSH(*words, with_constants ? a->anchor : 0);
+        PUSH(*words, with_constants && a->anchor ? distance_from_anchor(n, a) : 0);
         PUSH(*words, a->is_exact ? -a->limit_scale : a->limit_scale);
         PUSH(*words, a->skips_outside ? -a->index_limit : a->index_limit);
     }
@@ -79,6 +81,8 @@ static buffer *add_literal(plan *p, const instruction *constant) {
 static void load_constants(plan *p, job_step *s) {
     nest *n = s->call;
     int old_count = n->accesses.count;
+    EACH (a, n->accesses)
+        a->anchor = 0;
     EACH (instr, n->body) {
         if (!is_float_constant(instr) || n->accesses.count == SCHEDULE_ADDRESSES)
             continue;
@@ -121,16 +125,30 @@ static void pair_stores(nest *n) {
     }
 }
 
+/* A nest with few accesses has a register for each, and shares its code with more calls if it has no anchors.
+ */
+static void anchor_accesses(nest *n) {
+    enum { ADDRESS_REGISTERS = 10 };
+    if (n->form != FORM_LOOPS || n->accesses.count <= ADDRESS_REGISTERS)
+        return;
+    EACH (a, n->accesses) {
+        const access *anchor = find_anchor(n, a);
+        a->anchor = anchor ? 1 + (int)(anchor - n->accesses.at) : 0;
+    }
+}
+
 void choose_functions(plan *p) {
     chooser c = {p};
     EACH (j, p->jobs) {
         EACH (s, j->steps) {
             if (!s->call)
                 continue;
-            if (!s->call->is_unrolled)
+            if (!s->call->is_unrolled) {
                 pair_stores(s->call);
-            if (!s->call->is_unrolled && is_one_variant_too_many(&c, s))
-                load_constants(p, s);
+                anchor_accesses(s->call);
+                if (is_one_variant_too_many(&c, s))
+                    load_constants(p, s);
+            }
             s->function = find_function(&c, s);
         }
     }

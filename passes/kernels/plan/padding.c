@@ -8,6 +8,8 @@
 #include "passes/kernels/tuning/packed_layout.h"
 #include "passes/kernels/tuning/products.h"
 
+#include <stdlib.h>
+
 enum { SHORTEST_ROW_BYTES = 8 * CACHE_LINE }; /* a shorter one would grow by too large a share */
 
 typedef struct padding {
@@ -39,6 +41,24 @@ static void request_for_product(padding *paddings, const nest *tiled, const targ
     if (row * dtype_size(c->buffer->dtype) % machine->vector_bytes != 0 &&
         row > MANY_PANELS * blocks.panel_columns)
         request(paddings, c->buffer, row);
+}
+
+/* A nest that takes many planes of one buffer side by side, as Winograd's transforms do, needs more ways than
+ * a set has if the planes are whole pages apart. */
+static void request_for_planes(padding *paddings, const nest *n) {
+    enum { MANY_PLANES = 8, PAGE_BYTES = 4096 };
+    EACH (first, n->accesses) {
+        int64_t pitch = 0, count = 1;
+        EACH (a, n->accesses) {
+            int64_t distance = find_anchor(n, a) == first ? llabs(a->at.offset - first->at.offset) : 0;
+            if (distance && distance * dtype_size(a->buffer->dtype) % PAGE_BYTES == 0) {
+                pitch = pitch ? min_i64(pitch, distance) : distance;
+                count++;
+            }
+        }
+        if (count >= MANY_PLANES)
+            request(paddings, first->buffer, pitch);
+    }
 }
 
 /* Splits the loops that take `a` across the ends of rows. */
@@ -103,6 +123,8 @@ void pad_rows(plan *p) {
     EACH (n, nests)
         if ((*n)->form == FORM_PRODUCT)
             request_for_product(paddings, *n, p->program->machine);
+    EACH (n, nests)
+        request_for_planes(paddings, *n);
     EACH (n, nests)
         refuse_where_needed(paddings, *n);
     EACH (n, nests)

@@ -9,8 +9,8 @@
 enum {
     LOOK_BACK = 12, /* nests; it keeps the pass linear */
     LONGEST_BODY = 160,
-    MOST_ACCESSES =
-        24, /* each is an address to keep in a register, and a stream for the hardware to follow */
+    MOST_ADDRESSES = 24, /* to keep in registers, and streams for the hardware to follow */
+    MOST_ACCESSES = 36,
 };
 
 bool nest_is_mergeable(const nest *n) {
@@ -137,8 +137,11 @@ static bool append_body(nest *into, const nest *later) {
     }
     EACH (x, later->computes)
         PUSH(into->computes, *x);
-    return saves_a_load && into->body.count <= LONGEST_BODY &&
-           into->accesses.count - nest_count_limits(into) <= MOST_ACCESSES;
+    int accesses = into->accesses.count - nest_count_limits(into), addresses = accesses;
+    EACH (a, into->accesses)
+        addresses -= find_anchor(into, a) != NULL;
+    return saves_a_load && into->body.count <= LONGEST_BODY && accesses <= MOST_ACCESSES &&
+           addresses <= MOST_ADDRESSES;
 }
 
 /* Gives `earlier` the work of both, or is false. It tries that on two `drafts`, whose memory is reused. */

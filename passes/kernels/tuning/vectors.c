@@ -75,10 +75,11 @@ int count_lanes(const nest *n, const target *machine) {
 /* Several registers a pass hide the latency of a running total, or the loop's own instructions. A long body
  * hides both by itself, and would only run out of registers. */
 static int registers_per_pass(const nest *n) {
+    enum { MANY_ACCESSES = 16 };
     double cycles = body_cycles(n, NONE, 1);
     if (nest_has_serial_loops(n))
         return cycles > LONG_REDUCTION_CYCLES ? 2 : RUNNING_TOTALS;
-    return cycles > LONG_MAP_CYCLES ? 1 : 2;
+    return cycles > LONG_MAP_CYCLES || n->accesses.count > MANY_ACCESSES ? 1 : 2;
 }
 
 static int pass_width(const nest *n, int l, int64_t extent, int lanes) {
