@@ -21,6 +21,7 @@
  * since `mark`, only the result is left. */
 static const trace *optimize(arena mark, const trace *t, const target *machine) {
     t = shorten_convolutions(t, machine);
+    t = sort_scatters(t, machine);
     t = trace_surviving(mark, skip_zero_rows(t, machine));
     t = trace_surviving(mark, shape_products(t));
     t = trace_surviving(mark, split_reductions(t));
@@ -83,17 +84,18 @@ static lowering lower_with_loops(arena mark, const trace *decomposed, const targ
     return (lowering){simplified, join_pieces(cut, machine), cut.sections};
 }
 
-const trace *decompose_for_lowering(const trace *functional) {
+const trace *decompose_for_lowering(const trace *functional, const target *machine) {
     arena mark = arena_mark();
     if (trace_has_names(functional))
         functional = pad_to_bounds(functional);
     const trace *pruned = trace_has_loops(functional) ? prune_loops(functional) : functional;
-    return trace_copy(trace_surviving(mark, eliminate_dead_code(pruned)), KEEP_PRIMITIVES);
+    return trace_copy(trace_surviving(mark, prune_spectra(eliminate_dead_code(pruned), machine)),
+                      KEEP_PRIMITIVES);
 }
 
 lowering lower_watched(const trace *functional, const target *machine, pass_watcher watcher) {
     arena mark = arena_mark();
-    const trace *decomposed = trace_surviving(mark, decompose_for_lowering(functional));
+    const trace *decomposed = trace_surviving(mark, decompose_for_lowering(functional, machine));
     if (trace_has_loops(decomposed)) // a decomposition may have added one
         return lower_with_loops(mark, decomposed, machine, watcher);
     const trace *simplified =

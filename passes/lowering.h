@@ -11,7 +11,7 @@ typedef struct lowering {
 } lowering;
 
 /* The first step of lowering: what is needed of `functional`, at the bounds of its sizes, as primitives. */
-const trace *decompose_for_lowering(const trace *functional);
+const trace *decompose_for_lowering(const trace *functional, const target *machine);
 
 /* If FULGURITE_VERIFY is set, the plan is verified after each pass. FULGURITE_PRINT_AFTER may name a pass, or
  * be "all", to print the plan after it on the standard error. */

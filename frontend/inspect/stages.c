@@ -171,7 +171,8 @@ static void view_lowered(inspection *subject, int index, stage_view *view, comme
         index = STAGE_SIMPLIFIED;
     }
     fused_trace fused = index == STAGE_FUSED ? arrange_by_kernel(&subject->lowered) : (fused_trace){0};
-    const trace *lowered = index == STAGE_DECOMPOSED   ? decompose_for_lowering(subject->functional)
+    const trace *lowered = index == STAGE_DECOMPOSED
+                               ? decompose_for_lowering(subject->functional, host_target())
                            : index == STAGE_SIMPLIFIED ? subject->lowered.simplified
                                                        : fused.trace;
     const effect *effects =

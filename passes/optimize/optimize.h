@@ -1,5 +1,5 @@
 /* Passes from trace to trace that keep the results and make them cheaper to compute. passes/lowering.c has
- * their order. All but the first require and leave a functional trace of primitives, with its derivatives
+ * their order. All but the first two require and leave a functional trace of primitives, with its derivatives
  * taken. */
 #pragma once
 
@@ -9,6 +9,11 @@
 
 /* Drops what no result, write or check needs, and picks the cheaper form of an op with unused results. */
 trace *eliminate_dead_code(const trace *source);
+
+/* Leaves out the lines and frequencies of Fourier transforms that are zero, or that nothing reads.
+ * Requires: transforms that are still whole ops, and no named sizes.
+ * Leaves: no dead code, if there was none. */
+const trace *prune_spectra(const trace *source, const target *machine);
 
 /* Merges equal expressions, and applies identities that hold for every input, nan and inf included.
  * Requires: that aliasing and grad mode no longer tell two equal values apart, as is so after
@@ -31,6 +36,10 @@ const trace *shorten_convolutions(const trace *source, const target *machine);
 /* Leaves the rows of a gradient that turn out to be zeros out of its products, where there may be many.
  * Requires and leaves: what simplify leaves. */
 const trace *skip_zero_rows(const trace *source, const target *machine);
+
+/* Sorts the terms of large scatters by their destinations, where they are gathered anyway.
+ * Requires and leaves: what simplify leaves. */
+const trace *sort_scatters(const trace *source, const target *machine);
 
 /* Gives contractions the shapes that the kernels like.
  * Requires: simplify, so that a value's count of uses is true and no operand is empty.

@@ -1,9 +1,9 @@
 /* Shapes contractions for the kernels. A contraction is a batch of m by k times k by n products, where each
  * of those four sizes may be any number of dims. Four kinds are better done another way:
  *
- *   - One with a side of 1, on integers or of many tiny matrices gains nothing from the product's code, and
- *     becomes a reduction. But a batch of vectors by one matrix that is repeated for each, as vmap makes, is
- *     a product of matrices.
+ *   - One with a side of 1, on integers, of many tiny matrices or with its batch innermost gains nothing from
+ * the product's code, and becomes a reduction. But a batch of vectors by one matrix that is repeated for
+ * each, as vmap makes, is a product of matrices.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
  *     cut into pieces, whose partial results are then added.
  *   - A convolution of a few positions by large weights is a product of plain matrices, whose rows are as
@@ -210,6 +210,12 @@ typedef struct memory_orders {
     const shape *chosen, *wanted; /* by id; NULL until they are needed */
 } memory_orders;
 
+static const memory_orders *orders_of(const trace *source, memory_orders *known) {
+    if (!known->chosen)
+        *known = (memory_orders){choose_layouts(source), find_wanted_strides(source)};
+    return known;
+}
+
 /* Whether the last two of these letters are in the same terms, so that their dims can become one. */
 static bool ends_in_one_group(equation all, const char *letters) {
     const char *last = letters + strlen(letters) - 1;
@@ -230,9 +236,8 @@ static const char *order_of_large_weights(const trace *source, const node *n, me
             max_i64(shape_count(tensors[(i + 1) % 3]->shape), shape_count(tensors[(i + 2) % 3]->shape));
         if (sizes.rank < 3 || shape_count(sizes) / FAR_LARGER < others)
             continue;
-        if (!known->chosen)
-            *known = (memory_orders){choose_layouts(source), find_wanted_strides(source)};
-        shape strides = (i < 2 ? known->chosen : known->wanted)[tensors[i]->id];
+        shape strides =
+            (i < 2 ? orders_of(source, known)->chosen : orders_of(source, known)->wanted)[tensors[i]->id];
         if (!strides.rank)
             return NULL;
         shape order = order_of(sizes, strides);
@@ -245,6 +250,23 @@ static const char *order_of_large_weights(const trace *source, const node *n, me
         return ends_in_one_group(equation_of(n), letters) ? letters : NULL;
     }
     return NULL;
+}
+
+/* Whether its matrices are small, and the largest tensor has the batch innermost, as the weights of a
+ * spectral convolution do. A product would have to gather that tensor, and use each element only a few times.
+ */
+static bool has_batch_innermost(const trace *source, const node *n, const product *p, memory_orders *known) {
+    enum { FEWEST_MATRICES = 32, MOST_USES = 32, SHORTEST_RUN = 8 };
+    if (p->batch < FEWEST_MATRICES || min_i64(min_i64(p->m, p->n), p->k) > MOST_USES ||
+        count_letters(&p->letters) > MAX_RANK)
+        return false;
+    const value *tensors[] = {n->operands.at[0], n->operands.at[1]};
+    int largest = shape_count(tensors[1]->shape) > shape_count(tensors[0]->shape);
+    shape sizes = tensors[largest]->shape, strides = orders_of(source, known)->chosen[tensors[largest]->id];
+    int dim = innermost_dim(sizes, strides);
+    const char letter = p->letters.term[largest][dim];
+    return sizes.at[dim] >= SHORTEST_RUN && strides.at[dim] && strchr(p->letters.term[!largest], letter) &&
+           strchr(p->letters.term[2], letter);
 }
 
 /* Of the ways to write a product, the one whose first operand has the result's first dim, and whose letters
@@ -362,7 +384,9 @@ trace *shape_products(const trace *source) {
         if (node_primitive(n) == PRIM_CONTRACT) {
             product p = mapped_product(&r, n);
             const char *order = order_of_large_weights(source, n, &known);
-            replacement = order ? as_matrices(&p, order) : shaped(&p);
+            replacement = has_batch_innermost(source, n, &p, &known) ? as_reduction(&p)
+                          : order                                    ? as_matrices(&p, order)
+                                                                     : shaped(&p);
         } else if (node_primitive(n) == PRIM_ADD && !partial[n->results.at[0]->id]) {
             replacement = joined_sum(&r, n->results.at[0], uses);
         }

@@ -54,14 +54,25 @@ static double cycles_apart(fuser *f, nest_run nests) {
     return cycles;
 }
 
+/* Two long tasks that need nothing of each other, such as two sorts, would have run side by side. */
+static bool gives_up_a_core(const fuser *f, const trial *joined, double cycles_alone) {
+    enum { LONG_TASK_CYCLES = 20000 };
+    bool is_needed = false;
+    EACH (g, f->order.needed)
+        is_needed |= *g == joined->into;
+    const tiling *t = &best_candidate(&joined->candidates, f->machine)->tiling;
+    return !is_needed && f->machine->cores > 1 && cut_tiles(t->cuts[0]) * cut_tiles(t->cuts[1]) == 1 &&
+           cycles_alone > LONG_TASK_CYCLES && joined->into->cycles > LONG_TASK_CYCLES;
+}
+
 /* `best` comes with the nests in a new group. This leaves in it the trial that adds the least time. */
 static void try_existing_groups(fuser *f, nest_run nests) {
     group_list groups = list_joinable_groups(&f->order, nests);
-    double least = f->best.cycles;
+    double alone = f->best.cycles, least = alone;
     for (int i = 0; i < groups.count && i < MOST_TRIALS; i++) {
         try_group(&f->other, groups.at[i], nests, f->machine);
         double added = f->other.cycles - groups.at[i]->cycles;
-        if (added <= least) {
+        if (added <= least && !gives_up_a_core(f, &f->other, alone)) {
             least = added;
             trial worse = f->best;
             f->best = f->other;

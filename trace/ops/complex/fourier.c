@@ -123,39 +123,50 @@ static value *call_on_lines(value *x, fourier_plan plan, double scale) {
 
 /* The op. */
 
-typedef struct transform {
-    value *x;
-    int dim;
-    int64_t length;
-    fourier_form form;
-    double scale;
-} transform;
-
-static transform transform_of(op_args args) {
+static fourier_call transform_of(op_args args) {
     value *x = get_tensor(args, "input");
-    return (transform){x, checked_dim(get_arg(args, "dim"), x), get_int(args, "length"),
-                       (fourier_form)get_choice(args, "form", "forward, inverse, from_real, to_real"),
-                       get_float(args, "scale")};
+    return (fourier_call){x,
+                          checked_dim(get_arg(args, "dim"), x),
+                          get_int(args, "length"),
+                          (fourier_form)get_choice(args, "form", "forward, inverse, from_real, to_real"),
+                          get_float(args, "scale"),
+                          get_float(args, "inner_scale")};
+}
+
+bool node_is_fourier(const node *n) {
+    return n && n->op == &fourier_ops.rows[FOURIER];
+}
+
+fourier_call fourier_of(const node *n) {
+    return transform_of(node_args(n));
+}
+
+value *apply_fourier(fourier_call t) {
+    static const char *const names[] = {"forward", "inverse", "from_real", "to_real"};
+    return CALL("fourier", t.x, t.dim, t.length, names[t.form], t.scale, t.inner_scale);
 }
 
 value *ir_fourier(value *x, int dim, int64_t length, fourier_form form, double scale) {
-    static const char *const names[] = {"forward", "inverse", "from_real", "to_real"};
-    return CALL("fourier", x, dim, length, names[form], scale);
+    return apply_fourier((fourier_call){x, dim, length, form, scale, .inner_scale = 1});
 }
 
-static bool is_real(transform t) {
+value *is_edge_frequency(value *frequency, int64_t length) {
+    return ir_or(ir_eq(frequency, 0), ir_eq(ir_mul(frequency, 2), length));
+}
+
+static bool is_real(fourier_call t) {
     return t.form == FOURIER_FROM_REAL || t.form == FOURIER_TO_REAL;
 }
 
-static shape result_shape(transform t) {
+static shape result_shape(fourier_call t) {
     return shape_with(t.x->shape, t.dim, t.form == FOURIER_FROM_REAL ? t.length / 2 + 1 : t.length);
 }
 
-static int64_t count_columns(transform t) {
+static int64_t count_columns(fourier_call t) {
     return shape_count(shape_part(t.x->shape, t.dim + 1, t.x->shape.rank));
 }
 
-static value *by_routine(transform t) {
+static value *by_routine(fourier_call t) {
     fourier_plan plan = {dtype_of_parts(t.x->dtype) == FG_F64, t.length >> is_real(t), 1, is_real(t),
                          t.form == FOURIER_INVERSE || t.form == FOURIER_TO_REAL};
     int64_t line_count = shape_count(shape_part(t.x->shape, 0, t.dim));
@@ -166,15 +177,14 @@ static value *by_routine(transform t) {
 }
 
 /* The frequencies above the middle are the conjugates of those below. */
-static value *by_complex_transform(transform t) {
+static value *by_complex_transform(fourier_call t) {
     int64_t half = t.length / 2 + 1;
     if (t.form == FOURIER_FROM_REAL) {
         value *z = ir_convert(t.x, promote_dtypes(t.x->dtype, FG_C64));
         return ir_narrow(ir_fourier(z, t.dim, t.length, FOURIER_FORWARD, t.scale), t.dim, 0, half);
     }
     complex_parts z = ir_parts(t.x);
-    value *frequency = ir_iota(t.x->shape, t.dim, FG_I32);
-    value *is_edge = ir_or(ir_eq(frequency, 0), ir_eq(ir_mul(frequency, 2), t.length));
+    value *is_edge = is_edge_frequency(ir_iota(t.x->shape, t.dim, FG_I32), t.length);
     value *lower = ir_complex(z.real, ir_where(is_edge, 0, z.imaginary));
     value *upper = ir_conj(ir_flip(ir_narrow(lower, t.dim, 1, t.length - half), t.dim));
     return ir_parts(
@@ -192,7 +202,7 @@ static int64_t quick_length(int64_t least) {
 
 /* Bluestein's method. As 2 j k = j^2 + k^2 - (k - j)^2, a transform is a convolution with the chirp
  * exp(pi i j^2 / n), between two products with its conjugate. A convolution can be padded to any length. */
-static value *by_convolution(transform t) {
+static value *by_convolution(fourier_call t) {
     int64_t n = t.length, padded = quick_length(2 * n - 1);
     int rank = t.x->shape.rank;
     value *j = ir_iota(SHAPE(n), 0, FG_I64), *square = ir_binary(PRIM_FMOD, ARG(ir_mul(j, j)), ARG(2 * n));
@@ -209,7 +219,7 @@ static value *by_convolution(transform t) {
     return ir_mul(ir_narrow(z, t.dim, 0, n), turn);
 }
 
-static void check_transform(transform t) {
+static void check_transform(fourier_call t) {
     fg_dtype parts = dtype_of_parts(t.x->dtype);
     REQUIRE((parts == FG_F32 || parts == FG_F64) &&
                 dtype_is_complex(t.x->dtype) == (t.form != FOURIER_FROM_REAL),
@@ -222,9 +232,7 @@ static void check_transform(transform t) {
             LONGEST);
 }
 
-static value *fourier(op_args args) {
-    transform t = transform_of(args);
-    check_transform(t);
+static value *unweighted(fourier_call t) {
     int last = t.x->shape.rank - 1;
     int64_t columns = count_columns(t);
     if (shape_count(t.x->shape) == 0) {
@@ -242,26 +250,35 @@ static value *fourier(op_args args) {
     return by_routine(t);
 }
 
-/* Half a spectrum stands for a whole one, in which all frequencies but those at its edges appear twice. This
- * multiplies those by `factor`. */
-static value *weigh_inner_frequencies(value *half, transform t, double factor) {
+static value *weigh_inner_frequencies(value *half, fourier_call t) {
+    if (t.inner_scale == 1)
+        return half;
     value *frequency = ir_iota(SHAPE(t.length / 2 + 1), 0, FG_I32);
-    value *is_edge = ir_or(ir_eq(frequency, 0), ir_eq(ir_mul(frequency, 2), t.length));
     complex_parts z = ir_parts(half);
-    value *weights = along_dim(ir_where(is_edge, 1, ir_full(frequency->shape, z.real->dtype, factor)), t.dim,
-                               half->shape.rank);
+    value *weights = ir_where(is_edge_frequency(frequency, t.length), 1,
+                              ir_full(frequency->shape, z.real->dtype, t.inner_scale));
+    weights = along_dim(weights, t.dim, half->shape.rank);
     value *real = ir_mul(z.real, weights);
     return ir_complex(real, ir_mul(z.imaginary, weights));
+}
+
+static value *fourier(op_args args) {
+    fourier_call t = transform_of(args);
+    check_transform(t);
+    t.x = t.form == FOURIER_TO_REAL ? weigh_inner_frequencies(t.x, t) : t.x;
+    value *sums = unweighted(t);
+    return t.form == FOURIER_FROM_REAL ? weigh_inner_frequencies(sums, t) : sums;
 }
 
 /* The conjugate transpose of a transform is the one in the other direction. */
 static values fourier_vjp(const node *n, value *const *cotangents, const bool *wanted) {
     static const fourier_form opposites[] = {FOURIER_INVERSE, FOURIER_FORWARD, FOURIER_TO_REAL,
                                              FOURIER_FROM_REAL};
-    transform t = transform_of(node_args(n));
-    value *d = t.form == FOURIER_FROM_REAL ? weigh_inner_frequencies(cotangents[0], t, 0.5) : cotangents[0];
-    d = ir_fourier(d, t.dim, t.length, opposites[t.form], t.scale);
-    return one(t.form == FOURIER_TO_REAL ? weigh_inner_frequencies(d, t, 2) : d);
+    fourier_call t = fourier_of(n);
+    t.x = cotangents[0];
+    t.inner_scale *= t.form == FOURIER_FROM_REAL ? 0.5 : t.form == FOURIER_TO_REAL ? 2 : 1;
+    t.form = opposites[t.form];
+    return one(apply_fourier(t));
 }
 
 static const op rows[] = {
@@ -271,7 +288,8 @@ static const op rows[] = {
     [LINES] = {"fourier_lines", "sizes: Data, " PLAN ", tables: Data, x: Data, scale: Float", OP_INTERNAL,
                .primitive = PRIM_ROUTINE, .infer = infer_lines,
                .routine = &(const routine){"routine_fourier", routine_fourier, .whole_operands = 2}},
-    [FOURIER] = {"fourier", "input: Tensor, dim: Int, length: Int, form: Str, scale: Float",
+    [FOURIER] = {"fourier",
+                 "input: Tensor, dim: Int, length: Int, form: Str, scale: Float, inner_scale: Float = 1.0",
                  OP_LINEAR | OP_COMPLEX | OP_INTERNAL, .decompose = fourier, .vjp = fourier_vjp,
                  .batch = batch_shifting_dims},
 };

@@ -1,0 +1,59 @@
+/* Part of a transform as one real product. The matrix has the dims [input part, input, output part, output],
+ * where a part is the real or the imaginary one. Input j adds itself times exp(-+2 pi i j k / length) to
+ * output k. */
+#include "trace/ops/complex/fourier.h"
+
+#include "trace/ops/idioms.h"
+
+static value *stacked(value *first, value *second, int dim) {
+    return ir_concat(TUPLE(ir_unsqueeze(first, dim), ir_unsqueeze(second, dim)), dim);
+}
+
+/* In f64. */
+static value *matrix_of(fourier_call t, value *inputs, value *outputs) {
+    bool is_inverse = t.form == FOURIER_INVERSE || t.form == FOURIER_TO_REAL;
+    value *j = ir_unsqueeze(inputs, 1), *k = ir_unsqueeze(outputs, 0);
+    value *turns = ir_binary(PRIM_FMOD, ARG(ir_convert(ir_mul(j, k), FG_F64)), ARG((double)t.length));
+    value *angle = ir_mul(turns, (is_inverse ? 2 : -2) * M_PI / (double)t.length);
+    value *scale = ir_like(angle, t.scale);
+    if (t.form == FOURIER_FROM_REAL)
+        scale = ir_where(is_edge_frequency(k, t.length), scale, t.scale * t.inner_scale);
+    if (t.form == FOURIER_TO_REAL) // each inner frequency also stands for its conjugate
+        scale = ir_where(is_edge_frequency(j, t.length), scale, 2 * t.scale * t.inner_scale);
+    value *cosine = ir_mul(ir_unary(PRIM_COS, angle), scale),
+          *sine = ir_mul(ir_unary(PRIM_SIN, angle), scale);
+    if (t.form == FOURIER_TO_REAL)
+        return ir_unsqueeze(stacked(cosine, ir_neg(sine), 0), 2);
+    value *of_real = stacked(cosine, sine, 1);
+    return t.form == FOURIER_FROM_REAL ? ir_unsqueeze(of_real, 0)
+                                       : stacked(of_real, stacked(ir_neg(sine), cosine, 1), 0);
+}
+
+/* As in a whole transform, these are exactly 0, and are not read. */
+static value *without_edges(value *imaginary, value *frequencies, fourier_call t) {
+    return ir_where(along_dim(is_edge_frequency(frequencies, t.length), t.dim, imaginary->shape.rank), 0,
+                    imaginary);
+}
+
+/* With a dim for the parts before that of the lines. */
+static value *parts_of_input(fourier_call t, value *inputs) {
+    if (t.form == FOURIER_FROM_REAL)
+        return ir_unsqueeze(t.x, t.dim);
+    complex_parts z = ir_parts(t.x);
+    return stacked(z.real, t.form == FOURIER_TO_REAL ? without_edges(z.imaginary, inputs, t) : z.imaginary,
+                   t.dim);
+}
+
+value *fourier_by_matrix(fourier_call t, value *inputs, value *outputs) {
+    static const char others[] = "abcdefghijklmno";
+    value *x = parts_of_input(t, inputs), *matrix = ir_convert(matrix_of(t, inputs, outputs), x->dtype);
+    const char *before = format("%.*s", t.dim, others),
+               *after = format("%.*s", t.x->shape.rank - 1 - t.dim, others + t.dim);
+    value *made = ir_contract(x, matrix, format("%sPJ%s,PJQK->%sQK%s", before, after, before, after)),
+          *parts[2] = {0};
+    for (int i = 0; i < made->shape.at[t.dim]; i++)
+        parts[i] = ir_squeeze(ir_narrow(made, t.dim, i, 1), t.dim);
+    if (t.form == FOURIER_TO_REAL)
+        return parts[0];
+    return ir_complex(parts[0], t.form == FOURIER_FROM_REAL ? without_edges(parts[1], outputs, t) : parts[1]);
+}
