@@ -86,7 +86,14 @@ static value *reduce_in_levels(primitive p, value *x, shape dims) {
     value *pieces = ir_reshape(x, shape_inserted(shape_with(x->shape, dim, rows), dim, size / rows));
     for (int i = 0; i < dims.rank; i++)
         dims.at[i]++;
-    return reduce_in_levels(p, ir_reduce(p, pieces, dims), SHAPE(dim));
+    value *partial = ir_reduce(p, pieces, dims);
+    // So few rows leave many partial results. A tile sums its own before they leave the cache.
+    if (piece == FOLLOWED_ROWS && size / rows % FOLLOWED_ROWS == 0) {
+        shape grouped =
+            shape_inserted(shape_with(partial->shape, dim, FOLLOWED_ROWS), dim, size / rows / FOLLOWED_ROWS);
+        partial = ir_reduce(p, ir_reshape(partial, grouped), SHAPE(dim + 1));
+    }
+    return reduce_in_levels(p, partial, SHAPE(dim));
 }
 
 /* Rows and columns are those of memory, so `x` is seen with its dims in that `order`. NULL if it is short. */

@@ -96,17 +96,32 @@ static value *last_slices(value *x, int dim, int64_t count) {
     return ir_narrow(x, dim, size_sub(x->shape.at[dim], count), count);
 }
 
-static value *roll_dim(value *x, int dim, int64_t shift) {
-    int64_t size = x->shape.at[dim];
+/* Rolls `x` by each of the shifts from `first` on. The two parts along one dim are each rolled along the next
+ * before they are joined, so that an element is copied only once. That doubles the parts with each dim. */
+static value *rolled(value *x, arg dims, arg shifts, int first) {
+    enum { MOST_DIMS_AT_ONCE = 3 };
+    if (first == shifts.count)
+        return x;
+    int dim = dims.count ? wrap_dim(dims.ints[first], x->shape.rank) : 0;
+    int64_t size = x->shape.at[dim], shift = shifts.ints[first];
+    bool is_repeated = false;
+    for (int i = first + 1; i < dims.count; i++)
+        is_repeated |= wrap_dim(dims.ints[i], x->shape.rank) == dim;
     if (size_is_named(size) || size_is_named(shift)) {
         value *place = ir_sub(ir_iota(SHAPE(size), 0, FG_I64), shift), *period = ir_size(size, FG_I64);
         value *rest = ir_binary(PRIM_FMOD, ARG(place), ARG(period));
-        return take_slices(x, dim, ir_where(ir_lt(rest, 0), ir_add(rest, period), rest));
+        return rolled(take_slices(x, dim, ir_where(ir_lt(rest, 0), ir_add(rest, period), rest)), dims, shifts,
+                      first + 1);
     }
     if (size == 0 || shift % size == 0)
-        return x;
+        return rolled(x, dims, shifts, first + 1);
     shift = shift % size + (shift < 0 ? size : 0);
-    return ir_concat(TUPLE(last_slices(x, dim, shift), first_slices(x, dim, size - shift)), dim);
+    values parts = TUPLE(last_slices(x, dim, shift), first_slices(x, dim, size - shift));
+    if (is_repeated || shifts.count - first > MOST_DIMS_AT_ONCE)
+        return rolled(ir_concat(parts, dim), dims, shifts, first + 1);
+    EACH (part, parts)
+        *part = rolled(*part, dims, shifts, first + 1);
+    return ir_concat(parts, dim);
 }
 
 static value *roll(op_args args) {
@@ -116,11 +131,9 @@ static value *roll(op_args args) {
             "there must be a shift for each of the dims, or one and no dims; there are %d and %d",
             shifts.count, dims.count);
     if (dims.count == 0)
-        return ir_reshape(roll_dim(ir_flatten(x), 0, shifts.ints[0]), x->shape);
+        return ir_reshape(rolled(ir_flatten(x), dims, shifts, 0), x->shape);
     require_rank(x, "an input with dims", 1, MAX_RANK);
-    for (int i = 0; i < dims.count; i++)
-        x = roll_dim(x, wrap_dim(dims.ints[i], x->shape.rank), shifts.ints[i]);
-    return x;
+    return rolled(x, dims, shifts, 0);
 }
 
 /* With no dims, it rolls the flattened tensor. */

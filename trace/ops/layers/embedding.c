@@ -99,6 +99,14 @@ static value *bag_maxima(bags b, value *x) {
     return ir_take(x, 0, ir_minimum(winners, size_sub(entries, 1)));
 }
 
+/* Bags of one size need no scatter. */
+static value *bag_sums(op_args args, bags b, value *x) {
+    shape entries = get_tensor(args, "input")->shape;
+    if (entries.rank == 1 || is_given(args, "padding_idx") || shape_has_names(entries))
+        return of_bags(b, pool(PRIM_PUT_ADD, b, x));
+    return ir_reduce(PRIM_REDUCE_SUM, ir_reshape(x, shape_joined(entries, SHAPE(x->shape.at[1]))), SHAPE(1));
+}
+
 static value *embedding_bag(op_args args) {
     enum { SUM, MEAN, MAX };
     value *table = get_tensor(args, "weight"), *scales = get_tensor(args, "per_sample_weights");
@@ -117,7 +125,7 @@ static value *embedding_bag(op_args args) {
                                                  : ir_unsqueeze(b.sizes, 1);
     value *pooled = mode == MAX && index->shape.at[0] > 0
                         ? ir_where(ir_gt(sizes, 0), of_bags(b, bag_maxima(b, found)), 0)
-                        : of_bags(b, pool(PRIM_PUT_ADD, b, found));
+                        : bag_sums(args, b, found);
     return ir_convert(mode == MEAN ? ir_div(pooled, ir_maximum(sizes, 1)) : pooled, table->dtype);
 }
 

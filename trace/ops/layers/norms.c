@@ -22,20 +22,24 @@ static value *inverse_spread(value *variance, double eps) {
     return CALL("rsqrt", ir_add(variance, eps));
 }
 
-static value *standardize(op_args args) {
-    moments m = moments_of(get_tensor(args, "x"), get_ints(args, "dims"), get_bool(args, "centered"));
-    return ir_mul(m.deviation, inverse_spread(m.variance, get_float(args, "eps")));
+/* The op takes the statistics of `x` as data, since its rule accounts for them. They are made outside it, so
+ * that a backward can keep them, and higher derivatives can pass through them. */
+static value *standardized(value *x, shape dims, double eps, bool centered) {
+    moments m = moments_of(x, dims, centered);
+    return CALL("standardize", x, m.mean, inverse_spread(m.variance, eps), dims);
 }
 
-/* The Jacobian is symmetric. The statistics are built again, which lets higher derivatives pass through
- * them; they are then merged with the forward's. */
+static value *standardize(op_args args) {
+    value *x = get_tensor(args, "x"), *mean = get_tensor(args, "mean");
+    return ir_mul(mean ? ir_sub(x, mean) : x, get_tensor(args, "inverse_spread"));
+}
+
+/* The Jacobian is symmetric. */
 static value *standardize_slope(const node *n, int operand, value *d) {
     shape dims = get_ints(n, "dims");
-    bool centered = get_bool(n, "centered");
-    value *y = result_of(n), *variance = moments_of(get_tensor(n, "x"), dims, centered).variance;
-    value *along_y = ir_mul(y, mean_keeping(ir_mul(d, y), dims));
-    return ir_mul(ir_sub(centered ? ir_sub(d, mean_keeping(d, dims)) : d, along_y),
-                  inverse_spread(variance, get_float(n, "eps")));
+    value *y = result_of(n), *along_y = ir_mul(y, mean_keeping(ir_mul(d, y), dims));
+    return ir_mul(ir_sub(is_given(n, "mean") ? ir_sub(d, mean_keeping(d, dims)) : d, along_y),
+                  get_tensor(n, "inverse_spread"));
 }
 
 /* A layer's weight, bias or statistic, or NULL. It has the input's dtype, or f32 beside half precision. */
@@ -74,7 +78,7 @@ static value *layer_norm(op_args args) {
     value *x = get_tensor(args, "input");
     shape sizes = get_ints(args, "normalized_shape"), dims = trailing_dims(x, sizes);
     value *weight = layer_parameter(args, "weight", sizes), *bias = layer_parameter(args, "bias", sizes);
-    return scale_and_shift(CALL("standardize", widened(x), dims, get_float(args, "eps"), true), weight, bias,
+    return scale_and_shift(standardized(widened(x), dims, get_float(args, "eps"), true), weight, bias,
                            x->dtype);
 }
 
@@ -86,7 +90,7 @@ static value *rms_norm(op_args args) {
     double eps = is_given(args, "eps") ? get_float(args, "eps")
                  : x->dtype == FG_F64  ? DBL_EPSILON
                                        : FLT_EPSILON;
-    return scale_and_shift(CALL("standardize", widened(x), dims, eps, false), weight, NULL, x->dtype);
+    return scale_and_shift(standardized(widened(x), dims, eps, false), weight, NULL, x->dtype);
 }
 
 static void require_channels(const value *x) {
@@ -104,8 +108,8 @@ static value *group_norm(op_args args) {
             "shape %s leaves a single value to each group", shape_text(x->shape));
     value *weight = channel_parameter(args, "weight"), *bias = channel_parameter(args, "bias");
     shape grouped = shape_inserted(shape_with(x->shape, 1, x->shape.at[1] / groups), 1, groups);
-    value *y = CALL("standardize", ir_reshape(widened(x), grouped), dims_between(2, grouped.rank),
-                    get_float(args, "eps"), true);
+    value *y = standardized(ir_reshape(widened(x), grouped), dims_between(2, grouped.rank),
+                            get_float(args, "eps"), true);
     return scale_and_shift(ir_reshape(y, x->shape), weight, bias, x->dtype);
 }
 
@@ -121,9 +125,8 @@ static value *normalize_channels(op_args args) {
     value *mean = channel_parameter(args, "running_mean"), *variance = channel_parameter(args, "running_var");
     value *weight = channel_parameter(args, "weight"), *bias = channel_parameter(args, "bias");
     if (!mean || !variance)
-        return scale_and_shift(
-            CALL("standardize", widened(x), all_but_channels(x), get_float(args, "eps"), true), weight, bias,
-            x->dtype);
+        return scale_and_shift(standardized(widened(x), all_but_channels(x), get_float(args, "eps"), true),
+                               weight, bias, x->dtype);
     value *scale = inverse_spread(variance, get_float(args, "eps"));
     return scale_and_shift(ir_sub(widened(x), mean), weight ? ir_mul(scale, weight) : scale, bias, x->dtype);
 }
@@ -302,7 +305,7 @@ static const op rows[] = {
      "input: Tensor, weight: Tensor?, bias: Tensor?, running_mean: Tensor?, running_var: Tensor?, "
      "training: Bool, momentum: Float, eps: Float",
      OP_SEE_THROUGH | OP_INTERNAL, .decompose_tuple = native_batch_norm},
-    {"standardize", "x: Tensor, dims: Ints, eps: Float, centered: Bool", OP_INTERNAL,
+    {"standardize", "x: Tensor, mean: Data?, inverse_spread: Data, dims: Ints", OP_INTERNAL,
      .decompose = standardize, .slope = standardize_slope, .batch = batch_shifting_dims},
     {"normalize_channels",
      "input: Tensor, running_mean: Tensor?, running_var: Tensor?, weight: Tensor?, bias: Tensor?, "

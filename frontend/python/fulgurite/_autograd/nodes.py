@@ -65,11 +65,11 @@ def _as_tensor(given: Any) -> Tensor:
 
 
 def _as_memory(cotangent: Tensor) -> Tensor:
-    """Row-major, and with no flag in place of its elements or their sign."""
+    """With no flag in place of its elements or their sign."""
     if _private.is_zero_tensor(cotangent):
         return torch.zeros(cotangent.shape, dtype=cotangent.dtype)
     dense = cotangent.to_dense() if cotangent.is_sparse else cotangent
-    return dense.resolve_conj().resolve_neg().contiguous()
+    return dense.resolve_conj().resolve_neg()
 
 
 def _laid_out(tensor: Tensor, strides: list[int]) -> Tensor:
@@ -119,13 +119,14 @@ class Backward:
         request = self.flags(cotangents), self.flags(stops) if stops else None, to_stops, self.flags(held)
         given = [_as_memory(each) for each in cotangents.values()]
         if torch.is_grad_enabled() or is_in_forward_mode:  # a cotangent may have a tangent
+            given = [each.contiguous() for each in given]
             return self.recompute(
                 self.program, request, ctx.call.sizes, *self._sources(ctx), *given, *held.values()
             )
         tensors = [*self._saved(ctx, request), *given]
         try:
             while isinstance(found := self.program.backward(request, ctx.call.sizes, tensors), tuple):
-                place, strides = found  # a hook on what is saved owes only the same elements
+                place, strides = found  # a cotangent may lie in any order, and so may what a hook saved
                 tensors[place] = _laid_out(tensors[place], strides)  # type: ignore[union-attr]
         except native.CheckError as error:
             failures = [failure for each in self.callees if (failure := each.take_failure())]
