@@ -263,9 +263,11 @@ static void add_access_cost(candidate *c, const member *m, int number, const til
         return;
     }
     // If another kernel reads it, it did not become scratch. So that reader pays for its being written out.
+    // What is written twice starts with a fill or a copy, which has no arithmetic to hide two trips behind:
+    // each line comes in, and goes out.
+    double trips = a->buffer->written_twice ? 2 : UNHIDDEN_SHARE;
     if (is_shared)
-        c->cycles +=
-            UNHIDDEN_SHARE * FAR_CYCLES_PER_BYTE * fmin(tasks * part.bytes, (double)buffer_bytes(a->buffer));
+        c->cycles += trips * FAR_CYCLES_PER_BYTE * fmin(tasks * part.bytes, (double)buffer_bytes(a->buffer));
 
     // A product fetches its own data as it goes. Of another nest's, the product before it can fetch the
     // start.
