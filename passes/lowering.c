@@ -40,6 +40,7 @@ static const plan *make_plan(const trace *simplified, const target *machine, pie
     p->program->role = role;
     watcher.see(watcher.context, "lower_to_nests", p);
 
+    RUN(read_words_in_place, p->program);
     RUN(attach_decodings, p->program);
     RUN(merge_nests, p->program);
     RUN(drop_unread_stores, p->program);

@@ -44,7 +44,9 @@ cursor begin_function(const emitter *e, const char *name, const nest *n) {
     LLVMValueRef function = emit_function(e, name, function_type(e));
     LLVMValueRef *at = NEW(LLVMValueRef, n->accesses.count + n->prefetches);
     for (int i = 0; i < n->accesses.count + n->prefetches; i++)
-        at[i] = emit_address_at(e, LLVMGetParam(function, 0), i);
+        at[i] = i < n->accesses.count && n->accesses.at[i].starts_at_zero
+                    ? LLVMConstNull(address_type(e))
+                    : emit_address_at(e, LLVMGetParam(function, 0), i);
     return at;
 }
 

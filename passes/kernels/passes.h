@@ -25,6 +25,11 @@ loop_program *lower_to_nests(const trace *simplified, const target *machine);
 
 /* rewrite/ */
 
+/* Drops the nests that only put a parameter's bytes together as words.
+ * Requires: nests with one store each.
+ * Leaves: a second buffer, of i32, for each such parameter. Nothing writes either. */
+void read_words_in_place(loop_program *program);
+
 /* Keeps a large quantized or 16-bit operand of a product from ever being stored at full size.
  * Requires: nests with one store each.
  * Leaves: the nests that decode it just before the product, marked FUSE_WITH_NEXT_ALWAYS. No later pass puts

@@ -83,6 +83,8 @@ typedef struct access {
     int64_t limit_scale;
     bool is_exact, is_count;
 
+    bool starts_at_zero; /* set by choose_functions, on a position that is 0 at the start of every call */
+
     bool writes;
     bool skips_outside; /* a step whose index is not below the limit is skipped, since it is another tile's */
 } access;

@@ -40,7 +40,7 @@ static void describe_call(key *words, const job_step *s, bool with_constants) {
     EACH (a, n->accesses) {
         PUSH(*words, a->buffer ? (int64_t)a->buffer->dtype : -1);
         PUSH(*words, a->index_stride);
-        PUSH(*words, a->follows);
+        PUSH(*words, a->starts_at_zero ? -1 : a->follows);
         PUSH(*words, with_constants ? a->anchor : 0);
         PUSH(*words, with_constants && a->anchor ? distance_from_anchor(n, a) : 0);
         PUSH(*words, a->is_exact ? -a->limit_scale : a->limit_scale);
@@ -137,6 +137,18 @@ static void anchor_accesses(nest *n) {
     }
 }
 
+/* What is computed from such a position along the lanes is then a constant. */
+static void mark_positions_from_zero(const job_step *s) {
+    EACH (instr, s->call->body) {
+        if (instr->opcode != OPCODE_POSITION)
+            continue;
+        access *a = &s->call->accesses.at[instr->access];
+        a->starts_at_zero = a->at.offset == 0;
+        for (int l = 0; l < s->depth; l++)
+            a->starts_at_zero &= !a->at.stride[l];
+    }
+}
+
 void choose_functions(plan *p) {
     chooser c = {p};
     EACH (j, p->jobs) {
@@ -145,6 +157,7 @@ void choose_functions(plan *p) {
                 continue;
             if (!s->call->is_unrolled) {
                 pair_stores(s->call);
+                mark_positions_from_zero(s);
                 anchor_accesses(s->call);
                 if (is_one_variant_too_many(&c, s))
                     load_constants(p, s);
