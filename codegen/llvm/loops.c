@@ -15,6 +15,7 @@
  * takes every step, and so has only that second way to keep to a limit. */
 #include "codegen/llvm/forms.h"
 #include "codegen/llvm/limits.h"
+#include "codegen/llvm/minifloat.h"
 #include "runtime/table.h"
 
 #include <string.h>
@@ -132,6 +133,19 @@ static LLVMValueRef emit_body_load(const walker *w, const scope *s, const instru
     return *loaded ? *loaded : (*loaded = load_from(w, place_of(w, s, instr), instr, part));
 }
 
+/* Whether the nest stores only sums, and instruction `i` is only a factor of their terms. */
+static bool is_only_summed(const nest *n, int i) {
+    bool only = true;
+    for (int user = 0; user < n->body.count; user++) {
+        const instruction *instr = &n->body.at[user];
+        if (instr->opcode == OPCODE_STORE)
+            only &= instr->primitive == PRIM_REDUCE_SUM;
+        else if (instr->in[0] == i || instr->in[1] == i || instr->in[2] == i)
+            only &= instr->primitive == PRIM_MUL && is_only_summed(n, user);
+    }
+    return only;
+}
+
 static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
     const instruction *instr = &w->n->body.at[i];
     span part = w->vector.loop != NONE && w->varying[i] >> w->vector.loop & 1 ? s->part : span_of(1);
@@ -145,6 +159,8 @@ static LLVMValueRef emit_instruction(const walker *w, const scope *s, int i) {
     int count = 0;
     for (; count < MAX_INPUTS && instr->in[count] != NONE; count++)
         operands[count] = in_lanes(w, s->values[instr->in[count]], part.lanes);
+    if (decoded_format(instr->primitive) && is_only_summed(w->n, i))
+        return emit_decoded(w->e, decoded_format(instr->primitive), operands[0], operands[1], true);
     return emit_pointwise(w->e, instr->primitive, w->n->body.at[instr->in[count - 1]].dtype, instr->dtype,
                           operands);
 }

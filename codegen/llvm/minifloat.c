@@ -153,17 +153,42 @@ static LLVMValueRef looked_up(const emitter *e, const minifloat *format, LLVMVal
     return LLVMBuildXor(e->builder, found, with_integer(e, LLVMShl, codes, NIBBLE_AT_TOP), "");
 }
 
-static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+/* Nibbles by a table of bytes, which is quicker where a shuffle of words has to cross the halves of a
+ * register. A float whose four bytes are all 0x4a has a last place worth a quarter. The table gives that byte
+ * for an index of 0, as the three upper ones are, and for the lowest it adds four times the value. So taking
+ * that float away leaves the value, though +0 for -0. */
+static LLVMValueRef looked_up_in_bytes(const emitter *e, const minifloat *format, LLVMValueRef codes) {
+    enum { NEUTRAL = 0x4a, QUARTERS = 4, CODES = 16 };
+    int lanes = lanes_of(codes), half = lanes / 2;
+    if (lanes > TABLE_ENTRIES)
+        return lanes_from(e, looked_up_in_bytes(e, format, lanes_from(e, codes, codes, 0, half)),
+                          looked_up_in_bytes(e, format, lanes_from(e, codes, codes, half, half)), 0, lanes);
+    LLVMValueRef entries[2 * CODES];
+    for (int i = 0; i < LENGTH(entries); i++)
+        entries[i] = LLVMConstInt(memory_type(e, FG_U8),
+                                  (uint64_t)(NEUTRAL + QUARTERS * minifloat_value(format, i % CODES)), false);
+    LLVMValueRef table = LLVMConstVector(entries, LENGTH(entries)),
+                 indices = with_integer(e, LLVMAnd, codes, CODES - 1);
+    LLVMValueRef arguments[] = {table, LLVMBuildBitCast(e->builder, indices, LLVMTypeOf(table), "")};
+    LLVMValueRef found = emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", NULL, 0, arguments, LENGTH(arguments));
+    return minus(e, LLVMBuildBitCast(e->builder, found, type_beside(e, FG_F32, codes), ""),
+                 real_from_bits(e, integer_like(codes, NEUTRAL * 0x01010101)));
+}
+
+static LLVMValueRef nibble_value(const emitter *e, const minifloat *format, LLVMValueRef codes,
+                                 bool is_summed) {
     if (lanes_of(codes) < TABLE_ENTRIES || !has_features(e->target->features, "+avx2"))
         return finite_value(e, format, fields_in_f32(e, format, codes));
     LLVMTypeRef words = type_beside(e, FG_I32, codes);
     bool was_narrowed = LLVMIsATruncInst(codes) && LLVMTypeOf(LLVMGetOperand(codes, 0)) == words;
     codes = was_narrowed ? LLVMGetOperand(codes, 0) : LLVMBuildZExt(e->builder, codes, words, "");
+    if (is_summed && e->target->vector_bytes == TABLE_ENTRIES * (int)sizeof(float))
+        return looked_up_in_bytes(e, format, codes);
     return real_from_bits(e, looked_up(e, format, codes));
 }
 
-LLVMValueRef emit_decoded(const emitter *e, const minifloat *format, LLVMValueRef codes,
-                          LLVMValueRef scales) {
+LLVMValueRef emit_decoded(const emitter *e, const minifloat *format, LLVMValueRef codes, LLVMValueRef scales,
+                          bool is_summed) {
     return format->bits == 8 ? decoded_bytes(e, format, codes, scales)
-                             : product(e, nibble_value(e, format, codes), scales);
+                             : product(e, nibble_value(e, format, codes, is_summed), scales);
 }

@@ -167,7 +167,7 @@ LLVMValueRef emit_pointwise(const emitter *e, primitive p, fg_dtype from, fg_dty
     if (p == PRIM_REINTERPRET)
         return dtype_is_float(from) ? bits_of(e, operands[0]) : real_from_bits(e, operands[0]);
     if (decoded_format(p))
-        return emit_decoded(e, decoded_format(p), operands[0], operands[1]);
+        return emit_decoded(e, decoded_format(p), operands[0], operands[1], false);
     REQUIRE(!dtype_is_half(from), FG_ERROR_INTERNAL, "%s does not take %s", primitive_op(p)->name,
             dtype_name(from));
     if (dtype_is_float(from))
