@@ -26,7 +26,7 @@ static void request(padding *paddings, const buffer *b, int64_t row) {
 
 /* Asks the tuner what it would do with dense rows, to see where padding would spare it a copy. */
 static void request_for_product(padding *paddings, const nest *tiled, const target *machine) {
-    enum { MANY_PANELS = 16 };
+    enum { MANY_PANELS = 16, CROWDING_PITCH = 2048 };
     nest *n = nest_tail(tiled, TILE_LOOPS);
     nest_coalesce(n, 0);
     product_blocks blocks = choose_blocks(n, nest_extents(n).at, machine);
@@ -36,6 +36,10 @@ static void request_for_product(padding *paddings, const nest *tiled, const targ
         request(paddings, a->buffer, summing_stride(n, a));
     if (blocks.b_is_crowded && blocks.n > 1 && b->at.stride[blocks.column_loop] == 1)
         request(paddings, b->buffer, summing_stride(n, b));
+    // A block of rows of A is read again for each panel, so it must not crowd into a few sets either.
+    int64_t row_of_a = blocks.row_loop == NONE ? 0 : a->at.stride[blocks.row_loop];
+    if (row_of_a * dtype_size(a->buffer->dtype) % CROWDING_PITCH == 0)
+        request(paddings, a->buffer, row_of_a);
     // Long rows of C that do not start on a vector's boundary would have their stores straddle lines.
     int64_t row = blocks.row_loop == NONE ? 0 : c->at.stride[blocks.row_loop];
     if (row * dtype_size(c->buffer->dtype) % machine->vector_bytes != 0 &&
