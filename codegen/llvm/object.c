@@ -114,6 +114,7 @@ static void collect(void *context) {
 static objects compile(compilation whole) {
     forks_defer();
     backend_start(whole.machine->triple);
+    backend_choose_passes(whole.machine->triple);
     parallel_for(compile_module, &whole, whole.module_count, (int)min_i64(fg_threads(), available_cores()));
     forks_allow();
 
