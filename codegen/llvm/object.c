@@ -13,7 +13,7 @@
 #include <string.h>
 
 /* A module costs about as much to set up as a small kernel does to compile. */
-enum { MOST_MODULES = 8, ITEMS_WORTH_A_MODULE = 4 };
+enum { MOST_MODULES = 32, ITEMS_WORTH_A_MODULE = 4 };
 
 typedef enum output { OUTPUT_OBJECT, OUTPUT_ASSEMBLY, OUTPUT_IR } output;
 
@@ -130,9 +130,10 @@ static objects compile(compilation whole) {
 }
 
 objects compile_items(const target *machine, item_emitter *emit, int count, const void *context) {
-    // A power of two, which the usual numbers of cores share evenly.
+    // A power of two, which the usual numbers of cores share evenly. Modules grow with their number.
     int modules = count < 2 ? count : 2;
-    while (modules && modules < MOST_MODULES && count >= 2 * modules * ITEMS_WORTH_A_MODULE)
+    while (modules && modules < MOST_MODULES &&
+           count >= 2 * modules * max_i64(modules / 2, ITEMS_WORTH_A_MODULE))
         modules *= 2;
     return compile((compilation){machine, emit, context, count, modules, .wanted = OUTPUT_OBJECT});
 }
