@@ -56,16 +56,20 @@ static LLVMValueRef emit_pair_products(const emitter *e, LLVMValueRef a, LLVMVal
 
 static void emit_step(const multiplier *m, cursor at, carried_values totals) {
     bool in_pairs = m->n->accesses.at[ACCESS_A].buffer->dtype == FG_I32;
-    int vectors = m->tuning->vectors;
-    LLVMValueRef *b = NEW(LLVMValueRef, vectors), *total = totals;
-    for (int v = 0; v < vectors; v++)
-        b[v] = emit_load(m->e, element_address(m, at, ACCESS_B, 0, v), m->dtype, 1, vector_span(m, v));
-    for (int row = 0; row < m->block.rows; row++) {
-        LLVMValueRef a = emit_load(m->e, element_address(m, at, ACCESS_A, row, 0), m->dtype, 0, span_of(1));
-        a = emit_lanes(m->e, a, 0, 0, m->tuning->lanes);
-        for (int v = 0; v < vectors; v++, total++)
-            *total =
-                in_pairs ? emit_pair_products(m->e, a, b[v], *total) : multiply_add(m->e, a, b[v], *total);
+    int vectors = m->tuning->vectors, rows = m->block.rows;
+    LLVMValueRef *a = NEW(LLVMValueRef, rows), *b = NEW(LLVMValueRef, vectors);
+    // The operand of which there is less stays in registers, while the other passes by.
+    for (int i = 0; i < rows * vectors; i++) {
+        int row = rows < vectors ? i % rows : i / vectors, v = rows < vectors ? i / rows : i % vectors;
+        if (!b[v])
+            b[v] = emit_load(m->e, element_address(m, at, ACCESS_B, 0, v), m->dtype, 1, vector_span(m, v));
+        if (!a[row]) {
+            a[row] = emit_load(m->e, element_address(m, at, ACCESS_A, row, 0), m->dtype, 0, span_of(1));
+            a[row] = emit_lanes(m->e, a[row], 0, 0, m->tuning->lanes);
+        }
+        LLVMValueRef *total = &totals[row * vectors + v];
+        *total = in_pairs ? emit_pair_products(m->e, a[row], b[v], *total)
+                          : multiply_add(m->e, a[row], b[v], *total);
     }
 }
 

@@ -3,7 +3,6 @@
  *
  * That only takes a view of the weight, since a view that a loop captures is stored densely (pieces.c). */
 #include "passes/kernels/tuning/products.h"
-#include "passes/kernels/tuning/vectors.h"
 #include "passes/loops/builder.h"
 #include "passes/loops/estimates.h"
 #include "passes/loops/passes.h"
@@ -39,15 +38,12 @@ typedef struct packed_weight {
     value *stored;
 } packed_weight;
 
-/* With one row, only the columns can keep enough running totals apart to hide their latency. */
+/* The rows may yet be shared among the cores. */
 static int64_t panel_for(const node *product, int64_t columns, const target *machine) {
     const value *made = product->results.at[0];
-    int64_t panel = widest_panel(made->dtype, machine),
-            lanes = machine->vector_bytes / dtype_size(made->dtype);
-    while (shape_count(made->shape) == columns && panel < RUNNING_TOTALS * lanes &&
-           columns % (2 * panel) == 0)
-        panel *= 2;
-    return panel;
+    int64_t rows = shape_count(made->shape) / columns;
+    int64_t for_share = widest_panel(ceil_div(rows, machine->cores), made->dtype, machine);
+    return columns % for_share == 0 ? for_share : widest_panel(INT32_MAX, made->dtype, machine);
 }
 
 static value *pack(const node *product, value *weight, int columns, const target *machine) {

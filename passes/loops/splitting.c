@@ -112,6 +112,9 @@ static shape sizes_in_block(const splitter *s, const value *x) {
 /* With a new first dim, which goes over the blocks. */
 static value *in_blocks(const splitter *s, value *x, int dim) {
     int64_t each_row = x->shape.at[dim] / s->rows->count, length = each_row * s->range.size;
+    int64_t missing = length * s->range.count - x->shape.at[dim];
+    if (missing > 0)
+        x = ir_concat(TUPLE(x, ir_narrow(x, dim, 0, missing)), dim);
     x = ir_narrow(x, dim, each_row * s->range.first, length * s->range.count);
     return ir_movedim(ir_reshape(x, shape_inserted(shape_with(x->shape, dim, length), dim, s->range.count)),
                       dim, 0);
@@ -141,8 +144,10 @@ static value *join_blocks(const splitter *s, int i, value *by_block) {
     int dim = dim_of_result(s, i);
     if (dim >= 0) {
         shape sizes = shape_without(by_block->shape, 0);
-        return ir_reshape(ir_movedim(by_block, 0, dim),
-                          shape_with(sizes, dim, sizes.at[dim] * s->range.count));
+        int64_t each_row = sizes.at[dim] / s->range.size;
+        value *all =
+            ir_reshape(ir_movedim(by_block, 0, dim), shape_with(sizes, dim, sizes.at[dim] * s->range.count));
+        return ir_narrow(all, dim, 0, min_i64(all->shape.at[dim], each_row * s->rows->count));
     }
     if (!is_partial_result(s, i))
         return ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
@@ -297,6 +302,17 @@ static values apply_in_blocks(splitter *s) {
     return made;
 }
 
+/* Rows that are left over would run after the others, on one core. The last block can instead be filled up
+ * with the first rows once more, unless those would be added to a sum twice, or be counted. */
+static bool may_repeat_rows(const splitter *s, const target *machine) {
+    enum { FEW_ROWS = 12 }; /* for each core; with more, the copies cost what this saves */
+    bool may = s->rows->count <= (int64_t)FEW_ROWS * machine->cores && !s->rows->needed &&
+               !trace_has_counts(s->call->body);
+    for (int i = 0; i < s->call->body->results.count; i++)
+        may &= !is_partial_result(s, i);
+    return may;
+}
+
 values split_rows(loop_call call, const target *machine) {
     if (!loop_repeats(&call) || loop_cycles(&call, machine) < SHARED_LOOP_CYCLES ||
         !can_be_machine_loop(&call))
@@ -307,6 +323,11 @@ values split_rows(loop_call call, const target *machine) {
         return apply_loop(call);
 
     splitter s = {&call, &rows, {0, rows.count / size, size}};
+    if (rows.count % size && may_repeat_rows(&s, machine)) {
+        s.range.size = ceil_div(rows.count, s.range.count);
+        s.range.count = ceil_div(rows.count, s.range.size);
+        return apply_in_blocks(&s);
+    }
     values made = apply_in_blocks(&s);
     if (rows.count % size == 0)
         return made;

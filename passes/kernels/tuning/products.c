@@ -63,18 +63,23 @@ static product_blocks find_sizes(const nest *n, const int64_t *extents) {
     return blocks;
 }
 
-/* An eighth of the registers, which leaves room for six rows of C. */
-static int64_t widest_panel_vectors(const target *machine) {
-    return machine->vector_registers / 8;
+/* An eighth of the registers, which leaves room for six rows of C. With very few rows, only a wider panel has
+ * enough totals to hide the latency of each. */
+static int64_t widest_panel_vectors(int64_t rows, const target *machine) {
+    enum { WIDEST_FOR_FEW_ROWS = 4 };
+    int64_t vectors = machine->vector_registers / 8;
+    return rows * vectors < MULTIPLIES_PER_CYCLE * MULTIPLY_LATENCY ? max_i64(vectors, WIDEST_FOR_FEW_ROWS)
+                                                                    : vectors;
 }
 
-int64_t widest_panel(fg_dtype dtype, const target *machine) {
-    return widest_panel_vectors(machine) * machine->vector_bytes / dtype_size(dtype);
+int64_t widest_panel(int64_t rows, fg_dtype dtype, const target *machine) {
+    return widest_panel_vectors(rows, machine) * machine->vector_bytes / dtype_size(dtype);
 }
 
 /* The columns are shared evenly among as few panels as can hold them. */
 static void choose_panels(product_blocks *blocks, int64_t lanes, const target *machine) {
-    int64_t vectors = ceil_div(blocks->n, lanes), panels = ceil_div(vectors, widest_panel_vectors(machine));
+    int64_t vectors = ceil_div(blocks->n, lanes),
+            panels = ceil_div(vectors, widest_panel_vectors(blocks->m, machine));
     blocks->panel_columns = min_i64(blocks->n, ceil_div(vectors, panels) * lanes);
     blocks->last_columns = blocks->n % blocks->panel_columns;
     // A panel of one vector loads as often as it multiplies. It is better joined to the one before.

@@ -25,4 +25,4 @@ double product_cycles(const nest *n, const int64_t *extents, const target *machi
 /* Between the elements of an operand that consecutive steps of the sum read. */
 int64_t summing_stride(const nest *n, const access *a);
 
-int64_t widest_panel(fg_dtype dtype, const target *machine); /* in columns */
+int64_t widest_panel(int64_t rows, fg_dtype dtype, const target *machine); /* in columns */

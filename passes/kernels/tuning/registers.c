@@ -12,7 +12,8 @@ int64_t block_rows(int64_t rows, int64_t columns, fg_dtype dtype, const target *
     // A row of B takes `vectors` registers, and an element of A one. The rest are for rows of C.
     int64_t vectors = ceil_div(columns * dtype_size(dtype), machine->vector_bytes);
     int64_t most = min_i64((machine->vector_registers - vectors - 1) / vectors, MOST_BLOCK_ROWS);
-    if (rows <= most)
+    // With fewer rows than vectors, it is the other way round.
+    if (rows <= most || (rows < vectors && rows * (vectors + 1) < machine->vector_registers))
         return rows;
     // Blocks of one size are half the code, which is worth up to a quarter of their rows.
     for (int64_t even = most; 4 * even >= 3 * most; even--)

@@ -75,7 +75,7 @@ int count_lanes(const nest *n, const target *machine) {
 /* Several registers a pass hide the latency of a running total, or the loop's own instructions. A long body
  * hides both by itself, and would only run out of registers. */
 static int registers_per_pass(const nest *n) {
-    enum { MANY_ACCESSES = 16 };
+    enum { RUNNING_TOTALS = 4, MANY_ACCESSES = 16 };
     double cycles = body_cycles(n, NONE, 1);
     if (nest_has_serial_loops(n))
         return cycles > LONG_REDUCTION_CYCLES ? 2 : RUNNING_TOTALS;

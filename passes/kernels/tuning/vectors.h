@@ -3,9 +3,6 @@
 
 #include "passes/kernels/ir/plan.h"
 
-/* The registers that a short reduction adds to in turn, to hide the latency of each. */
-enum { RUNNING_TOTALS = 4 };
-
 vector_tuning choose_vectors(const nest *n, const int64_t *extents, const target *machine);
 
 /* The same for a nest in a machine loop. Each of those waits for the one before, and its data is near. So its
