@@ -21,6 +21,7 @@
  * since `mark`, only the result is left. */
 static const trace *optimize(arena mark, const trace *t, const target *machine) {
     t = shorten_convolutions(t, machine);
+    t = update_only_rows(t, machine);
     t = sort_scatters(t, machine);
     t = trace_surviving(mark, skip_zero_rows(t, machine));
     t = trace_surviving(mark, shape_products(t));

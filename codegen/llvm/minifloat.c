@@ -133,7 +133,8 @@ static LLVMValueRef decoded_bytes(const emitter *e, const minifloat *format, LLV
  * both takes that out again and sets the sign. */
 static LLVMValueRef looked_up(const emitter *e, const minifloat *format, LLVMValueRef codes) {
     int lanes = lanes_of(codes), half = lanes / 2;
-    bool is_wide = lanes > TABLE_ENTRIES && e->target->vector_bytes > TABLE_ENTRIES * (int)sizeof(float);
+    bool is_wide = lanes > TABLE_ENTRIES && e->target->vector_bytes > TABLE_ENTRIES * (int)sizeof(float) &&
+                   has_features(e->target->features, "+avx512f");
     if (lanes > (is_wide ? 2 : 1) * TABLE_ENTRIES)
         return lanes_from(e, looked_up(e, format, lanes_from(e, codes, codes, 0, half)),
                           looked_up(e, format, lanes_from(e, codes, codes, half, half)), 0, lanes);

@@ -37,6 +37,10 @@ const trace *shorten_convolutions(const trace *source, const target *machine);
  * Requires and leaves: what simplify leaves. */
 const trace *skip_zero_rows(const trace *source, const target *machine);
 
+/* Lets gradient descent on a large table touch only the rows that have a gradient.
+ * Requires and leaves: what simplify leaves. */
+const trace *update_only_rows(const trace *source, const target *machine);
+
 /* Sorts the terms of large scatters by their destinations, where they are gathered anyway.
  * Requires and leaves: what simplify leaves. */
 const trace *sort_scatters(const trace *source, const target *machine);

@@ -4,14 +4,15 @@
  *
  * That pays only if the terms are gathered anyway, so that reordering them takes no more than reordering
  * their indices. */
+#include "passes/optimize/scatters.h"
+
 #include "passes/autodiff/graph.h"
 #include "passes/optimize/optimize.h"
 #include "trace/arguments.h"
 #include "trace/ops/idioms.h"
 #include "trace/ops/routines.h"
 
-/* If `x` is a broadcast of what changes only along `dim`, if at all, this is that; else NULL. */
-static value *column_of(const value *x, int dim) {
+value *column_of(const value *x, int dim) {
     value *column = node_primitive(x->node) == PRIM_BROADCAST ? x->node->operands.at[0] : NULL;
     return column && shape_count(column->shape) == column->shape.at[dim] ? column : NULL;
 }

@@ -99,3 +99,22 @@ def test_a_whole_step_and_its_library_keep_to_the_budget(tmp_path: Path) -> None
     fulgurite.export(thrifty, tmp_path / "libstep.so")
     model.reentrant = False
     assert workspace(fulgurite.jit(step)) < usual / 2
+
+
+def test_a_norm_keeps_its_statistics() -> None:
+    """So its backward makes only the sums that it needs for itself."""
+    step = fulgurite.jit(lambda x: torch.nn.functional.layer_norm(x, [8]))
+    step(doubles(5, 8)).sum().backward()
+    backward = next(s for s in fulgurite.last_traces(step, backward=True) if s.name == "simplified")
+    assert backward.count("reduce_sum(") == 2
+
+
+def test_a_cotangent_that_lies_as_its_result_is_not_copied() -> None:
+    x = doubles(2, 4, 3, 3).detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    step, seed = fulgurite.jit(torch.sin), torch.randn_like(x)
+    step(x).backward(seed)
+    y = step(x)
+    with torch.profiler.profile() as seen:
+        (gradient,) = torch.autograd.grad(y, x, seed)
+    assert "aten::copy_" not in [event.key for event in seen.key_averages()]
+    torch.testing.assert_close(gradient, seed * x.cos())

@@ -2,6 +2,8 @@
  * a trace depends on. Each step reads one object from an earlier one, and checks it. The objects that the
  * steps found are the call's result, and among them are its tensors. */
 #include "frontend/python/native/native.h"
+
+#include "frontend/python/native/addresses.h"
 #include "runtime/recycle.h"
 
 /* _native.pyi says what each of these does. */
@@ -121,21 +123,6 @@ static bool holds(const step *s, PyObject *found, PyObject *objects) {
     return true;
 }
 
-/* The objects that a check has met, by address. It is never more than half full. */
-typedef struct address_set {
-    const void **entries;
-    size_t mask;
-} address_set;
-
-static bool add_if_new(address_set *met, const void *address) {
-    size_t position = (uintptr_t)address / sizeof(PyObject) & met->mask;
-    while (met->entries[position] && met->entries[position] != address)
-        position = (position + 1) & met->mask;
-    bool is_new = !met->entries[position];
-    met->entries[position] = address;
-    return is_new;
-}
-
 /* The position of the first step that fails, or the length of `objects`. */
 static Py_ssize_t run_steps(const guards *self, PyObject *objects, address_set *met) {
     Py_ssize_t position = GIVEN_OBJECTS;
@@ -152,10 +139,7 @@ static Py_ssize_t run_steps(const guards *self, PyObject *objects, address_set *
 static PyObject *guards_check(PyObject *self, PyObject *const *given, Py_ssize_t given_count) {
     if (given_count != GIVEN_OBJECTS)
         return PyErr_Format(PyExc_TypeError, "check takes the arguments and the keyword arguments");
-    size_t capacity = 2;
-    while (capacity < 2 * ((guards *)self)->distinct_count)
-        capacity *= 2;
-    address_set met = {recycle_take_zeroed(capacity * sizeof *met.entries), capacity - 1};
+    address_set met = address_set_for(((guards *)self)->distinct_count);
     PyObject *objects = met.entries ? PyList_New(GIVEN_OBJECTS + Py_SIZE(self)) : PyErr_NoMemory();
     for (int i = 0; objects && i < GIVEN_OBJECTS; i++)
         PyList_SET_ITEM(objects, i, Py_NewRef(given[i]));

@@ -3,6 +3,8 @@
  * tape: _autograd/ sets them, from the effects that describe.c gives it. */
 #include "frontend/jit/settings.h"
 #include "frontend/python/native/native.h"
+
+#include "frontend/python/native/addresses.h"
 #include "runtime/cores.h"
 #include "runtime/recycle.h"
 
@@ -126,15 +128,18 @@ static PyObject *run_forward(specialization *traced, PyObject *allocators, opera
 
 bool gather_inputs(PyObject *given, fg_tensor **inputs) {
     PyObject **objects = PySequence_Fast_ITEMS(given);
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given); i++) {
-        Py_ssize_t first = 0;
+    address_set met = address_set_for((size_t)PyTuple_GET_SIZE(given));
+    bool is_well = met.entries || raise_status(FG_ERROR_MEMORY);
+    for (Py_ssize_t i = 0; is_well && i < PyTuple_GET_SIZE(given); i++) {
+        Py_ssize_t first = add_if_new(&met, objects[i]) ? i : 0;
         while (objects[first] != objects[i])
             first++;
         bool repeats = first < i && !is_python_number(objects[i]);
-        if (!(inputs[i] = repeats ? fg_tensor_retain(inputs[first]) : tensor_from_python(objects[i])))
-            return false;
+        inputs[i] = repeats ? fg_tensor_retain(inputs[first]) : tensor_from_python(objects[i]);
+        is_well = inputs[i] != NULL;
     }
-    return true;
+    recycle_give((void *)met.entries);
+    return is_well;
 }
 
 /* Old gradients go before the new ones are made, so that both can have the same memory. */
