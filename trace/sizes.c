@@ -50,6 +50,13 @@ bool size_is_measured(int64_t size) {
                                         : size_is_measured(f.a) || size_is_measured(f.b);
 }
 
+bool shape_is_measured(shape sizes) {
+    bool found = false;
+    for (int dim = 0; dim < sizes.rank; dim++)
+        found |= size_is_measured(sizes.at[dim]);
+    return found;
+}
+
 /* Ranges. The ends are long doubles, which hold any int64_t exactly, and whose products do not overflow. */
 
 typedef struct range {
@@ -392,8 +399,9 @@ static const char *as_threshold(const size_guard *guard) {
 }
 
 const char *guard_text(const size_guard *guard) {
-    if (strstr(size_text(guard->size), "min(") && as_threshold(guard))
-        return as_threshold(guard);
+    const char *threshold = strstr(size_text(guard->size), "min(") ? as_threshold(guard) : NULL;
+    if (threshold)
+        return threshold;
     int64_t added = size_positive_part(guard->size), taken = size_sub(added, guard->size);
     if (guard->is_nonzero || size_is_named(added))
         return format("%s %s %s", size_text(added), guard->is_nonzero ? "!=" : ">=", size_text(taken));

@@ -89,6 +89,7 @@ int64_t size_fixed(int64_t size);
 shape shape_fixed(shape sizes);
 
 bool size_is_measured(int64_t size); /* it mentions such a size */
+bool shape_is_measured(shape sizes);
 
 /* The first guard that fails at these numbers, or NULL. It leaves out measured sizes, and never unwinds. */
 const size_guard *failed_guard(const size_scope *scope, const int64_t *numbers);

@@ -121,9 +121,8 @@ static void add_target(compilation *job, const char *op_name) {
         target =
             (value){FG_I64, .shape = shape_without(output->shape, output->shape.rank > 1), .name = "target"};
     }
-    for (int dim = 0; dim < target.shape.rank; dim++)
-        REQUIRE(!size_is_measured(target.shape.at[dim]), FG_ERROR_UNSUPPORTED,
-                "the output's shape depends on data, so no target can have it");
+    REQUIRE(!shape_is_measured(target.shape), FG_ERROR_UNSUPPORTED,
+            "the output's shape depends on data, so no target can have it");
     current_sizes = job->sizes.scope;
     PUSH(job->loss_arguments, (loss_argument){true, 0});
     PUSH(job->loss_arguments, (loss_argument){false, job->inputs.count});

@@ -181,13 +181,6 @@ static const bool *parameters_read(const trace *derived) {
     return reads;
 }
 
-static bool has_measured_size(shape sizes) {
-    bool found = false;
-    for (int dim = 0; dim < sizes.rank; dim++)
-        found |= size_is_measured(sizes.at[dim]);
-    return found;
-}
-
 const shape *rooms_for_results(const trace *derived) {
     if (!trace_measures(derived))
         return NULL;
@@ -196,7 +189,7 @@ const shape *rooms_for_results(const trace *derived) {
     for (int i = 0; i < derived->results.count; i++) {
         const result *returned = &derived->results.at[i];
         rooms[i] = returned->value->shape;
-        for (int dim = 0; has_measured_size(returned->value->shape) && dim < rooms[i].rank; dim++)
+        for (int dim = 0; shape_is_measured(returned->value->shape) && dim < rooms[i].rank; dim++)
             rooms[i].at[dim] = size_bound(rooms[i].at[dim]);
     }
     return rooms;

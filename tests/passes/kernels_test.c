@@ -33,8 +33,8 @@ static const char *const steps[] = {
     [DENSE] = "def f(x: 'f32[48, 1024]', w: 'f32[1024, 1024] requires_grad'):\n"
               "  loss = mean(tanh(linear(x, w) / 32))\n" UPDATE,
     [EMBEDDING] = "def f(i: 'i64[50]', w: 'f32[9001, 128] requires_grad'):\n  # i in 0 .. 9001\n"
-                  "  dw, = grad(sum(sin(embedding(cat([i, i]), w))), [w])\n  with no_grad():\n    sub_(w, "
-                  "tanh(dw))\n  return",
+                  "  loss = sum(sin(embedding(cat([i, i]), w)))\n  dw, = grad(loss, [w])\n"
+                  "  with no_grad():\n    sub_(w, tanh(dw))\n  return detach(loss)",
     [TIED] = "def f(i: 'i64[12]', w: 'f32[4099, 256] requires_grad'):\n  # i in 0 .. 4099\n"
              "  loss = cross_entropy(linear(embedding(i, w), w) / 256, flip(i, [0]))\n" UPDATE,
     [RECURRENT] =

@@ -1,5 +1,7 @@
 #include "passes/kernels/tuning/tuner.h"
 
+#include "passes/kernels/tuning/leads.h"
+#include "passes/kernels/tuning/parts.h"
 #include "passes/kernels/tuning/products.h"
 #include "passes/kernels/tuning/registers.h"
 #include "passes/kernels/tuning/unrolling.h"
