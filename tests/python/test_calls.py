@@ -266,3 +266,13 @@ def test_the_gil_is_released() -> None:
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_keywords_alone_give_a_decorator() -> None:
+    @fulgurite.jit(strict=True)
+    def branch(x, reads):
+        return -x if reads and x.sum() > 0 else x + 1
+
+    assert branch(torch.ones(2), False).tolist() == [2, 2]
+    with pytest.raises(fulgurite.TraceError):
+        branch(torch.ones(2), True)

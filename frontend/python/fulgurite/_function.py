@@ -10,7 +10,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import torch
 
@@ -310,30 +310,24 @@ def _compiled_module(module: _M, compiled: Function[..., Any]) -> _M:
     return made
 
 
+class _Keywords(TypedDict, total=False):
+    check: bool
+    strict: bool
+    memory_budget: int | None
+    sizes: _Names | None
+    at_most: Mapping[str, int] | None
+
+
 @overload
-def jit(
-    function: _M,
-    /,
-    *,
-    check: bool = False,
-    strict: bool = False,
-    memory_budget: int | None = None,
-    sizes: _Names | None = None,
-    at_most: Mapping[str, int] | None = None,
-) -> _M: ...  # type: ignore[overload-overlap]
+def jit(function: _M, /, **keywords: Unpack[_Keywords]) -> _M: ...  # type: ignore[overload-overlap]
 @overload
 def jit(  # type: ignore[overload-cannot-match]
-    function: Callable[_P, _R],
-    /,
-    *,
-    check: bool = False,
-    strict: bool = False,
-    memory_budget: int | None = None,
-    sizes: _Names | None = None,
-    at_most: Mapping[str, int] | None = None,
+    function: Callable[_P, _R], /, **keywords: Unpack[_Keywords]
 ) -> Function[_P, _R]: ...
+@overload
+def jit(**keywords: Unpack[_Keywords]) -> Callable[[Callable[_P, _R]], Function[_P, _R]]: ...
 def jit(
-    function: Any,
+    function: Any = ...,
     /,
     *,
     check: bool = False,
@@ -344,7 +338,8 @@ def jit(
 ) -> Any:
     """Compiles a function, a method or a module. It is traced at its first call, and again for each new kind.
 
-    A module gives a module with the same parameters, buffers, attributes and `state_dict()`.
+    A module gives a module with the same parameters, buffers, attributes and `state_dict()`. Keywords alone
+    give a decorator, as in `@jit(strict=True)`.
 
     With `check`, each call traces the function again, and raises a TraceError if the trace that it would have
     reused differs. That is slow, and is for testing a program.
@@ -358,6 +353,10 @@ def jit(
     Sizes that change need no annotation. `sizes={"x": {0: "batch"}}` names a dim of an argument ahead, which
     spares a trace, and `at_most={"batch": 64}` bounds it, as `export` needs. See docs/sizes.md.
     """
+    if function is ...:
+        return functools.partial(
+            jit, check=check, strict=strict, memory_budget=memory_budget, sizes=sizes, at_most=at_most
+        )
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     if function_behind(function):
