@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fulgurite VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A tracing compiler for tensor programs")
+project(fulgurite VERSION 0.2.0 LANGUAGES C CXX DESCRIPTION "A tracing compiler for tensor programs")
 
 option(FULGURITE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FULGURITE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -12,7 +12,7 @@
 #define FG_API __attribute__((visibility("default")))
 #endif
 
-/* Of the library that is running, such as "0.1.0". The library owns it. */
+/* Of the library that is running, such as "0.2.0". The library owns it. */
 FG_API const char *fg_version(void);
 
 /* The outcome of a call. The numbers never change; new ones are added at the end. */

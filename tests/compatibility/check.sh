@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # What was written against each release, or stored by it, still works. The folders beside this script never change.
+# Their Python programs are run by tests/python/test_package.py.
 # Usage: check.sh ROOT BUILD_FOLDER COMPILER [FLAG...]
 set -euo pipefail
 root=$1 build=$2
@@ -24,6 +25,10 @@ for release in "$root"/tests/compatibility/*/; do
     "${compile[@]}" -Wall -Werror program.c -o "$scratch/program" -L"$scratch" "${link[@]}"
     cp checkpoint.safetensors "$scratch"
     "$scratch/program" "$scratch/checkpoint.safetensors" | diff resumed.txt -
+    if [[ -e program.cpp ]]; then
+        "${compile[@]}" -std=c++17 -Wall -Werror program.cpp -o "$scratch/program" "${link[@]}" -lstdc++
+        "$scratch/program"
+    fi
 
     stored=(step.fg)
     [[ $(uname -m) != x86_64 ]] || stored+=(./libstep.so)

@@ -1,6 +1,7 @@
 """The installed package: its command, its threads, and its manual."""
 
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -30,6 +31,16 @@ def test_the_command_runs_a_printed_stage(tmp_path: Path) -> None:
     save_file({"x": x}, tmp_path / "in")
     run(COMMAND, "run", "f.fg", "--inputs", "in", "--outputs", "out", folder=tmp_path)
     assert_close(load_file(tmp_path / "out")["out0"], expected)
+
+
+@pytest.mark.parametrize(
+    "program", sorted(ROOT.glob("tests/compatibility/*/program.py")), ids=lambda path: path.parent.name
+)
+def test_a_program_of_an_earlier_release_resumes(program: Path, tmp_path: Path) -> None:
+    state = shutil.copy(program.with_name("state.safetensors"), tmp_path)
+    assert (
+        run(sys.executable, program, state, folder=tmp_path) == program.with_name("printed.txt").read_text()
+    )
 
 
 def test_the_extension_shows_nothing_that_could_clash(tmp_path: Path) -> None:

@@ -110,14 +110,18 @@ TEST(the_header_and_the_reference_are_current) {
 
 static void find_released_macros(void *context) {
     const char *header = op_header().due;
-    const char *released = source_read(FULGURITE_SOURCE_DIR "/tests/compatibility/macros-0.1.txt").text;
-    for (const char *line = released; *line; line = strchr(line, '\n') + 1) {
-        const char *definition = format("%.*s", (int)strcspn(line, "\n"), line);
-        ck_assert_msg(strstr(header, definition), "ops.h has lost %s", definition);
+    glob_t lists; // each has the macros that one release added
+    ck_assert_int_eq(glob(FULGURITE_SOURCE_DIR "/tests/compatibility/macros-*.txt", 0, NULL, &lists), 0);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        for (const char *line = source_read(lists.gl_pathv[i]).text; *line; line = strchr(line, '\n') + 1) {
+            const char *definition = format("%.*s", (int)strcspn(line, "\n"), line);
+            ck_assert_msg(strstr(header, definition), "ops.h has lost %s", definition);
+        }
     }
+    globfree(&lists);
 }
 
-TEST(the_macros_of_the_release_are_unchanged) {
+TEST(the_macros_of_each_release_are_unchanged) {
     with_test_arena(find_released_macros, NULL);
 }
 
