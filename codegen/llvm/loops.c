@@ -133,7 +133,8 @@ static LLVMValueRef emit_body_load(const walker *w, const scope *s, const instru
     return *loaded ? *loaded : (*loaded = load_from(w, place_of(w, s, instr), instr, part));
 }
 
-/* Whether the nest stores only sums, and instruction `i` is only a factor of their terms. */
+/* Whether the nest stores only sums, and instruction `i` is only a factor of their terms. The sign of a zero
+ * that it gives then changes nothing, since a sum starts at +0. */
 static bool is_only_summed(const nest *n, int i) {
     bool only = true;
     for (int user = 0; user < n->body.count; user++) {

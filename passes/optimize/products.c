@@ -1,9 +1,9 @@
 /* Shapes contractions for the kernels. A contraction is a batch of m by k times k by n products, where each
  * of those four sizes may be any number of dims. Four kinds are better done another way:
  *
- *   - One with a side of 1, on integers, of many tiny matrices or with its batch innermost gains nothing from
- * the product's code, and becomes a reduction. But a batch of vectors by one matrix that is repeated for
- * each, as vmap makes, is a product of matrices.
+ *   - One with a side of 1, on integers, of many tiny matrices or with its batch innermost gains nothing
+ *     from the product's code, and becomes a reduction. But a batch of vectors by one matrix that is repeated
+ *     for each, as vmap makes, is a product of matrices.
  *   - A long sum with a small result has too few tiles for the threads, since no tile divides a sum. It is
  *     cut into pieces, whose partial results are then added.
  *   - A convolution of a few positions by large weights is a product of plain matrices, whose rows are as

@@ -2,8 +2,7 @@
  * scatter into zeros, so `table + rate * gradient` becomes a scatter into the table, which then costs only
  * those rows.
  *
- * The terms of one row are still summed first, in their order. And a rate that is not finite still makes
- * every row nan, by a second scatter that has no terms otherwise. */
+ * The terms of one row are still summed first, in their order. */
 #include "passes/analysis/demands.h"
 #include "passes/optimize/optimize.h"
 #include "passes/optimize/scatters.h"
@@ -49,6 +48,15 @@ static value *add_to_rows(value *base, value *rows, value *x) {
     return ir_put(PRIM_PUT_ADD, base, 0, ir_broadcast(ir_unsqueeze(rows, 1), x->shape), x);
 }
 
+/* A rate that is not finite makes nan of the rows without a gradient too. For any other rate this scatter has
+ * a count of 0 rows, and so costs nothing. */
+static value *spoiled_by_rate(value *table, value *rate, value *is_untouched) {
+    value *of_zero = ir_mul(rate, 0);
+    value *count = ir_where(ir_reshape(ir_isnan(of_zero), (shape){0}), table->shape.at[0], 0);
+    value *terms = ir_where(ir_broadcast(ir_unsqueeze(is_untouched, 1), table->shape), of_zero, 0);
+    return add_to_rows(table, ir_iota(is_untouched->shape, 0, FG_I64), ir_prefix(terms, 0, count, ARG(0)));
+}
+
 static value *updated(const rewrite *r, const row_update *u) {
     value *table = r->map[u->table->id], *terms = r->map[get_tensor(u->scatter, "x")->id];
     value *rate = u->subtracts ? ir_neg(r->map[u->rate->id]) : r->map[u->rate->id];
@@ -62,11 +70,7 @@ static value *updated(const rewrite *r, const row_update *u) {
     value *totals = add_to_rows(ir_like(terms, 0), ir_convert(collector, FG_I64), terms);
     table = add_to_rows(table, rows,
                         ir_where(ir_unsqueeze(ir_eq(collector, entries), 1), ir_mul(totals, rate), -0.0));
-
-    value *of_zero = ir_mul(rate, 0);
-    value *count = ir_where(ir_reshape(ir_isnan(of_zero), (shape){0}), all_rows.at[0], 0);
-    value *of_others = ir_where(ir_broadcast(ir_unsqueeze(ir_lt(last, 0), 1), table->shape), of_zero, 0);
-    return add_to_rows(table, ir_iota(all_rows, 0, FG_I64), ir_prefix(of_others, 0, count, ARG(0)));
+    return spoiled_by_rate(table, rate, ir_lt(last, 0));
 }
 
 const trace *update_only_rows(const trace *source, const target *machine) {

@@ -203,8 +203,9 @@ static value *listed(index_set set) {
     return ir_concat(runs, 0);
 }
 
-/* Costs are in multiplications. A routine's vectors have one width on every CPU, and it needs its lines
- * padded and cropped. The matrix must be worth computing, and short enough to sum as accurately. */
+/* Costs are in the product's multiplications. Wider vectors speed those up and leave the routine as it is, so
+ * it then costs more of them. The matrix must serve enough lines to be worth computing, and must be short,
+ * since the error of a plain sum grows with its length. */
 static bool pays_to_multiply(fourier_call call, shape sizes, int64_t outputs, const target *machine) {
     enum { ROUTINE_COST = 6, ROUTINE_VECTOR_BYTES = 32, FEWEST_LINES = 256, LONGEST = 1024 };
     int64_t inputs = sizes.at[call.dim];
@@ -270,7 +271,7 @@ const trace *prune_spectra(const trace *source, const target *machine) {
     if (!transforms || !find_boxes(&p, source))
         return source;
     p.r = rewrite_begin(source, source->keeps);
-    rewrite whole = {source, NEW(value *, count)};
+    rewrite whole = {source, NEW(value *, count)}; // a second map into the same new trace, for opaque readers
     EACH (each, source->nodes) {
         const node *n = *each;
         rewrite_enter(n);

@@ -53,6 +53,21 @@ TEST(the_edges_of_half_a_spectrum_stay_real) {
     ck_assert(isfinite(element_of(run_text(ignored, (test_run){0}), "out0", 0)));
 }
 
+/* The largest error beside f64. A plain product has about 0.02 on these lines, and PyTorch 0.001. */
+TEST(the_mean_of_a_line_does_not_leak_into_other_frequencies) {
+    const char *program = "def f(x: 'f32[300, 256]'):\n  # x in 299 .. 301\n"
+                          "  exact = narrow(fft_rfft(to(x, f64)), 1, 1, 4)\n"
+                          "  both = narrow(fft_fft(complex(x, x)), 1, 1, 4)\n"
+                          "  flat = expand(slice(x, dim=1, end=1), [300, 256])\n"
+                          "  return amax(abs(narrow(fft_rfft(x), 1, 1, 4) - exact)), "
+                          "amax(abs(real(both) - real(exact) + imag(exact))), "
+                          "amax(abs(narrow(fft_rfft(flat), 1, 1, 4)))";
+    ck_assert_ptr_null(strstr(stage_text(program, "simplified"), "fourier_lines"));
+    ck_assert_double_lt(element_of(run_text(program, (test_run){0}), "out0", 0), 1e-4);
+    ck_assert_double_lt(element_of(run_text(program, (test_run){0}), "out1", 0), 1e-4);
+    ck_assert_double_eq(element_of(run_text(program, (test_run){0}), "out2", 0), 0);
+}
+
 /* Random programs, each of whose lines cuts, pads, overwrites or transforms a complex matrix. */
 
 typedef struct drawing {

@@ -159,9 +159,10 @@ static bool merge(nest *earlier, const nest *later, nest drafts[2]) {
     return true;
 }
 
-static bool is_read_after(const nest_list *nests, int place) {
+/* Whether a nest after it reads what it writes, or writes what it reads. */
+static bool must_stay(const nest_list *nests, int place) {
     for (int i = place + 1; i < nests->count; i++)
-        if (depends_on(nests->at[i], nests->at[place]))
+        if (depends_on(nests->at[i], nests->at[place]) || depends_on(nests->at[place], nests->at[i]))
             return true;
     return false;
 }
@@ -176,10 +177,10 @@ static void move_to_end(nest_list *nests, int place) {
 /* `later` cannot move up past what it needs. If that is only a number, such as Adam's correction of its bias,
  * the other nest may come down instead. */
 static bool merge_upward(nest_list *earlier, const nest *later, nest drafts[2]) {
-    bool is_held = false;
+    bool waits_for_number = false;
     for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - LOOK_BACK; i--) {
-        if (!(is_held && is_read_after(earlier, i)) && merge(earlier->at[i], later, drafts)) {
-            if (is_held)
+        if (!(waits_for_number && must_stay(earlier, i)) && merge(earlier->at[i], later, drafts)) {
+            if (waits_for_number)
                 move_to_end(earlier, i);
             return true;
         }
@@ -187,7 +188,7 @@ static bool merge_upward(nest_list *earlier, const nest *later, nest drafts[2]) 
             continue;
         if (earlier->at[i]->loop_count || earlier->at[i]->form != FORM_LOOPS)
             break;
-        is_held = true;
+        waits_for_number = true;
     }
     return false;
 }

@@ -76,8 +76,8 @@ static void read_copy(loop_program *program, const nest *n, access *read, int fi
     int64_t count = lay_out_copy(n, read, first, &copied.at);
     copied.buffer = buffer_new(program, BUFFER_SHARED, read->buffer->dtype, count);
     nest *copy = copying_nest(n, read, &copied);
-    if ((double)count * READS_TO_PAY >
-        count_steps(n, nest_extents(n).at)) // a large one is best done a tile at a time
+    // A large copy is best done a tile at a time.
+    if ((double)count * READS_TO_PAY > count_steps(n, nest_extents(n).at))
         copy->wish = FUSE_WITH_NEXT_IF_IT_PAYS;
     PUSH(program->nests, copy);
     *read = copied;

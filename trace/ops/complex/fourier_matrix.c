@@ -5,8 +5,14 @@
 
 #include "trace/ops/idioms.h"
 
+#include <math.h>
+
 static value *stacked(value *first, value *second, int dim) {
     return ir_concat(TUPLE(ir_unsqueeze(first, dim), ir_unsqueeze(second, dim)), dim);
+}
+
+static value *part_at(value *x, int dim, int part) {
+    return ir_squeeze(ir_narrow(x, dim, part, 1), dim);
 }
 
 /* In f64. */
@@ -44,15 +50,35 @@ static value *parts_of_input(fourier_call t, value *inputs) {
                    t.dim);
 }
 
+/* The mean of each line, or 0 if that is not finite. It is measured from the line's first number, and so is
+ * exact for a constant line. */
+static value *level_of(value *x, int dim) {
+    value *first = ir_narrow(x, dim, 0, 1);
+    value *rise = ir_reduce_keeping(PRIM_REDUCE_SUM, ir_sub(x, first), SHAPE(dim));
+    value *level = ir_add(first, ir_div(rise, (double)x->shape.at[dim]));
+    return ir_where(ir_lt(ir_unary(PRIM_ABS, level), INFINITY), level, 0);
+}
+
 value *fourier_by_matrix(fourier_call t, value *inputs, value *outputs) {
     static const char others[] = "abcdefghijklmno";
     value *x = parts_of_input(t, inputs), *matrix = ir_convert(matrix_of(t, inputs, outputs), x->dtype);
     const char *before = format("%.*s", t.dim, others),
                *after = format("%.*s", t.x->shape.rank - 1 - t.dim, others + t.dim);
-    value *made = ir_contract(x, matrix, format("%sPJ%s,PJQK->%sQK%s", before, after, before, after)),
-          *parts[2] = {0};
-    for (int i = 0; i < made->shape.at[t.dim]; i++)
-        parts[i] = ir_squeeze(ir_narrow(made, t.dim, i, 1), t.dim);
+
+    // A whole line's mean belongs to output 0 alone. The product would leave its rounding errors in the
+    // others, where a fast transform cancels it exactly, so it goes around the product.
+    bool is_whole = t.form != FOURIER_TO_REAL && inputs->shape.at[0] == t.length;
+    value *level = is_whole ? level_of(x, t.dim + 1) : NULL;
+    value *made = ir_contract(level ? ir_sub(x, level) : x, matrix,
+                              format("%sPJ%s,PJQK->%sQK%s", before, after, before, after));
+    value *parts[2] = {0};
+    for (int i = 0; i < made->shape.at[t.dim]; i++) {
+        parts[i] = part_at(made, t.dim, i);
+        if (level && i < level->shape.at[t.dim])
+            parts[i] = ir_where(
+                along_dim(ir_eq(outputs, 0), t.dim, t.x->shape.rank),
+                ir_add(parts[i], ir_mul(part_at(level, t.dim, i), (double)t.length * t.scale)), parts[i]);
+    }
     if (t.form == FOURIER_TO_REAL)
         return parts[0];
     return ir_complex(parts[0], t.form == FOURIER_FROM_REAL ? without_edges(parts[1], outputs, t) : parts[1]);
