@@ -127,6 +127,8 @@ static generated find_or_generate(const trace *functional, recording **profiled)
     blob_list cached = cache_read(&entry);
     if (cached.count)
         return from_pieces(cached);
+    if (profile_arena()) // the plan cites the trace's lines, and may outlive it
+        functional = trace_copy_to_keep(functional, functional->keeps);
     const plan *p = lower(functional, host_target()).plan;
     generated g = generate(p, "fg");
     *profiled = profile_arena() ? recording_new(p) : NULL;
