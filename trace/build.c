@@ -133,8 +133,8 @@ value *ir_complex(value *real, value *imaginary) {
 
 value *ir_complex_of_pairs(value *pairs) {
     int last = pairs->shape.rank - 1;
-    value *real = ir_squeeze(ir_narrow(pairs, last, 0, 1), last);
-    return ir_complex(real, ir_squeeze(ir_narrow(pairs, last, 1, 1), last));
+    value *real = ir_pick(pairs, last, 0);
+    return ir_complex(real, ir_pick(pairs, last, 1));
 }
 
 value *ir_conj(value *z) {
@@ -206,6 +206,10 @@ value *ir_narrow(value *x, int dim, int64_t start, int64_t length) {
     return slice_along(x, dim, start, length, 1);
 }
 
+value *ir_pick(value *x, int dim, int64_t index) {
+    return ir_squeeze(ir_narrow(x, dim, index, 1), dim);
+}
+
 value *ir_flip(value *x, int dim) {
     int64_t size = x->shape.rank ? x->shape.at[dim] : 1;
     return size <= 1 ? x : slice_along(x, dim, size_sub(size, 1), size, -1);
@@ -246,6 +250,13 @@ value *ir_windows(value *x, shape dims, shape sizes, shape steps, shape dilation
 
 value *ir_concat(values parts, int dim) {
     return parts.count == 1 ? parts.at[0] : PRIMITIVE(PRIM_CONCAT, parts, dim);
+}
+
+value *ir_stack(values parts, int dim) {
+    values all = tuple(parts.at, parts.count);
+    EACH (part, all)
+        *part = ir_unsqueeze(*part, dim);
+    return ir_concat(all, dim);
 }
 
 value *ir_place(value *base, value *x, shape starts, shape steps) {

@@ -79,11 +79,13 @@ value *ir_broadcast(value *x, shape sizes); /* adds leading dims too */
 value *ir_slice(value *x, shape starts, shape sizes, shape steps);
 value *ir_corner(value *x, shape sizes); /* the first elements of each dim */
 value *ir_narrow(value *x, int dim, int64_t start, int64_t length);
+value *ir_pick(value *x, int dim, int64_t index); /* one slice, without that dim */
 value *ir_flip(value *x, int dim);
 value *ir_windows(value *x, shape dims, shape sizes, shape steps, shape dilations);
 
 /* Moving data. */
 value *ir_concat(values parts, int dim);
+value *ir_stack(values parts, int dim); /* along a new dim */
 value *ir_place(value *base, value *x, shape starts, shape steps);
 value *ir_fold(value *x, shape sizes, shape dims, shape steps, shape dilations);
 value *ir_pad(value *x, shape before, shape after, arg fill); /* a negative amount crops */

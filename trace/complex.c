@@ -45,7 +45,7 @@ typedef struct splitter {
 static split from_pairs(value *pairs) {
     split z = {.pairs = pairs};
     for (int part = 0, last = pairs->shape.rank - 1; part < 2; part++)
-        z.parts[part] = ir_squeeze(ir_narrow(pairs, last, part, 1), last);
+        z.parts[part] = ir_pick(pairs, last, part);
     return z;
 }
 

@@ -150,7 +150,7 @@ static value *join_blocks(const splitter *s, int i, value *by_block) {
         return ir_narrow(all, dim, 0, min_i64(all->shape.at[dim], each_row * s->rows->count));
     }
     if (!is_partial_result(s, i))
-        return ir_squeeze(ir_narrow(by_block, 0, 0, 1), 0);
+        return ir_pick(by_block, 0, 0);
     if (!s->steps)
         return ir_reduce(PRIM_REDUCE_SUM, by_block, SHAPE(0));
     value *total = ir_reduce(PRIM_REDUCE_SUM, ir_prefix(by_block, 0, s->steps, ARG(0)), SHAPE(0));

@@ -11,8 +11,8 @@
 
 stream stream_of_call(void) {
     parameter *generator = trace_parameter("generator", FG_I64, SHAPE(2));
-    value *seed = ir_squeeze(ir_narrow(generator->value, 0, 0, 1), 0);
-    value *calls = ir_squeeze(ir_narrow(generator->value, 0, 1, 1), 0);
+    value *seed = ir_pick(generator->value, 0, 0);
+    value *calls = ir_pick(generator->value, 0, 1);
     stream s = {.now.key = random_key(seed, calls)};
     generator->final = ir_add(generator->value, ir_iota(SHAPE(2), 0, FG_I64));
     return s;

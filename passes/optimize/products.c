@@ -175,7 +175,7 @@ static bool drop_repeated_dim(product *p) {
             char *letter = &p->letters.term[side][dim];
             if (operands[side]->shape.at[dim] > 1 && strchr(p->letters.term[1 - side], *letter) &&
                 strchr(p->letters.term[2], *letter) && repeats_along(operands[side], dim)) {
-                operands[side] = ir_squeeze(ir_narrow(operands[side], dim, 0, 1), dim);
+                operands[side] = ir_pick(operands[side], dim, 0);
                 memmove(letter, letter + 1, strlen(letter));
                 *p = product_of(operands[0], operands[1], p->letters);
                 return true;
@@ -330,12 +330,6 @@ static bool pays_to_join(const product *p, int count) {
     return count >= 3 && p->m > 1 && p->n > 1 && (is_short || count_pieces(p) >= FEWEST_PIECES);
 }
 
-static value *stacked(value **parts, int count) {
-    for (int i = 0; i < count; i++)
-        parts[i] = ir_unsqueeze(parts[i], 0);
-    return ir_concat(tuple(parts, count), 0);
-}
-
 /* The gradient of a weight that is used many times is a sum of products. Gives it as one, or NULL. */
 static value *joined_sum(const rewrite *r, value *total, const int *uses) {
     values terms = terms_of(total, uses);
@@ -358,7 +352,8 @@ static value *joined_sum(const rewrite *r, value *total, const int *uses) {
     equation letters = first.letters;
     for (int i = 0; i < 2; i++)
         insert_letter(letters.term[i], 0, unused_letter(&first.letters));
-    product joined = product_of(stacked(lefts.at, lefts.count), stacked(rights.at, rights.count), letters);
+    product joined = product_of(ir_stack(tuple(lefts.at, lefts.count), 0),
+                                ir_stack(tuple(rights.at, rights.count), 0), letters);
     // Each piece of long terms can be done where its rows of all the terms are made.
     if (count_pieces(&first) >= FEWEST_PIECES)
         joined.summed = first.summed;

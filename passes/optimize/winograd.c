@@ -167,17 +167,10 @@ static square transformed(square x, line_transform *transform) {
     return x;
 }
 
-static value *stacked(value *const *parts, int count, int dim) {
-    values all = tuple(parts, count);
-    EACH (part, all)
-        *part = ir_unsqueeze(*part, dim);
-    return ir_concat(all, dim);
-}
-
 static value *all_points(square x) {
     value *points[POINTS];
     memcpy(points, x.at, sizeof points);
-    return stacked(points, POINTS, 0);
+    return ir_stack(tuple(points, POINTS), 0);
 }
 
 /* An odd size leaves half a tile, whose other results are dropped. An image that has just been padded is
@@ -223,38 +216,35 @@ static value *transformed_result_gradient(const convolution *c) {
     return all_points(transformed(tiles_of(c, whole, c->weight_dims, 2), of_result_gradients));
 }
 
-static value *selected(value *x, int dim, int index) {
-    return ir_squeeze(ir_narrow(x, dim, index, 1), dim);
-}
-
 static value *transformed_weights(const convolution *c) {
     int first = c->weight_dims[0], second = c->weight_dims[1] - (c->weight_dims[1] > first);
     square g = {0};
     for (int i = 0; i < 3; i++)
         for (int j = 0; j < 3; j++)
-            g.at[i][j] = selected(selected(c->weights, first, i), second, j);
+            g.at[i][j] = ir_pick(ir_pick(c->weights, first, i), second, j);
     return all_points(transformed(g, of_weights));
 }
 
 static square each_point(value *products) {
     square m;
     for (int i = 0; i < POINTS; i++)
-        m.at[i / SIDE][i % SIDE] = selected(products, 0, i);
+        m.at[i / SIDE][i % SIDE] = ir_pick(products, 0, i);
     return m;
 }
 
 static value *weight_gradient_of(const convolution *c, value *products) {
     square g = transformed(each_point(products), of_weight_gradients);
     int down = c->result_dims[0], across = c->result_dims[1] - (c->result_dims[1] > down);
-    value *rows[] = {stacked(g.at[0], 3, across), stacked(g.at[1], 3, across), stacked(g.at[2], 3, across)};
-    return stacked(rows, 3, down);
+    value *rows[] = {ir_stack(tuple(g.at[0], 3), across), ir_stack(tuple(g.at[1], 3), across),
+                     ir_stack(tuple(g.at[2], 3), across)};
+    return ir_stack(tuple(rows, 3), down);
 }
 
 static value *results_of(const convolution *c, value *products) {
     square y = transformed(each_point(products), of_products);
     int down = c->result_dims[0], across = c->result_dims[1];
-    value *rows[] = {stacked(y.at[0], 2, across + 1), stacked(y.at[1], 2, across + 1)};
-    value *tiled = stacked(rows, 2, down + 1 + (across < down));
+    value *rows[] = {ir_stack(tuple(y.at[0], 2), across + 1), ir_stack(tuple(y.at[1], 2), across + 1)};
+    value *tiled = ir_stack(tuple(rows, 2), down + 1 + (across < down));
     shape whole =
         shape_with(shape_with(c->result, down, 2 * tiles_along(c, 0)), across, 2 * tiles_along(c, 1));
     return ir_slice(ir_reshape(tiled, whole), shape_filled(whole.rank, 0), c->result,

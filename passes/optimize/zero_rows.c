@@ -153,7 +153,7 @@ typedef struct selection {
 static selection selection_of(value *is_chosen) {
     value *chosen = ir_flatten(is_chosen), *ones = ir_convert(chosen, FG_I64);
     value *so_far = ir_scan(PRIM_SCAN_SUM, ones, 0);
-    value *count = ir_squeeze(ir_narrow(so_far, 0, so_far->shape.at[0] - 1, 1), 0);
+    value *count = ir_pick(so_far, 0, so_far->shape.at[0] - 1);
     return (selection){count, ir_where(chosen, ir_sub(so_far, 1), count)};
 }
 

@@ -211,8 +211,7 @@ static void add_sizes(padder *p, bool is_body) {
     p->is_pending = NEW(bool, count);
 
     for (int i = 0; i < count; i++) {
-        p->variables[i] =
-            all ? ir_squeeze(ir_narrow(all, 0, i, 1), 0) : trace_parameter(NULL, FG_I64, (shape){0})->value;
+        p->variables[i] = all ? ir_pick(all, 0, i) : trace_parameter(NULL, FG_I64, (shape){0})->value;
         p->variables[i]->name = size_formula_of(current_sizes->at[i].size).name;
     }
 }

@@ -61,7 +61,7 @@ value *stand_in(value *x) {
 value *stand_in_for_row(value *batch) {
     REQUIRE(batch->shape.rank > 0, FG_ERROR_SHAPE, "a batch needs a dim to map over, but this one is %s",
             value_type_text(batch));
-    return stand_in(size_surely_at_most(1, batch->shape.at[0]) ? ir_squeeze(ir_narrow(batch, 0, 0, 1), 0)
+    return stand_in(size_surely_at_most(1, batch->shape.at[0]) ? ir_pick(batch, 0, 0)
                                                                : ir_reduce(PRIM_REDUCE_SUM, batch, SHAPE(0)));
 }
 

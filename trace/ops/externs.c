@@ -128,7 +128,7 @@ static values extern_batch(const node *n, op_args args) {
     for (int row = 0; row < rows; row++) {
         values inputs = no_values(batches.count);
         for (int i = 0; i < inputs.count; i++)
-            inputs.at[i] = ir_squeeze(ir_narrow(batches.at[i], 0, row, 1), 0);
+            inputs.at[i] = ir_pick(batches.at[i], 0, row);
         made[row] = call_extern(entry_of(args), inputs, n->results);
     }
     for (int i = 0; i < stacked.count; i++) {

@@ -179,7 +179,7 @@ static value *slice(op_args args) {
 }
 
 static value *slice_at(value *x, int dim, int64_t position) {
-    return ir_squeeze(ir_narrow(x, dim, position, 1), dim);
+    return ir_pick(x, dim, position);
 }
 
 static value *select_slice(op_args args) {

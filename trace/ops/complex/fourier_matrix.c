@@ -7,14 +7,6 @@
 
 #include <math.h>
 
-static value *stacked(value *first, value *second, int dim) {
-    return ir_concat(TUPLE(ir_unsqueeze(first, dim), ir_unsqueeze(second, dim)), dim);
-}
-
-static value *part_at(value *x, int dim, int part) {
-    return ir_squeeze(ir_narrow(x, dim, part, 1), dim);
-}
-
 /* In f64. */
 static value *matrix_of(fourier_call t, value *inputs, value *outputs) {
     bool is_inverse = t.form == FOURIER_INVERSE || t.form == FOURIER_TO_REAL;
@@ -29,10 +21,11 @@ static value *matrix_of(fourier_call t, value *inputs, value *outputs) {
     value *cosine = ir_mul(ir_unary(PRIM_COS, angle), scale),
           *sine = ir_mul(ir_unary(PRIM_SIN, angle), scale);
     if (t.form == FOURIER_TO_REAL)
-        return ir_unsqueeze(stacked(cosine, ir_neg(sine), 0), 2);
-    value *of_real = stacked(cosine, sine, 1);
-    return t.form == FOURIER_FROM_REAL ? ir_unsqueeze(of_real, 0)
-                                       : stacked(of_real, stacked(ir_neg(sine), cosine, 1), 0);
+        return ir_unsqueeze(ir_stack(TUPLE(cosine, ir_neg(sine)), 0), 2);
+    value *of_real = ir_stack(TUPLE(cosine, sine), 1);
+    return t.form == FOURIER_FROM_REAL
+               ? ir_unsqueeze(of_real, 0)
+               : ir_stack(TUPLE(of_real, ir_stack(TUPLE(ir_neg(sine), cosine), 1)), 0);
 }
 
 /* As in a whole transform, these are exactly 0, and are not read. */
@@ -46,8 +39,9 @@ static value *parts_of_input(fourier_call t, value *inputs) {
     if (t.form == FOURIER_FROM_REAL)
         return ir_unsqueeze(t.x, t.dim);
     complex_parts z = ir_parts(t.x);
-    return stacked(z.real, t.form == FOURIER_TO_REAL ? without_edges(z.imaginary, inputs, t) : z.imaginary,
-                   t.dim);
+    return ir_stack(
+        TUPLE(z.real, t.form == FOURIER_TO_REAL ? without_edges(z.imaginary, inputs, t) : z.imaginary),
+        t.dim);
 }
 
 /* The mean of each line, or 0 if that is not finite. It is measured from the line's first number, and so is
@@ -73,11 +67,11 @@ value *fourier_by_matrix(fourier_call t, value *inputs, value *outputs) {
                               format("%sPJ%s,PJQK->%sQK%s", before, after, before, after));
     value *parts[2] = {0};
     for (int i = 0; i < made->shape.at[t.dim]; i++) {
-        parts[i] = part_at(made, t.dim, i);
+        parts[i] = ir_pick(made, t.dim, i);
         if (level && i < level->shape.at[t.dim])
             parts[i] = ir_where(
                 along_dim(ir_eq(outputs, 0), t.dim, t.x->shape.rank),
-                ir_add(parts[i], ir_mul(part_at(level, t.dim, i), (double)t.length * t.scale)), parts[i]);
+                ir_add(parts[i], ir_mul(ir_pick(level, t.dim, i), (double)t.length * t.scale)), parts[i]);
     }
     if (t.form == FOURIER_TO_REAL)
         return parts[0];
